@@ -1,0 +1,32 @@
+"""GPU cooperative primitives over user-defined semirings."""
+
+from typing import Any
+
+from ._api.dense import reduce, scale, scan
+from ._api.scatter import ScatterPlan, scatter_add, scatter_reduce
+from ._api.segments import segmented_reduce, segmented_scan
+from ._api.sparse import spmv
+from ._cuda.backend import synchronize
+from ._ring import RingError
+from ._ring.binding import Raw as _Raw
+
+__version__ = "0.1.0"
+__all__ = [
+    "RingError",
+    "ScatterPlan",
+    "raw",
+    "reduce",
+    "scale",
+    "scan",
+    "scatter_add",
+    "scatter_reduce",
+    "segmented_reduce",
+    "segmented_scan",
+    "spmv",
+    "synchronize",
+]
+
+
+def raw(ring: Any, lift: bool = False) -> Any:
+    """`ring` without its `finish`, and without its `lift` unless `lift=True`: the form that merges partial results."""
+    return None if ring is None else _Raw(ring, bool(lift))

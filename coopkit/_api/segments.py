@@ -1,0 +1,94 @@
+"""`segmented_reduce` and `segmented_scan`, and the steps that plans and `spmv` share with them."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from .._arrays import Array, Arrays
+from .._faults import Check, Fault
+from .._operands import Items
+from .._ring import BoundRing
+from .call import INT32_LIMIT, Call, fields, index_array
+
+
+def rows_and_columns(x: Arrays) -> tuple[int, int]:
+    """Trailing axes count as one."""
+    shape = x[0].shape
+    if not shape:
+        raise ValueError("x must have at least one dimension")
+    columns = math.prod(shape[1:])
+    if columns > INT32_LIMIT:
+        raise ValueError(f"a row of x has {columns} items; the limit is {INT32_LIMIT}")
+    return shape[0], columns
+
+
+def read_offsets(call: Call, value: Any) -> Array:
+    offsets = call.input(index_array(value, "offsets"), "offsets")
+    if not offsets.shape[0]:
+        raise ValueError("offsets is empty, but needs one entry more than there are segments")
+    return offsets
+
+
+def group_outputs(call: Call, ring: BoundRing, x: Arrays, groups: int, out: Any, accumulate: bool) -> list[Array]:
+    if accumulate and out is None:
+        raise ValueError("accumulate=True combines into out, so it needs one")
+    if accumulate and ring.has_finish:
+        raise ValueError(f"ring {ring.name} has a finish, so its results cannot be accumulated; use coopkit.raw(ring)")
+    return call.outputs(out, (groups, *x[0].shape[1:]), ring.outputs)
+
+
+def reduce_segments(call: Call, ring: BoundRing, items: Items, offsets: Array, out: Any, accumulate: bool) -> Any:
+    segments = offsets.shape[0] - 1
+    outputs = group_outputs(call, ring, items.x, segments, out, accumulate)
+    # A plan's offsets are our own.
+    checks = [Check(Fault.OFFSETS, offsets, items.count)] if items.order is None else []
+    if items.gather is not None:
+        checks.append(Check(items.gather_fault, items.gather, items.x[0].shape[0]))
+    has_work = segments > 0 and items.columns > 0
+    call.backend.validate(checks, has_work, protects_out=out is not None)
+    if has_work:
+        call.backend.segmented_reduce(ring, items, offsets, outputs, bool(accumulate))
+    return call.result(out, outputs, ring.returns_tuple)
+
+
+def segmented_reduce(
+    x: Any,
+    offsets: Any,
+    ring: Any = None,
+    *,
+    accumulate: bool = False,
+    check: bool = True,
+    out: Any = None,
+    stream: Any = None,
+) -> Any:
+    """Row `s` of the result combines the rows `x[offsets[s]:offsets[s + 1]]`."""
+    arrays = fields(x, "x")
+    with Call(arrays[0], "x", stream, check) as call:
+        bound = call.bind(ring, arrays)
+        items = Items(call.inputs(arrays, "x"), *rows_and_columns(arrays))
+        return reduce_segments(call, bound, items, read_offsets(call, offsets), out, accumulate)
+
+
+def segmented_scan(
+    x: Any,
+    offsets: Any,
+    ring: Any = None,
+    *,
+    exclusive: bool = False,
+    reverse: bool = False,
+    check: bool = True,
+    out: Any = None,
+    stream: Any = None,
+) -> Any:
+    """A scan of the rows of `x` that starts afresh in each segment."""
+    arrays = fields(x, "x")
+    with Call(arrays[0], "x", stream, check) as call:
+        bound = call.bind(ring, arrays)
+        items = Items(call.inputs(arrays, "x"), *rows_and_columns(arrays))
+        bounds = read_offsets(call, offsets)
+        outputs = call.outputs(out, arrays[0].shape, bound.outputs, in_place=True)
+        call.backend.validate([Check(Fault.OFFSETS, bounds, items.count)], False, protects_out=out is not None)
+        if items.count and items.columns:
+            call.backend.segmented_scan(bound, items, bounds, outputs, bool(exclusive), bool(reverse))
+        return call.result(out, outputs, bound.returns_tuple)

@@ -1,0 +1,99 @@
+"""An array as the kernels see it, and what they need from the library that it came from."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from .._dtypes import DType
+
+HOST = -1
+
+
+class Array:
+    """`strides` are in bytes, and None when the items lie in C order without gaps."""
+
+    __slots__ = ("address", "device", "dtype", "library", "owner", "shape", "strides", "writable")
+
+    def __init__(
+        self,
+        owner: Any,
+        library: Library,
+        device: int,
+        address: int,
+        shape: tuple[int, ...],
+        dtype: DType,
+        strides: tuple[int, ...] | None = None,
+        writable: bool = True,
+    ) -> None:
+        self.owner = owner
+        self.library = library
+        self.device = device
+        self.address = address
+        self.shape = shape
+        self.dtype = dtype
+        self.strides = strides
+        self.writable = writable
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def place(self) -> str:
+        return "the host" if self.device == HOST else f"GPU {self.device}"
+
+    def extent(self) -> tuple[int, int]:
+        """The address of the first byte, and the one past the last."""
+        size = math.prod(self.shape)
+        if self.strides is None or not size:
+            return self.address, self.address + size * self.dtype.size
+        spans = [(length - 1) * stride for length, stride in zip(self.shape, self.strides)]
+        low = self.address + sum(span for span in spans if span < 0)
+        return low, low + sum(map(abs, spans)) + self.dtype.size
+
+    def broadcast(self, shape: tuple[int, ...]) -> Array | None:
+        """A view of `shape` by NumPy's rules, or None if there is none."""
+        missing = len(shape) - len(self.shape)
+        if missing < 0 or any(own not in (1, wanted) for own, wanted in zip(self.shape, shape[missing:])):
+            return None
+        own = self.strides or dense_strides(self.shape, self.dtype.size)
+        strides = (0,) * missing + tuple(stride if length > 1 else 0 for length, stride in zip(self.shape, own))
+        gaps = unless_dense(shape, strides, self.dtype.size)
+        return Array(self.owner, self.library, self.device, self.address, shape, self.dtype, gaps, writable=False)
+
+
+Arrays = Sequence[Array]
+
+
+def dense_strides(shape: tuple[int, ...], item_size: int) -> tuple[int, ...]:
+    return tuple(item_size * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def unless_dense(shape: tuple[int, ...], strides: Sequence[int] | None, item_size: int) -> tuple[int, ...] | None:
+    if strides is None or 0 in shape:
+        return None
+    pairs = zip(shape, strides, dense_strides(shape, item_size))
+    return tuple(strides) if any(length > 1 and own != dense for length, own, dense in pairs) else None
+
+
+class Library:
+    def view(self, value: Any, name: str) -> Array:
+        raise NotImplementedError
+
+    def empty(self, shape: tuple[int, ...], dtype: DType, device: int, stream: int) -> Array:
+        """A new array that is ready for work on `stream`."""
+        raise NotImplementedError
+
+    def stream(self, array: Array) -> int:
+        """The stream that the array's producer works on."""
+        return 0
+
+    def scratch(self, size: int, device: int, stream: int) -> Array | None:
+        """Bytes from the library's own pool, if that is safe to use while a CUDA graph is captured."""
+        return None
+
+    def result(self, array: Array) -> Any:
+        """What a caller receives for an array that `empty` made."""
+        return array.owner

@@ -1,0 +1,78 @@
+"""CuPy arrays, Numba's device arrays, and those of other libraries that speak the same protocols."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import cuda
+
+from .._cuda import driver
+from .._dtypes import DType
+from .array import Array, Library, unless_dense
+from .host import numpy_dtype, read_dtype
+
+
+class CuPy(Library):
+    def __init__(self, cupy: Any) -> None:
+        self._cupy = cupy
+
+    def view(self, value: Any, name: str) -> Array:
+        memory, strides = value.data, None if value.flags.c_contiguous else value.strides
+        return Array(value, self, memory.device_id, memory.ptr, value.shape, read_dtype(value.dtype, name), strides)
+
+    def empty(self, shape: tuple[int, ...], dtype: DType, device: int, stream: int) -> Array:
+        runtime = self._cupy.cuda
+        if runtime.runtime.getDevice() == device and runtime.get_current_stream().ptr == stream:
+            array = self._cupy.ndarray(shape, numpy_dtype(dtype))
+        else:  # CuPy's pool reuses memory in the order of the stream that it was taken on
+            with runtime.Device(device), runtime.Stream.from_external(driver.StreamHandle(stream)):
+                array = self._cupy.ndarray(shape, numpy_dtype(dtype))
+        return Array(array, self, device, array.data.ptr, shape, dtype)
+
+    def stream(self, array: Array) -> int:
+        handle: int = self._cupy.cuda.get_current_stream(array.device).ptr
+        return handle
+
+
+class CudaArrayInterface(Library):
+    """Results are Numba device arrays."""
+
+    def view(self, value: Any, name: str) -> Array:
+        interface = value.__cuda_array_interface__
+        if interface.get("mask") is not None:
+            raise TypeError(f"{name} has a mask, which would be ignored")
+        declared = getattr(value, "dtype", None)
+        dtype = read_dtype(declared if isinstance(declared, np.dtype) else np.dtype(interface["typestr"]), name)
+        (address, read_only), shape = interface["data"], tuple(interface["shape"])
+        strides = unless_dense(shape, interface.get("strides"), dtype.size)
+        address = address or 0
+        device = driver.device_of(address if math.prod(shape) else 0)
+        if any(each % dtype.size for each in (address, *(strides or ()))):
+            raise ValueError(f"{name} is not aligned to the {dtype.size} bytes of its dtype")
+        return Array(value, self, device, address, shape, dtype, strides, not read_only)
+
+    def empty(self, shape: tuple[int, ...], dtype: DType, device: int, stream: int) -> Array:
+        queue = cuda.external_stream(stream) if stream else 0
+        with cuda.gpus[device]:
+            array = cuda.device_array(shape, numpy_dtype(dtype), stream=queue)
+        return Array(array, self, device, array.__cuda_array_interface__["data"][0] or 0, shape, dtype)
+
+    def stream(self, array: Array) -> int:
+        return driver.stream_handle(array.owner.__cuda_array_interface__.get("stream") or 0)
+
+
+class DeviceDLPack(CudaArrayInterface):
+    """DLPack's consumer names the stream, and the producer makes its data ready there."""
+
+    def view(self, value: Any, name: str) -> Array:
+        from cuda.core.utils import StridedMemoryView
+
+        memory = StridedMemoryView.from_dlpack(value, driver.LEGACY_STREAM)
+        dtype, shape = read_dtype(memory.dtype, name), tuple(memory.shape)
+        strides = unless_dense(shape, memory.strides and [step * dtype.size for step in memory.strides], dtype.size)
+        return Array(memory, self, memory.device_id, memory.ptr, shape, dtype, strides, not memory.readonly)
+
+    def stream(self, array: Array) -> int:
+        return 0

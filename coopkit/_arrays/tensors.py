@@ -1,0 +1,52 @@
+"""torch tensors. The module is handed in by whoever passed a tensor; torch is never imported here."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._dtypes import BY_NAME, DType, uint8
+from .array import HOST, Array, Library
+
+
+class Torch(Library):
+    def __init__(self, torch: Any) -> None:
+        self._torch = torch
+        self._to_torch = {dtype: getattr(torch, name) for name, dtype in BY_NAME.items() if hasattr(torch, name)}
+        self._from_torch = {theirs: ours for ours, theirs in self._to_torch.items()}
+        self._devices: dict[int, Any] = {HOST: torch.device("cpu")}
+        # The public `current_stream` takes longer than a launch.
+        self._current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None) or (
+            lambda device: torch.cuda.current_stream(device).cuda_stream
+        )
+
+    def view(self, value: Any, name: str) -> Array:
+        dtype = self._from_torch.get(value.dtype)
+        if dtype is None:
+            raise TypeError(f"{name} has dtype {value.dtype}; the supported ones are {', '.join(BY_NAME)}")
+        if value.requires_grad and self._torch.is_grad_enabled():
+            raise ValueError(f"{name} requires a gradient, which this call would drop; use coopkit.torch, or detach it")
+        if value.layout is not self._torch.strided or not (value.is_cuda or value.is_cpu):
+            raise TypeError(f"{name} must be a dense CPU or CUDA tensor, not {value.layout} on {value.device}")
+        writable = not (value.is_neg() or (dtype.kind == "c" and value.is_conj()))
+        if not writable:  # torch applies these two lazily, so the memory holds other numbers
+            value = value.resolve_conj().resolve_neg()
+        strides = None if value.is_contiguous() else tuple(step * dtype.size for step in value.stride())
+        return Array(value, self, value.get_device(), value.data_ptr(), tuple(value.shape), dtype, strides, writable)
+
+    def empty(self, shape: tuple[int, ...], dtype: DType, device: int, stream: int) -> Array:
+        torch = self._torch
+        place = self._devices.get(device) or self._devices.setdefault(device, torch.device("cuda", device))
+        if device == HOST or stream == self._current_stream(device):
+            tensor = torch.empty(shape, dtype=self._to_torch[dtype], device=place)
+        else:  # torch's pool reuses memory in the order of the stream that it was taken on
+            other = torch.cuda.ExternalStream(stream, place) if stream else torch.cuda.default_stream(place)
+            with torch.cuda.stream(other):
+                tensor = torch.empty(shape, dtype=self._to_torch[dtype], device=place)
+        return Array(tensor, self, device, tensor.data_ptr(), shape, dtype)
+
+    def stream(self, array: Array) -> int:
+        handle: int = self._current_stream(array.device)
+        return handle
+
+    def scratch(self, size: int, device: int, stream: int) -> Array:
+        return self.empty((size,), uint8, device, stream)

@@ -1,0 +1,129 @@
+"""What the CPU loops share: segment bounds, rows of items, and rows of running totals."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .._arrays.array import Array
+from .._arrays.host import NUMPY
+from .._dtypes import DType, int32, int64
+from .._operands import ItemTypes, StagedItems, load, store
+from .._ring import BoundRing
+from .._stage import Int, Memory, State, Value, Var, as_value, choose, loop, minimum, repeat, when, where
+from .._stage.function import Arguments
+
+# Totals restart this often and are then added up themselves, which keeps long float sums accurate.
+ROWS_PER_SUBTOTAL = 512
+COLUMNS_PER_TASK = 1024
+
+
+def states(ring: BoundRing, count: int) -> list[Array]:
+    return [NUMPY.empty((count,), dtype) for dtype in ring.dtypes]
+
+
+class Segments:
+    """Segments from `offsets`, or without them, all of one length."""
+
+    def __init__(self, arguments: Arguments, offsets: DType | None) -> None:
+        self.offsets = arguments.array(offsets) if offsets else None
+        self.length = None if offsets else arguments.integer()
+        self.count = arguments.integer()
+
+    def start(self, segment: Value) -> Value:
+        start: Value = self.offsets.load(segment).to(int64) if self.offsets else segment * self.length
+        return start
+
+    def position(self, segment: Value, item: Value) -> Value:
+        """Where an item lies along the input's axis."""
+        return item if self.offsets else item - segment * self.length
+
+    def first_where(self, is_past: Callable[[Value], Value]) -> Value:
+        """The first segment for which `is_past` holds, or the count."""
+        low, high = Var(as_value(0, int64)), Var(self.count)
+        for _ in repeat(lambda: low.value < high.value):
+            middle = (low.value + high.value) >> 1
+            past = is_past(middle)
+            low.value, high.value = where(past, low.value, middle + 1), where(past, middle, high.value)
+        found: Value = low.value
+        return found
+
+
+class Totals:
+    """A state for each column of a task, or a single one in registers if the rows have one column."""
+
+    def __init__(self, ring: BoundRing, width: Value | None) -> None:
+        self._width = width
+        self._single = Var(ring.zero())
+        self._row = [] if width is None else [Memory.local(dtype, COLUMNS_PER_TASK) for dtype in ring.dtypes]
+
+    def __getitem__(self, k: Int) -> State:
+        return load(self._row, k) if self._row else self._single.value
+
+    def __setitem__(self, k: Int, state: State) -> None:
+        if self._row:
+            store(self._row, k, state)
+        else:
+            self._single.value = state
+
+
+class Columns:
+    """The columns of one task: a block of them, or all if `block` is None. `k` counts from the first."""
+
+    def __init__(self, ring: BoundRing, total: Value, block: Value | None, is_wide: bool) -> None:
+        self._ring = ring
+        self.total: Int = total.to(int64) if is_wide else 1
+        self.first: Int = 0
+        self.width = self.total if is_wide else None
+        if is_wide and block is not None:
+            self.first = block * COLUMNS_PER_TASK
+            self.width = minimum(self.total - self.first, COLUMNS_PER_TASK)
+
+    def __iter__(self) -> Any:
+        return iter([0]) if self.width is None else loop(0, self.width)
+
+    def index(self, row: Int, k: Int) -> Int:
+        return row * self.total + self.first + k
+
+    def totals(self) -> Totals:
+        return Totals(self._ring, self.width)
+
+    def prefetch(self, arrays: Sequence[Memory], row: Value) -> None:
+        """The hardware cannot foresee which row an index leads to, but follows once it has the row's start."""
+        for array in arrays:
+            for k in loop(0, minimum(self.width, 512 // array.dtype.size), 64 // array.dtype.size):
+                array.prefetch(self.index(row, k))
+
+
+class Rows(StagedItems):
+    def __init__(self, arguments: Arguments, ring: BoundRing, types: ItemTypes) -> None:
+        super().__init__(arguments, ring, types)
+        self._ring = ring
+
+    def visit(self, item: Value, position: Value, columns: Columns, use: Callable[[Int, State], None]) -> None:
+        """Calls `use(k, state)` for the item's state in each column."""
+        edge, row = self._locate(item)
+        position = self.position(edge, row) if self.order or self.gather else position
+
+        def visit_with(weight: Callable[[Int], State | None]) -> None:
+            for k in columns:
+                use(k, self._ring.lift(load(self.x, columns.index(row, k)), position, weight(k)))
+
+        def one_weight() -> None:
+            weight = load(self.weights, edge) if self.weights else None
+            visit_with(lambda k: weight)
+
+        def weight_per_head() -> None:
+            first = edge * self.heads
+            visit_with(lambda k: load(self.weights, first + (columns.first + k).to(int32) // self.columns_per_head))
+
+        choose(not self.weights or columns.width is None or self.heads == 1, one_weight, weight_per_head)
+
+    def prefetch(self, item: Value, columns: Columns) -> None:
+        if self.order or self.gather:
+            with when(item < self.count):
+                columns.prefetch(self.x, self._locate(item)[1])
+
+    def _locate(self, item: Value) -> tuple[Value, Value]:
+        edge = self.order.load(item).to(int64) if self.order else item
+        return edge, self.gather.load(edge).to(int64) if self.gather else edge

@@ -1,0 +1,1 @@
+"""The GPU back end: staged kernels built from the warp and block primitives, launched through the driver."""

@@ -1,0 +1,107 @@
+"""Compiles one member of a ring, and turns whatever Numba says about it into a line or two."""
+
+from __future__ import annotations
+
+import operator
+import re
+from typing import Any
+
+from numba import types
+
+from .. import _numba
+from .._dtypes import as_dtype
+from .definition import Definition, RingError
+from .snapshot import MISSING, Function, reachable, rebuild
+
+_compiled: dict[tuple[Any, ...], Any] = {}
+
+
+def compile_member(ring: Definition, member: str, arguments: tuple[Any, ...], on_gpu: bool) -> Any:
+    """`arguments` holds a DType or a staged value, or a tuple of them, for each argument."""
+    argument_types = tuple(_numba.type_of(argument) for argument in arguments)
+    key = (ring.key, member, argument_types, on_gpu)
+    if key not in _compiled:
+        if member not in ring.functions:
+            raise RingError(f"ring {ring.name} has no member '{member}', which this operation needs")
+        try:
+            compiled = _numba.compile_function(_entry(ring.functions[member], len(arguments), on_gpu), argument_types, on_gpu)
+        except Exception as error:  # Numba raises at least five unrelated classes
+            where = "GPU" if on_gpu else "CPU"
+            signature = f"{member}({', '.join(map(str, argument_types))})"
+            raise RingError(f"ring {ring.name}: {signature} cannot be compiled for the {where}: {_cause(error)}") from None
+        _refuse_lossy_uint64(ring, member, on_gpu)
+        _compiled[key] = compiled
+    return _compiled[key]
+
+
+def _entry(copy: Any, count: int, on_gpu: bool) -> Any:
+    """Only a plain function of exactly `count` arguments can be compiled as it is."""
+    function = rebuild(copy, on_gpu)
+    if isinstance(copy, Function) and copy.owner is MISSING and copy.code.co_argcount == count:
+        return function
+    return _numba.jit((lambda a: function(a)) if count == 1 else (lambda a, b: function(a, b)), on_gpu)
+
+
+def _cause(error: Exception) -> str:
+    """The innermost complaint, without Numba's list of candidates and passes."""
+    text = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
+    text = re.sub(r"Failed in \w+ mode pipeline \(step: [^)]*\)", "", text)
+    text = re.sub(r"Function\(<(?:built-in function|function|ufunc|intrinsic) '?([\w.]+)[^>]*>\)", r"\1", text)
+    lines = [line.strip() for line in text.splitlines() if line.strip()] or [""]
+    call = next((line.removeprefix(">>> ") for line in lines if line.startswith(">>> ")), None)
+    cause = f"there is no {call}" if call and lines[0].startswith("No implementation") else lines[0]
+    if isinstance(error, KeyError | AttributeError):
+        cause = f"it uses something that Numba lacks there ({cause})"
+    place = re.search(r'File "([^"]+)", line (\d+)', text)
+    return cause[:300] + (f" ({place[1]}, line {place[2]})" if place and "coopkit/_ring" not in place[1] else "")
+
+
+def result_dtypes(ring: Definition, member: str, compiled: Any) -> Any:
+    """What a member returns: a DType or a tuple of them."""
+    returned = compiled.signature.return_type
+    try:
+        if _numba.is_tuple(returned):
+            return tuple(as_dtype(types.unliteral(each)) for each in returned)
+        return as_dtype(types.unliteral(returned))
+    except TypeError:
+        raise RingError(f"ring {ring.name}: {member} must return a number or a tuple of them, not {returned}") from None
+
+
+def _lossy_uint64_line(compiled: Any) -> int | None:
+    """Where a uint64 meets a signed integer Numba may use float64, which drops the low bits unnoticed."""
+    annotation = compiled.type_annotation
+    kinds = {name: types.unliteral(kind) for name, kind in annotation.typemap.items()}
+    returned = compiled.signature.return_type
+    for statement in (each for block in annotation.blocks.values() for each in block.body):
+        if type(statement).__name__ != "Assign":
+            continue
+        target, value = kinds[statement.target.name], statement.value
+        operation = vars(value).get("op", "copy")
+        operands = [kinds[each.name] for each in statement.list_vars() if each is not statement.target]
+        if operation in ("copy", "phi", "cast"):
+            is_lossy = any(_turns_float(each, returned if operation == "cast" else target) for each in operands)
+        else:
+            is_division = operation.endswith("binop") and value.fn in (operator.truediv, operator.itruediv)
+            has_signed = any(isinstance(each, types.Integer) and each.signed for each in operands)
+            is_lossy = target == types.float64 and types.uint64 in operands and has_signed and not is_division
+            signature = annotation.calltypes.get(value)
+            is_lossy |= signature is not None and _turns_float(signature.return_type, target)
+        if is_lossy:
+            return int(statement.loc.line)
+    return None
+
+
+def _turns_float(source: Any, target: Any) -> bool:
+    if _numba.is_tuple(source) and _numba.is_tuple(target):
+        return any(map(_turns_float, source, target))
+    return bool(source == types.uint64 and target == types.float64)
+
+
+def _refuse_lossy_uint64(ring: Definition, member: str, on_gpu: bool) -> None:
+    for copy in reachable(ring.functions[member]):
+        for compiled in copy.body[on_gpu].overloads.values():
+            if line := _lossy_uint64_line(compiled):
+                raise RingError(
+                    f"ring {ring.name}: {member} mixes uint64 with a signed integer (line {line}), which Numba "
+                    "computes in float64, losing the low bits; write the constant as np.uint64(...)"
+                )

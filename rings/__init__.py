@@ -1,0 +1,26 @@
+"""Ready-made rings. Each is a plain class; given no dtype, it takes the data's."""
+
+from .affine import Affine, Matrix
+from .arithmetic import LogSumExp, PlusTimes, Product
+from .bits import BitsetRing, Boolean, XorAnd
+from .stats import ArgMax, ArgMin, Welford
+from .tropical import Max, MaxMin, MaxPlus, Min, MinPlus
+
+__all__ = [
+    "Affine",
+    "ArgMax",
+    "ArgMin",
+    "BitsetRing",
+    "Boolean",
+    "LogSumExp",
+    "Matrix",
+    "Max",
+    "MaxMin",
+    "MaxPlus",
+    "Min",
+    "MinPlus",
+    "PlusTimes",
+    "Product",
+    "Welford",
+    "XorAnd",
+]
