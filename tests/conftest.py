@@ -1,0 +1,43 @@
+"""The `backend` fixtures, the skipping of GPU tests, and a disk cache that is not the user's."""
+
+import os
+import shutil
+import tempfile
+
+import numpy as np
+import pytest
+
+from .backends import CPU, EMULATOR, GPU, gpu_count
+
+pytest.register_assert_rewrite("tests.oracle", "tests.cases")
+
+_DEVICES = [pytest.param(EMULATOR, id="emulator"), pytest.param(GPU, id="gpu", marks=pytest.mark.gpu)]
+
+
+def pytest_configure(config):
+    # The workers of xdist start later, so they inherit the folder and compile each kernel once between them.
+    if "COOPKIT_CACHE_DIR" not in os.environ:
+        folder = os.environ["COOPKIT_CACHE_DIR"] = tempfile.mkdtemp(prefix="coopkit-tests-")
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+    # JAX would take three quarters of the card from the other workers.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+def pytest_runtest_setup(item):
+    if (item.get_closest_marker("gpu") or item.get_closest_marker("huge")) and not gpu_count():
+        pytest.skip("needs a GPU")
+
+
+@pytest.fixture(params=[pytest.param(CPU, id="cpu"), *_DEVICES])
+def backend(request):
+    return request.param
+
+
+@pytest.fixture(params=_DEVICES)
+def device_backend(request):
+    return request.param
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(2718)
