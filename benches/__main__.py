@@ -1,0 +1,5 @@
+import sys
+
+from benches._cli import main
+
+sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,114 @@
+"""Runs the benchmarks on the CPU back end, where NVBench cannot load."""
+
+import argparse
+import json
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from benches import _document
+from benches._execution import FORM, READ, WALL_TIME, WRITTEN, Execution
+from benches._machine import Host
+from benches._selection import Selection, UsageError, axis_inputs, describe
+from benches._workload import Workload
+
+SAMPLES = 7
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message} (NVBench's other flags need a GPU; see --help)")
+
+
+def _parse(flags: list[str]) -> argparse.Namespace:
+    parser = _Parser(prog="python -m benches", allow_abbrev=False, usage="%(prog)s [flags] [-b NAME [-a AXIS]...]...")
+    parser.add_argument("-b", "--benchmark", metavar="NAME", help="run this benchmark; may be repeated")
+    parser.add_argument("-a", "--axis", help="set an axis: Name=value, Name=[a,b] or Name[pow2]=[first:last:step]")
+    parser.add_argument("-l", "--list", action="store_true", help="list the benchmarks and their axes")
+    parser.add_argument("-q", "--quiet", action="store_true", help="print only the closing table")
+    parser.add_argument("--json", action="append", default=[], metavar="FILE", help="write NVBench's JSON there")
+    parser.add_argument("--min-samples", type=int, default=SAMPLES, metavar="N", help="timed calls for each state")
+    options = parser.parse_args(flags)
+    if options.min_samples < 1:
+        raise UsageError("--min-samples must be at least 1")
+    return options
+
+
+class _WallTimer:
+    def __init__(self, count: int) -> None:
+        self._count = count
+        self.samples: Sequence[float] = ()
+        self.summaries: list[dict[str, Any]] = []
+
+    def for_case(self, case: Workload, form: str) -> "_WallTimer":
+        self._case = case
+        if form:
+            self.summaries.append(_document.summary(f"nv/python/{FORM}", form))
+        return self
+
+    def time(self, launch: Callable[[], None]) -> None:
+        samples = []
+        for _ in range(self._count):
+            start = time.perf_counter()
+            launch()
+            samples.append(time.perf_counter() - start)
+        self.samples = samples
+        self.summaries += [
+            _document.summary("nv/element_count/Items", self._case.elements),
+            _document.summary(f"nv/gmem/reads/{READ}", self._case.bytes_read),
+            _document.summary(f"nv/gmem/writes/{WRITTEN}", self._case.bytes_written),
+            *_document.time_summaries(samples),
+        ]
+
+    def record(self, seconds: Sequence[float]) -> None:
+        self.samples = seconds
+        self.summaries.append(_document.summary(f"nv/python/{WALL_TIME}", _document.median(seconds)))
+
+
+def run(execution: Execution, available: list[Selection], shared_flags: list[str]) -> dict[str, Any]:
+    """Returns a document in the layout of NVBench's JSON. `--list` and `--help` exit instead."""
+    options = _parse([*shared_flags, *(flag for selection in execution.selections for flag in selection.flags)])
+    if options.list:
+        _print_list(available)
+        raise SystemExit(0)
+    files = [Path(name) for name in options.json if name not in ("stdout", "stderr")]
+    for path in files:
+        _write(path, "")  # a bad path should fail now, not after the run
+    quiet = options.quiet or "stdout" in options.json
+    machine, benchmarks = Host(), []
+    for number, selection in enumerate(execution.selections):
+        states = []
+        for point in selection.points():
+            timer, name = _WallTimer(options.min_samples), describe(selection, point)
+            reason = execution.run(machine, selection.workload, point, timer.for_case)
+            states.append(_document.state(name, point, timer.summaries, reason))
+            if not quiet:
+                outcome = reason or f"{_document.median(timer.samples) * 1e6:.1f} us on the CPU"
+                print(f"{selection.workload.name} [{name}]: {outcome}", flush=True)
+        benchmarks.append(_document.benchmark(number, selection, states))
+    document = _document.document(benchmarks)
+    text = json.dumps(document, indent=2) + "\n"
+    for path in files:
+        _write(path, text)
+    for stream in {"stdout", "stderr"}.intersection(options.json):
+        getattr(sys, stream).write(text)
+    return document
+
+
+def _write(path: Path, text: str) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _print_list(available: list[Selection]) -> None:
+    for number, selection in enumerate(available):
+        print(f"\n[{number}] {selection.workload.name} ({sum(1 for _ in selection.points())} states)")
+        for axis in selection.axes.values():
+            values = ", ".join(map(str, axis_inputs(axis)))
+            others = ", ".join(choice for choice in axis.choices if choice not in axis.values)
+            print(f"    {axis.name}{'[pow2]' if axis.powers_of_two else ''}: {values}{others and f' (also {others})'}")

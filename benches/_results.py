@@ -1,0 +1,125 @@
+"""A run's measurements, read from NVBench's JSON."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from benches import _plot, _table
+from benches._execution import FAILED, FORM, READ, WALL_TIME, WRITTEN
+
+# How NVBench itself marks a state that raised or was interrupted.
+_NVBENCH_FAILED = "Unexpected error"
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """One state. `seconds` is the median, and is None if the state was skipped or failed."""
+
+    benchmark: str
+    device: int
+    impl: str
+    case: dict[str, int | str]
+    form: str
+    seconds: float | None
+    bytes: int
+    # The device's theoretical bandwidth in bytes a second; a CPU has none.
+    peak: float | None
+    note: str
+
+    @property
+    def failed(self) -> bool:
+        return self.note.startswith((FAILED, _NVBENCH_FAILED))
+
+    @property
+    def ours(self) -> bool:
+        return self.impl.startswith("coopkit")
+
+    @property
+    def bandwidth(self) -> float | None:
+        return self.bytes / self.seconds if self.seconds and self.bytes else None
+
+    @property
+    def share_of_peak(self) -> float | None:
+        return self.bandwidth / self.peak if self.bandwidth and self.peak else None
+
+
+class Results:
+    """What `benches.run` returns. It prints, and displays in a notebook, as the closing table."""
+
+    def __init__(self, document: dict[str, Any]) -> None:
+        self.document = document
+        devices = {device["id"]: device for device in document["devices"]}
+        self.measurements = [
+            _measurement(benchmark["name"], state, devices[state["device"]])
+            for benchmark in document["benchmarks"]
+            for state in benchmark["states"]
+        ]
+        self.device = ", ".join(devices[used]["name"] for used in sorted({m.device for m in self.measurements}))
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Results":
+        """Read a file written by `--json` or by `save`."""
+        return cls(json.loads(Path(path).read_text()))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        Path(path).write_text(json.dumps(self.document, indent=2) + "\n")
+
+    @property
+    def failures(self) -> list[Measurement]:
+        return [measurement for measurement in self.measurements if measurement.failed]
+
+    def to_dataframe(self) -> Any:
+        """A pandas DataFrame with a row for every state, the peers' and the skipped ones included."""
+        import pandas
+
+        return pandas.DataFrame(
+            {
+                "benchmark": m.benchmark,
+                "Impl": m.impl,
+                **m.case,
+                "seconds": m.seconds,
+                "bytes_per_second": m.bandwidth,
+                "share_of_peak": m.share_of_peak,
+                "note": m.note,
+            }
+            for m in self.measurements
+        )
+
+    def plot(self) -> Any:
+        """Bandwidth against size, with the peers and the card's limit. Returns matplotlib Axes, one a benchmark."""
+        return _plot.bandwidth(self.measurements, self.device)
+
+    def __repr__(self) -> str:
+        return _table.as_text(self.measurements, self.device)
+
+    def _repr_html_(self) -> str:
+        return _table.as_html(self.measurements, self.device)
+
+
+def _value(entry: dict[str, str]) -> Any:
+    return {"int64": int, "float64": float, "string": str}[entry["type"]](entry["value"])
+
+
+def _measurement(benchmark: str, state: dict[str, Any], device: dict[str, Any]) -> Measurement:
+    summaries = {
+        summary["tag"]: _value(entry)
+        for summary in state["summaries"] or ()
+        for entry in summary.get("data") or ()
+        if entry["name"] == "value"
+    }
+    case = {entry["name"]: _value(entry) for entry in state["axis_values"]}
+    seconds = summaries.get(f"nv/python/{WALL_TIME}", summaries.get("nv/cold/time/gpu/median"))
+    note = state.get("skip_reason") or ("" if seconds is not None else "NVBench kept no sample")
+    return Measurement(
+        benchmark=benchmark,
+        device=state["device"],
+        impl=case.pop("Impl"),
+        case=case,
+        form=summaries.get(f"nv/python/{FORM}", ""),
+        seconds=None if note else seconds,
+        bytes=summaries.get(f"nv/gmem/reads/{READ}", 0) + summaries.get(f"nv/gmem/writes/{WRITTEN}", 0),
+        peak=device.get("global_memory_bus_bandwidth"),
+        note=note,
+    )

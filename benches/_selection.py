@@ -1,0 +1,141 @@
+"""Turns `-b` and `-a`, in NVBench's syntax, into the states to run."""
+
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from benches._rings import Subject
+from benches._workload import Axis, Point, Workload
+from benches.workloads import WORKLOADS
+
+# A user's ring has no peers, so this one runs beside it as a yardstick.
+_YARDSTICK = "float32-sum"
+
+
+class UsageError(ValueError):
+    """The command line asks for something that does not exist."""
+
+
+@dataclass
+class Selection:
+    """One benchmark with the axis values to run, and the other flags that followed its `-b`."""
+
+    workload: type[Workload]
+    axes: dict[str, Axis]
+    flags: list[str] = field(default_factory=list)
+
+    def points(self) -> Iterator[Point]:
+        """In NVBench's order: the first axis varies fastest."""
+        for values in itertools.product(*(axis.values for axis in reversed(self.axes.values()))):
+            yield dict(zip(self.axes, reversed(values)))
+
+
+def everything(on_gpu: bool, user: Subject | None) -> list[Selection]:
+    selections = []
+    for workload in WORKLOADS:
+        # With Impl first, the states of one case are adjacent and can share its data.
+        axes = {axis.name: axis for axis in (Axis("Impl", tuple(workload.impls(on_gpu))), *workload.axes(on_gpu))}
+        if user and "Ring" in axes:
+            axes["Ring"] = Axis("Ring", (user.name, _YARDSTICK), (*axes["Ring"].choices, user.name))
+        selections.append(Selection(workload, axes))
+    return selections
+
+
+def select(arguments: Sequence[str], on_gpu: bool, user: Subject | None) -> tuple[list[str], list[Selection]]:
+    """The flags that apply to every benchmark, and the benchmarks."""
+    shared_flags: list[str] = []
+    shared_axes: list[str] = []
+    named: list[Selection] = []
+    tokens = iter(arguments)
+    for token in tokens:
+        if token in ("-b", "--benchmark"):
+            named.append(_find(value_of(token, tokens), on_gpu, user))
+            for spec in shared_axes:
+                _narrow(named[-1], spec)
+        elif token not in ("-a", "--axis"):
+            (named[-1].flags if named else shared_flags).append(token)
+        elif named:
+            _narrow(named[-1], value_of(token, tokens))
+        else:
+            shared_axes.append(value_of(token, tokens))
+    return shared_flags, named or _that_accept(shared_axes, on_gpu, user)
+
+
+def value_of(flag: str, tokens: Iterator[str]) -> str:
+    value = next(tokens, None)
+    if value is None:
+        raise UsageError(f"{flag} needs a value")
+    return value
+
+
+def _find(name: str, on_gpu: bool, user: Subject | None) -> Selection:
+    for number, selection in enumerate(everything(on_gpu, user)):
+        if name in (selection.workload.name, str(number)):
+            if user and "Ring" not in selection.axes:
+                raise UsageError(f"{selection.workload.name} has a fixed ring, so it cannot measure {user.name}")
+            return selection
+    raise UsageError(f"there is no benchmark {name!r}; choose from {', '.join(w.name for w in WORKLOADS)}")
+
+
+def _that_accept(specs: list[str], on_gpu: bool, user: Subject | None) -> list[Selection]:
+    """With no `-b`: every benchmark that has these axes and values."""
+    accepted, refusals = [], []
+    for selection in everything(on_gpu, user):
+        if user and "Ring" not in selection.axes:
+            continue
+        try:
+            for spec in specs:
+                _narrow(selection, spec)
+            accepted.append(selection)
+        except UsageError as refusal:
+            refusals.append(refusal)
+    if not accepted:
+        raise refusals[0]
+    return accepted
+
+
+def _narrow(selection: Selection, spec: str) -> None:
+    match = re.fullmatch(r"\s*(\w+)\s*(?:\[\s*(pow2)?\s*\])?\s*=\s*\[?(.+?)\]?\s*", spec)
+    if not match:
+        raise UsageError(f"cannot read the axis {spec!r}; write Name=value, Name=[a,b] or Name[pow2]=[first:last]")
+    name, exponents, text = match.groups()
+    benchmark = selection.workload.name
+    if name not in selection.axes:
+        raise UsageError(f"{benchmark} has no axis {name!r}; it has {', '.join(selection.axes)}")
+    axis = selection.axes[name]
+    if axis.is_text:
+        choices, words = axis.choices or axis.values, tuple(word.strip() for word in text.split(","))
+        for word in words:
+            if word not in choices:
+                raise UsageError(f"{name} of {benchmark} cannot be {word!r}; choose from {', '.join(choices)}")
+        selection.axes[name] = replace(axis, values=words, choices=choices)
+        return
+    numbers = _numbers(name, text)
+    if not numbers or min(numbers) < (0 if exponents else 1) or (exponents and max(numbers) > 62):
+        raise UsageError(f"{name} needs {'exponents from 0 to 62' if exponents else 'positive values'}, not {text!r}")
+    values = tuple(1 << number if exponents else number for number in numbers)
+    selection.axes[name] = replace(axis, values=values, powers_of_two=bool(exponents))
+
+
+def _numbers(name: str, text: str) -> Sequence[int]:
+    try:
+        if ":" not in text:
+            return [int(word) for word in text.split(",")]
+        first, last, *step = map(int, text.split(":"))
+        return range(first, last + 1, *step)
+    except (ValueError, TypeError):
+        raise UsageError(f"{name} needs whole numbers, not {text!r}") from None
+
+
+def axis_inputs(axis: Axis) -> list[str | int]:
+    """The values as NVBench takes them: exponents, on a power-of-two axis."""
+    return [value.bit_length() - 1 if axis.powers_of_two else value for value in axis.values]
+
+
+def describe(selection: Selection, point: Point) -> str:
+    """A state's name, as NVBench spells it."""
+    return " ".join(
+        f"{name}=2^{value.bit_length() - 1}" if selection.axes[name].powers_of_two else f"{name}={value}"
+        for name, value in point.items()
+    )

@@ -1,0 +1,94 @@
+"""The closing table: a line for each case, with coopkit beside the fastest peer."""
+
+from __future__ import annotations
+
+import html
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from benches._results import Measurement
+
+_LEGEND = "median times; ratio = the fastest peer's time / ours; BW = our share of peak memory bandwidth, or GB/s"
+
+
+def grouped(items: Iterable[Measurement], key: Callable[[Measurement], Hashable]) -> dict[Any, list[Measurement]]:
+    groups: dict[Any, list[Measurement]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
+
+
+def axis_text(value: int | str) -> str:
+    if isinstance(value, int) and value >= 1024 and value.bit_count() == 1:
+        return f"2^{value.bit_length() - 1}"
+    return str(value)
+
+
+def _duration(seconds: float) -> str:
+    unit, size = ("s", 1.0) if seconds >= 1 else ("ms", 1e-3) if seconds >= 1e-2 else ("us", 1e-6)
+    value = seconds / size
+    return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f}{unit}"
+
+
+def _our_cells(ours: Measurement | None, peer: Measurement | None) -> list[str]:
+    if ours is None or ours.seconds is None:
+        return ["-", "-", "-"]
+    ratio = f"{peer.seconds / ours.seconds:.2f}x" if peer and peer.seconds else "-"
+    if ours.share_of_peak:
+        return [_duration(ours.seconds), ratio, f"{ours.share_of_peak:.0%}"]
+    return [_duration(ours.seconds), ratio, f"{ours.bandwidth / 1e9:.1f}" if ours.bandwidth else "-"]
+
+
+def _tables(measurements: list[Measurement]) -> Iterator[tuple[str, list[list[str]]]]:
+    """A title and rows, the first of them the heading, for each benchmark and form."""
+    measured = [m for m in measurements if m.seconds is not None]
+    for (benchmark, form, device), members in grouped(measured, lambda m: (m.benchmark, m.form, m.device)).items():
+        our_names = list(dict.fromkeys(m.impl for m in members if m.ours))
+        axes = [axis for axis in members[0].case if axis != "Scale" or any(m.case[axis] != 1 for m in members)][::-1]
+        rows = [[*axes, *(cell for name in our_names for cell in (name, "ratio", "BW")), "fastest peer", "time"]]
+        for states in grouped(members, lambda m: tuple(m.case.values())).values():
+            peer = min((m for m in states if not m.ours), key=lambda m: m.seconds or 0, default=None)
+            by_name = {m.impl: m for m in states}
+            rows.append(
+                [axis_text(states[0].case[axis]) for axis in axes]
+                + [cell for name in our_names for cell in _our_cells(by_name.get(name), peer)]
+                + ([peer.impl, _duration(peer.seconds or 0)] if peer else ["-", "-"])
+            )
+        filled = [column for column in zip(*rows) if set(column[1:]) != {"-"}]
+        title = benchmark + (f" ({form})" if form else "") + (f" on device {device}" if device else "")
+        yield title, [list(row) for row in zip(*filled)]
+
+
+def _notes(measurements: list[Measurement]) -> Iterator[str]:
+    skipped = Counter(m.note for m in measurements if m.note and not m.failed)
+    for reason, count in skipped.items():
+        yield f"Skipped {count}: {reason}"
+    for m in measurements:
+        if m.failed:
+            case = " ".join(f"{axis}={axis_text(value)}" for axis, value in m.case.items())
+            yield f"{m.benchmark} Impl={m.impl} {case} {m.note}"
+    passed, failed = sum(not m.note for m in measurements), sum(m.failed for m in measurements)
+    yield f"{passed} results checked and correct, {failed} failed."
+
+
+def as_text(measurements: list[Measurement], device: str) -> str:
+    lines = [f"{device}: {_LEGEND}"]
+    for title, rows in _tables(measurements):
+        widths = [max(map(len, column)) for column in zip(*rows)]
+        lines += ["", title, *("  ".join(cell.rjust(width) for cell, width in zip(row, widths)) for row in rows)]
+    return "\n".join([*lines, "", *_notes(measurements)])
+
+
+def as_html(measurements: list[Measurement], device: str) -> str:
+    def row(tag: str, cells: list[str]) -> str:
+        return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+    parts = [f"<p><b>{html.escape(device)}</b>: {html.escape(_LEGEND)}</p>"]
+    for title, (heading, *body) in _tables(measurements):
+        parts.append(
+            f"<table><caption>{html.escape(title)}</caption><thead>{row('th', heading)}</thead>"
+            f"<tbody>{''.join(row('td', cells) for cells in body)}</tbody></table>"
+        )
+    return "\n".join([*parts, "<p>" + "<br>".join(map(html.escape, _notes(measurements))) + "</p>"])

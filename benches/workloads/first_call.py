@@ -1,0 +1,68 @@
+"""The first call in a new process, with an empty cache folder and with one that an earlier process filled."""
+
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import cloudpickle
+
+from benches._arrays import Arrays
+from benches._check import check
+from benches._machine import Gpu, Host
+from benches._workload import Axis, Point, Timer, Trial, impl, ring_axis
+from benches.workloads._small_calls import SmallCall
+
+_CALLS = ("reduce", "scatter_reduce", "scan", "scale", "segmented_reduce")
+
+
+class FirstCall(SmallCall):
+    name = "first_call"
+
+    @classmethod
+    def axes(cls, on_gpu: bool) -> list[Axis]:
+        return [Axis("Call", _CALLS[: 2 if on_gpu else 1], _CALLS), ring_axis("saturating")]
+
+    def set_up(self, point: Point) -> None:
+        super().set_up(point)
+        self._folder = tempfile.TemporaryDirectory(prefix="coopkit-benches-")
+        self._filled_cache: str | None = None
+
+    def measure(self, trial: Trial, timer: Timer) -> None:
+        seconds, result = trial.launch()
+        timer.record([seconds])
+        check(Host(), result, self.expected, self.subject.exact)
+
+    @impl("coopkit")
+    def empty_cache(self) -> Trial:
+        return Trial(self._with_empty_cache)
+
+    @impl("coopkit-cached")
+    def filled_cache(self) -> Trial:
+        if not self._filled_cache:
+            self._with_empty_cache()
+        return Trial(lambda: self._in_new_process(str(self._filled_cache)))
+
+    def _with_empty_cache(self) -> tuple[float, Arrays]:
+        cache = tempfile.mkdtemp(dir=self._folder.name)
+        outcome = self._in_new_process(cache)
+        self._filled_cache = cache
+        return outcome
+
+    def _in_new_process(self, cache: str) -> tuple[float, Arrays]:
+        job, answer = Path(self._folder.name, "job.pickle"), Path(self._folder.name, "answer.pickle")
+        device = self.machine.device if isinstance(self.machine, Gpu) else None
+        job.write_bytes(cloudpickle.dumps((device, self.call, self.arguments)))
+        environment = {
+            **os.environ,
+            "COOPKIT_CACHE_DIR": cache,
+            "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
+        }
+        command = [sys.executable, "-m", "benches._first_call_child", str(job), str(answer)]
+        child = subprocess.run(command, env=environment, capture_output=True, text=True)
+        if child.returncode:
+            last_line = child.stderr.strip().rpartition("\n")[2]
+            raise RuntimeError(f"the new process ended with status {child.returncode}: {last_line}\n{child.stderr}")
+        return pickle.loads(answer.read_bytes())

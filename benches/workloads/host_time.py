@@ -1,0 +1,76 @@
+"""The wall-clock time for which a small, warm call keeps Python busy, allocating its result included."""
+
+import functools
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import coopkit
+from benches._workload import Axis, Skip, Timer, Trial, impl, returned
+from benches.peers.libraries import in_torch
+from benches.workloads._small_calls import SmallCall
+
+# A batch stays well inside the driver's queue of launches, so that the host never waits for room.
+BATCHES, CALLS_PER_BATCH = 9, 50
+_HAVE_CHECK = ("scatter_add", "segmented_reduce")
+
+
+class HostTime(SmallCall):
+    name = "host_time"
+
+    @classmethod
+    def axes(cls, on_gpu: bool) -> list[Axis]:
+        return [Axis("Call", ("scatter_add", "segmented_reduce", "reduce", "scan", "scale"))]
+
+    def measure(self, trial: Trial, timer: Timer) -> None:
+        def run(launch: Callable[[], None]) -> None:
+            samples = []
+            for _ in range(BATCHES):
+                start = time.perf_counter()
+                for _ in range(CALLS_PER_BATCH):
+                    launch()
+                samples.append((time.perf_counter() - start) / CALLS_PER_BATCH)
+                self.machine.synchronize()
+            timer.record(samples)
+
+        self.checked(trial, run)
+
+    def _placed(self, argument: Any) -> Any:
+        """Arrays are torch's where it is installed, so that both sides start from the same objects."""
+        if not isinstance(argument, np.ndarray):
+            return argument
+        array = self.put(argument)
+        try:
+            return in_torch(self.machine, array)[1]
+        except Skip:
+            return array
+
+    def _ours(self, **options: bool) -> Trial:
+        call = functools.partial(getattr(coopkit, self.call), *map(self._placed, self.arguments), **options)
+        return Trial(call, result=returned)
+
+    @impl("coopkit")
+    def unchecked(self) -> Trial:
+        return self._ours(check=False) if self.call in _HAVE_CHECK else self._ours()
+
+    @impl("coopkit-check")
+    def with_check(self) -> Trial:
+        if self.call not in _HAVE_CHECK:
+            raise Skip("the call has no indices to check")
+        return self._ours(check=True)
+
+    @impl("torch")
+    def torch(self) -> Trial:
+        (torch,) = in_torch(self.machine)
+        x, *rest = map(self._placed, self.arguments)
+        device = x.device
+        calls = {
+            "scatter_add": lambda: torch.zeros(self.expected.shape, device=device).index_add_(0, rest[0], x),
+            "segmented_reduce": lambda: torch.segment_reduce(x, "sum", offsets=rest[0], unsafe=True),
+            "reduce": lambda: torch.sum(x),
+            "scan": lambda: torch.cumsum(x, 0),
+            "scale": lambda: torch.mul(x, rest[0]),
+        }
+        return Trial(calls[self.call], result=returned)

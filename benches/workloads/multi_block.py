@@ -1,0 +1,117 @@
+"""A bitset reduction for each block of a user's kernel, one item to a thread."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+from numba import cuda
+
+import coopkit
+from benches._machine import Gpu, Machine
+from benches._rings import SUBJECTS, Subject
+from benches._workload import Axis, Point, Skip, Trial, Workload, impl, powers_of_two
+from benches.peers import kernels
+from benches.peers.libraries import in_torch
+
+MAX_ELEMENTS = 2**26
+IN_KERNEL, WHOLE_ARRAY = "in a kernel", "axis=1"
+BITSET = SUBJECTS["bitset"]
+
+
+@functools.cache
+def user_kernel(threads: int, compat: bool) -> Any:
+    if compat:
+        from coopkit import compat as coop
+
+        block_reduce = coop.block.reduce(numba.uint64, threads, lambda a, b: a | b)
+    else:
+        block_reduce = coopkit.block.reduce(BITSET.ring, threads_per_block=threads, broadcast=False)
+
+    @cuda.jit(link=block_reduce.files if compat else [])
+    def kernel(x: Any, out: Any) -> None:
+        # Unsigned indices spare Numba's test for negative ones, which the C++ peer does not pay either.
+        thread, block = numba.uint32(cuda.threadIdx.x), numba.uint32(cuda.blockIdx.x)
+        total = block_reduce(x[numba.uint64(block) * numba.uint64(threads) + numba.uint64(thread)])
+        if thread == 0:
+            out[block] = total
+
+    return kernel
+
+
+class MultiBlock(Workload):
+    name = "multi_block_bench"
+    default_ring = "bitset"
+
+    @classmethod
+    def axes(cls, on_gpu: bool) -> list[Axis]:
+        blocks = powers_of_two("NumBlocks", 10, 11, 12, *((14, 16) if on_gpu else ()))
+        return [blocks, Axis("ThreadsPerBlock", (64, 128, 192, 256))]
+
+    @classmethod
+    def start_compiling(cls, machine: Machine, point: Point, subject: Subject) -> None:
+        if point["Impl"] == "cub" and isinstance(machine, Gpu):
+            kernels.start_block_or(machine, point["ThreadsPerBlock"])
+
+    def set_up(self, point: Point) -> None:
+        self.shape = self.blocks, self.threads = point["NumBlocks"], point["ThreadsPerBlock"]
+        count = self.blocks * self.threads
+        if count > MAX_ELEMENTS:
+            raise Skip("more than 2^26 elements")
+        if self.threads > 1024:
+            raise Skip("a block has at most 1024 threads")
+        self.counting = np.arange(1, count + 1, dtype=np.uint64).reshape(self.shape)
+        # Counting never sets a bit of the high word, so each implementation is also checked on these.
+        self.sparse = BITSET.items(self.shape, span=self.threads)
+        self.inputs = self.put(self.counting), self.put(self.sparse)
+        self.expect(np.bitwise_or.reduce(self.counting, axis=1), self.counting)
+        self.sparse_expected = np.bitwise_or.reduce(self.sparse, axis=1)
+
+    def _trial(self, launch_on: Callable[[Any], Callable[[], Any]]) -> Trial:
+        counting, sparse = map(launch_on, self.inputs)
+        return Trial(counting, also=Trial(sparse, expected=self.sparse_expected))
+
+    def _kernel_trial(self, compat: bool) -> Trial:
+        kernel = user_kernel(self.threads, compat)[self.blocks, self.threads, self.machine.stream]
+        return self._trial(lambda x: functools.partial(kernel, x.reshape(x.size), self.out))
+
+    @impl("coopkit", cpu=False, form=IN_KERNEL)
+    def block_reduce(self) -> Trial:
+        return self._kernel_trial(compat=False)
+
+    @impl("coopkit-compat", cpu=False, form=IN_KERNEL)
+    def compat(self) -> Trial:
+        return self._kernel_trial(compat=True)
+
+    @impl("cub", cpu=False, form=IN_KERNEL)
+    def cub(self) -> Trial:
+        machine = self.machine
+        assert isinstance(machine, Gpu)
+        return self._trial(lambda x: kernels.block_or(machine, self.threads, x, self.out))
+
+    @impl("coopkit-axis", form=WHOLE_ARRAY)
+    def rows(self) -> Trial:
+        ring, out, stream = self.ring, self.out, self.machine.stream
+        return self._trial(lambda x: lambda: coopkit.reduce(x, ring, axis=1, out=out, stream=stream))
+
+    @impl("coopkit-flat", form=WHOLE_ARRAY)
+    def flat(self) -> Trial:
+        """The same bytes reduced to one value: what `axis=1` should come close to."""
+        x, out = self.inputs[0].reshape(self.elements), self.machine.empty((1,), np.uint64)
+        return Trial(
+            lambda: coopkit.reduce(x, self.ring, out=out, stream=self.machine.stream),
+            result=lambda _: out,
+            expected=np.bitwise_or.reduce(self.expected, keepdims=True),
+        )
+
+    @impl("torch", form=WHOLE_ARRAY)
+    def torch_row_sum(self) -> Trial:
+        """torch has no OR reduction; its sum moves the same bytes."""
+        torch, x, out = in_torch(self.machine, self.inputs[0], self.out)
+        x, out = x.view(torch.int64), out.view(torch.int64)
+        return Trial(lambda: torch.sum(x, 1, out=out), expected=self.counting.sum(axis=1))
+
+    @impl("numpy", gpu=False, form=WHOLE_ARRAY)
+    def numpy(self) -> Trial:
+        return self._trial(lambda x: lambda: np.bitwise_or.reduce(x, axis=1, out=self.out))
