@@ -243,8 +243,6 @@ def test_cuda_peers_compile():
 
 @pytest.mark.gpu
 def test_on_a_gpu(tmp_path):
-    if not _machine.has_gpu():
-        pytest.skip("needs a GPU")
     path = tmp_path / "results.json"
     arguments = ["-b", "multi_block_bench", "-a", "ThreadsPerBlock=192", "-a", "NumBlocks=1024"]
     arguments += ["-b", "scatter_add", "-a", "Case=reference"]
