@@ -1,0 +1,158 @@
+"""What each operation means, one item after another in plain Python and NumPy. Nothing here imports coopkit."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Model:
+    """A ring for the oracle. Its functions take and give tuples of fields, each a number or a row of them."""
+
+    dtypes: tuple
+    zero: tuple
+    add: Callable | np.ufunc  # a ufunc combines each field on its own
+    mul: Callable | None = None
+    lift: Callable | None = None
+    finish: Callable | None = None
+
+
+def fields(value):
+    return value if isinstance(value, tuple) else (value,)
+
+
+def _states(model, x, positions):
+    x = fields(x)
+    if model.lift:
+        x = model.lift(*x, positions.reshape(-1, *[1] * (x[0].ndim - 1)))
+    return [np.broadcast_to(each, np.shape(x[0])).astype(dtype) for each, dtype in zip(x, model.dtypes, strict=True)]
+
+
+def _start(model, shape, initial=None):
+    values = model.zero if initial is None else fields(initial)
+    return [np.broadcast_to(np.asarray(each, dtype), shape).copy() for each, dtype in zip(values, model.dtypes)]
+
+
+def _running(model, start, states):
+    """`start`, then the total after each row."""
+    if isinstance(model.add, np.ufunc):
+        rows = [np.concatenate([[first], rest]) for first, rest in zip(start, states)]
+        return [model.add.accumulate(each, dtype=each.dtype) for each in rows]
+    totals = [tuple(each[()] for each in start)]
+    for state in zip(*states):
+        totals.append(model.add(totals[-1], state))
+    return [np.array(column, dtype) for column, dtype in zip(zip(*totals), model.dtypes)]
+
+
+def _scanned(model, start, states, exclusive, reverse):
+    step = -1 if reverse else 1
+    totals = _running(model, start, [each[::step] for each in states])
+    return [(each[:-1] if exclusive else each[1:])[::step] for each in totals]
+
+
+def _finished(model, state):
+    result = tuple(map(np.asarray, model.finish(*state) if model.finish else state))
+    return result if len(result) > 1 else result[0]
+
+
+def _along(x, model, axis):
+    moved = tuple(np.ravel(each) if axis is None else np.moveaxis(each, axis, 0) for each in fields(x))
+    return _states(model, moved, np.arange(len(moved[0])))
+
+
+def _occupied(offsets):
+    offsets = np.asarray(offsets).astype(np.int64)
+    return [(group, slice(offsets[group], offsets[group + 1])) for group in np.flatnonzero(np.diff(offsets))]
+
+
+def _reduce_groups(model, states, offsets, into):
+    totals = _start(model, (len(offsets) - 1, *states[0].shape[1:]), into)
+    for group, rows in _occupied(offsets):
+        running = _running(model, [each[group] for each in totals], [each[rows] for each in states])
+        for total, each in zip(totals, running):
+            total[group] = each[-1]
+    return _finished(model, totals)
+
+
+def _multiplied(model, weights, x):
+    """`mul` sees the fields of a ring without `lift`, and the data's own types otherwise."""
+    weights, x = ([np.asarray(each) for each in fields(value)] for value in (weights, x))
+    if not model.lift:
+        weights, x = ([each.astype(dtype) for each, dtype in zip(value, model.dtypes)] for value in (weights, x))
+    return tuple(model.mul([each.reshape(each.shape + (1,) * (x[0].ndim - each.ndim)) for each in weights], x))
+
+
+def _take(x, rows):
+    return tuple(each[rows] for each in fields(x))
+
+
+def _ieee(function):
+    def quietly(*arguments, **options):
+        with np.errstate(all="ignore"):
+            return function(*arguments, **options)
+
+    return quietly
+
+
+@_ieee
+def reduce(x, model, axis=None, initial=None):
+    states = _along(x, model, axis)
+    return _finished(model, [each[-1] for each in _running(model, _start(model, states[0].shape[1:], initial), states)])
+
+
+@_ieee
+def scan(x, model, axis=0, initial=None, exclusive=False, reverse=False):
+    states = _along(x, model, axis)
+    totals = _scanned(model, _start(model, states[0].shape[1:], initial), states, exclusive, reverse)
+    return _finished(model, [np.moveaxis(each, 0, axis) for each in totals])
+
+
+@_ieee
+def scale(x, alpha, model):
+    return _finished(model, _multiplied(model, alpha, x))
+
+
+@_ieee
+def segmented_reduce(x, offsets, model, into=None):
+    return _reduce_groups(model, _along(x, model, 0), offsets, into)
+
+
+@_ieee
+def segmented_scan(x, offsets, model, exclusive=False, reverse=False):
+    states = _along(x, model, 0)
+    start = _start(model, states[0].shape[1:])
+    for _, rows in _occupied(offsets):
+        for state, totals in zip(states, _scanned(model, start, _take(tuple(states), rows), exclusive, reverse)):
+            state[rows] = totals
+    return _finished(model, states)
+
+
+@_ieee
+def scatter_reduce(x, index, size, model, gather=None, weights=None, into=None):
+    x = x if gather is None else _take(x, gather)
+    x = x if weights is None else _multiplied(model, weights, x)
+    order = np.argsort(index, kind="stable")
+    offsets = np.concatenate([[0], np.cumsum(np.bincount(index.astype(np.int64), minlength=size))])
+    return _reduce_groups(model, _states(model, _take(x, order), order), offsets, into)
+
+
+@_ieee
+def spmv(matrix, x, model, pattern=False, into=None):
+    offsets, columns, values = matrix
+    x = _take(x, columns) if pattern else _multiplied(model, values, _take(x, columns))
+    return _reduce_groups(model, _states(model, x, columns), offsets, into)
+
+
+def assert_same(got, expected, tolerance=0, context=""):
+    """The same fields, dtypes, shapes and values. NaN equals NaN."""
+    assert isinstance(got, tuple) == isinstance(expected, tuple), context
+    for field, wanted in zip(fields(got), fields(expected), strict=True):
+        field, wanted = np.asarray(field), np.asarray(wanted)
+        assert (field.dtype, field.shape) == (wanted.dtype, wanted.shape), context
+        if field.dtype.name == "bfloat16":
+            field, wanted = field.astype(np.float32), wanted.astype(np.float32)
+        if tolerance and field.dtype.kind in "fc":
+            np.testing.assert_allclose(field, wanted, rtol=tolerance, atol=tolerance, err_msg=context)
+        elif not np.array_equal(field, wanted):  # much quicker than the call that explains the difference
+            np.testing.assert_array_equal(field, wanted, err_msg=context)
