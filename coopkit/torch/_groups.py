@@ -1,0 +1,75 @@
+"""The one form that the operators work in: rows along axis 0, each in a numbered group.
+
+On a GPU nothing waits for the index check, so torch's own indexing must never be given a raw index: a bad one would
+trip a device assert, which ends the CUDA context.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .._api.scatter import ScatterPlan, scatter_reduce
+from .._api.segments import segmented_reduce
+
+# How `Groups` appears in the signature of an operator, which takes only tensors and numbers.
+GROUPS = "Tensor? index, Tensor? order, Tensor? offsets, SymInt size"
+
+
+class Groups(NamedTuple):
+    """An index alone, offsets alone (groups of consecutive rows), or all three tensors of a plan."""
+
+    index: Any  # type: ignore[assignment]
+    order: Any
+    offsets: Any
+    size: int
+
+
+def reduce_groups(src: Tensor, ring: Any, groups: Groups, gather: Any = None, weights: Any = None) -> Any:
+    index, order, offsets, size = groups
+    src = src.contiguous()
+    if index is None:
+        return segmented_reduce(src, offsets, ring, check=False)
+    if order is None and gather is None:
+        deterministic = torch.are_deterministic_algorithms_enabled()
+        return scatter_reduce(src, index, size, ring, deterministic=deterministic, check=False)
+    plan = ScatterPlan(index, size, check=False) if order is None else ScatterPlan._from_parts(index, order, offsets)
+    return plan.reduce(src, ring, gather=gather, weights=weights, check=False)
+
+
+def report_faults(groups: Groups, count: int) -> None:
+    """Checks the index or offsets of `count` rows as a reduction does, by reducing rows of no width."""
+    keys = groups.offsets if groups.index is None else groups.index
+    reduce_groups(keys.new_empty((count, 0), dtype=torch.float32), None, groups)
+
+
+def group_of_each_row(groups: Groups, count: int) -> Tensor:
+    if groups.index is not None:
+        return groups.index
+    rows = torch.arange(count, device=groups.offsets.device)
+    return torch.searchsorted(groups.offsets, rows, right=True).sub_(1)
+
+
+def within(index: Tensor, size: int) -> Tensor:
+    """The index, with `size` in place of every entry that is out of range."""
+    return index.clamp(-1, size).remainder_(size + 1)
+
+
+def with_spare_row(rows: Tensor) -> Tensor:
+    """A last row of zeros, for the entries that `within` sends there."""
+    return torch.cat([rows, rows.new_zeros((1, *rows.shape[1:]))])
+
+
+def with_trailing_axes(tensor: Tensor, dimensions: int) -> Tensor:
+    return tensor.reshape((*tensor.shape, *[1] * (dimensions - tensor.dim())))
+
+
+def widened(tensor: Tensor) -> Tensor:
+    """16-bit floats are computed in float32."""
+    return tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor
+
+
+def fake_groups(src: Tensor, index: Any, order: Any, offsets: Any, size: int) -> Tensor:
+    return src.new_empty((size, *src.shape[1:]))

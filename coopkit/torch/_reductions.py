@@ -1,0 +1,95 @@
+"""torch-scatter's five reductions, for any layout. Torch differentiates whatever surrounds the operators."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ._arguments import require_out
+from ._extreme import group_extreme
+from ._gathered import gathered_sum, message_dtype
+from ._groups import Groups, widened, with_trailing_axes
+from ._layouts import Layout
+from ._product import group_product
+from ._sum import group_sum
+
+
+class Messages(NamedTuple):
+    """Item `e` is `weights[e] * src[sources.index[e]]`."""
+
+    sources: Groups
+    weights: Any
+
+
+def require_reduction(reduce: Any, known: tuple[str, ...]) -> None:
+    if reduce not in known:
+        raise ValueError(f"reduce must be one of {', '.join(known)}, not {reduce!r}")
+
+
+def divisors(groups: Groups, rows: Tensor) -> Tensor:
+    """The number of items in each group, or 1 if it is empty, shaped to divide `rows`."""
+    if groups.offsets is None:
+        counts = group_sum(groups.index.new_ones(groups.index.shape, dtype=torch.int32), *groups)
+    else:
+        counts = groups.offsets.diff()
+    return with_trailing_axes(counts.clamp(min=1), rows.dim())
+
+
+def _sum(rows: Tensor, groups: Groups, messages: Messages | None) -> Tensor:
+    if messages is None:
+        return group_sum(rows, *groups)
+    return gathered_sum(rows, messages.weights, *groups[:3], *messages.sources[:3], groups.size)
+
+
+def _result_dtype(src: Tensor, layout: Layout, out: Any, messages: Messages | None) -> torch.dtype:
+    """Also checks that `out` can hold the result."""
+    dtype = message_dtype(src, None if messages is None else messages.weights)
+    if out is not None:
+        require_out(out, src, layout.result_shape, dtype)
+    return dtype
+
+
+def _mean(src: Tensor, layout: Layout, out: Any, messages: Messages | None, rounding: str) -> Tensor:
+    dtype = _result_dtype(src, layout, out, messages)
+    # A sum of 16-bit floats can overflow where their mean does not.
+    totals = _sum(layout.item_rows(widened(src)), layout.groups, messages)
+    if out is not None:
+        totals = totals + layout.group_rows(out)
+    mode = None if dtype.is_floating_point or dtype.is_complex else rounding
+    means = layout.as_groups(torch.div(totals, divisors(layout.groups, totals), rounding_mode=mode).to(dtype))
+    return means if out is None else out.copy_(means)
+
+
+def extreme(
+    src: Tensor, layout: Layout, out: Any, largest: bool, messages: Messages | None = None
+) -> tuple[Tensor, Tensor]:
+    if _result_dtype(src, layout, out, messages).is_complex:
+        raise TypeError("complex numbers have no minimum or maximum")
+    weights, gather = (None, None) if messages is None else (messages.weights, messages.sources.index)
+    values, rows = group_extreme(layout.item_rows(src), weights, gather, *layout.groups, largest)
+    values, positions = layout.as_groups(values), layout.as_positions(rows)
+    if out is None:
+        return values, positions
+    # What `out` holds counts as the first item of its group, at no position.
+    nowhere = layout.shape[layout.dim]
+    stays = (positions == nowhere) | out.isnan() | (out >= values if largest else out <= values)
+    return out.copy_(torch.where(stays, out, values)), positions.masked_fill(stays, nowhere)
+
+
+def reduction(
+    src: Tensor, layout: Layout, out: Any, reduce: str, messages: Messages | None = None, rounding: str = "floor"
+) -> Tensor:
+    """Combines into `out` if there is one. `rounding` is for the mean of integers."""
+    if reduce == "mean":
+        return _mean(src, layout, out, messages, rounding)
+    if reduce in ("min", "max"):
+        return extreme(src, layout, out, reduce == "max", messages)[0]
+    if out is not None:
+        _result_dtype(src, layout, out, messages)
+    if reduce == "mul":
+        products = layout.as_groups(group_product(layout.item_rows(src), *layout.groups))
+        return products if out is None else out.mul_(products)
+    totals = layout.as_groups(_sum(layout.item_rows(src), layout.groups, messages))
+    return totals if out is None else out.add_(totals)

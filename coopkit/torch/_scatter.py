@@ -1,0 +1,153 @@
+"""`scatter`, its wrappers and the `ScatterAdd` module."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._api.scatter import ScatterPlan
+from ._arguments import (
+    Index,
+    checked_axis,
+    checked_index,
+    checked_size,
+    plan_groups,
+    require_data,
+    require_one_device,
+)
+from ._gathered import message_dtype
+from ._groups import Groups
+from ._layouts import Layout, index_layout
+from ._reductions import Messages, extreme, reduction, require_reduction
+
+
+def scatter_layout(src: Tensor, index: Index, dim: int, out: Any, dim_size: Any) -> Layout:
+    require_data(src, "src")
+    shape = src.shape
+    return index_layout(src, shape, index, checked_axis(dim, shape), out, dim_size)
+
+
+def _sources(src: Tensor, gather: Index | None, dim: int) -> Groups:
+    rows = src.shape[dim]
+    if gather is None:  # each edge reads its own row
+        offsets = torch.arange(rows + 1, dtype=torch.int32, device=src.device)
+        return Groups(offsets[:-1], offsets[:-1], offsets, rows)
+    if isinstance(gather, ScatterPlan):
+        sources = plan_groups(gather, "gather", src)
+        if sources.size != rows:
+            raise ValueError(f"the plan passed as gather has size {sources.size}, but src has {rows} along dim {dim}")
+        return sources
+    gather = checked_index(gather, "gather", src)
+    if gather.dim() != 1:
+        raise ValueError(f"gather must have one dimension, not shape {tuple(gather.shape)}")
+    return Groups(gather, None, None, rows)
+
+
+def _checked_weights(weights: Tensor, src: Tensor, shape: tuple[int, ...], dim: int) -> Tensor:
+    """Without trailing axes of length 1. `shape` is that of the messages."""
+    require_data(weights, "weights")
+    require_one_device(src, "src", weights, "weights")
+    given, allowed = tuple(weights.shape), shape if dim == 0 else (shape[dim],)
+    axes = len(given)
+    while axes > 1 and given[axes - 1] == 1:
+        axes -= 1
+    if not 0 < len(given) <= len(allowed) or given[:axes] != allowed[:axes]:
+        raise ValueError(f"weights has shape {given}, but must match the leading dimensions of {allowed}")
+    return weights if axes == len(given) else weights.reshape(given[:axes])
+
+
+def _scatter_messages(
+    src: Tensor, index: Index, dim: int, out: Any, dim_size: Any, reduce: str, gather: Index | None, weights: Any
+) -> Tensor:
+    if reduce == "mul":
+        raise ValueError('gather and weights work with every reduction but "mul"')
+    if isinstance(index, Tensor) and index.dim() != 1:
+        raise ValueError(f"with gather or weights, index must have one dimension, not shape {tuple(index.shape)}")
+    require_data(src, "src")
+    dim = checked_axis(dim, src.shape)
+    sources = _sources(src, gather, dim)
+    shape = (*src.shape[:dim], sources.index.shape[0], *src.shape[dim + 1 :])
+    layout = index_layout(src, shape, index, dim, out, dim_size)
+    if weights is not None:
+        weights = _checked_weights(weights, src, shape, dim)
+        # The kernels widen floats as they load them. Other mixtures follow torch's rules, which are not NumPy's.
+        if not (src.is_floating_point() and weights.is_floating_point()):
+            dtype = message_dtype(src, weights)
+            src, weights = src.to(dtype), weights.to(dtype)
+    return reduction(src, layout, out, reduce, Messages(sources, weights))
+
+
+def scatter(
+    src: Tensor,
+    index: Index,
+    dim: int = -1,
+    out: Tensor | None = None,
+    dim_size: int | None = None,
+    reduce: str = "sum",
+    *,
+    gather: Index | None = None,
+    weights: Tensor | None = None,
+) -> Tensor:
+    """Reduces the items of `src` along `dim` into the groups that `index`, a tensor or a plan, names.
+
+    With `gather` or `weights`, the items are `weights[e] * src[gather[e]]`, and are never stored. If `gather` is a
+    plan, the backward pass need not group it again.
+    """
+    require_reduction(reduce, ("sum", "add", "mean", "mul", "min", "max"))
+    if gather is None and weights is None:
+        return reduction(src, scatter_layout(src, index, dim, out, dim_size), out, reduce)
+    return _scatter_messages(src, index, dim, out, dim_size, reduce, gather, weights)
+
+
+def scatter_sum(
+    src: Tensor, index: Index, dim: int = -1, out: Tensor | None = None, dim_size: int | None = None
+) -> Tensor:
+    """The sum of each group."""
+    return scatter(src, index, dim, out, dim_size, "sum")
+
+
+def scatter_mean(
+    src: Tensor, index: Index, dim: int = -1, out: Tensor | None = None, dim_size: int | None = None
+) -> Tensor:
+    """The mean of each group: 0 if it is empty, and rounded down for integers."""
+    return scatter(src, index, dim, out, dim_size, "mean")
+
+
+def scatter_mul(
+    src: Tensor, index: Index, dim: int = -1, out: Tensor | None = None, dim_size: int | None = None
+) -> Tensor:
+    """The product of each group."""
+    return scatter(src, index, dim, out, dim_size, "mul")
+
+
+def scatter_min(
+    src: Tensor, index: Index, dim: int = -1, out: Tensor | None = None, dim_size: int | None = None
+) -> tuple[Tensor, Tensor]:
+    """The first smallest item of each group and its position, or 0 and `src.size(dim)` if the group is empty."""
+    return extreme(src, scatter_layout(src, index, dim, out, dim_size), out, largest=False)
+
+
+def scatter_max(
+    src: Tensor, index: Index, dim: int = -1, out: Tensor | None = None, dim_size: int | None = None
+) -> tuple[Tensor, Tensor]:
+    """The first largest item of each group and its position, or 0 and `src.size(dim)` if the group is empty."""
+    return extreme(src, scatter_layout(src, index, dim, out, dim_size), out, largest=True)
+
+
+scatter_add = scatter_sum
+
+
+class ScatterAdd(torch.nn.Module):
+    """Sums edge features into nodes: `zeros(num_nodes, F).index_add_(0, dst_idx, edge_feat)`."""
+
+    def __init__(self, num_nodes: int) -> None:
+        super().__init__()
+        self.num_nodes = checked_size(num_nodes, "num_nodes")
+
+    def forward(self, dst_idx: Index, edge_feat: Tensor) -> Tensor:
+        return scatter(edge_feat, dst_idx, 0, None, self.num_nodes)
+
+    def extra_repr(self) -> str:
+        return f"num_nodes={self.num_nodes}"
