@@ -19,9 +19,9 @@ GROUPS = "Tensor? index, Tensor? order, Tensor? offsets, SymInt size"
 
 
 class Groups(NamedTuple):
-    """An index alone, offsets alone (groups of consecutive rows), or all three tensors of a plan."""
+    """An index (`keys`) alone, offsets alone (groups of consecutive rows), or all three tensors of a plan."""
 
-    index: Any  # type: ignore[assignment]
+    keys: Any
     order: Any
     offsets: Any
     size: int
@@ -41,13 +41,13 @@ def reduce_groups(src: Tensor, ring: Any, groups: Groups, gather: Any = None, we
 
 def report_faults(groups: Groups, count: int) -> None:
     """Checks the index or offsets of `count` rows as a reduction does, by reducing rows of no width."""
-    keys = groups.offsets if groups.index is None else groups.index
-    reduce_groups(keys.new_empty((count, 0), dtype=torch.float32), None, groups)
+    given = groups.offsets if groups.keys is None else groups.keys
+    reduce_groups(given.new_empty((count, 0), dtype=torch.float32), None, groups)
 
 
 def group_of_each_row(groups: Groups, count: int) -> Tensor:
-    if groups.index is not None:
-        return groups.index
+    if groups.keys is not None:
+        return groups.keys
     rows = torch.arange(count, device=groups.offsets.device)
     return torch.searchsorted(groups.offsets, rows, right=True).sub_(1)
 

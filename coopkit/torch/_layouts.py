@@ -143,9 +143,9 @@ def index_layout(src: Tensor, shape: Sequence[int], index: Index, dim: int, out:
     """`shape` is that of the items, which differs from `src.shape` along `dim` if they are gathered."""
     if isinstance(index, ScatterPlan):
         groups = plan_groups(index, "index", src)
-        if groups.index.shape[0] != shape[dim]:
+        if groups.keys.shape[0] != shape[dim]:
             raise ValueError(
-                f"the plan has {groups.index.shape[0]} edges, but there are {shape[dim]} items along dim {dim}"
+                f"the plan has {groups.keys.shape[0]} edges, but there are {shape[dim]} items along dim {dim}"
             )
         if dim_size is not None and checked_size(dim_size, "dim_size") != groups.size:
             raise ValueError(f"dim_size is {dim_size}, but the plan has size {groups.size}")

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.nn import Parameter
 
 Function = Callable[..., Any]
 
@@ -18,21 +19,32 @@ _LIBRARY = torch.library.Library("coopkit", "DEF")
 ops = torch.ops.coopkit
 
 
-def _needs_dispatcher(arguments: tuple[Any, ...]) -> bool:
-    """Whether autograd, a tracer, a transform or a tensor subclass has to see the call."""
+def _inspect(arguments: tuple[Any, ...]) -> tuple[bool, bool]:
+    """Whether no tracer, transform or tensor subclass has to see the call, and whether it needs a gradient."""
+    needs_gradient = False
     for argument in arguments:
-        if type(argument) is Tensor:
-            if argument.requires_grad and torch.is_grad_enabled():
-                return True
-        elif argument is not None and type(argument) is not int and isinstance(argument, Tensor):
-            return True
+        kind = type(argument)
+        if kind is Tensor or kind is Parameter:
+            needs_gradient = needs_gradient or argument.requires_grad
+        elif argument is not None and kind is not int and isinstance(argument, Tensor):
+            return False, False
     state = torch._C
-    return bool(
-        arguments[0].is_meta
-        or state._len_torch_dispatch_stack()
-        or state._are_functorch_transforms_active()
-        or state._is_tracing()
-    )
+    is_watched = state._len_torch_dispatch_stack() or state._are_functorch_transforms_active() or state._is_tracing()
+    return not (is_watched or arguments[0].is_meta), needs_gradient and torch.is_grad_enabled()
+
+
+def _recorder(kernel: Function, backward: Function, save: Function | None) -> Function:
+    """The kernel as a node of autograd's graph, without two trips through the dispatcher."""
+
+    def forward(ctx: Any, *arguments: Any) -> Any:
+        output = kernel(*arguments)
+        if save is not None:
+            save(ctx, arguments, output)
+        return output
+
+    members = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    node: Any = type(f"coopkit_{kernel.__name__}", (torch.autograd.Function,), members)
+    return node.apply
 
 
 def operator(
@@ -49,13 +61,15 @@ def operator(
         if backward is not None:
             torch.library.register_autograd(f"coopkit::{name}", backward, setup_context=save, lib=_LIBRARY)
         registered = getattr(ops, name).default
+        recorded = registered if backward is None else _recorder(kernel, backward, save)
 
         def call(*arguments: Any) -> Any:
             if torch.compiler.is_compiling():
                 return registered(*arguments)
             if forward_ad._current_level >= 0:
                 _refuse_tangents(arguments)
-            return registered(*arguments) if _needs_dispatcher(arguments) else kernel(*arguments)
+            is_plain, needs_gradient = _inspect(arguments)
+            return (registered if not is_plain else recorded if needs_gradient else kernel)(*arguments)
 
         return call
 

@@ -17,7 +17,7 @@ from ._sum import group_sum
 
 
 class Messages(NamedTuple):
-    """Item `e` is `weights[e] * src[sources.index[e]]`."""
+    """Item `e` is `weights[e] * src[sources.keys[e]]`."""
 
     sources: Groups
     weights: Any
@@ -31,7 +31,7 @@ def require_reduction(reduce: Any, known: tuple[str, ...]) -> None:
 def divisors(groups: Groups, rows: Tensor) -> Tensor:
     """The number of items in each group, or 1 if it is empty, shaped to divide `rows`."""
     if groups.offsets is None:
-        counts = group_sum(groups.index.new_ones(groups.index.shape, dtype=torch.int32), *groups)
+        counts = group_sum(groups.keys.new_ones(groups.keys.shape, dtype=torch.int32), *groups)
     else:
         counts = groups.offsets.diff()
     return with_trailing_axes(counts.clamp(min=1), rows.dim())
@@ -67,7 +67,7 @@ def extreme(
 ) -> tuple[Tensor, Tensor]:
     if _result_dtype(src, layout, out, messages).is_complex:
         raise TypeError("complex numbers have no minimum or maximum")
-    weights, gather = (None, None) if messages is None else (messages.weights, messages.sources.index)
+    weights, gather = (None, None) if messages is None else (messages.weights, messages.sources.keys)
     values, rows = group_extreme(layout.item_rows(src), weights, gather, *layout.groups, largest)
     values, positions = layout.as_groups(values), layout.as_positions(rows)
     if out is None:

@@ -78,8 +78,9 @@ class Recurrence(_Typed):
 
     @staticmethod
     def add(earlier: Any, later: Any) -> Any:
-        # Slopes may multiply up to infinity, which must not turn an offset of 0 into NaN.
-        return earlier[0] * later[0], later[1] if earlier[1] == 0 else later[0] * earlier[1] + later[1]
+        # Slopes may multiply up to infinity, which must not turn a slope or an offset of 0 into NaN.
+        slope = earlier[0] if earlier[0] == 0 else later[0] if later[0] == 0 else earlier[0] * later[0]
+        return slope, later[1] if earlier[1] == 0 else later[0] * earlier[1] + later[1]
 
     @staticmethod
     def finish(total: Any) -> Any:

@@ -21,6 +21,7 @@ from ._gathered import message_dtype
 from ._groups import Groups
 from ._layouts import Layout, index_layout
 from ._reductions import Messages, extreme, reduction, require_reduction
+from ._sum import group_sum
 
 
 def scatter_layout(src: Tensor, index: Index, dim: int, out: Any, dim_size: Any) -> Layout:
@@ -68,7 +69,7 @@ def _scatter_messages(
     require_data(src, "src")
     dim = checked_axis(dim, src.shape)
     sources = _sources(src, gather, dim)
-    shape = (*src.shape[:dim], sources.index.shape[0], *src.shape[dim + 1 :])
+    shape = (*src.shape[:dim], sources.keys.shape[0], *src.shape[dim + 1 :])
     layout = index_layout(src, shape, index, dim, out, dim_size)
     if weights is not None:
         weights = _checked_weights(weights, src, shape, dim)
@@ -77,6 +78,24 @@ def _scatter_messages(
             dtype = message_dtype(src, weights)
             src, weights = src.to(dtype), weights.to(dtype)
     return reduction(src, layout, out, reduce, Messages(sources, weights))
+
+
+def _is_plain(src: Any, index: Any, dim: Any, dim_size: Any) -> bool:
+    """Whether the arguments are valid and in the operators' form already. Small sums are bound by host time."""
+    return (
+        type(src) is Tensor
+        and type(index) is Tensor
+        and type(dim) is int
+        and type(dim_size) is int
+        and dim == 0
+        and dim_size >= 0
+        and src.dtype is not torch.bool
+        and index.dtype in (torch.int64, torch.int32)
+        and index.ndim == 1
+        and src.ndim > 0
+        and index.numel() == src.shape[0]
+        and index.device == src.device
+    )
 
 
 def scatter(
@@ -95,6 +114,8 @@ def scatter(
     With `gather` or `weights`, the items are `weights[e] * src[gather[e]]`, and are never stored. If `gather` is a
     plan, the backward pass need not group it again.
     """
+    if reduce == "sum" and out is None and gather is None and weights is None and _is_plain(src, index, dim, dim_size):
+        return group_sum(src, index, None, None, dim_size)
     require_reduction(reduce, ("sum", "add", "mean", "mul", "min", "max"))
     if gather is None and weights is None:
         return reduction(src, scatter_layout(src, index, dim, out, dim_size), out, reduce)
