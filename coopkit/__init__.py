@@ -2,11 +2,12 @@
 
 from typing import Any
 
+from . import block, warp
 from ._api.dense import reduce, scale, scan
 from ._api.scatter import ScatterPlan, scatter_add, scatter_reduce
 from ._api.segments import segmented_reduce, segmented_scan
 from ._api.sparse import spmv
-from ._cuda.backend import synchronize
+from ._cuda.queue import synchronize
 from ._ring import RingError
 from ._ring.binding import Raw as _Raw
 
@@ -14,6 +15,7 @@ __version__ = "0.1.0"
 __all__ = [
     "RingError",
     "ScatterPlan",
+    "block",
     "raw",
     "reduce",
     "scale",
@@ -24,6 +26,7 @@ __all__ = [
     "segmented_scan",
     "spmv",
     "synchronize",
+    "warp",
 ]
 
 

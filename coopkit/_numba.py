@@ -187,6 +187,25 @@ def ir_to_ptx(modules: list[str], arch: int) -> str:
     return ptx.decode().rstrip("\0")
 
 
+def ptx_to_cubin(ptx: str, arch: int) -> bytes:
+    """Done here and not by the driver, which refuses PTX from a newer toolkit than its own."""
+    from cuda.bindings import nvjitlink
+
+    source, linker = ptx.encode(), nvjitlink.create(1, [f"-arch=sm_{arch}"])
+    try:
+        nvjitlink.add_data(linker, nvjitlink.InputType.PTX, source, len(source), "coopkit")
+        nvjitlink.complete(linker)
+        cubin = bytearray(nvjitlink.get_linked_cubin_size(linker))
+        nvjitlink.get_linked_cubin(linker, cubin)
+        return bytes(cubin)
+    except nvjitlink.nvJitLinkError as error:
+        log = bytearray(nvjitlink.get_error_log_size(linker))
+        nvjitlink.get_error_log(linker, log)
+        raise RuntimeError(f"a kernel could not be assembled for sm_{arch}: {log.decode().rstrip(chr(0))}") from error
+    finally:
+        nvjitlink.destroy(linker)
+
+
 def optimised_ir(body: Callable[[Arguments], None], on_gpu: bool) -> str:
     """Stages `body` as a function named `probe`, and returns it as the optimiser leaves it."""
     with cpu_compiler_lock:

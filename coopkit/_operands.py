@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -68,8 +69,13 @@ class Items(NamedTuple):
         return ItemTypes(self.order is not None, self.gather and self.gather.dtype, weights, self.gather_fault)
 
     @property
+    def heads(self) -> int:
+        """How many weights an edge has."""
+        return max(1, math.prod(self.weights[0].shape[1:])) if self.weights else 1
+
+    @property
     def words(self) -> list[int]:
-        heads = max(1, self.weights[0].size // max(1, self.count)) if self.weights else 1
+        heads = self.heads
         rows = self.count if self.gather is None else self.x[0].shape[0]
         arrays = [each for each in (*self.x, self.order, self.gather, *self.weights) if each is not None]
         return [*addresses(arrays), self.count, rows, self.columns, heads, max(1, self.columns // heads)]

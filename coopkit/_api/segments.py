@@ -44,6 +44,8 @@ def reduce_segments(call: Call, ring: BoundRing, items: Items, offsets: Array, o
     # A plan's offsets are our own.
     checks = [Check(Fault.OFFSETS, offsets, items.count)] if items.order is None else []
     if items.gather is not None:
+        if items.x[0].shape[0] > INT32_LIMIT:
+            raise ValueError(f"x has {items.x[0].shape[0]} rows; at most {INT32_LIMIT} can be gathered from")
         checks.append(Check(items.gather_fault, items.gather, items.x[0].shape[0]))
     has_work = segments > 0 and items.columns > 0
     call.backend.validate(checks, has_work, protects_out=out is not None)

@@ -115,9 +115,10 @@ class Device:
         finally:
             cu.cuThreadExchangeStreamCaptureMode(mode)
 
-    def load(self, cubin: bytes, name: str, threads: int, argument_count: int) -> Function:
+    def load(self, kernel: Any, tune: Any, *options: Any) -> Function:
+        (cubin, argument_count), threads = kernel.compile(self.arch, tune, *options), tune.threads
         with self._beside_any_capture():
-            function = _check(cu.cuModuleGetFunction(_check(cu.cuModuleLoadData(cubin)), name.encode()))
+            function = _check(cu.cuModuleGetFunction(_check(cu.cuModuleLoadData(cubin)), kernel.name.encode()))
         resident = _check(cu.cuOccupancyMaxActiveBlocksPerMultiprocessor(function, threads, 0)) * self.multiprocessors
         return Function(ctypes.c_void_p(int(function)), threads, struct.Struct(f"{argument_count}q"), resident)
 

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import functools
 import operator
-from numbers import Number
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
+
+import numpy as np
 
 from .._dtypes import DType, DTypes, bfloat16, bool_, int64, promote
 from .bound import BoundRing
 from .definition import Definition, RingError, ring_name
-from .snapshot import MISSING, Guards, Snapshot
+from .guards import MISSING, Guards
+from .snapshot import Snapshot
 
 _RECENT_LIMIT = 512
+_SPELLED = (int, float, complex, str, np.generic)
+_RAW_MEMBERS = ("dt", "zero", "one", "add", "mul", "commutative")
 
 _by_code: dict[tuple[Any, ...], BoundRing] = {}
 # Each entry holds its ring, so that no other object can take its id.
@@ -39,7 +43,7 @@ class Raw:
         self.__name__ = f"raw({ring_name(ring)})"
 
     def __getattr__(self, name: str) -> Any:
-        if name not in ("dt", "zero", "one", "add", "mul", "commutative", *["lift"] * vars(self).get("keeps_lift", 0)):
+        if name not in _RAW_MEMBERS and not (name == "lift" and self.keeps_lift):
             raise AttributeError(name)
         return getattr(self.ring() if isinstance(self.ring, type) else self.ring, name)
 
@@ -71,7 +75,8 @@ def _specialise(ring: Any, dtypes: DTypes, guards: Guards) -> tuple[Any, DType |
     """The ring for data of `dtypes`, and bfloat16 if results are stored as that, which NumPy cannot name."""
     if isinstance(ring, Raw):
         inner, half = _specialise(ring.ring, dtypes if ring.keeps_lift else _state_hint(dtypes), guards)
-        return Raw(inner, ring.keeps_lift), half
+        members = {name: guards.attribute(inner, name) for name in (*_RAW_MEMBERS, *["lift"] * ring.keeps_lift)}
+        return SimpleNamespace(__name__=ring.__name__, **members), half
     if ring is None:
         dtype = functools.reduce(promote, dtypes)
         return PlusTimes(int64 if dtype is bool_ else dtype), None
@@ -90,6 +95,14 @@ def _specialise(ring: Any, dtypes: DTypes, guards: Guards) -> tuple[Any, DType |
 def _state_hint(dtypes: DTypes) -> DTypes:
     """Partial results mix the data's type with int64 counts and positions."""
     return tuple(dtype for dtype in dtypes if dtype is not int64) or dtypes
+
+
+def follows_data(ring: Any) -> bool:
+    """Whether the ring has no dtype until it sees data."""
+    if isinstance(ring, Raw):
+        return follows_data(ring.ring)
+    instance = _instance(ring, Guards())
+    return ring is None or (getattr(instance, "dt", None) in (None, MISSING) and callable(getattr(instance, "for_dtype", None)))
 
 
 def describe(ring: Any, dtypes: DTypes = (), needs_zero: bool = True) -> Definition:
@@ -119,16 +132,17 @@ def bind(ring: Any, inputs: DTypes, on_gpu: bool, others: DTypes = ()) -> BoundR
 
 def _contents(ring: Any) -> Any:
     """Equal for instances that cannot be told apart, such as the `Max()` that a loop makes on every turn."""
-    if isinstance(ring, type | ModuleType) or not hasattr(ring, "__dict__") or hasattr(ring, "__slots__"):
+    if isinstance(ring, (type, ModuleType, tuple)) or not hasattr(ring, "__dict__") or hasattr(ring, "__slots__"):
         return id(ring)
-    # 1 equals 1.0 and 0.0 equals -0.0, so numbers go by their spelling.
-    return type(ring), *[(name, _spelling(value)) for name, value in vars(ring).items()]
+    attributes = vars(ring)
+    return type(ring), *attributes, *map(_spelling, attributes.values())
 
 
 def _spelling(value: Any) -> Any:
+    """1 equals 1.0 and 0.0 equals -0.0, so numbers go by their type and their text."""
     if type(value) is tuple:
         return tuple(map(_spelling, value))
-    return (type(value), str(value)) if isinstance(value, Number) else id(value)
+    return (type(value), str(value)) if isinstance(value, _SPELLED) else id(value)
 
 
 def bind_definition(definition: Definition, inputs: DTypes, on_gpu: bool, half: DType | None = None) -> BoundRing:

@@ -28,6 +28,8 @@ class BoundRing:
         self.on_gpu = on_gpu
         self.dtypes = definition.state
         self.key = f"{definition.key} {inputs} {half} {on_gpu}"
+        self.words = sum(dtype.words for dtype in self.dtypes)  # registers for a state
+        self.input_words = sum(dtype.words for dtype in inputs)
         self.has_lift = "lift" in definition.functions
         self.has_finish = "finish" in definition.functions
         self.zero_words = [word for each in definition.zero or () for word in scalar_words(each)]
@@ -61,6 +63,10 @@ class BoundRing:
     def require_field_castable(self, dtype: DType, field: DType, what: str) -> None:
         if dtype is not field and not casts_safely(dtype, field):
             raise TypeError(f"ring {self.name} works in {field}, to which {dtype}, the dtype of {what}, does not cast safely")
+
+    def can_hold(self, dtypes: DTypes) -> bool:
+        """Dropping a fraction or an imaginary part would give a wrong answer without a word."""
+        return len(dtypes) == len(self.dtypes) and all(_rank(got) <= _rank(own) for got, own in zip(dtypes, self.dtypes))
 
     def require_mul(self) -> None:
         if "mul" not in self.definition.functions:
@@ -105,9 +111,7 @@ class BoundRing:
         compiled = self._compile(member, *arguments)
         returned = result_dtypes(self.definition, member, compiled)
         fields = returned if isinstance(returned, tuple) else (returned,)
-        fits = isinstance(returned, tuple) == self.definition.is_tuple and len(fields) == len(self.dtypes)
-        # Dropping a fraction or an imaginary part would give a wrong answer without a word.
-        if not fits or any(_rank(got) > _rank(wanted) for got, wanted in zip(fields, self.dtypes)):
+        if isinstance(returned, tuple) != self.definition.is_tuple or not self.can_hold(fields):
             raise RingError(
                 f"ring {self.name}: {member} returns {names(fields)}, but dt is {names(self.definition.dtypes)}; "
                 "convert the result if that is meant"

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from .._dtypes import DTypes, as_dtype, fit
-from .snapshot import MISSING, Guards, Snapshot
+from .guards import MISSING, Guards
+from .snapshot import Snapshot
 
 
 class RingError(ValueError):

@@ -11,7 +11,8 @@ from numba import types
 from .. import _numba
 from .._dtypes import as_dtype
 from .definition import Definition, RingError
-from .snapshot import MISSING, Function, reachable, rebuild
+from .guards import MISSING
+from .snapshot import Function, reachable, rebuild
 
 _compiled: dict[tuple[Any, ...], Any] = {}
 
@@ -85,10 +86,18 @@ def _lossy_uint64_line(compiled: Any) -> int | None:
             has_signed = any(isinstance(each, types.Integer) and each.signed for each in operands)
             is_lossy = target == types.float64 and types.uint64 in operands and has_signed and not is_division
             signature = annotation.calltypes.get(value)
+            if target == types.boolean and signature is not None and types.float64 in signature.args:
+                constants = [annotation.typemap[each.name] for each in statement.list_vars()]
+                is_lossy = types.uint64 in operands and any(map(_is_past_float64, constants))
             is_lossy |= signature is not None and _turns_float(signature.return_type, target)
         if is_lossy:
             return int(statement.loc.line)
     return None
+
+
+def _is_past_float64(kind: Any) -> bool:
+    """Comparing with a smaller constant gives the right answer even in float64."""
+    return isinstance(kind, types.IntegerLiteral) and kind.literal_value >= 2**53
 
 
 def _turns_float(source: Any, target: Any) -> bool:

@@ -11,10 +11,7 @@ import dis
 import enum
 import functools
 import hashlib
-import operator
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import repeat
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -23,56 +20,13 @@ from numba import types
 
 from .. import _numba
 from .._cache import PROCESS_LOCAL
+from .guards import MISSING, Guards
 from .scalars import STAND_INS, extreme_function
 
-MISSING = object()
-_LIBRARIES = {"builtins", "math", "cmath", "operator", "_operator", "numpy", "numba", "numba_cuda"}
+_LIBRARIES = {"builtins", "copy", "math", "cmath", "operator", "_operator", "numpy", "numba", "numba_cuda"}
 _PLAIN = (bool, int, float, complex, str, bytes, type(None), type(...), np.generic, np.dtype, types.Type)
 
 Attributes = dict[str, "Attributes"]  # the attributes read from an object, and those read from each in turn
-
-
-class Guards:
-    """Remembers what was read, so that each call can tell in a microsecond whether any of it has changed."""
-
-    def __init__(self) -> None:
-        self._attributes: tuple[list[Any], list[str], list[Any]] = ([], [], [])
-        self._globals: tuple[list[Any], list[str], list[Any]] = ([], [], [])
-        self._tests: list[Callable[[], bool]] = []
-
-    def attribute(self, owner: Any, name: str) -> Any:
-        try:
-            value = getattr(owner, name, MISSING)
-        except ValueError:  # a closure's cell that is still empty
-            return MISSING
-        if value is getattr(owner, name, MISSING):
-            for column, entry in zip(self._attributes, (owner, name, value)):
-                column.append(entry)
-        elif isinstance(value, MethodType):
-            self._tests.append(lambda: getattr(owner, name, MISSING) == value)
-        else:  # a property that makes a new object each time
-            self._tests.append(lambda: repr(getattr(owner, name, MISSING)) == repr(value))
-        return value
-
-    def global_(self, namespace: dict[str, Any], name: str) -> Any:
-        value = namespace.get(name, MISSING)
-        for column, entry in zip(self._globals, (namespace, name, value)):
-            column.append(entry)
-        return vars(builtins).get(name, MISSING) if value is MISSING else value
-
-    def contents(self, container: Any) -> None:
-        read = container.tobytes if isinstance(container, np.ndarray) else container.__repr__
-        before = read()
-        self._tests.append(lambda: read() == before)
-
-    def hold(self) -> bool:
-        owners, names, values = self._attributes
-        namespaces, keys, entries = self._globals
-        return (
-            all(map(operator.is_, map(getattr, owners, names, repeat(MISSING)), values))
-            and all(map(operator.is_, map(dict.get, namespaces, keys, repeat(MISSING)), entries))
-            and (not self._tests or all(test() for test in self._tests))
-        )
 
 
 @dataclass(eq=False)
@@ -131,6 +85,8 @@ def _library_name(value: Any) -> str | None:
         return f"ufunc {value.__name__}" if getattr(np, value.__name__, None) is value else None
     module = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
     name = getattr(value, "__qualname__", getattr(value, "__name__", None))
+    if module == "builtins" and isinstance(value, type) and getattr(builtins, value.__name__, None) is not value:
+        return None  # a class that `exec` made in a namespace without a name
     return f"{module} {name}" if name and str(module).partition(".")[0] in _LIBRARIES else None
 
 
@@ -170,6 +126,8 @@ class Snapshot:
             self._text.append(library_name)
         elif value is MISSING:
             self._text.append("missing")
+        elif isinstance(type(value).__call__, FunctionType) and not _library_name(type(value)):
+            return self._function(self._guards.attribute(value, "__call__"))
         else:
             self._opaque(value)
         return value

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from llvmlite import ir
 
-from .._dtypes import DType, bool_, uint8
+from .._dtypes import DType, bool_, int64, uint8, uint32
 from .emitter import emitter
-from .values import Int, Value, as_value, llvm_type
+from .values import Int, State, Value, as_value, llvm_type, pack_run, unpack_run
 
 _SHARED_SPACE = 3
 
@@ -50,14 +51,34 @@ class Memory:
         kind = llvm_type(_stored(dtype)).as_pointer(self.pointer.type.addrspace)
         return Memory(emitter().builder.bitcast(self.pointer, kind), dtype)
 
-    def load(self, index: Int, align: int | None = None) -> Value:
-        """`align` promises more than the type's own alignment, so that neighbouring accesses merge."""
-        loaded = emitter().builder.load(self.offset(index).pointer, align=align)
-        return Value(loaded, _stored(self.dtype)).to(self.dtype)
+    @property
+    def address(self) -> Value:
+        return Value(emitter().builder.ptrtoint(self.pointer, ir.IntType(64)), int64)
 
-    def store(self, index: Int, value: Int, align: int | None = None) -> None:
+    def load(self, index: Int) -> Value:
+        return Value(emitter().builder.load(self.offset(index).pointer), _stored(self.dtype)).to(self.dtype)
+
+    def store(self, index: Int, value: Int) -> None:
         stored = as_value(value, self.dtype).to(_stored(self.dtype))
-        emitter().builder.store(stored.llvm, self.offset(index).pointer, align=align)
+        emitter().builder.store(stored.llvm, self.offset(index).pointer)
+
+    def _vector_at(self, index: Int, words: int) -> ir.Value:
+        kind = ir.VectorType(ir.IntType(32), words).as_pointer(self.pointer.type.addrspace)
+        return emitter().builder.bitcast(self.offset(index).pointer, kind)
+
+    def load_run(self, index: Int, count: int) -> State:
+        """Items that take 4, 8 or 16 bytes together and are aligned to that, in one access."""
+        builder, size = emitter().builder, count * self.dtype.size
+        vector = builder.load(self._vector_at(index, size // 4), align=size)
+        words = [Value(builder.extract_element(vector, as_value(k).llvm), uint32) for k in range(size // 4)]
+        return unpack_run(words, self.dtype, count)
+
+    def store_run(self, index: Int, values: Sequence[Value]) -> None:
+        builder, words = emitter().builder, pack_run([value.to(self.dtype) for value in values])
+        vector = ir.Constant(ir.VectorType(ir.IntType(32), len(words)), ir.Undefined)
+        for k, word in enumerate(words):
+            vector = builder.insert_element(vector, word.llvm, as_value(k).llvm)
+        builder.store(vector, self._vector_at(index, len(words)), align=4 * len(words))
 
     def prefetch(self, index: Int) -> None:
         read, keep_close, data = (as_value(flag).llvm for flag in (0, 3, 1))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -199,6 +201,21 @@ def from_words(words: Sequence[Value], dtypes: DTypes) -> State:
         return bitcast(bits | next(remaining).to(uint64) << 32 if dtype.size == 8 else bits, dtype)
 
     return tuple(take(dtype) for dtype in dtypes)
+
+
+def pack_run(values: Sequence[Value]) -> list[Value]:
+    """Values of one dtype as the uint32 words that they fill in memory."""
+    words, size = to_words(values), values[0].dtype.size
+    if size >= 4:
+        return words
+    shifted = [word << 8 * (k * size % 4) for k, word in enumerate(words)]
+    return [functools.reduce(operator.or_, shifted[k : k + 4 // size]) for k in range(0, len(words), 4 // size)]
+
+
+def unpack_run(words: Sequence[Value], dtype: DType, count: int) -> State:
+    if dtype.size < 4:
+        words = [words[k * dtype.size // 4] >> 8 * (k * dtype.size % 4) for k in range(count)]
+    return from_words(words, (dtype,) * count)
 
 
 def _widen_half(value: Value) -> Value:

@@ -1,0 +1,1 @@
+"""The cooperative algorithms, as staged code. Users' kernels and ours both call these."""

@@ -1,0 +1,82 @@
+"""The PTX instructions that threads cooperate through. Each is a line of text behind one helper."""
+
+from __future__ import annotations
+
+from llvmlite import ir
+
+from .._dtypes import DType, DTypes, float32, float64, int32, uint32
+from .._stage import Bool, Int, State, Value, as_value, emitter, from_words, to_words
+from .._stage.values import llvm_type
+
+WARP = 32
+ALL_LANES = 0xFFFFFFFF
+
+
+def _constraint(dtype: DType) -> str:
+    return "f" if dtype is float32 else "d" if dtype is float64 else "l" if dtype.size == 8 else "r"
+
+
+def instruction(text: str, results: DTypes, *operands: Value, when: Bool = True) -> State:
+    """`$0`, `$1`, ... are the results and then the operands. Where `when` is false, the results are 0."""
+    if when is not True:
+        clear = "".join(f"mov.b{8 * dtype.size} ${k}, 0; " for k, dtype in enumerate(results))
+        text = f"{{ .reg .pred p; setp.ne.u32 p, ${len(results) + len(operands)}, 0; {clear}@p {text} }}"
+        operands = (*operands, as_value(when, uint32))
+    kinds = [llvm_type(dtype) for dtype in results]
+    returned = ir.LiteralStructType(kinds) if len(kinds) > 1 else kinds[0] if kinds else ir.VoidType()
+    constraints = [f"={_constraint(dtype)}" for dtype in results] + [_constraint(each.dtype) for each in operands]
+    target = emitter()
+    raw = target.assembly(text, returned, ",".join([*constraints, "~{memory}"]), [each.llvm for each in operands])
+    if len(results) == 1:
+        return (Value(raw, results[0]),)
+    return tuple(Value(target.builder.extract_value(raw, k), dtype) for k, dtype in enumerate(results))
+
+
+def special(name: str) -> Value:
+    """A special register, such as `tid.x` or `ctaid.x`."""
+    return Value(emitter().call(f"llvm.nvvm.read.ptx.sreg.{name}", ir.IntType(32), []), int32)
+
+
+def barrier() -> None:
+    emitter().call("llvm.nvvm.barrier0", ir.VoidType(), [])
+
+
+def warp_barrier() -> None:
+    instruction("bar.warp.sync $0;", (), as_value(ALL_LANES, uint32))
+
+
+def shuffle(mode: str, state: State, lane: Int, mask: Int = ALL_LANES) -> State:
+    """The state of lane `lane` (mode `idx`), or of the lane that many places `up` or `down`."""
+    text = f"shfl.sync.{mode}.b32 $0, $1, $2, {0 if mode == 'up' else 31}, $3;"
+    operands = as_value(lane, int32), as_value(mask, uint32)
+    words = [instruction(text, (uint32,), word, *operands)[0] for word in to_words(state)]
+    return from_words(words, tuple(value.dtype for value in state))
+
+
+def ballot(condition: Value) -> Value:
+    text = "{ .reg .pred q; setp.ne.u32 q, $1, 0; vote.sync.ballot.b32 $0, q, $2; }"
+    return instruction(text, (uint32,), condition.to(uint32), as_value(ALL_LANES, uint32))[0]
+
+
+def redux(operator: str, word: Value, mask: Int) -> Value:
+    """A whole warp's 32-bit integers combined by one instruction, from sm_80 on."""
+    kind = "b32" if operator in ("and", "or", "xor") else "s32" if word.dtype is int32 else "u32"
+    return instruction(f"redux.sync.{operator}.{kind} $0, $1, $2;", (word.dtype,), word, as_value(mask, uint32))[0]
+
+
+def count_bits(word: Value) -> Value:
+    return Value(emitter().builder.ctpop(word.llvm), int32)
+
+
+def lowest_bit(word: Value) -> Value:
+    """The position of the lowest set bit of a word that has one."""
+    return Value(emitter().builder.cttz(word.llvm, as_value(True).llvm), int32)
+
+
+def lanes_that_agree(word: Value, bit: int) -> Value:
+    """The lanes whose word has `bit` set or clear as this lane's does."""
+    text = (
+        "{ .reg .pred q; and.b32 $0, $1, $2; setp.ne.u32 q, $0, 0; vote.sync.ballot.b32 $0, q, 0xffffffff; "
+        "@!q not.b32 $0, $0; }"
+    )
+    return instruction(text, (uint32,), word, as_value(bit))[0]

@@ -1,0 +1,177 @@
+"""Scatter by the card's own reduction instructions, for rings whose `add` is one of them.
+
+A *piece* is what one instruction adds: four float32 columns where rows allow it, and otherwise one column.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from .._arrays.array import Array, Arrays
+from .._coop import ptx
+from .._dtypes import DType, float32, int32, uint32
+from .._faults import Fault
+from .._operands import Items
+from .._ring import BoundRing
+from .._stage import Memory, State, Value, Var, as_value, ceil_div, choose, clamp, emitter, loop, when
+from .._stage.function import Arguments
+from . import elementwise, tuning
+from .faults import Reporter, is_within
+from .kernel import kernel_that_waits_itself, wait_for_earlier_kernels
+from .mailbox import Mailbox
+from .queue import Queue
+from .tiles import block_index
+from .tuning import Tuning
+
+_CACHE_BITS = 11
+_FREE = -1
+_GOLDEN_RATIO = 0x9E3779B1
+_PIECES_IN_FLIGHT = 4
+_MOST_CLEARERS = 32
+
+
+def is_possible(ring: BoundRing, items: Items, out: Arrays) -> bool:
+    dtype = ring.dtypes[0]
+    is_plain = not (ring.has_lift or ring.has_finish) and ring.outputs == ring.dtypes == (dtype,)
+    fits = max(items.count * items.columns, out[0].size) < 2**30  # pieces are numbered in 32 bits
+    return is_plain and ring.native[0] is not None and dtype.kind in "iuf" and dtype.size >= 4 and fits
+
+
+def _has_vectors(ring: BoundRing, arch: int) -> bool:
+    return arch >= 90 and ring.dtypes == (float32,)
+
+
+class _Pieces:
+    def __init__(self, arguments: Arguments, ring: BoundRing, index: DType) -> None:
+        self.ring, self.dtype = ring, ring.dtypes[0]
+        self.x, self.index, self.out = arguments.array(ring.inputs[0]), arguments.array(index), arguments.array(self.dtype)
+        self.size, self.reporter = arguments.integer(), Reporter(arguments)
+        self.count, self.per_row, self._vector = arguments.integers(3, int32)
+
+    def for_each_width(self, body: Callable[[int], None]) -> None:
+        choose(_has_vectors(self.ring, emitter().arch) and self._vector == 4, lambda: body(4), lambda: body(1))
+
+    def load(self, piece: Value, vector: int) -> tuple[Value, Value, State]:
+        edge, exists = piece // self.per_row, piece < self.count
+        values = self.x.load_run(piece * vector, vector, exists)
+        return edge, self.index.load(edge, exists), tuple(value.to(self.dtype) for value in values)
+
+    def place(self, piece: Value, edge: Value, key: Value, add: Callable[[Value], None]) -> None:
+        """Calls `add` with the number of the piece of `out` that this one goes to."""
+        with when(piece < self.count):
+            target = piece + (key.to(int32) - edge) * self.per_row
+            choose(is_within(key, self.size), lambda: add(target), lambda: self.reporter.report(Fault.INDEX, edge, key, self.size))
+
+    def add(self, target: Value, values: State) -> None:
+        operator, dtype = self.ring.native[0], self.dtype
+        letter = "b" if operator in ("and", "or", "xor") else "u" if operator == "add" and dtype.is_integer else dtype.kind
+        suffix = f"{letter.replace('i', 's')}{8 * dtype.size}"
+        operands = f"v4.{suffix} [$0], {{$1, $2, $3, $4}}" if len(values) == 4 else f"{suffix} [$0], $1"
+        ptx.instruction(f"red.global.{operator}.{operands};", (), self.out.at(target * len(values)), *values)
+
+
+@kernel_that_waits_itself
+def add_pieces(arguments: Arguments, tune: Tuning, ring: BoundRing, index: DType) -> None:
+    """The first `clearers` blocks fill `out` with the identity, which saves a small call a launch."""
+    pieces, (clearers, slots), mailbox = _Pieces(arguments, ring, index), arguments.integers(2, int32), Mailbox(arguments, (int32,))
+    thread = ptx.special("tid.x")
+
+    def clear(vector: int) -> None:
+        for slot in loop(block_index() * tune.threads + thread, slots, clearers * tune.threads):
+            pieces.out.store_run(slot * vector, ring.zero() * vector)
+        ptx.barrier()
+        with when(thread == 0):
+            ptx.instruction("fence.acq_rel.gpu;", ())
+            mailbox.post(block_index(), (thread,))
+
+    def add(vector: int) -> None:
+        held = tune.registers // 4
+        numbers = [((block_index() - clearers) * held + k) * tune.threads + thread for k in range(held)]
+        loaded = [pieces.load(piece, vector) for piece in numbers]  # these overlap the clearing
+        wait_for_earlier_kernels()
+        with when(clearers > 0):
+            with when(thread < clearers):
+                mailbox.collect(thread)
+                ptx.instruction("fence.acq_rel.gpu;", ())
+            ptx.barrier()
+        for piece, (edge, key, values) in zip(numbers, loaded):
+            pieces.place(piece, edge, key, lambda target, values=values: pieces.add(target, values))  # type: ignore[misc]
+
+    pieces.for_each_width(lambda vector: choose(block_index() < clearers, lambda: clear(vector), lambda: add(vector)))
+
+
+def _add_in_shared(operator: str, slot: Memory, value: Value) -> None:
+    if value.dtype.kind == "f":
+        ptx.instruction(f"red.shared.add.f{8 * value.dtype.size} [$0], $1;", (), slot.address, value)
+    else:
+        name = f"u{operator}" if operator in ("min", "max") and value.dtype.kind == "u" else operator
+        emitter().builder.atomic_rmw(name, slot.pointer, value.llvm, "monotonic")
+
+
+@kernel_that_waits_itself
+def add_pieces_through_cache(arguments: Arguments, tune: Tuning, ring: BoundRing, index: DType) -> None:
+    """Atomics on one address take turns, so under skew a few destinations would set the pace.
+
+    Each block lets the first destinations it meets claim a slot in shared memory. The popular ones come early,
+    and then cost the block one global atomic in all.
+    """
+    pieces, thread, slots = _Pieces(arguments, ring, index), ptx.special("tid.x"), 1 << _CACHE_BITS
+    owners = Memory.shared(int32, slots)
+    totals = Memory.shared(pieces.dtype, slots * (4 if _has_vectors(ring, emitter().arch) else 1))
+
+    def body(vector: int) -> None:
+        def add(target: Value, values: State) -> None:
+            slot = (target.to(uint32) * _GOLDEN_RATIO >> 32 - _CACHE_BITS).to(int32)
+            pointer, builder = owners.offset(slot).pointer, emitter().builder
+            owner = Var(ptx.instruction("ld.relaxed.cta.shared.b32 $0, [$1];", (int32,), owners.offset(slot).address)[0])
+            with when(owner.value == _FREE, likely=False):
+                claim = builder.cmpxchg(pointer, as_value(_FREE).llvm, target.llvm, "monotonic")
+                owner.value = Value(builder.extract_value(claim, 0), int32)
+
+            def in_shared() -> None:
+                for k, value in enumerate(values):
+                    _add_in_shared(str(ring.native[0]), totals.offset(k * slots + slot), value)
+
+            choose((owner.value == target) | (owner.value == _FREE), in_shared, lambda: pieces.add(target, values))
+
+        for slot in loop(thread, slots, tune.threads):
+            owners.store(slot, _FREE)
+            for k in range(vector):
+                totals.store(k * slots + slot, ring.zero()[0])
+        wait_for_earlier_kernels()
+        ptx.barrier()
+        tile = tune.threads * _PIECES_IN_FLIGHT
+        for first in loop(block_index() * tile + thread, pieces.count, ptx.special("nctaid.x") * tile):
+            numbers = [first + k * tune.threads for k in range(_PIECES_IN_FLIGHT)]
+            for piece, (edge, key, values) in zip(numbers, [pieces.load(piece, vector) for piece in numbers]):
+                pieces.place(piece, edge, key, lambda target, values=values: add(target, values))  # type: ignore[misc]
+        ptx.barrier()
+        for slot in loop(thread, slots, tune.threads):
+            with when(owners.load(slot) != _FREE):
+                pieces.add(owners.load(slot), tuple(totals.load(k * slots + slot) for k in range(vector)))
+
+    pieces.for_each_width(body)
+
+
+def scatter(queue: Queue, ring: BoundRing, items: Items, index: Array, out: Arrays, accumulate: bool, caches: bool) -> None:
+    x, device, size = items.x[0], queue.device, out[0].shape[0]
+    is_aligned = items.columns % 4 == 0 and x.address % (4 * x.dtype.size) == 0 and out[0].address % 16 == 0
+    vector = 4 if is_aligned and _has_vectors(ring, device.arch) else 1
+    per_row = items.columns // vector
+    count = items.count * per_row
+    words = [x.address, index.address, out[0].address, size, queue.reporter(), count, per_row, vector]
+    clears_itself = not caches and size * items.columns * ring.dtypes[0].size <= tuning.SELF_CLEARED_BYTES
+    if accumulate or clears_itself:
+        queue.start_afresh()  # the kernel reads its input before it waits
+    else:
+        elementwise.fill(queue, ring, out)
+    if caches:
+        tune = tuning.CACHED_ATOMICS
+        function = add_pieces_through_cache(device, tune, ring, index.dtype)
+        blocks = clamp(count // (4 * tune.threads * _PIECES_IN_FLIGHT), 1, function.resident_blocks * tune.waves)
+        return queue.launch(function, blocks, words)
+    tune = tuning.ATOMICS
+    function = add_pieces(device, tune, ring, index.dtype)
+    clearers = min(_MOST_CLEARERS, ceil_div(size * per_row, tune.threads)) if clears_itself and not accumulate else 0
+    blocks = clearers + max(1, ceil_div(count, tune.threads * (tune.registers // 4)))
+    queue.launch(function, blocks, [*words, clearers, size * per_row, *queue.mailbox(clearers, (int32,))])

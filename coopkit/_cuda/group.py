@@ -1,0 +1,188 @@
+"""Groups edges by destination: a stable radix sort of just the bits that `size` has, ten or fewer a pass.
+
+A pass counts each tile's digits, scans that table with the library's own scan, and moves each tile's keys to
+their places. Bad indices are reported and dropped in the first pass.
+"""
+
+from __future__ import annotations
+
+from .._arrays.array import Array
+from .._coop import block as blocks
+from .._coop import ptx
+from .._coop.block import Block
+from .._coop.ptx import WARP
+from .._dtypes import DType, int32, int64, uint16, uint32
+from .._faults import Fault
+from .._operands import Seed, Shape
+from .._ring import BoundRing, bind
+from .._stage import Memory, Value, as_value, ceil_div, emitter, loop, when, where
+from .._stage.function import Arguments
+from . import tuning
+from .boundaries import binary_search
+from .faults import Reporter, is_within
+from .kernel import Kernel
+from .queue import Queue
+from .scan import scan
+from .tiles import block_index, count_up_to, thread_index
+from .tuning import Tuning
+
+_MOST_BITS = 10
+_DIGITS = 1 << _MOST_BITS
+
+
+class _Keys:
+    """One tile of a pass's input. A warp holds consecutive keys, 32 at a time."""
+
+    def __init__(self, arguments: Arguments, tune: Tuning, index: DType | None) -> None:
+        """`index` is the dtype of the user's array in the first pass, and None in the later ones."""
+        self.array, self.size = arguments.array(index or int32), arguments.integer()
+        count = arguments.integer() if index else arguments.array(int32).load(0).to(int64)
+        self.table = arguments.array(int32)
+        self.shift, self.digits, self.tiles = arguments.integers(3, int32)
+        self.block = Block.of(tune.threads)
+        self.first = block_index().to(int64) * (tune.threads * tune.registers)
+        self.count = count_up_to(count - self.first, tune.threads * tune.registers)
+        self.offsets = [self.offset(tune, k) for k in range(tune.registers)]
+        self.present = [offset < self.count for offset in self.offsets]
+        loaded = [self.array.load(self.first + offset, each) for offset, each in zip(self.offsets, self.present)]
+        kept = [each & is_within(key, self.size) for each, key in zip(self.present, loaded)] if index else self.present
+        self.keys = [where(each, key.to(int32), -1) for each, key in zip(kept, loaded)]
+
+    def offset(self, tune: Tuning, k: Value | int) -> Value:
+        return (self.block.warp * tune.registers + k) * WARP + self.block.team.lane
+
+    def digit(self, key: Value) -> Value:
+        return key >> self.shift & (self.digits - 1)
+
+    def entry(self, digit: Value) -> Value:
+        """The table is ordered by digit and then by tile, as the sorted keys will be."""
+        return digit * self.tiles + block_index()
+
+
+@Kernel
+def count_digits(arguments: Arguments, tune: Tuning, index: DType | None) -> None:
+    tile, reporter = _Keys(arguments, tune, index), Reporter(arguments)
+    counts, thread = Memory.shared(int32, _DIGITS), tile.block.thread
+    for digit in range(0, _DIGITS, tune.threads):
+        counts.store(thread + digit, 0)
+    ptx.barrier()
+    is_bad = as_value(False)
+    for key, present in zip(tile.keys, tile.present):
+        is_bad |= present & (key < 0)
+        with when(key >= 0):
+            emitter().builder.atomic_rmw("add", counts.offset(tile.digit(key)).pointer, as_value(1).llvm, "monotonic")
+    if index:
+        with when(is_bad, likely=False):
+            for k in loop(0, tune.registers):
+                with when(tile.offset(tune, k) < tile.count):
+                    edge = tile.first + tile.offset(tune, k)
+                    reporter.check_index(Fault.INDEX, edge, tile.array.load(edge), tile.size)
+    ptx.barrier()
+    for digit in loop(thread, tile.digits, tune.threads):
+        tile.table.store(tile.entry(digit), counts.load(digit))
+    # One entry more, where the exclusive scan leaves the number of keys.
+    tile.table.store(tile.digits * tile.tiles, 0, (thread == 0) & (block_index() == 0))
+
+
+def _ranks_in_warp(tile: _Keys, counters: Memory) -> list[Value]:
+    """For each key, how many of the warp's earlier keys have its digit. Leaves the warp's counts in `counters`."""
+    lanes_below, ranks = (as_value(1, uint32) << tile.block.team.lane.to(uint32)) - 1, []
+    for key in tile.keys:
+        digit, peers = tile.digit(key), ptx.ballot(key >= 0)
+        for bit in range(_MOST_BITS):
+            peers &= ptx.lanes_that_agree(digit, 1 << bit)
+        counted, ahead = counters.load(digit).to(int32), ptx.count_bits(peers & lanes_below)
+        ptx.warp_barrier()
+        with when((ahead == 0) & (key >= 0)):
+            counters.store(digit, counted + ptx.count_bits(peers))
+        ptx.warp_barrier()
+        ranks.append(counted + ahead)
+    return ranks
+
+
+@Kernel
+def move_keys(arguments: Arguments, tune: Tuning, index: DType | None, sums: BoundRing) -> None:
+    """Keys are put in order in shared memory first, so that those of one digit leave together."""
+    tile = _Keys(arguments, tune, index)
+    edges, new_keys, new_edges = arguments.arrays((int32,) * 3)
+    block, pairs = tile.block, _DIGITS // 2
+    held = pairs // tune.threads
+    # First a 16-bit counter for each warp and digit, which threads sum two at a time; later the exchange.
+    shared = Memory.shared(int32, max(block.warps * pairs, tune.threads * tune.registers))
+    counters, shifts = shared.view(uint16).offset(block.warp * _DIGITS), Memory.shared(int32, _DIGITS)
+    digits = [block.thread * 2 * held + k for k in range(2 * held)]
+    starts = [tile.table.load(tile.entry(digit), digit < tile.digits) for digit in digits]
+    for k in range(pairs // WARP):
+        shared.store(block.warp * pairs + k * WARP + block.team.lane, 0)
+    ptx.warp_barrier()
+    ranks = _ranks_in_warp(tile, counters)
+    ptx.barrier()
+
+    slots = [[warp * pairs + block.thread * held + k for warp in range(block.warps)] for k in range(held)]
+    totals = [sum(shared.load(slot) for slot in each) for each in slots]
+    counts = [(half,) for total in totals for half in (total & 0xFFFF, total >> 16)]
+    firsts, (kept,) = blocks.scan(sums, counts, block, exclusive=True)
+    for k, each in enumerate(slots):
+        running = firsts[2 * k][0] | firsts[2 * k + 1][0] << 16
+        for slot in each:
+            count = shared.load(slot)
+            shared.store(slot, running)
+            running += count
+    for digit, start, (first,) in zip(digits, starts, firsts):
+        shifts.store(digit, start - first)
+    ptx.barrier()
+    places = [rank + counters.load(tile.digit(key)).to(int32) for key, rank in zip(tile.keys, ranks)]
+    places = [where(key >= 0, place, -1) for key, place in zip(tile.keys, places)]
+    outgoing = [k * tune.threads + block.thread for k in range(tune.registers)]
+
+    def share(values: list[Value]) -> None:
+        ptx.barrier()
+        for place, value in zip(places, values):
+            with when(place >= 0):
+                shared.store(place, value)
+        ptx.barrier()
+
+    share(tile.keys)
+    numbers = [tile.first + offset for offset in tile.offsets]
+    own_edges = numbers if index else [edges.load(number, each) for number, each in zip(numbers, tile.present)]
+    targets = []
+    for place in outgoing:
+        key = shared.load(place)
+        targets.append(shifts.load(tile.digit(key)) + place)
+        new_keys.store(targets[-1], key, place < kept)
+    share(own_edges)
+    for place, target in zip(outgoing, targets):
+        new_edges.store(target, shared.load(place), place < kept)
+
+
+@Kernel
+def find_offsets(arguments: Arguments, tune: Tuning) -> None:
+    keys, count, offsets = arguments.arrays((int32,) * 3)
+    size, group = arguments.integer(), thread_index(tune)
+    with when(group <= size):
+        offsets.store(group, binary_search(as_value(0), count.load(0), lambda k: keys.load(k) >= group.to(int32)))
+
+
+def group(queue: Queue, index: Array, order: Array, offsets: Array) -> None:
+    tune, device, edges, size = tuning.SORT, queue.device, index.shape[0], offsets.shape[0] - 1
+    bits = max(1, (size - 1).bit_length())
+    passes, tiles = ceil_div(bits, _MOST_BITS), max(1, ceil_div(edges, tune.threads * tune.registers))
+    width = ceil_div(bits, passes)
+    entries = (tiles << width) + 1
+    table_bytes, array_bytes = (ceil_div(count * int32.size, 256) * 256 for count in (entries, edges))
+    tables = queue.scratch(passes * table_bytes + (3 if passes > 1 else 1) * array_bytes)
+    arrays = [tables + passes * table_bytes + k * array_bytes for k in range(3)]
+    sums = bind(None, (int32,), True)
+
+    keys, key_type, count, old_edges = index.address, index.dtype, edges, 0
+    for number in range(passes):
+        table = [Array(None, index.library, index.device, tables + number * table_bytes, (entries,), int32)]
+        # The two pairs of arrays take turns, so that the last pass ends in `order`.
+        new_keys, new_edges = (arrays[1], arrays[2]) if (passes - number) % 2 == 0 else (arrays[0], order.address)
+        words, variant = [keys, size, count, table[0].address, number * width, 1 << width, tiles], None if number else key_type
+        queue.launch(count_digits(device, tune, variant), tiles, [*words, queue.reporter()])
+        scan(queue, sums, table, table, Shape(1, entries, 1), Seed.zero(sums), exclusive=True, reverse=False)
+        queue.launch(move_keys(device, tune, variant, sums), tiles, [*words, old_edges, new_keys, new_edges])
+        keys, count, old_edges = new_keys, table[0].address + (entries - 1) * int32.size, new_edges
+    function = find_offsets(device, tuning.SMALL)
+    queue.launch(function, ceil_div(size + 1, function.threads), [keys, count, offsets.address, size])

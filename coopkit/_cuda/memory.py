@@ -1,0 +1,119 @@
+"""Global memory: single items, and runs of consecutive items in accesses of up to 16 bytes."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from .._coop.ptx import instruction
+from .._dtypes import DType, int64, uint32
+from .._stage import Bool, Int, State, Value, as_value, choose, emitter, when
+from .._stage.values import pack_run, unpack_run
+
+VECTOR_BYTES = 16
+
+
+def _suffix(size: int) -> str:
+    return {1: "u8", 2: "u16", 4: "b32", 8: "v2.b32", 16: "v4.b32"}[size]
+
+
+def _registers(first: int, count: int) -> str:
+    names = ", ".join(f"${first + k}" for k in range(count))
+    return names if count == 1 else f"{{{names}}}"
+
+
+@dataclass(frozen=True)
+class Global:
+    address: Value
+    dtype: DType
+
+    def at(self, index: Int) -> Value:
+        return self.address + as_value(index, int64) * self.dtype.size
+
+    def is_aligned(self, run: int) -> Value:
+        aligned: Value = self.address & (min(VECTOR_BYTES, run * self.dtype.size) - 1) == 0
+        return aligned
+
+    def _access_bytes(self, run: int) -> int:
+        """A lone complex number is only as aligned as its parts."""
+        size = self.dtype.size
+        return size // 2 if run == 1 and self.dtype.kind == "c" else min(VECTOR_BYTES, run * size)
+
+    def load_run(self, index: Int, run: int, when: Bool = True, hint: str = "") -> State:
+        """`run` items from an address aligned to them. They are 0 where `when` is false."""
+        size, step, start = self.dtype.size, self._access_bytes(run), self.at(index)
+        count = -(-step // 4)
+        text = f"ld.global{hint}.{_suffix(step)} {_registers(0, count)}, [${count}];"
+        offsets = range(0, run * size, step)
+        words = [word for offset in offsets for word in instruction(text, (uint32,) * count, start + offset, when=when)]
+        return unpack_run(words, self.dtype, run)
+
+    def store_run(self, index: Int, values: Sequence[Value], when: Bool = True, hint: str = "") -> None:
+        step, start = self._access_bytes(len(values)), self.at(index)
+        words = pack_run([as_value(value, self.dtype) for value in values])
+        count = -(-step // 4)
+        for k in range(0, len(words), count):
+            text = f"st.global{hint}.{_suffix(step)} [$0], {_registers(1, count)};"
+            instruction(text, (), start + 4 * k, *words[k : k + count], when=when)
+
+    def load(self, index: Int, when: Bool = True) -> Value:
+        return self.load_run(index, 1, when)[0]
+
+    def store(self, index: Int, value: Int, when: Bool = True) -> None:
+        self.store_run(index, [value], when)
+
+    def prefetch(self, first: Value, stop: Value) -> None:
+        """Asks for these items to be brought to the L2 cache, where the card can do so in one instruction."""
+        if emitter().arch >= 90:
+            start = (self.at(first) + (VECTOR_BYTES - 1)) & -VECTOR_BYTES
+            size = (self.at(stop) & -VECTOR_BYTES) - start
+            with when(size > 0):
+                instruction("cp.async.bulk.prefetch.L2.global [$0], $1;", (), start, size.to(uint32))
+
+
+Fields = Sequence[Global]
+
+
+def all_aligned(arrays: Fields, run: int) -> Value:
+    return functools.reduce(operator.and_, [array.is_aligned(run) for array in arrays])
+
+
+def load_runs(
+    arrays: Fields, starts: Sequence[Int], counts: Sequence[Int], run: int, whole: Bool, hint: str = ""
+) -> list[list[State]]:
+    """From each start, `run` items, of which those past its count are 0.
+
+    `whole` promises that the runs are aligned, and that one with any item to read may be read in full.
+    """
+
+    def as_vectors() -> State:
+        loads = [(array, start, count > 0) for start, count in zip(starts, counts) for array in arrays]
+        return tuple(value for array, start, wanted in loads for value in array.load_run(start, run, wanted, hint))
+
+    def one_by_one() -> State:
+        loads = [(array, start, count) for start, count in zip(starts, counts) for array in arrays]
+        return tuple(array.load(start + k, count > k) for array, start, count in loads for k in range(run))
+
+    values, size = choose(run == 1 or whole, as_vectors, one_by_one), run * len(arrays)
+    return [[values[first + k : first + size : run] for k in range(run)] for first in range(0, len(values), size)]
+
+
+def store_runs(
+    arrays: Fields, starts: Sequence[Int], counts: Sequence[Int], runs: Sequence[Sequence[State]], whole: Bool, hint: str = ""
+) -> None:
+    """The reverse of `load_runs`. Here `whole` promises that a run with any item to write is written in full."""
+
+    def as_vectors() -> None:
+        for start, count, run in zip(starts, counts, runs):
+            for array, values in zip(arrays, zip(*run)):
+                array.store_run(start, values, count > 0, hint)
+
+    def one_by_one() -> None:
+        for start, count, run in zip(starts, counts, runs):
+            for k, item in enumerate(run):
+                for array, value in zip(arrays, item):
+                    array.store(start + k, value, count > k)
+
+    choose(len(runs[0]) == 1 or whole, as_vectors, one_by_one)

@@ -1,0 +1,103 @@
+"""How a tile of items is dealt out to threads, given how large the ring's items and states are."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+
+from .._coop import ptx
+from .._coop.block import Block
+from .._coop.monoids import Columns
+from .._dtypes import DTypes, int32, int64
+from .._ring import BoundRing
+from .._stage import Int, State, Value, clamp, where
+from .memory import VECTOR_BYTES, Fields, all_aligned, load_runs, store_runs
+from .tuning import Tuning
+
+_MOST_VECTOR_WORDS = 16
+_MOST_SHARED_ROW_WORDS = 512
+
+
+def power_of_two_above(number: int) -> int:
+    return 1 << (max(number, 1) - 1).bit_length()
+
+
+def power_of_two_below(number: int) -> int:
+    return 1 << max(number, 1).bit_length() - 1
+
+
+def block_index() -> Value:
+    return ptx.special("ctaid.x")
+
+
+def thread_index(tune: Tuning) -> Value:
+    """Across the whole grid."""
+    return block_index().to(int64) * tune.threads + ptx.special("tid.x")
+
+
+def count_up_to(count: Value, most: Int) -> Value:
+    """A 64-bit count of remaining items, cut to what matters within a tile."""
+    return clamp(count, 0, most).to(int32)  # type: ignore[no-any-return]
+
+
+@functools.cache
+def runs_of(tune: Tuning, dtypes: DTypes, words: int) -> tuple[int, int]:
+    """How many consecutive items make a thread's run, and how many runs it holds, if each takes `words` registers."""
+    items = max(1, tune.registers // words)
+    run = min(max(1, tune.run_bytes // max(dtype.size for dtype in dtypes)), power_of_two_below(items))
+    return run, items // run
+
+
+@functools.cache
+def columns_of(tune: Tuning, ring: BoundRing) -> tuple[Columns, int, int]:
+    """A thread's neighbouring columns, how many rows of them it holds, and the most lanes that share a row."""
+    vector = VECTOR_BYTES // max(dtype.size for dtype in ring.inputs)
+    vector = min(vector, power_of_two_below(_MOST_VECTOR_WORDS // ring.words))
+    lanes = min(tune.columns, power_of_two_below(_MOST_SHARED_ROW_WORDS // (vector * ring.words)))
+    return Columns(ring, vector), max(1, tune.registers // (vector * ring.words)), lanes
+
+
+def lanes_for(columns: int, vector: int, most: int) -> tuple[int, int]:
+    """The lanes that share a row of `columns`, and how many such strips cover it."""
+    vectors = -(-columns // vector)
+    lanes = min(most, power_of_two_above(vectors))
+    return lanes, -(-vectors // lanes)
+
+
+def row_lane(block: Block) -> Value:
+    """This thread's number among those of the block that hold the same columns."""
+    return block.thread >> ptx.lowest_bit(block.team.columns)
+
+
+class Strip:
+    """The few neighbouring columns that one thread holds, in any row of a matrix `width` wide."""
+
+    def __init__(self, ring: BoundRing, monoid: Columns, width: Value, vector_number: Value) -> None:
+        self.ring, self.monoid, self.width = ring, monoid, width
+        self.first = vector_number.to(int64) * monoid.count
+        self.count = count_up_to(width - self.first, monoid.count)
+
+    def _is_whole(self, arrays: Fields) -> Value:
+        return all_aligned(arrays, self.monoid.count) & (self.width & (self.monoid.count - 1) == 0)
+
+    def _runs(self, rows: Sequence[Value], wanted: Sequence[Int]) -> tuple[list[Value], list[Value]]:
+        return [row.to(int64) * self.width + self.first for row in rows], [where(each, self.count, 0) for each in wanted]
+
+    def load(self, arrays: Fields, rows: Sequence[Value], wanted: Sequence[Int], hint: str = "") -> list[list[State]]:
+        return load_runs(arrays, *self._runs(rows, wanted), self.monoid.count, self._is_whole(arrays), hint)
+
+    def lift(self, items: Sequence[State], position: Value, wanted: Int, weights: Sequence[State] = ()) -> State:
+        """`weights` has a weight for each column, or one for all, or none."""
+        each_weight = itertools.cycle(weights or [None])
+        states = self.monoid.join([self.ring.lift(item, position, weight) for item, weight in zip(items, each_weight)])
+        return where(wanted, states, self.monoid.zero())  # type: ignore[no-any-return]
+
+    def seed(self, initial: Callable[[Int], State], row: Value) -> State:
+        """`initial(index)` for each column. Columns past the edge repeat the last."""
+        indices = [row.to(int64) * self.width + clamp(self.first + k, 0, self.width - 1) for k in range(self.monoid.count)]
+        return self.monoid.join([initial(index) for index in indices])
+
+    def store(self, arrays: Fields, rows: Sequence[Value], wanted: Sequence[Int], states: Sequence[State], hint: str = "") -> None:
+        finished = [[self.ring.finish(each) for each in self.monoid.split(state)] for state in states]
+        store_runs(arrays, *self._runs(rows, wanted), finished, self._is_whole(arrays), hint)

@@ -1,0 +1,1 @@
+"""Makes the cooperative algorithms callable from users' own `@cuda.jit` kernels."""

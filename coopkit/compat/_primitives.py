@@ -1,0 +1,122 @@
+"""cuda.coop's calling forms, on our own algorithms.
+
+Any call may begin with a `temp` array. It goes unused: each primitive has its own shared memory and barriers.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
+from typing import Any, NoReturn
+
+from numba import types
+from numba.core.errors import TypingError
+
+from .. import _numba
+from .._coop.monoids import WithIdentity
+from .._inkernel.combine import MOST_ITEMS, as_result, for_kernels, reduce_items, value_type
+from .._inkernel.operands import ThreadItems, is_array, read_count, require_count
+from .._inkernel.scopes import Scope, checked_count
+from .._inkernel.transfer import Transfer
+from .._ring import BoundRing, describe
+from .._stage import as_value, emitter
+
+Typed = tuple[Any, Callable[..., Any]]  # the result's type, and the staged body
+
+
+def refused(what: str, replacement: str) -> Callable[..., NoReturn]:
+    def refuse(*arguments: Any, **keywords: Any) -> NoReturn:
+        raise NotImplementedError(f"coopkit.compat has no {what}; use {replacement}")
+
+    return refuse
+
+
+def _bind(dtype: Any, operation: Any, methods: Any, zero: Any = None) -> BoundRing:
+    if methods is not None:
+        refused("support for methods", "a ring with a tuple dt and coopkit.block or coopkit.warp")()
+    ring = SimpleNamespace(dt=dtype, add=operation, zero=zero, __name__=getattr(operation, "__name__", "operator"))
+    return for_kernels(describe(ring, needs_zero=False))
+
+
+def _primitive(name: str, has_temp: Callable[[int, int], bool], typer: Callable[..., Typed]) -> Any:
+    """`has_temp` decides from the number of leading arrays and the number of arguments."""
+
+    def call(context: Any, *kinds: Any) -> Any:
+        skipped = int(has_temp(len(list(itertools.takewhile(is_array, kinds))), len(kinds)))
+        try:
+            result_type, body = typer(*kinds[skipped:])
+        except TypeError:
+            raise TypingError(f"{name} has no form that takes {kinds}") from None
+
+        def unpacked(context: Any, packed: Any) -> Any:
+            return body(context, *[emitter().builder.extract_value(packed, k) for k in range(skipped, len(kinds))])
+
+        return result_type(types.StarArgTuple.from_types(kinds)), _numba.staged_codegen(unpacked)
+
+    call.__name__ = name
+    primitive = _numba.intrinsic(call)
+    # Users size a shared array with this, and a size of 0 would mean dynamic shared memory.
+    primitive.files, primitive.temp_storage_bytes, primitive.temp_storage_alignment = [], 16, 16
+    return primitive
+
+
+def _items(ring: BoundRing, kind: Any, count: int) -> ThreadItems:
+    items = ThreadItems(kind, count, is_tuple_ring=False)
+    items.require_fit(ring)
+    return items
+
+
+def reduce(scope: Scope, dtype: Any, operation: Any, items_per_thread: Any, methods: Any) -> Any:
+    count, ring = checked_count(items_per_thread, "items_per_thread", MOST_ITEMS), _bind(dtype, operation, methods)
+
+    def typer(x: Any, valid: Any = None) -> Typed:
+        items = _items(ring, x, count)
+        require_count(valid)
+
+        def body(context: Any, x_value: Any, valid_value: Any = None) -> Any:
+            states = list(map(ring.cast, items.read(context, x_value)))
+            return as_result(ring, reduce_items(scope, ring, states, read_count(valid_value, valid), broadcast=False))
+
+        return value_type(ring), body
+
+    return _primitive("reduce", lambda arrays, given: arrays == 2 or (arrays == count == 1 < given), typer)
+
+
+def scan(scope: Scope, dtype: Any, operation: Any, zero: Any, items_per_thread: Any, exclusive: bool, methods: Any) -> Any:
+    count, ring = checked_count(items_per_thread, "items_per_thread", MOST_ITEMS), _bind(dtype, operation, methods, zero)
+    monoid, flag = (WithIdentity(ring), 1) if zero is None else (ring, 0)
+
+    def scan_items(source: Any, target: Any, initial: Any = None) -> Typed:
+        items, results = _items(ring, source, count), _items(ring, target, count)
+        start = None if initial is None else _items(ring, initial, 1)
+
+        def present(states: Sequence[Any]) -> list[Any]:
+            return [(as_value(True),) * flag + ring.cast(state) for state in states]
+
+        def body(context: Any, source_value: Any, target_value: Any, initial_value: Any = None) -> Any:
+            scope.enter("scan")
+            scanned, _ = scope.scan(monoid, present(items.read(context, source_value)), exclusive)
+            for first in present(start.read(context, initial_value)) if start else ():
+                scanned = [monoid.add(first, state) for state in scanned]
+            result = results.write(context, target_value, [ring.finish(state[flag:]) for state in scanned])
+            return None if results.arrays else result
+
+        return types.none if results.arrays else value_type(ring), body
+
+    def typer(*kinds: Any) -> Typed:
+        if kinds and is_array(kinds[0]):
+            return scan_items(*kinds)
+        result_type, body = scan_items(*kinds[:1], *kinds)
+        return result_type, lambda context, x, *rest: body(context, x, x, *rest)
+
+    return _primitive("scan", lambda arrays, given: arrays % 2 == 1, typer)
+
+
+def transfer(scope: Scope, loads: bool, dtype: Any, items_per_thread: Any, striped: bool) -> Any:
+    tile = Transfer(scope, dtype, items_per_thread, striped)
+
+    def typer(array: Any, items: Any) -> Typed:
+        return types.none, tile.typed(loads, array, items, None)
+
+    return _primitive("load" if loads else "store", lambda arrays, given: given == 3, typer)
