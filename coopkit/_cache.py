@@ -15,8 +15,8 @@ from typing import Any
 
 import llvmlite
 import numba
-import numpy as np
 import numba_cuda
+import numpy as np
 
 # A key that holds this describes an object by its address, which means nothing to another process.
 PROCESS_LOCAL = "<process-local>"

@@ -26,7 +26,7 @@ class Affine(Typed):
 
 
 class Matrix:
-    """The product of k × k matrices over `base`, with the fields row by row and the earlier item on the left."""
+    """The product of k-by-k matrices over `base`, with the fields row by row and the earlier item on the left."""
 
     dt: Any = None
 

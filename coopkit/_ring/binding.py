@@ -40,7 +40,7 @@ class Raw:
     def __init__(self, ring: Any, keeps_lift: bool) -> None:
         self.ring = ring
         self.keeps_lift = keeps_lift
-        self.__name__ = f"raw({ring_name(ring)})"
+        self.__name__ = ring_name(ring)
 
     def __getattr__(self, name: str) -> Any:
         if name not in _RAW_MEMBERS and not (name == "lift" and self.keeps_lift):
@@ -57,7 +57,9 @@ def _instance(ring: Any, guards: Guards) -> Any:
         try:
             return ring()
         except TypeError as error:
-            raise RingError(f"ring {ring.__name__} cannot be made without arguments, so pass an instance: {error}") from None
+            raise RingError(
+                f"ring {ring.__name__} cannot be made without arguments, so pass an instance: {error}"
+            ) from None
     instance, members = ring(), SimpleNamespace(__name__=ring.__name__)
     for name in ("dt", "zero", "one", "commutative", "add", "mul", "lift", "finish", "for_dtype"):
         member = guards.attribute(ring, name)
@@ -102,7 +104,9 @@ def follows_data(ring: Any) -> bool:
     if isinstance(ring, Raw):
         return follows_data(ring.ring)
     instance = _instance(ring, Guards())
-    return ring is None or (getattr(instance, "dt", None) in (None, MISSING) and callable(getattr(instance, "for_dtype", None)))
+    return ring is None or (
+        getattr(instance, "dt", None) in (None, MISSING) and callable(getattr(instance, "for_dtype", None))
+    )
 
 
 def describe(ring: Any, dtypes: DTypes = (), needs_zero: bool = True) -> Definition:

@@ -62,11 +62,15 @@ class BoundRing:
 
     def require_field_castable(self, dtype: DType, field: DType, what: str) -> None:
         if dtype is not field and not casts_safely(dtype, field):
-            raise TypeError(f"ring {self.name} works in {field}, to which {dtype}, the dtype of {what}, does not cast safely")
+            raise TypeError(
+                f"ring {self.name} works in {field}, to which {dtype}, the dtype of {what}, does not cast safely"
+            )
 
     def can_hold(self, dtypes: DTypes) -> bool:
         """Dropping a fraction or an imaginary part would give a wrong answer without a word."""
-        return len(dtypes) == len(self.dtypes) and all(_rank(got) <= _rank(own) for got, own in zip(dtypes, self.dtypes))
+        return len(dtypes) == len(self.dtypes) and all(
+            _rank(got) <= _rank(own) for got, own in zip(dtypes, self.dtypes)
+        )
 
     def require_mul(self) -> None:
         if "mul" not in self.definition.functions:

@@ -25,11 +25,15 @@ def compile_member(ring: Definition, member: str, arguments: tuple[Any, ...], on
         if member not in ring.functions:
             raise RingError(f"ring {ring.name} has no member '{member}', which this operation needs")
         try:
-            compiled = _numba.compile_function(_entry(ring.functions[member], len(arguments), on_gpu), argument_types, on_gpu)
+            compiled = _numba.compile_function(
+                _entry(ring.functions[member], len(arguments), on_gpu), argument_types, on_gpu
+            )
         except Exception as error:  # Numba raises at least five unrelated classes
             where = "GPU" if on_gpu else "CPU"
             signature = f"{member}({', '.join(map(str, argument_types))})"
-            raise RingError(f"ring {ring.name}: {signature} cannot be compiled for the {where}: {_cause(error)}") from None
+            raise RingError(
+                f"ring {ring.name}: {signature} cannot be compiled for the {where}: {_cause(error)}"
+            ) from None
         _refuse_lossy_uint64(ring, member, on_gpu)
         _compiled[key] = compiled
     return _compiled[key]

@@ -83,7 +83,7 @@ def _code_text(code: CodeType) -> str:
 def _library_name(value: Any) -> str | None:
     if isinstance(value, np.ufunc):
         return f"ufunc {value.__name__}" if getattr(np, value.__name__, None) is value else None
-    module = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
+    module = getattr(value, "__name__" if isinstance(value, ModuleType) else "__module__", None)
     name = getattr(value, "__qualname__", getattr(value, "__name__", None))
     if module == "builtins" and isinstance(value, type) and getattr(builtins, value.__name__, None) is not value:
         return None  # a class that `exec` made in a namespace without a name
@@ -161,8 +161,8 @@ class Snapshot:
         if plain.__defaults__:
             copy.defaults = self.take(self._guards.attribute(plain, "__defaults__"))
         if owner is not MISSING:
-            attributes = variable_reads.get(code.co_varnames[0])
-            copy.owner = self.take(owner, attributes) if attributes else None
+            members = variable_reads.get(code.co_varnames[0])
+            copy.owner = self.take(owner, members) if members else None
         return copy
 
 
