@@ -5,6 +5,7 @@ Numba's own `prange` is not used: under OpenMP it kills a forked child whose par
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import os
@@ -64,8 +65,10 @@ class Loop:
         packed = (ctypes.c_int64 * (len(words) + 2))(ctypes.addressof(counter), tasks, *words)
         helpers = []
         try:
-            for _ in range(min(threads, tasks) - 1):
-                helpers.append(_pool().submit(self._function, packed))
+            # No thread can start once the interpreter is exiting, and this one alone can claim every task.
+            with contextlib.suppress(RuntimeError):
+                for _ in range(min(threads, tasks) - 1):
+                    helpers.append(_pool().submit(self._function, packed))
             self._function(packed)
         finally:
             _join([helper for helper in helpers if not helper.cancel()])

@@ -128,9 +128,12 @@ def reduce(ring: BoundRing, items: Items, bounds: Array | int, segments: int, se
     path, blocks = items.count + segments, ceil_div(items.columns, COLUMNS_PER_TASK)
     work = path * items.columns
     spans = max(1, min(work // _ITEMS_PER_SPAN // blocks, path // 1024, _MOST_SPANS))
+    # Spans of round lengths have round totals, so that counting in float32 stays exact far beyond 2^24.
+    steps = ceil_div(path, spans * ROWS_PER_SUBTOTAL) * ROWS_PER_SUBTOTAL
+    spans = ceil_div(path, steps)
     slots = spans * items.columns if spans > 1 else 0
     pieces = [*states(ring, slots), *states(ring, slots)]
-    words = [*items.words, word, segments, *seed.words, *addresses([*out, *pieces]), ceil_div(path, spans), spans]
+    words = [*items.words, word, segments, *seed.words, *addresses([*out, *pieces]), steps, spans]
     spans_loop = reduce_spans(ring, items.types, offsets, seed.types, items.columns > 1)
     spans_loop.run(spans * blocks, threads_for(work), [*words, False])
     if spans > 1:

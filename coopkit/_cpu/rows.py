@@ -74,7 +74,7 @@ class Columns:
         self._ring = ring
         self.total: Int = total.to(int64) if is_wide else 1
         self.first: Int = 0
-        self.width = self.total if is_wide else None
+        self.width: Int = self.total if is_wide else None
         if is_wide and block is not None:
             self.first = block * COLUMNS_PER_TASK
             self.width = minimum(self.total - self.first, COLUMNS_PER_TASK)

@@ -28,7 +28,13 @@ class _Mirrored(Segments):
 
 @compiled
 def scan_spans(
-    arguments: Arguments, ring: BoundRing, offsets: DType | None, seed: SeedTypes, exclusive: bool, reverse: bool, is_wide: bool
+    arguments: Arguments,
+    ring: BoundRing,
+    offsets: DType | None,
+    seed: SeedTypes,
+    exclusive: bool,
+    reverse: bool,
+    is_wide: bool,
 ) -> Task:
     rows = Rows(arguments, ring, ItemTypes())
     segments = _Mirrored(arguments, offsets, rows.count) if reverse else Segments(arguments, offsets)
@@ -88,7 +94,14 @@ def scan_spans(
 
 
 def scan(
-    ring: BoundRing, items: Items, bounds: Array | int, segments: int, seed: Seed, out: Arrays, exclusive: bool, reverse: bool
+    ring: BoundRing,
+    items: Items,
+    bounds: Array | int,
+    segments: int,
+    seed: Seed,
+    out: Arrays,
+    exclusive: bool,
+    reverse: bool,
 ) -> None:
     """`bounds` is the offsets, or the length of every segment."""
     offsets, word = (bounds.dtype, bounds.address) if isinstance(bounds, Array) else (None, bounds)

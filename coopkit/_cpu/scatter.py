@@ -112,7 +112,9 @@ def scatter(ring: BoundRing, items: Items, index: Array, seed: Seed, out: Arrays
     size, work = out[0].shape[0], items.count * items.columns
     slots, threads = size * items.columns, threads_for(work)
     count = max(1, min(work // _ITEMS_PER_TABLE, items.count // (8 * size), _MOST_TABLES))
-    if items.count // count > _LONGEST_FLOAT_SUM and any(dtype.size == 4 and dtype.kind == "f" for dtype in ring.dtypes):
+    if items.count // count > _LONGEST_FLOAT_SUM and any(
+        dtype.size == 4 and dtype.kind == "f" for dtype in ring.dtypes
+    ):
         order, offsets = NUMPY.empty(index.shape, int32), NUMPY.empty((size + 1,), int32)
         group(index, order, offsets)
         return reduce(ring, items._replace(order=order), offsets, size, seed, out)
