@@ -207,7 +207,7 @@ def draw_number(case, rng):
 
 
 def _moved(backend, value):
-    if isinstance(value, tuple):
+    if type(value) is tuple:
         return tuple(_moved(backend, each) for each in value)
     return backend.to(value) if isinstance(value, np.ndarray) else value
 
