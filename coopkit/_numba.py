@@ -64,7 +64,7 @@ def from_numba(llvm: ir.Value, kind: Any) -> Any:
 
 def to_numba(value: Any) -> ir.Value:
     if not isinstance(value, tuple):
-        return value.llvm
+        return value.llvm if isinstance(value, Value) else value
     fields = [to_numba(each) for each in value]
     uniform = isinstance(type_of(value), types.UniTuple)
     kinds = [each.type for each in fields]
@@ -136,9 +136,7 @@ def staged_codegen(body: Callable[..., Any], on_gpu: bool = True) -> Callable[..
         with emitting(builder, 10 * major + minor) as target:
             result = body(context, *arguments)
             context.add_linking_libs(target.libraries)
-            if result is None:
-                return context.get_dummy_value()
-            return to_numba(result) if isinstance(result, Value | tuple) else result
+            return context.get_dummy_value() if result is None else to_numba(result)
 
     return codegen
 

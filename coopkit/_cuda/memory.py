@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
+import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from .._coop.ptx import instruction
 from .._dtypes import DType, int64, uint32
@@ -41,22 +44,25 @@ class Global:
         size = self.dtype.size
         return size // 2 if run == 1 and self.dtype.kind == "c" else min(VECTOR_BYTES, run * size)
 
-    def load_run(self, index: Int, run: int, when: Bool = True, hint: str = "") -> State:
-        """`run` items from an address aligned to them. They are 0 where `when` is false."""
+    def load_run(self, index: Int, run: int, when: Bool = True, hint: str = "", padding: Any = None, skip: int = 0) -> State:
+        """`run` items from an address aligned to them, `skip` items past `index`.
+
+        Where `when` is false they are `padding`, a NumPy scalar, or else 0.
+        """
         size, step, start = self.dtype.size, self._access_bytes(run), self.at(index)
-        count = -(-step // 4)
-        text = f"ld.global{hint}.{_suffix(step)} {_registers(0, count)}, [${count}];"
-        offsets = range(0, run * size, step)
-        words = [word for offset in offsets for word in instruction(text, (uint32,) * count, start + offset, when=when)]
+        count, words = -(-step // 4), []
+        padded = struct.unpack(f"{-(-run * size // 4)}I", (b"" if padding is None else padding.tobytes() * run).ljust(max(4, run * size), b"\0"))
+        for offset in range(0, run * size, step):
+            text = f"ld.global{hint}.{_suffix(step)} {_registers(0, count)}, [${count}+{skip * size + offset}];"
+            words += instruction(text, (uint32,) * count, start, when=when, otherwise=padded[offset // 4 :][:count])
         return unpack_run(words, self.dtype, run)
 
-    def store_run(self, index: Int, values: Sequence[Value], when: Bool = True, hint: str = "") -> None:
+    def store_run(self, index: Int, values: Sequence[Value], when: Bool = True, hint: str = "", skip: int = 0) -> None:
         step, start = self._access_bytes(len(values)), self.at(index)
-        words = pack_run([as_value(value, self.dtype) for value in values])
-        count = -(-step // 4)
+        count, words = -(-step // 4), pack_run([as_value(value, self.dtype) for value in values])
         for k in range(0, len(words), count):
-            text = f"st.global{hint}.{_suffix(step)} [$0], {_registers(1, count)};"
-            instruction(text, (), start + 4 * k, *words[k : k + count], when=when)
+            text = f"st.global{hint}.{_suffix(step)} [$0+{skip * self.dtype.size + 4 * k}], {_registers(1, count)};"
+            instruction(text, (), start, *words[k : k + count], when=when)
 
     def load(self, index: Int, when: Bool = True) -> Value:
         return self.load_run(index, 1, when)[0]
@@ -81,20 +87,20 @@ def all_aligned(arrays: Fields, run: int) -> Value:
 
 
 def load_runs(
-    arrays: Fields, starts: Sequence[Int], counts: Sequence[Int], run: int, whole: Bool, hint: str = ""
+    arrays: Fields, starts: Sequence[Int], counts: Sequence[Int], run: int, whole: Bool, hint: str = "", padding: Sequence[Any] = ()
 ) -> list[list[State]]:
-    """From each start, `run` items, of which those past its count are 0.
+    """From each start, `run` items, of which those past its count are `padding`, or else 0.
 
     `whole` promises that the runs are aligned, and that one with any item to read may be read in full.
     """
+    fields = list(itertools.zip_longest(arrays, padding))
+    loads = [(array, fill, start, count) for start, count in zip(starts, counts) for array, fill in fields]
 
     def as_vectors() -> State:
-        loads = [(array, start, count > 0) for start, count in zip(starts, counts) for array in arrays]
-        return tuple(value for array, start, wanted in loads for value in array.load_run(start, run, wanted, hint))
+        return tuple(each for array, fill, start, count in loads for each in array.load_run(start, run, count > 0, hint, fill))
 
     def one_by_one() -> State:
-        loads = [(array, start, count) for start, count in zip(starts, counts) for array in arrays]
-        return tuple(array.load(start + k, count > k) for array, start, count in loads for k in range(run))
+        return tuple(array.load_run(start, 1, count > k, "", fill, k)[0] for array, fill, start, count in loads for k in range(run))
 
     values, size = choose(run == 1 or whole, as_vectors, one_by_one), run * len(arrays)
     return [[values[first + k : first + size : run] for k in range(run)] for first in range(0, len(values), size)]
@@ -114,6 +120,6 @@ def store_runs(
         for start, count, run in zip(starts, counts, runs):
             for k, item in enumerate(run):
                 for array, value in zip(arrays, item):
-                    array.store(start + k, value, count > k)
+                    array.store_run(start, [value], count > k, skip=k)
 
     choose(len(runs[0]) == 1 or whole, as_vectors, one_by_one)

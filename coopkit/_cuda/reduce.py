@@ -21,7 +21,7 @@ from .kernel import Kernel
 from .mailbox import Mailbox
 from .memory import all_aligned, load_runs
 from .queue import Queue
-from .tiles import Strip, block_index, columns_of, count_up_to, lanes_for, power_of_two_above, row_lane, runs_of, thread_index
+from .tiles import Strip, block_index, columns_of, count_up_to, lanes_for, lift_or_zero, padding, power_of_two_above, row_lane, runs_of, thread_index
 from .tuning import Tuning
 
 _SHORT_AXIS = 64
@@ -64,9 +64,9 @@ def reduce_rows(arguments: Arguments, tune: Tuning, ring: BoundRing, seed: SeedT
         for start in loop(first, stop, step):
             count = where(exists, count_up_to(stop - start, chunk), 0)
             starts, counts = [row * length + start + each for each in offsets], [count - each for each in offsets]
-            items = load_runs(x, starts, counts, run, is_aligned & (count & (run - 1) == 0), tune.load_hint)
+            items = load_runs(x, starts, counts, run, is_aligned & (count & (run - 1) == 0), tune.load_hint, padding(ring))
             states = [
-                [where(left > k, ring.lift(item, start + offset + k), ring.zero()) for k, item in enumerate(each)]
+                [lift_or_zero(ring, item, start + offset + k, left > k) for k, item in enumerate(each)]
                 for each, offset, left in zip(items, offsets, counts)
             ]
             # Where order does not matter, lanes need not meet until the end.

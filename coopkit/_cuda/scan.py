@@ -23,7 +23,7 @@ from .mailbox import LookBack
 from .memory import all_aligned, load_runs, store_runs
 from .queue import Queue
 from .reduce import is_one_thread_each
-from .tiles import Strip, block_index, columns_of, count_up_to, lanes_for, row_lane, runs_of, thread_index
+from .tiles import Strip, block_index, columns_of, count_up_to, lanes_for, lift_or_zero, padding, row_lane, runs_of, thread_index
 from .tuning import Tuning
 
 
@@ -92,7 +92,7 @@ def scan_items(arguments: Arguments, tune: Tuning, ring: BoundRing, options: Opt
         offsets = [size - run - offset for offset in offsets]
     count = count_up_to(items - first, size)
     starts, counts, is_whole = [first + each for each in offsets], [count - each for each in offsets], count & (run - 1) == 0
-    loaded = load_runs(x, starts, counts, run, all_aligned(x, run) & is_whole, tune.load_hint)
+    loaded = load_runs(x, starts, counts, run, all_aligned(x, run) & is_whole, tune.load_hint, padding(ring))
     if tune.prefetch:
         ahead = first + (-tune.prefetch if options.reverse else tune.prefetch) * size
         with when(block.thread == 0):
@@ -108,7 +108,7 @@ def scan_items(arguments: Arguments, tune: Tuning, ring: BoundRing, options: Opt
         marks = boundaries.mark(block, first + int(options.reverse), size, size)
         heads = [[marks.load(offset + k) for k in range(run)] for offset in offsets]
     states = [
-        [where(left > k, ring.lift(item, position), ring.zero()) for k, (item, position) in enumerate(zip(*pair))]
+        [lift_or_zero(ring, item, position, left > k) for k, (item, position) in enumerate(zip(*pair))]
         for left, *pair in zip(counts, loaded, positions)
     ]
 

@@ -5,18 +5,19 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from .._coop import ptx
 from .._coop.block import Block
 from .._coop.monoids import Columns
 from .._dtypes import DTypes, int32, int64
 from .._ring import BoundRing
-from .._stage import Int, State, Value, clamp, where
+from .._stage import Bool, Int, State, Value, clamp, where
 from .memory import VECTOR_BYTES, Fields, all_aligned, load_runs, store_runs
 from .tuning import Tuning
 
 _MOST_VECTOR_WORDS = 16
-_MOST_SHARED_ROW_WORDS = 512
+_MOST_SHARED_ROW_WORDS = 256
 
 
 def power_of_two_above(number: int) -> int:
@@ -70,6 +71,16 @@ def row_lane(block: Block) -> Value:
     return block.thread >> ptx.lowest_bit(block.team.columns)
 
 
+def padding(ring: BoundRing) -> Sequence[Any]:
+    """The identity, if a load can stand it in for a missing item, which is free."""
+    return ring.definition.zero or () if ring.inputs == ring.dtypes and not ring.has_lift else ()
+
+
+def lift_or_zero(ring: BoundRing, item: State, position: Int, exists: Bool) -> State:
+    """For items loaded with `padding`."""
+    return where(bool(padding(ring)) or exists, ring.lift(item, position), ring.zero())  # type: ignore[no-any-return]
+
+
 class Strip:
     """The few neighbouring columns that one thread holds, in any row of a matrix `width` wide."""
 
@@ -85,13 +96,13 @@ class Strip:
         return [row.to(int64) * self.width + self.first for row in rows], [where(each, self.count, 0) for each in wanted]
 
     def load(self, arrays: Fields, rows: Sequence[Value], wanted: Sequence[Int], hint: str = "") -> list[list[State]]:
-        return load_runs(arrays, *self._runs(rows, wanted), self.monoid.count, self._is_whole(arrays), hint)
+        return load_runs(arrays, *self._runs(rows, wanted), self.monoid.count, self._is_whole(arrays), hint, padding(self.ring))
 
     def lift(self, items: Sequence[State], position: Value, wanted: Int, weights: Sequence[State] = ()) -> State:
         """`weights` has a weight for each column, or one for all, or none."""
         each_weight = itertools.cycle(weights or [None])
         states = self.monoid.join([self.ring.lift(item, position, weight) for item, weight in zip(items, each_weight)])
-        return where(wanted, states, self.monoid.zero())  # type: ignore[no-any-return]
+        return where(bool(padding(self.ring) and not weights) or wanted, states, self.monoid.zero())  # type: ignore[no-any-return]
 
     def seed(self, initial: Callable[[Int], State], row: Value) -> State:
         """`initial(index)` for each column. Columns past the edge repeat the last."""

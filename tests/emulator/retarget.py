@@ -60,8 +60,12 @@ def _instruction(name, result, text, operands):
     results = [] if result == "void" else result.strip("{}").split(", ")
     lines = [f"define internal {result} {name}({', '.join(f'{each} %a{k}' for k, each in enumerate(operands))}) {{"]
     lines += ["%v = alloca [8 x i64]", "store [8 x i64] zeroinitializer, ptr %v"]
+    defaults, address = re.findall(r"mov\.b32 \$(\d), (\d+)", text), re.search(r"\[\$(\d)\+(\d+)\]", text)
     lines += [f"%p{k} = getelementptr i64, ptr %v, i32 {k}" for k in range(len(results) + len(operands))]
     lines += [f"store {each} %a{k}, ptr %p{len(results) + k}" for k, each in enumerate(operands)]
+    lines += [f"store i32 {bits}, ptr %p{k}" for k, bits in defaults]
+    if address:
+        lines += [f"%moved = add i64 %a{int(address[1]) - len(results)}, {address[2]}", f"store i64 %moved, ptr %p{address[1]}"]
     lines += [f"%on = icmp ne i32 {f'%a{len(operands) - 1}' if '@p ' in text else 1}, 0", "br i1 %on, label %run, label %end", "run:"]
     lines += [f"call void @emulator_instruction({', '.join(f'i32 {code}' for code in codes)}, ptr %v)", "br label %end", "end:"]
     value = "undef"
