@@ -27,9 +27,15 @@ class CuPy(Library):
         if runtime.runtime.getDevice() == device and runtime.get_current_stream().ptr == stream:
             array = self._cupy.ndarray(shape, numpy_dtype(dtype))
         else:  # CuPy's pool reuses memory in the order of the stream that it was taken on
-            with runtime.Device(device), runtime.Stream.from_external(driver.StreamHandle(stream)):
+            with runtime.Device(device), self._wrap(stream):
                 array = self._cupy.ndarray(shape, numpy_dtype(dtype))
         return Array(array, self, device, array.data.ptr, shape, dtype)
+
+    def _wrap(self, stream: int) -> Any:
+        runtime = self._cupy.cuda
+        if hasattr(runtime.Stream, "from_external"):  # from CuPy 14 on
+            return runtime.Stream.from_external(driver.StreamHandle(stream))
+        return runtime.ExternalStream(stream)
 
     def stream(self, array: Array) -> int:
         handle: int = self._cupy.cuda.get_current_stream(array.device).ptr

@@ -92,7 +92,7 @@ class Device:
         self._launch = ctypes.CDLL("libcuda.so.1").cuLaunchKernelEx
 
     def _attribute(self, name: str) -> int:
-        return int(_check(cu.cuDeviceGetAttribute(cu.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"], self._handle)))
+        return int(_check(cu.cuDeviceGetAttribute(getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), self._handle)))
 
     def enter(self) -> bool:
         """Makes the context current. If it was not, the caller must `leave`."""

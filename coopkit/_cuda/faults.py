@@ -39,7 +39,7 @@ class Record:
         fault, position = divmod(words[0] >> _PIECE_BITS, 1 << _POSITION_BITS)
         pieces = [word % (1 << _PIECE_BITS) << _PIECE_BITS * (k % _PIECES) for k, word in enumerate(words)]
         value, limit = sum(pieces[:_PIECES]), sum(pieces[_PIECES:])
-        return Fault(fault).error(position, value - (value >> 63 << 64), limit)
+        return Fault(fault).error(position, value - (value >> 65 << 66), limit)
 
 
 def is_within(value: Value, limit: Value) -> Value:
@@ -58,8 +58,10 @@ class Reporter:
         # Millions of bad items would otherwise queue at these few words.
         with when(place < self._record.load(0)):
             for k in range(_WORDS):
-                number = (value if k < _PIECES else limit).to(int64).to(uint64)
-                piece = number >> _PIECE_BITS * (k % _PIECES) & ((1 << _PIECE_BITS) - 1)
+                # A signed shift fills the last piece with the sign, which a uint64 does not have.
+                number = value if k < _PIECES else limit
+                shifted = number.to(int64 if number.dtype.kind == "i" else uint64) >> _PIECE_BITS * (k % _PIECES)
+                piece = shifted.to(uint64) & ((1 << _PIECE_BITS) - 1)
                 ptx.instruction("red.global.min.u64 [$0], $1;", (), self._record.at(k), place | piece)
             Global(self._record.load(_WORDS).to(int64), uint32).store(0, 1)
 
@@ -70,8 +72,9 @@ class Reporter:
         return is_good
 
     def check_offset(self, position: Value, previous: Value, value: Value, segments: Value, items: Value) -> None:
-        is_bad = (value < previous) | (value > items) | ((position == 0) & (value != 0))
-        with when(is_bad | ((position == segments) & (value != items)), likely=False):
+        offset = value.to(int64)
+        is_bad = (offset < previous) | (offset > items) | ((position == 0) & (offset != 0))
+        with when(is_bad | ((position == segments) & (offset != items)), likely=False):
             self.report(Fault.OFFSETS, position, value, items)
 
 
@@ -81,7 +84,7 @@ def validate(arguments: Arguments, tune: Tuning, fault: Fault, dtype: DType) -> 
     array, (count, limit), reporter = arguments.array(dtype), arguments.integers(2), Reporter(arguments)
     first = ptx.special("ctaid.x").to(int64) * tune.threads + ptx.special("tid.x")
     for position in loop(first, count, as_value(ptx.special("nctaid.x"), int64) * tune.threads):
-        value = array.load(position).to(int64)
+        value = array.load(position)
         if fault is Fault.OFFSETS:
             reporter.check_offset(position, array.load(position - 1, position > 0).to(int64), value, count - 1, limit)
         else:

@@ -41,10 +41,10 @@ class MergePath:
 
     def check(self, segment: Value, start: Value, end: Value) -> None:
         if not self._is_trusted:
-            self.reporter.check_offset(segment + 1, start, end, self.segments, self.items)
+            self.reporter.check_offset(segment + 1, start, end.to(self.offsets.dtype), self.segments, self.items)
 
     def check_first(self, is_mine: Value) -> None:
         if not self._is_trusted:
             with when(is_mine):
                 first = self.offset(0)
-                self.reporter.check_offset(first * 0, first, first, self.segments, self.items)
+                self.reporter.check_offset(first * 0, first, first.to(self.offsets.dtype), self.segments, self.items)

@@ -71,10 +71,10 @@ class _Tile:
             is_good.value = is_within(edge, items.count)  # a plan that dropped bad indices ends in unused entries
             self._edges.store(item, where(is_good.value, edge, _SKIPPED))
         if self._rows:
-            row = items.gather.load(edge, is_good.value).to(int64)
+            row = items.gather.load(edge, is_good.value)
             with when(is_good.value):
                 is_good.value = path.reporter.check_index(items.types.gather_fault, edge, row, items.rows)
-            self._rows.store(item, where(is_good.value, row, _SKIPPED))
+            self._rows.store(item, where(is_good.value, row.to(int32), _SKIPPED))
 
     def end(self, segment: Value) -> Value:
         return self._ends.load(segment)
