@@ -7,15 +7,17 @@ from ._api.dense import reduce, scale, scan
 from ._api.scatter import ScatterPlan, scatter_add, scatter_reduce
 from ._api.segments import segmented_reduce, segmented_scan
 from ._api.sparse import spmv
-from ._cuda.queue import synchronize
+from ._cuda.gpu import synchronize
 from ._ring import RingError
 from ._ring.binding import Raw as _Raw
+from ._ring.laws import check_ring
 
 __version__ = "0.1.0"
 __all__ = [
     "RingError",
     "ScatterPlan",
     "block",
+    "check_ring",
     "raw",
     "reduce",
     "scale",

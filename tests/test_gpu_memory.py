@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import coopkit
-from coopkit._cuda import queue
+from coopkit._cuda import gpu
 
 from .gpu_libraries import CuPy, Torch
 
@@ -29,7 +29,7 @@ def scratch_in_use():
     from cuda.bindings import driver
 
     attribute = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_USED_MEM_CURRENT
-    status, used = driver.cuMemPoolGetAttribute(queue.gpus[0].device._pool, attribute)
+    status, used = driver.cuMemPoolGetAttribute(gpu.gpus[0].device._pool, attribute)
     assert status == driver.CUresult.CUDA_SUCCESS
     return int(used)
 

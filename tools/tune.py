@@ -21,6 +21,7 @@ import torch
 
 import coopkit
 import rings
+from coopkit._api.perform import recordings
 from coopkit._cuda import kernel, tuning
 
 Cases = Iterator[tuple[str, Callable[[], Any]]]
@@ -160,6 +161,7 @@ def sweep(request: str) -> None:
     print(f"\n{name} {base}\n" + " ".join(f"{case:>8}" for case in cases))
     for change in changes:
         setattr(tuning, name, base._replace(**change))
+        recordings.clear()
         try:
             marks = ["" if torch.equal(last_field(call()), expected[case]) else "!" for case, call in cases.items()]
             line = " ".join(f"{microseconds(call):8.1f}{mark}" for call, mark in zip(cases.values(), marks))
@@ -167,6 +169,7 @@ def sweep(request: str) -> None:
             line = str(error)[:100]
         print(line, "", *(f"{field}={value}" for field, value in change.items()), flush=True)
     setattr(tuning, name, base)
+    recordings.clear()
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from .._cpu.backend import CpuBackend
 from .._cuda.backend import CudaBackend
 from .._dtypes import DTypes, fit
 from .._operands import Seed
-from .._ring import BoundRing, bind
+from .._ring import BoundRing
 from .._stage.function import scalar_words
 
 INT32_LIMIT = 2**31 - 1
@@ -90,25 +90,13 @@ class Call:
     def inputs(self, arrays: Arrays, name: str) -> list[Array]:
         return [self.input(array, name) for array in arrays]
 
-    def bind(self, ring: Any, x: Arrays, weights: Arrays = ()) -> BoundRing:
-        dtypes = tuple([array.dtype for array in x])
-        if not weights:
-            return bind(ring, dtypes, self._first.device != HOST)
-        weight_dtypes = tuple([array.dtype for array in weights])
-        bound = bind(ring, dtypes, self._first.device != HOST, weight_dtypes)
-        bound.require_mul()
-        if not bound.has_lift:
-            bound.require_castable(weight_dtypes, "the weights")
-        return bound
-
-    def outputs(self, out: Any, shape: tuple[int, ...], dtypes: DTypes, in_place: bool = False) -> list[Array]:
+    def outputs(self, given: list[Array] | None, shape: tuple[int, ...], dtypes: DTypes, in_place: bool = False) -> list[Array]:
         """The arrays of `out`, checked, or else new ones. `in_place` lets them be exactly those of `x`."""
-        if out is None:
+        if given is None:
             return [self.backend.empty(shape, dtype) for dtype in dtypes]
-        arrays = [view(each, "out") for each in out] if isinstance(out, tuple) else [view(out, "out")]
-        if len(arrays) != len(dtypes):
-            raise TypeError(f"the result has {len(dtypes)} field(s), so out must have as many arrays, not {len(arrays)}")
-        for array, dtype in zip(arrays, dtypes):
+        if len(given) != len(dtypes):
+            raise TypeError(f"the result has {len(dtypes)} field(s), so out must have as many arrays, not {len(given)}")
+        for array, dtype in zip(given, dtypes):
             self._admit(array, "out")
             if array.dtype is not dtype:
                 raise TypeError(f"out has dtype {array.dtype}, but the result has {dtype}")
@@ -118,7 +106,7 @@ class Call:
                 raise ValueError("out must be a writable array in C order, without gaps and in native byte order")
             self._refuse_overlap(array, in_place)
             self._inputs.append(("another array of out", array))
-        return arrays
+        return given
 
     def _refuse_overlap(self, out: Array, in_place: bool) -> None:
         start, stop = extent = out.extent()
@@ -153,8 +141,3 @@ class Call:
             types.append(array and array.dtype)
         return Seed(tuple(types), words)
 
-    def result(self, out: Any, arrays: Arrays, is_tuple: bool) -> Any:
-        if out is not None:
-            return out
-        library = self._first.library
-        return tuple([library.result(array) for array in arrays]) if is_tuple else library.result(arrays[0])

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from .._arrays import Array, Arrays
 from .._operands import Seed, Shape
-from .._ring import bind
 from .._ring.binding import Raw
 from .call import INT32_LIMIT, Call, fields, whole_number
+from .perform import bind_to, perform
 
 
 def _split(shape: tuple[int, ...], axis: Any) -> tuple[Shape, tuple[int, ...]]:
@@ -33,15 +34,18 @@ def reduce(
     `initial` combines on the left, and may be an array over the other axes. Without a ring this is a sum.
     """
     arrays = fields(x, "x")
-    with Call(arrays[0], "x", stream) as call:
-        bound = call.bind(ring, arrays)
+    bound = bind_to(ring, arrays)
+
+    def work(call: Call, given: list[Array] | None) -> Arrays:
         shape, kept = _split(arrays[0].shape, axis)
         inputs = call.inputs(arrays, "x")
         seed = Seed.zero(bound) if initial is None else call.seed(initial, "initial", bound, kept)
-        outputs = call.outputs(out, kept, bound.outputs)
+        outputs = call.outputs(given, kept, bound.outputs)
         if shape.outer and shape.inner:
             call.backend.reduce(bound, inputs, outputs, shape, seed)
-        return call.result(out, outputs, bound.returns_tuple)
+        return outputs
+
+    return perform(work, bound, arrays, (axis, initial), out, stream)
 
 
 def scan(
@@ -57,31 +61,37 @@ def scan(
 ) -> Any:
     """Every running total along `axis`. `exclusive` leaves each item out of its own; `reverse` is flip, scan, flip."""
     arrays = fields(x, "x")
-    with Call(arrays[0], "x", stream) as call:
-        bound = call.bind(ring, arrays)
+    bound = bind_to(ring, arrays)
+
+    def work(call: Call, given: list[Array] | None) -> Arrays:
         whole = arrays[0].shape
         if axis is None and len(whole) != 1:
             raise ValueError(f"a scan of shape {whole} needs an axis")
         shape, kept = _split(whole, axis)
         inputs = call.inputs(arrays, "x")
         seed = Seed.zero(bound) if initial is None else call.seed(initial, "initial", bound, kept)
-        outputs = call.outputs(out, whole, bound.outputs, in_place=True)
+        outputs = call.outputs(given, whole, bound.outputs, in_place=True)
         if 0 not in shape:
             call.backend.scan(bound, inputs, outputs, shape, seed, bool(exclusive), bool(reverse))
-        return call.result(out, outputs, bound.returns_tuple)
+        return outputs
+
+    return perform(work, bound, arrays, (axis, initial, exclusive, reverse), out, stream)
 
 
 def scale(x: Any, alpha: Any, ring: Any = None, *, out: Any = None, stream: Any = None) -> Any:
     """`ring.mul(alpha, x[i])` for every item. `alpha` is a number, or an array of shape `()` beside `x`."""
     arrays = fields(x, "x")
-    with Call(arrays[0], "x", stream) as call:
-        bound = call.bind(ring, arrays)
-        if bound.has_lift or bound.has_finish:
-            bound = bind(Raw(ring, keeps_lift=False), bound.inputs, bound.on_gpu)
+    bound = bind_to(ring, arrays)
+    if bound.has_lift or bound.has_finish:
+        bound = bind_to(Raw(ring, keeps_lift=False), arrays)
+
+    def work(call: Call, given: list[Array] | None) -> Arrays:
         bound.require_mul()
         inputs = call.inputs(arrays, "x")
         factor = call.seed(alpha, "alpha", bound, ())
-        outputs = call.outputs(out, arrays[0].shape, bound.outputs, in_place=True)
+        outputs = call.outputs(given, arrays[0].shape, bound.outputs, in_place=True)
         if count := arrays[0].size:
             call.backend.scale(bound, inputs, outputs, count, factor)
-        return call.result(out, outputs, bound.returns_tuple)
+        return outputs
+
+    return perform(work, bound, arrays, (alpha,), out, stream)

@@ -9,6 +9,7 @@ from .._dtypes import int32, int64
 from .._faults import Check, Fault
 from .._operands import Items
 from .call import INT32_LIMIT, Call, fields, index_array, whole_number
+from .perform import bind_to, perform
 from .segments import group_outputs, reduce_segments, rows_and_columns
 
 
@@ -42,20 +43,22 @@ def scatter_reduce(
 
     `deterministic=True` rules out float atomics, so that every run gives the same bits.
     """
-    arrays = fields(x, "x")
-    with Call(arrays[0], "x", stream, check) as call:
-        bound = call.bind(ring, arrays)
-        keys = index_array(index, "index")
+    arrays, keys = fields(x, "x"), index_array(index, "index")
+    bound = bind_to(ring, arrays)
+
+    def work(call: Call, given: list[Array] | None) -> Arrays:
         groups = _checked_size(size, keys)
         rows, columns = rows_and_columns(arrays)
         _require_length("x", rows, keys.shape[0])
-        items, keys = Items(call.inputs(arrays, "x"), rows, columns), call.input(keys, "index")
-        outputs = group_outputs(call, bound, arrays, groups, out, accumulate)
+        items, packed = Items(call.inputs(arrays, "x"), rows, columns), call.input(keys, "index")
+        outputs = group_outputs(call, bound, arrays, groups, given, accumulate)
         has_work = groups > 0 and columns > 0
-        call.backend.validate([Check(Fault.INDEX, keys, groups)], has_work, protects_out=out is not None)
+        call.backend.validate([Check(Fault.INDEX, packed, groups)], has_work, protects_out=out is not None)
         if has_work:
-            call.backend.scatter(bound, items, keys, outputs, bool(accumulate), bool(deterministic))
-        return call.result(out, outputs, bound.returns_tuple)
+            call.backend.scatter(bound, items, packed, outputs, bool(accumulate), bool(deterministic))
+        return outputs
+
+    return perform(work, bound, [*arrays, keys], (size, deterministic, accumulate), out, stream, check)
 
 
 def scatter_add(
@@ -125,24 +128,27 @@ class ScatterPlan:
         stream: Any = None,
     ) -> Any:
         """`scatter_reduce` of the rows `ring.mul(weights[e], x[gather[e]])`, which are never stored."""
-        arrays = fields(x, "x")
-        with Call(arrays[0], "x", stream, check) as call:
-            order = call.input(view(self._order, "the plan"), "the plan")
-            offsets = call.input(view(self._offsets, "the plan"), "the plan")
-            edges, (rows, columns) = order.shape[0], rows_and_columns(arrays)
-            sources = None if gather is None else call.input(index_array(gather, "gather"), "gather")
-            _require_length("x" if sources is None else "gather", rows if sources is None else sources.shape[0], edges)
-            factors = [] if weights is None else call.inputs(_weights(weights, arrays, edges), "weights")
-            items = Items(call.inputs(arrays, "x"), edges, columns, order, sources, factors)
-            return reduce_segments(call, call.bind(ring, arrays, factors), items, offsets, out, accumulate)
+        arrays, order, offsets = fields(x, "x"), view(self._order, "the plan"), view(self._offsets, "the plan")
+        sources = [] if gather is None else [index_array(gather, "gather")]
+        factors = [] if weights is None else fields(weights, "weights")
+        bound = bind_to(ring, arrays, factors)
+
+        def work(call: Call, given: list[Array] | None) -> Arrays:
+            edges, (_, columns) = order.shape[0], rows_and_columns(arrays)
+            _require_length("gather" if sources else "x", (sources or arrays)[0].shape[0], edges)
+            if factors:
+                _require_leading_dimensions(factors, arrays, edges)
+            rows = call.input(sources[0], "gather") if sources else None
+            items = Items(call.inputs(arrays, "x"), edges, columns, call.input(order, "the plan"), rows, call.inputs(factors, "weights"))
+            return reduce_segments(call, bound, items, call.input(offsets, "the plan"), given, accumulate)
+
+        return perform(work, bound, [*arrays, order, offsets, *sources, *factors], (len(sources), accumulate), out, stream, check)
 
 
-def _weights(weights: Any, x: Arrays, edges: int) -> Arrays:
-    arrays = fields(weights, "weights")
-    shape, full = arrays[0].shape, (edges, *x[0].shape[1:])
+def _require_leading_dimensions(weights: Arrays, x: Arrays, edges: int) -> None:
+    shape, full = weights[0].shape, (edges, *x[0].shape[1:])
     leading = shape
     while len(leading) > 1 and leading[-1] == 1:
         leading = leading[:-1]
     if not shape or len(shape) > len(full) or leading != full[: len(leading)]:
         raise ValueError(f"weights has shape {shape}, but must match the leading dimensions of {full}")
-    return arrays

@@ -10,6 +10,7 @@ from .._faults import Check, Fault
 from .._operands import Items
 from .._ring import BoundRing
 from .call import INT32_LIMIT, Call, fields, index_array
+from .perform import bind_to, perform
 
 
 def rows_and_columns(x: Arrays) -> tuple[int, int]:
@@ -23,14 +24,14 @@ def rows_and_columns(x: Arrays) -> tuple[int, int]:
     return shape[0], columns
 
 
-def read_offsets(call: Call, value: Any) -> Array:
-    offsets = call.input(index_array(value, "offsets"), "offsets")
+def read_offsets(value: Any) -> Array:
+    offsets = index_array(value, "offsets")
     if not offsets.shape[0]:
         raise ValueError("offsets is empty, but needs one entry more than there are segments")
     return offsets
 
 
-def group_outputs(call: Call, ring: BoundRing, x: Arrays, groups: int, out: Any, accumulate: bool) -> list[Array]:
+def group_outputs(call: Call, ring: BoundRing, x: Arrays, groups: int, out: list[Array] | None, accumulate: bool) -> list[Array]:
     if accumulate and out is None:
         raise ValueError("accumulate=True combines into out, so it needs one")
     if accumulate and ring.has_finish:
@@ -38,7 +39,7 @@ def group_outputs(call: Call, ring: BoundRing, x: Arrays, groups: int, out: Any,
     return call.outputs(out, (groups, *x[0].shape[1:]), ring.outputs)
 
 
-def reduce_segments(call: Call, ring: BoundRing, items: Items, offsets: Array, out: Any, accumulate: bool) -> Any:
+def reduce_segments(call: Call, ring: BoundRing, items: Items, offsets: Array, out: list[Array] | None, accumulate: bool) -> Arrays:
     segments = offsets.shape[0] - 1
     outputs = group_outputs(call, ring, items.x, segments, out, accumulate)
     # A plan's offsets are our own.
@@ -51,7 +52,7 @@ def reduce_segments(call: Call, ring: BoundRing, items: Items, offsets: Array, o
     call.backend.validate(checks, has_work, protects_out=out is not None)
     if has_work:
         call.backend.segmented_reduce(ring, items, offsets, outputs, bool(accumulate))
-    return call.result(out, outputs, ring.returns_tuple)
+    return outputs
 
 
 def segmented_reduce(
@@ -65,11 +66,14 @@ def segmented_reduce(
     stream: Any = None,
 ) -> Any:
     """Row `s` of the result combines the rows `x[offsets[s]:offsets[s + 1]]`."""
-    arrays = fields(x, "x")
-    with Call(arrays[0], "x", stream, check) as call:
-        bound = call.bind(ring, arrays)
+    arrays, bounds = fields(x, "x"), read_offsets(offsets)
+    bound = bind_to(ring, arrays)
+
+    def work(call: Call, given: list[Array] | None) -> Arrays:
         items = Items(call.inputs(arrays, "x"), *rows_and_columns(arrays))
-        return reduce_segments(call, bound, items, read_offsets(call, offsets), out, accumulate)
+        return reduce_segments(call, bound, items, call.input(bounds, "offsets"), given, accumulate)
+
+    return perform(work, bound, [*arrays, bounds], (accumulate,), out, stream, check)
 
 
 def segmented_scan(
@@ -84,13 +88,16 @@ def segmented_scan(
     stream: Any = None,
 ) -> Any:
     """A scan of the rows of `x` that starts afresh in each segment."""
-    arrays = fields(x, "x")
-    with Call(arrays[0], "x", stream, check) as call:
-        bound = call.bind(ring, arrays)
+    arrays, bounds = fields(x, "x"), read_offsets(offsets)
+    bound = bind_to(ring, arrays)
+
+    def work(call: Call, given: list[Array] | None) -> Arrays:
         items = Items(call.inputs(arrays, "x"), *rows_and_columns(arrays))
-        bounds = read_offsets(call, offsets)
-        outputs = call.outputs(out, arrays[0].shape, bound.outputs, in_place=True)
-        call.backend.validate([Check(Fault.OFFSETS, bounds, items.count)], False, protects_out=out is not None)
+        packed = call.input(bounds, "offsets")
+        outputs = call.outputs(given, arrays[0].shape, bound.outputs, in_place=True)
+        call.backend.validate([Check(Fault.OFFSETS, packed, items.count)], False, protects_out=out is not None)
         if items.count and items.columns:
-            call.backend.segmented_scan(bound, items, bounds, outputs, bool(exclusive), bool(reverse))
-        return call.result(out, outputs, bound.returns_tuple)
+            call.backend.segmented_scan(bound, items, packed, outputs, bool(exclusive), bool(reverse))
+        return outputs
+
+    return perform(work, bound, [*arrays, bounds], (exclusive, reverse), out, stream, check)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from .._arrays import Array, Arrays
 from .._faults import Fault
 from .._operands import Items
 from .call import Call, fields, index_array
+from .perform import bind_to, perform
 from .segments import read_offsets, reduce_segments, rows_and_columns
 
 
@@ -45,15 +47,20 @@ def spmv(
     """
     offsets, columns, values = _csr_parts(A)
     arrays = fields(x, "x")
-    with Call(arrays[0], "x", stream, check) as call:
-        rows, width = rows_and_columns(arrays)
-        if not isinstance(A, tuple) and A.shape[1] != rows:
-            raise ValueError(f"A has {A.shape[1]} columns, but x has {rows} rows")
-        if values is None and not pattern:
-            raise ValueError("A has no values, so it needs pattern=True")
-        sources = call.input(index_array(columns, "columns"), "A")
-        weights = [] if pattern else call.inputs(fields(values, "values"), "A")
+    rows, width = rows_and_columns(arrays)
+    if not isinstance(A, tuple) and A.shape[1] != rows:
+        raise ValueError(f"A has {A.shape[1]} columns, but x has {rows} rows")
+    if values is None and not pattern:
+        raise ValueError("A has no values, so it needs pattern=True")
+    bounds, sources = read_offsets(offsets), index_array(columns, "columns")
+    weights = [] if pattern else fields(values, "values")
+    bound = bind_to(ring, arrays, weights)
+
+    def work(call: Call, given: list[Array] | None) -> Arrays:
         if weights and weights[0].shape != sources.shape:
             raise ValueError(f"A has {sources.shape[0]} column numbers, but values of shape {weights[0].shape}")
-        items = Items(call.inputs(arrays, "x"), sources.shape[0], width, None, sources, weights, Fault.COLUMNS)
-        return reduce_segments(call, call.bind(ring, arrays, weights), items, read_offsets(call, offsets), out, accumulate)
+        entries = call.input(sources, "A"), call.inputs(weights, "A")
+        items = Items(call.inputs(arrays, "x"), sources.shape[0], width, None, *entries, Fault.COLUMNS)
+        return reduce_segments(call, bound, items, call.input(bounds, "offsets"), given, accumulate)
+
+    return perform(work, bound, [*arrays, bounds, sources, *weights], (accumulate,), out, stream, check)

@@ -79,6 +79,8 @@ def unless_dense(shape: tuple[int, ...], strides: Sequence[int] | None, item_siz
 
 
 class Library:
+    has_current_stream = False  # whether all its arrays on one device share a stream
+
     def view(self, value: Any, name: str) -> Array:
         raise NotImplementedError
 
@@ -93,6 +95,9 @@ class Library:
     def scratch(self, size: int, device: int, stream: int) -> Array | None:
         """Bytes from the library's own pool, if that is safe to use while a CUDA graph is captured."""
         return None
+
+    def mark_written(self, array: Array) -> None:
+        """Tells the library that a caller's array has new contents."""
 
     def result(self, array: Array) -> Any:
         """What a caller receives for an array that `empty` made."""

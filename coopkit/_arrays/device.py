@@ -15,6 +15,8 @@ from .host import numpy_dtype, read_dtype
 
 
 class CuPy(Library):
+    has_current_stream = True
+
     def __init__(self, cupy: Any) -> None:
         self._cupy = cupy
 

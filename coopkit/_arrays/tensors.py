@@ -9,6 +9,8 @@ from .array import HOST, Array, Library
 
 
 class Torch(Library):
+    has_current_stream = True
+
     def __init__(self, torch: Any) -> None:
         self._torch = torch
         self._to_torch = {dtype: getattr(torch, name) for name, dtype in BY_NAME.items() if hasattr(torch, name)}
@@ -47,6 +49,10 @@ class Torch(Library):
     def stream(self, array: Array) -> int:
         handle: int = self._current_stream(array.device)
         return handle
+
+    def mark_written(self, array: Array) -> None:
+        # Autograd would otherwise use the new contents for a gradient that needs the old, without a word.
+        self._torch.autograd.graph.increment_version(array.owner)
 
     def scratch(self, size: int, device: int, stream: int) -> Array:
         return self.empty((size,), uint8, device, stream)

@@ -15,8 +15,6 @@ from .queue import Queue
 
 
 class CudaBackend(Queue):
-    __slots__ = ()
-
     reduce = reduce.reduce
     scan = scan.scan
     scale = elementwise.scale

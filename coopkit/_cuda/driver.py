@@ -94,17 +94,28 @@ class Device:
     def _attribute(self, name: str) -> int:
         return int(_check(cu.cuDeviceGetAttribute(getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), self._handle)))
 
+    def is_current(self) -> bool:
+        answer = self._buffers.answer
+        return not self._quick.cuCtxGetCurrent(answer) and answer[0] == self._context
+
     def enter(self) -> bool:
         """Makes the context current. If it was not, the caller must `leave`."""
-        answer = self._buffers.answer
-        self._quick.cuCtxGetCurrent(answer)
-        if answer[0] == self._context:
+        if self.is_current():
             return False
         _check(cu.cuCtxPushCurrent(self._context))
         return True
 
     def leave(self) -> None:
         _check(cu.cuCtxPopCurrent())
+
+    @contextlib.contextmanager
+    def current(self) -> Iterator[None]:
+        pushed = self.enter()
+        try:
+            yield
+        finally:
+            if pushed:
+                self.leave()
 
     @contextlib.contextmanager
     def _beside_any_capture(self) -> Iterator[None]:

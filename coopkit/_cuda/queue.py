@@ -2,85 +2,22 @@
 
 from __future__ import annotations
 
-import itertools
-import threading
 from collections.abc import Sequence
 
-from .._arrays.array import Array
+from .._arrays.array import Array, Arrays
 from .._dtypes import DType, DTypes
 from . import driver
-from .driver import Device, Function
+from .driver import Function
 from .faults import Record
+from .gpu import gpus, open_gpu
 from .mailbox import slot_words, tree_levels, tree_slots
-
-_MOST_STREAMS = 256
-_LAST_TAG = 2**32 - 1
-_SMALLEST_MAILBOX = 1 << 13
-_NO_MAILBOX = [0, 0]
-
-
-class _Words:
-    """A stream's mailbox. Kernels of one stream run one after another, so each has it to itself."""
-
-    def __init__(self, device: Device, stream: int, count: int) -> None:
-        self.count = count
-        self.tags = itertools.count(1)
-        self.address = device.allocate(8 * count, stream)
-        device.clear(self.address, 8 * count, stream)
-
-
-class Gpu:
-    """What outlives a call on one device."""
-
-    def __init__(self, device: Device) -> None:
-        self.device = device
-        self.mailboxes: dict[int, _Words] = {}
-        # Held from choosing a mailbox until the launch, so that no other thread frees it in between.
-        self.lock = threading.Lock()
-        self.spare_records: list[Record] = []
-        pushed = device.enter()
-        try:
-            self.deferred = Record(device)
-        finally:
-            if pushed:
-                device.leave()
-
-    def raise_deferred(self) -> None:
-        self.device.wait()
-        with self.lock:
-            error = self.deferred.take()
-        if error is not None:
-            raise type(error)(f"{error} (found by an earlier call that did not wait for its check)")
-
-
-gpus: dict[int, Gpu] = {}
-_opening = threading.Lock()
-
-
-def _open(ordinal: int) -> Gpu:
-    with _opening:
-        if ordinal not in gpus:
-            gpus[ordinal] = Gpu(Device(ordinal))
-        return gpus[ordinal]
-
-
-def synchronize() -> None:
-    """Waits for every GPU that coopkit has used, and raises any error that a call with `check=False` left behind."""
-    for gpu in list(gpus.values()):
-        pushed = gpu.device.enter()
-        try:
-            gpu.raise_deferred()
-        finally:
-            if pushed:
-                gpu.device.leave()
+from .replay import Launch, Recording
 
 
 class Queue:
-    __slots__ = ("_followed", "_gpu", "_has_launched", "_held", "_is_locked", "_library", "_pushed", "_record", "_waits", "device", "stream")
-
     def __init__(self, first: Array, stream: object, waits: bool) -> None:
         """With `waits`, closing the queue waits for its kernels and raises what they found."""
-        gpu = self._gpu = gpus.get(first.device) or _open(first.device)
+        gpu = self._gpu = gpus.get(first.device) or open_gpu(first.device)
         device = self.device = gpu.device
         self._library = first.library
         self.stream = first.library.stream(first) if stream is None else driver.stream_handle(stream)
@@ -88,19 +25,16 @@ class Queue:
         self._waits = waits and not device.is_capturing(self.stream)
         self._held: list[Array | int] = []
         self._record: Record | None = None
-        self._has_launched = self._is_locked = False
-        self._pushed = device.enter()
+        self._launches: list[Launch] = []
+        self._mailbox: tuple[int, int] | None = None  # claimed for the next launch, and locked until then
+        self._may_overlap = False
         if gpu.deferred.flag.value and not device.is_capturing(self.stream):
-            try:
-                gpu.raise_deferred()
-            except BaseException:
-                self.close(succeeded=False)
-                raise
+            gpu.raise_deferred()
+        self._pushed = device.enter()
 
     def close(self, succeeded: bool) -> None:
         try:
-            if self._is_locked:
-                self._gpu.lock.release()
+            self._release_mailbox()
             for memory in self._held:
                 if isinstance(memory, int):
                     self.device.free(memory, self.stream)
@@ -123,15 +57,25 @@ class Queue:
     def launch(self, function: Function, blocks: int, words: Sequence[int]) -> None:
         if blocks >= 2**31:
             raise ValueError(f"this shape needs {blocks} blocks, and a launch may have {2**31 - 1}")
-        self.device.launch(function, blocks, self.stream, words, self._has_launched and self.device.arch >= 90)
-        self._has_launched = True
-        if self._is_locked:
-            self._is_locked = False
+        self.device.launch(function, blocks, self.stream, words, self._may_overlap and self.device.arch >= 90)
+        self._launches.append(Launch(function, blocks, words, self._mailbox))
+        self._may_overlap = True
+        self._release_mailbox()
+
+    def _release_mailbox(self) -> None:
+        if self._mailbox is not None:
+            self._mailbox = None
             self._gpu.lock.release()
+
+    def recording(self, inputs: Arrays, outputs: Arrays) -> Recording | None:
+        """A way to repeat this call, if it was one launch and needed no scratch memory."""
+        if len(self._launches) != 1 or self._held or not all(array.size for array in (*inputs, *outputs)):
+            return None
+        return Recording(self._gpu, self._launches[0], inputs, outputs)
 
     def start_afresh(self) -> None:
         """The next kernel does not start until all before it have ended."""
-        self._has_launched = False
+        self._may_overlap = False
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
         return self._library.empty(shape, dtype, self.device.ordinal, self.stream)
@@ -146,33 +90,20 @@ class Queue:
     def mailbox(self, slots: int, dtypes: DTypes) -> list[int]:
         """The arguments of a `Mailbox`, for the next launch only."""
         if not slots:
-            return _NO_MAILBOX
+            return [0, 0]
         device, gpu, count = self.device, self._gpu, slots * slot_words(dtypes)
         if device.is_capturing(self.stream):  # a graph replays one tag, on any stream
             address = self.scratch(8 * count)
             device.clear(address, 8 * count, self.stream)
             self.start_afresh()
             return [address, 1]
-        identity = device.stream_identity(self.stream)
         gpu.lock.acquire()
-        self._is_locked = True
-        words = gpu.mailboxes.get(identity)
-        if words is None or words.count < count or (tag := next(words.tags)) > _LAST_TAG:
-            words = self._replace_mailbox(identity, count)
-            tag = next(words.tags)
-        return [words.address, tag]
-
-    def _replace_mailbox(self, identity: int, count: int) -> _Words:
-        mailboxes, device = self._gpu.mailboxes, self.device
-        if identity in mailboxes:
-            device.free(mailboxes.pop(identity).address, self.stream)
-        elif len(mailboxes) >= _MOST_STREAMS:  # nothing tells us when a stream is destroyed
-            device.wait()
-            while mailboxes:
-                device.free(mailboxes.popitem()[1].address, self.stream)
-        words = mailboxes[identity] = _Words(device, self.stream, max(count, _SMALLEST_MAILBOX))
-        self.start_afresh()
-        return words
+        self._mailbox = 0, count
+        arguments = gpu.claim_mailbox(self.stream, count)
+        self._mailbox = arguments[0], count
+        if arguments[1] == 1:  # it has just been cleared
+            self.start_afresh()
+        return arguments
 
     def look_back(self, dtypes: DTypes, radix_bits: int, tiles: int, sequences: int = 1) -> list[int]:
         """The arguments of a `LookBack`, for the next launch only. Each column counts as a sequence."""

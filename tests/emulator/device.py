@@ -1,5 +1,6 @@
 """A stand-in for the driver, and an array library for it, so that all of the GPU back end's host code runs too."""
 
+import contextlib
 import ctypes
 import itertools
 import os
@@ -12,7 +13,7 @@ import numpy as np
 from coopkit._arrays import Array, Library, libraries
 from coopkit._arrays.array import unless_dense
 from coopkit._arrays.host import numpy_dtype, read_dtype
-from coopkit._cuda import queue
+from coopkit._cuda import gpu
 from coopkit._cuda.driver import Function
 
 from .retarget import HostKernel
@@ -88,6 +89,12 @@ class EmulatedDevice:
     def stream_identity(self, stream):
         return stream
 
+    def is_current(self):
+        return True
+
+    def current(self):
+        return contextlib.nullcontext()
+
     def _nothing_to_do(self, *arguments):
         return False
 
@@ -126,6 +133,8 @@ def to_device(array):
 
 
 class Emulated(Library):
+    has_current_stream = True
+
     def view(self, value, name):
         array, dtype = value.array, read_dtype(value.dtype, name)
         strides = unless_dense(array.shape, array.strides, dtype.size)
@@ -136,4 +145,4 @@ class Emulated(Library):
 
 
 libraries.by_type[EmulatedArray] = Emulated()
-queue.gpus[ORDINAL] = queue.Gpu(EmulatedDevice())
+gpu.gpus[ORDINAL] = gpu.Gpu(EmulatedDevice())
