@@ -121,6 +121,18 @@ def test_the_first_bad_offset_is_named(backend, operation, row, rng):
     assert_still_works(backend)
 
 
+def test_one_fault_anywhere_in_a_long_array(backend):
+    count = 140_000
+    x = backend.to(np.ones(count, np.float32))
+    for position in (0, 65_535, 65_536, count - 1):
+        for value in (-1, SIZE):
+            with pytest.raises(IndexError, match=naming("index", position, value)):
+                scatter_add(x, backend.to(_with(np.zeros(count, np.int32), position, value)), SIZE)
+    for position, value in ((0, 1), (65_536, 65_534), (65_535, 2**40), (count, count - 1), (count, count + 1)):
+        with pytest.raises(ValueError, match=naming("offsets", position, value)):
+            segmented_reduce(x, backend.to(_with(np.arange(count + 1), position, value)))
+
+
 def test_the_host_raises_at_once_even_without_check():
     with pytest.raises(IndexError, match=naming("index", 1, 7)):
         run(CPU, scatter_add, np.float32([1, 2]), np.int64([0, 7]), 2, check=False)

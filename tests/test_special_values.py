@@ -49,6 +49,14 @@ def test_negative_zero_is_below_zero(backend):
         assert not np.signbit(run(backend, reduce, x, rings.Max()))
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_min_and_max_of_every_pair_of_special_values(backend, dtype):
+    values = dtype([-inf, -2.5, -1e-45, 0, 1, np.finfo(dtype).max, inf, nan, -nan])
+    pairs = np.stack(np.meshgrid(values, values), axis=-1)
+    assert_same(run(backend, reduce, pairs, rings.Min(), axis=2), pairs.min(axis=2))
+    assert_same(run(backend, reduce, pairs, rings.Max(), axis=2), pairs.max(axis=2))
+
+
 def test_a_sum_of_negative_zeros_starts_from_zero(backend):
     for length in (1, 4096, 20_001):
         x = np.full(length, -0.0, np.float32)

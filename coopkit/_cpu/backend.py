@@ -9,10 +9,11 @@ import numpy as np
 from .._arrays.array import HOST, Array, Arrays
 from .._arrays.host import NUMPY, as_numpy
 from .._dtypes import DType
-from .._faults import Check, Fault
+from .._faults import Check
 from .._operands import Items, Seed, Shape
 from .._ring import BoundRing
 from . import reduce, scale, scan, scatter
+from .validate import validate
 
 
 class CpuBackend:
@@ -41,20 +42,8 @@ class CpuBackend:
 
     def validate(self, checks: Sequence[Check], has_work: bool, protects_out: bool) -> None:
         """There is nothing to wait for on the host, so faults are always found first."""
-        for fault, array, limit in checks:
-            values = as_numpy(array)
-            if fault is Fault.OFFSETS:
-                is_bad = values > limit
-                is_bad[1:] |= values[1:] < values[:-1]
-                is_bad[0] |= values[0] != 0
-                is_bad[-1] |= values[-1] != limit
-            elif values.size and _largest_as_unsigned(values) >= min(limit, np.iinfo(values.dtype).max + 1):
-                is_bad = (values < 0) | (values >= limit)
-            else:
-                continue
-            if is_bad.any():
-                position = int(is_bad.argmax())
-                raise fault.error(position, int(values[position]), limit)
+        for check in checks:
+            validate(*check)
 
     def differences(self, offsets: Array, out: Array) -> None:
         as_numpy(out)[:] = np.diff(as_numpy(offsets))
@@ -79,11 +68,6 @@ class CpuBackend:
         self, ring: BoundRing, items: Items, index: Array, out: Arrays, accumulate: bool, deterministic: bool
     ) -> None:
         scatter.scatter(ring, items, index, _seed(ring, out, accumulate), out, accumulate)
-
-
-def _largest_as_unsigned(values: np.ndarray) -> int:
-    """Negative numbers count as huge, so that one pass tests both ends of the range."""
-    return int(values.view(f"u{values.itemsize}").max())
 
 
 def _as_items(x: Arrays, shape: Shape) -> Items:

@@ -22,7 +22,7 @@ from .._stage import Value, Var, as_value, emitter, repeat
 from .._stage.function import Arguments
 
 THREADS: int = numba.config.NUMBA_NUM_THREADS
-_ITEMS_WORTH_A_THREAD = 1 << 17
+_ITEMS_WORTH_A_THREAD = 1 << 18
 
 Task = Callable[[Value], None]
 

@@ -7,16 +7,20 @@ of threads, so the bits repeat.
 
 from __future__ import annotations
 
+from functools import partial
+
 from .._arrays.array import Array, Arrays
-from .._dtypes import DType
+from .._dtypes import DType, int64, uint8
 from .._operands import Items, ItemTypes, Seed, SeedTypes, addresses, load, read_seed, store
 from .._ring import BoundRing
-from .._stage import Int, Memory, State, Value, Var, ceil_div, choose, loop, maximum, minimum, when
+from .._stage import Int, Memory, State, Value, Var, ceil_div, choose, loop, maximum, minimum, repeat, when
 from .._stage.function import Arguments
 from .launch import Task, compiled, threads_for
-from .rows import COLUMNS_PER_TASK, ROWS_PER_SUBTOTAL, Columns, Rows, Segments, Totals, states
+from .rows import CACHE_LINE, COLUMNS_PER_TASK, ROWS_PER_SUBTOTAL, Columns, Rows, Segments, Totals, local_states, states
 
-_LANES = 64
+_LANES, _FEW_LANES = 64, 8
+_NARROW_ROW = 16
+_BYTES_AHEAD = 2048
 _PREFETCH_DISTANCE = 8
 _ITEMS_PER_SPAN = 1 << 16
 _MOST_SPANS = 1024
@@ -28,23 +32,55 @@ def _fold_column(ring: BoundRing, rows: Rows, columns: Columns, first: Value, st
     def add_to_total(k: Int, state: State) -> None:
         total.value = ring.add(total.value, state)
 
-    if ring.commutative and not (rows.order or rows.gather):
-        # Independent lanes are what lets the compiler use vector instructions.
-        lanes = [Memory.local(dtype, _LANES) for dtype in ring.dtypes]
-        with when(stop - first >= 4 * _LANES):
-            done.value = stop - (stop - first) % _LANES
-            for lane in loop(0, _LANES):
-                store(lanes, lane, ring.zero())
-            for start in loop(first, done.value, _LANES):
-                for lane in loop(0, _LANES):
-                    state = ring.lift(load(rows.x, start + lane), start + lane + shift)
-                    store(lanes, lane, ring.add(load(lanes, lane), state))
-            for lane in loop(0, _LANES):
-                add_to_total(0, load(lanes, lane))
+    def fold_in_lanes(count: int) -> None:
+        """Independent lanes do not wait for each other, and let the compiler use vector instructions."""
+        lanes = local_states(ring, count)
+        begin, done.value = done.value, stop - (stop - done.value) % count
+        for lane in loop(0, count):
+            store(lanes, lane, ring.zero())
+        for start in loop(begin, done.value, count):
+            for array in rows.x if count == _LANES else ():  # the hardware's own prefetch stops at each page
+                for offset in range(0, count * array.dtype.size, CACHE_LINE):
+                    array.offset(start).view(uint8).prefetch(offset + _BYTES_AHEAD)
+            for lane in loop(0, count):
+                rows.visit(start + lane, start + lane + shift, columns, partial(_add_to_lane, ring, lanes, lane))
+        for start in loop(_FEW_LANES, count, _FEW_LANES):
+            for lane in loop(0, _FEW_LANES):
+                _add_to_lane(ring, lanes, lane, 0, load(lanes, start + lane))
+        for lane in loop(0, _FEW_LANES):
+            add_to_total(0, load(lanes, lane))
+
+    if ring.commutative:
+        if not (rows.order or rows.gather):
+            with when(stop - first >= 4 * _LANES):
+                fold_in_lanes(_LANES)
+        if len(ring.dtypes) == 1:
+            with when(stop - done.value >= 4 * _FEW_LANES):
+                fold_in_lanes(_FEW_LANES)
     for item in loop(done.value, stop):
         rows.visit(item, item + shift, columns, add_to_total)
     result: State = total.value
     return result
+
+
+def _add_to_lane(ring: BoundRing, lanes: list[Memory], lane: Value, k: Int, state: State) -> None:
+    store(lanes, lane, ring.add(load(lanes, lane), state))
+
+
+def _fold_narrow_rows(ring: BoundRing, rows: Rows, totals: Totals, first: Value, stop: Value, shift: Value) -> Value:
+    """Takes `_LANES` rows at a time as one long row, which fills the vectors. Returns the first row left over."""
+    width, end = rows.columns.to(int64), stop - (stop - first) % _LANES
+    lanes = local_states(ring, _LANES * _NARROW_ROW)
+    for lane in loop(0, _LANES * width):
+        store(lanes, lane, ring.zero())
+    for start in loop(first, end, _LANES):
+        for lane in loop(0, _LANES * width):
+            state = ring.lift(load(rows.x, start * width + lane), start + lane // width + shift)
+            _add_to_lane(ring, lanes, lane, 0, state)
+    for row in loop(0, _LANES):
+        for k in loop(0, width):
+            totals[k] = ring.add(totals[k], load(lanes, row * width + k))
+    return end
 
 
 def _fold(ring: BoundRing, rows: Rows, columns: Columns, first: Value, stop: Value, shift: Value) -> Totals:
@@ -56,8 +92,13 @@ def _fold(ring: BoundRing, rows: Rows, columns: Columns, first: Value, stop: Val
 
     for k in columns:
         totals[k] = ring.zero()
+    done = Var(first)
+    if ring.commutative and columns.width is not None and not (rows.order or rows.gather):
+        for _ in repeat(lambda: (rows.columns <= _NARROW_ROW) & (stop - done.value >= 4 * _LANES)):
+            end = minimum(done.value + _LANES * ROWS_PER_SUBTOTAL, stop)
+            done.value = _fold_narrow_rows(ring, rows, totals, done.value, end, shift)
     step = ROWS_PER_SUBTOTAL * (8 if columns.width is None and ring.commutative else 1)
-    for start in loop(first, stop, step):
+    for start in loop(done.value, stop, step):
         end = minimum(start + step, stop)
         if columns.width is None:
             subtotals[0] = _fold_column(ring, rows, columns, start, end, shift)

@@ -16,10 +16,19 @@ from .._stage.function import Arguments
 # Totals restart this often and are then added up themselves, which keeps long float sums accurate.
 ROWS_PER_SUBTOTAL = 512
 COLUMNS_PER_TASK = 1024
+CACHE_LINE = 64
 
 
 def states(ring: BoundRing, count: int) -> list[Array]:
     return [NUMPY.empty((count,), dtype) for dtype in ring.dtypes]
+
+
+def local_states(ring: BoundRing, count: int) -> list[Memory]:
+    """States on the stack. Reading back a vector that straddles two cache lines would stall."""
+    arrays = [Memory.local(dtype, count) for dtype in ring.dtypes]
+    for array in arrays:
+        array.pointer.align = CACHE_LINE
+    return arrays
 
 
 class Segments:
@@ -55,7 +64,7 @@ class Totals:
     def __init__(self, ring: BoundRing, width: Value | None) -> None:
         self._width = width
         self._single = Var(ring.zero())
-        self._row = [] if width is None else [Memory.local(dtype, COLUMNS_PER_TASK) for dtype in ring.dtypes]
+        self._row = [] if width is None else local_states(ring, COLUMNS_PER_TASK)
 
     def __getitem__(self, k: Int) -> State:
         return load(self._row, k) if self._row else self._single.value
@@ -91,7 +100,7 @@ class Columns:
     def prefetch(self, arrays: Sequence[Memory], row: Value) -> None:
         """The hardware cannot foresee which row an index leads to, but follows once it has the row's start."""
         for array in arrays:
-            for k in loop(0, minimum(self.width, 512 // array.dtype.size), 64 // array.dtype.size):
+            for k in loop(0, minimum(self.width, 512 // array.dtype.size), CACHE_LINE // array.dtype.size):
                 array.prefetch(self.index(row, k))
 
 

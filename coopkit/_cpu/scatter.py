@@ -9,7 +9,7 @@ from .._arrays.host import NUMPY, as_numpy
 from .._dtypes import DType, int32, int64, uint64
 from .._operands import Items, ItemTypes, Seed, SeedTypes, addresses, load, read_seed, store
 from .._ring import BoundRing
-from .._stage import Int, State, Value, Var, ceil_div, loop, minimum, when
+from .._stage import Int, Memory, State, Value, Var, as_value, ceil_div, loop, minimum, when
 from .._stage.function import Arguments
 from .launch import Task, compiled, threads_for
 from .reduce import reduce
@@ -19,6 +19,7 @@ _ITEMS_PER_TABLE = 1 << 16
 _MOST_TABLES = 1024
 _LONGEST_FLOAT_SUM = 1 << 23  # a running float32 sum stops growing at twice this many ones
 _TOTALS_PER_TASK = 1 << 14
+_ITEMS_PER_LIST = 2048
 _PREFETCH_DISTANCE = 16
 
 
@@ -40,19 +41,31 @@ def scatter_items(arguments: Arguments, ring: BoundRing, index_type: DType, is_w
             for slot in loop(columns.index(table * size + low, 0), columns.index(table * size + low + keys, 0)):
                 store(tables, slot, ring.zero())
         stop = minimum((table + 1) * items_per_table, rows.count)
-        for item in loop(table * items_per_table, stop):
-            key = index.load(item).to(int64)
-            if is_wide:
-                coming = index.load(minimum(item + _PREFETCH_DISTANCE, stop - 1)).to(int64)
-                with when(_is_within(coming, low, keys)):
-                    columns.prefetch(tables, table * size + coming)
 
-            def add(k: Int, state: State, key: Value = key) -> None:
-                slot = columns.index(table * size + key, k)
-                store(tables, slot, ring.add(load(tables, slot), state))
+        def scatter_item(item: Value) -> None:
+            row = table * size + index.load(item).to(int64)
 
-            with when(_is_within(key, low, keys)):
-                rows.visit(item, item, columns, add)
+            def add(k: Int, state: State) -> None:
+                store(tables, columns.index(row, k), ring.add(load(tables, columns.index(row, k)), state))
+
+            rows.visit(item, item, columns, add)
+
+        if not is_wide:
+            for item in loop(table * items_per_table, stop):
+                with when(_is_within(index.load(item).to(int64), low, keys)):
+                    scatter_item(item)
+            return
+        # Listing this task's items first takes no branch to mispredict, and tells which rows come next.
+        chosen = Memory.local(int64, _ITEMS_PER_LIST)
+        for start in loop(table * items_per_table, stop, _ITEMS_PER_LIST):
+            count = Var(as_value(0, int64))
+            for item in loop(start, minimum(start + _ITEMS_PER_LIST, stop)):
+                chosen.store(count.value, item)
+                count.value += _is_within(index.load(item).to(int64), low, keys).to(int64)
+            for place in loop(0, count.value):
+                coming = chosen.load(minimum(place + _PREFETCH_DISTANCE, count.value - 1))
+                columns.prefetch(tables, table * size + index.load(coming).to(int64))
+                scatter_item(chosen.load(place))
 
     return task
 

@@ -12,8 +12,8 @@ import numpy as np
 from numba import types
 
 from .. import _numba
-from .._dtypes import as_dtype
-from .._stage import Value, constant, emitter, maximum, minimum, where
+from .._dtypes import UNSIGNED, as_dtype
+from .._stage import Value, bitcast, constant, emitter, maximum, minimum, where
 
 
 def _logaddexp(a: Any, b: Any) -> Any:
@@ -78,7 +78,10 @@ def _extreme(a: Value, b: Value, largest: bool) -> Value:
         return maximum(a, b) if largest else minimum(a, b)
     target, name, width = emitter(), "max" if largest else "min", 8 * a.dtype.size
     if not target.on_gpu:
-        return Value(target.call(f"llvm.{name}imum.f{width}", a.llvm.type, [a.llvm, b.llvm]), a.dtype)
+        # Half the x86 instructions of `llvm.minimum`. The two orders disagree only on a NaN, which survives
+        # an OR with anything, and on the signs of zeros.
+        x, y = (bitcast((maximum if largest else minimum)(*pair), UNSIGNED[a.dtype.size]) for pair in ((a, b), (b, a)))
+        return bitcast((x | y) ^ ((x ^ y) & (1 << width - 1)) if largest else x | y, a.dtype)
     number = Value(target.call(f"llvm.{name}num.f{width}", a.llvm.type, [a.llvm, b.llvm]), a.dtype)
     return where((a != a) | (b != b), constant(math.nan, a.dtype), number)
 

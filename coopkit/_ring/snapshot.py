@@ -82,7 +82,8 @@ def _code_text(code: CodeType) -> str:
 
 def _library_name(value: Any) -> str | None:
     if isinstance(value, np.ufunc):
-        return f"ufunc {value.__name__}" if getattr(np, value.__name__, None) is value else None
+        ufunc = value.__name__
+        return f"ufunc {ufunc}" if getattr(np, ufunc, None) is value else None
     module = getattr(value, "__name__" if isinstance(value, ModuleType) else "__module__", None)
     name = getattr(value, "__qualname__", getattr(value, "__name__", None))
     if module == "builtins" and isinstance(value, type) and getattr(builtins, value.__name__, None) is not value:
