@@ -13,7 +13,8 @@ from .launch import Task, compiled
 
 @compiled
 def apply_member(arguments: Arguments, ring: BoundRing, member: str) -> Task:
-    operands = [arguments.arrays(dtypes) for dtypes in ([ring.inputs] if member == "lift" else [ring.dtypes] * 2)]
+    items = tuple(dtype.computed for dtype in ring.inputs)  # NumPy cannot hold bfloat16
+    operands = [arguments.arrays(dtypes) for dtypes in ([items] if member == "lift" else [ring.dtypes] * 2)]
     out = arguments.arrays(ring.dtypes)
 
     def task(item: Value) -> None:
