@@ -7,6 +7,8 @@ import coopkit
 import rings
 from coopkit._api import perform
 
+from .backends import CPU
+
 
 @pytest.fixture
 def long_ways(monkeypatch):
@@ -36,15 +38,21 @@ def operations(backend, rng):
 @pytest.mark.sanitize
 @pytest.mark.parametrize("has_out", [False, True])
 def test_replays_read_and_write_the_new_arrays(device_backend, long_ways, has_out):
-    from .backends import CPU
-
     for seed in range(3):
         expected = [call() for call in operations(CPU, np.random.default_rng(seed))]
         long_ways.clear()
         for call, answer in zip(operations(device_backend, np.random.default_rng(seed)), expected):
             out = device_backend.to(np.full_like(answer, -1)) if has_out else None
-            assert np.array_equal(device_backend.back(call(out=out, stream=0)), answer)
+            assert np.array_equal(device_backend.back(call(out=out)), answer)
         assert len(long_ways) == (0 if seed else len(expected))
+
+
+def test_a_replay_still_waits_for_its_check(device_backend, long_ways):
+    x = device_backend.to(np.ones(3, np.float32))
+    coopkit.scatter_add(x, device_backend.to(np.array([0, 1, 1])), 2)
+    with pytest.raises(IndexError, match=r"index\[2\] = 7"):
+        coopkit.scatter_add(x, device_backend.to(np.array([0, 1, 7])), 2)
+    assert len(long_ways) == 1
 
 
 def test_an_array_passed_twice_is_two_arguments(device_backend):

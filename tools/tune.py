@@ -3,7 +3,8 @@
     python tools/tune.py 'SCAN: threads=256,512 registers=32,64' 'REDUCE: waves=1,2'
 
 Each sweep prints, for every combination, the median device time of each of its cases in microseconds, on a cold L2
-cache. A result that differs from that of the table's own entry is marked with `!`.
+cache. A result that differs from that of the table's own entry is marked with `!`. `|` separates the
+grids of one sweep, and an argument such as `SELF_CLEARED_BYTES=0` sets a threshold for the sweeps after it.
 """
 
 from __future__ import annotations
@@ -94,7 +95,6 @@ def segments() -> Cases:
     for name, length, stop in (("4", 4, 26), ("64", 64, 26), ("4096", 4096, 26), ("skewed", 16, 25)):
         offsets = torch.from_numpy(np.r_[0 : 1 << stop : length, 1 << 26]).int().cuda()
         yield name, functools.partial(coopkit.segmented_reduce, x, offsets, check=False)
-    yield from products()
 
 
 LARGE = ("hot", "arxiv", "uniform", "zipf")
@@ -106,6 +106,7 @@ CASES: dict[str, Callable[[], Cases]] = {
     "SCAN_COLUMNS": lambda: middle_axes(coopkit.scan),
     "SCALE": lambda: vectors(lambda x, ring: coopkit.scale(x, 3)),
     "SEGMENTS": segments,
+    "GATHERED_SEGMENTS": products,
     "SEGMENT_ROWS": lambda: itertools.chain(scatters(*LARGE, step="reduce"), products(64)),
     "SORT": lambda: scatters(*LARGE, step="group"),
     "ATOMICS": lambda: scatters("reference", "reference-72"),
@@ -146,6 +147,9 @@ def compile_ahead(base: tuning.Tuning, variants: list[tuning.Tuning]) -> None:
 
 def sweep(request: str) -> None:
     name, _, grids = request.partition(":")
+    if "=" in name:
+        threshold, number = name.split("=")
+        return setattr(tuning, threshold, int(number))
     base, cases = getattr(tuning, name), dict(CASES[name]())
     changes: list[dict[str, Any]] = [{}]
     for grid in grids.split("|"):

@@ -53,9 +53,11 @@ def index_array(value: Any, name: str) -> Array:
 class Call:
     """A context manager. The first array picks the back end, the stream and the kind of the result."""
 
-    __slots__ = ("_first", "_first_name", "_inputs", "backend")
+    __slots__ = ("_first", "_first_name", "_inputs", "backend", "given")
 
-    def __init__(self, first: Array, name: str, stream: Any, check: bool = False) -> None:
+    def __init__(self, first: Array, name: str, stream: Any, check: bool = False, given: list[Array] | None = None) -> None:
+        """`given` are the arrays of `out`."""
+        self.given = given
         self._first, self._first_name = first, name
         self._inputs: list[tuple[str, Array]] = []
         self.backend: CpuBackend | CudaBackend
@@ -90,8 +92,9 @@ class Call:
     def inputs(self, arrays: Arrays, name: str) -> list[Array]:
         return [self.input(array, name) for array in arrays]
 
-    def outputs(self, given: list[Array] | None, shape: tuple[int, ...], dtypes: DTypes, in_place: bool = False) -> list[Array]:
+    def outputs(self, shape: tuple[int, ...], dtypes: DTypes, in_place: bool = False) -> list[Array]:
         """The arrays of `out`, checked, or else new ones. `in_place` lets them be exactly those of `x`."""
+        given = self.given
         if given is None:
             return [self.backend.empty(shape, dtype) for dtype in dtypes]
         if len(given) != len(dtypes):

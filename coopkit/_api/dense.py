@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from .._arrays import Array, Arrays
+from .._arrays import Arrays
 from .._operands import Seed, Shape
-from .._ring.binding import Raw
-from .call import INT32_LIMIT, Call, fields, whole_number
-from .perform import bind_to, perform
+from .._ring import BoundRing
+from .call import INT32_LIMIT, Call, whole_number
+from .perform import operation
 
 
 def _split(shape: tuple[int, ...], axis: Any) -> tuple[Shape, tuple[int, ...]]:
@@ -33,19 +33,7 @@ def reduce(
 
     `initial` combines on the left, and may be an array over the other axes. Without a ring this is a sum.
     """
-    arrays = fields(x, "x")
-    bound = bind_to(ring, arrays)
-
-    def work(call: Call, given: list[Array] | None) -> Arrays:
-        shape, kept = _split(arrays[0].shape, axis)
-        inputs = call.inputs(arrays, "x")
-        seed = Seed.zero(bound) if initial is None else call.seed(initial, "initial", bound, kept)
-        outputs = call.outputs(given, kept, bound.outputs)
-        if shape.outer and shape.inner:
-            call.backend.reduce(bound, inputs, outputs, shape, seed)
-        return outputs
-
-    return perform(work, bound, arrays, (axis, initial), out, stream)
+    return _reduce(ring, (x,), (axis, initial), out, stream)
 
 
 def scan(
@@ -60,38 +48,45 @@ def scan(
     stream: Any = None,
 ) -> Any:
     """Every running total along `axis`. `exclusive` leaves each item out of its own; `reverse` is flip, scan, flip."""
-    arrays = fields(x, "x")
-    bound = bind_to(ring, arrays)
-
-    def work(call: Call, given: list[Array] | None) -> Arrays:
-        whole = arrays[0].shape
-        if axis is None and len(whole) != 1:
-            raise ValueError(f"a scan of shape {whole} needs an axis")
-        shape, kept = _split(whole, axis)
-        inputs = call.inputs(arrays, "x")
-        seed = Seed.zero(bound) if initial is None else call.seed(initial, "initial", bound, kept)
-        outputs = call.outputs(given, whole, bound.outputs, in_place=True)
-        if 0 not in shape:
-            call.backend.scan(bound, inputs, outputs, shape, seed, bool(exclusive), bool(reverse))
-        return outputs
-
-    return perform(work, bound, arrays, (axis, initial, exclusive, reverse), out, stream)
+    return _scan(ring, (x,), (axis, initial, exclusive, reverse), out, stream)
 
 
 def scale(x: Any, alpha: Any, ring: Any = None, *, out: Any = None, stream: Any = None) -> Any:
     """`ring.mul(alpha, x[i])` for every item. `alpha` is a number, or an array of shape `()` beside `x`."""
-    arrays = fields(x, "x")
-    bound = bind_to(ring, arrays)
-    if bound.has_lift or bound.has_finish:
-        bound = bind_to(Raw(ring, keeps_lift=False), arrays)
+    return _scale(ring, (x,), (alpha,), out, stream)
 
-    def work(call: Call, given: list[Array] | None) -> Arrays:
-        bound.require_mul()
-        inputs = call.inputs(arrays, "x")
-        factor = call.seed(alpha, "alpha", bound, ())
-        outputs = call.outputs(given, arrays[0].shape, bound.outputs, in_place=True)
-        if count := arrays[0].size:
-            call.backend.scale(bound, inputs, outputs, count, factor)
-        return outputs
 
-    return perform(work, bound, arrays, (alpha,), out, stream)
+@operation("x")
+def _reduce(call: Call, ring: BoundRing, x: Arrays, axis: Any, initial: Any) -> Arrays:
+    shape, kept = _split(x[0].shape, axis)
+    inputs = call.inputs(x, "x")
+    seed = Seed.zero(ring) if initial is None else call.seed(initial, "initial", ring, kept)
+    outputs = call.outputs(kept, ring.outputs)
+    if shape.outer and shape.inner:
+        call.backend.reduce(ring, inputs, outputs, shape, seed)
+    return outputs
+
+
+@operation("x")
+def _scan(call: Call, ring: BoundRing, x: Arrays, axis: Any, initial: Any, exclusive: bool, reverse: bool) -> Arrays:
+    whole = x[0].shape
+    if axis is None and len(whole) != 1:
+        raise ValueError(f"a scan of shape {whole} needs an axis")
+    shape, kept = _split(whole, axis)
+    inputs = call.inputs(x, "x")
+    seed = Seed.zero(ring) if initial is None else call.seed(initial, "initial", ring, kept)
+    outputs = call.outputs(whole, ring.outputs, in_place=True)
+    if 0 not in shape:
+        call.backend.scan(ring, inputs, outputs, shape, seed, bool(exclusive), bool(reverse))
+    return outputs
+
+
+@operation("x", is_raw=True)
+def _scale(call: Call, ring: BoundRing, x: Arrays, alpha: Any) -> Arrays:
+    ring.require_mul()
+    inputs = call.inputs(x, "x")
+    factor = call.seed(alpha, "alpha", ring, ())
+    outputs = call.outputs(x[0].shape, ring.outputs, in_place=True)
+    if count := x[0].size:
+        call.backend.scale(ring, inputs, outputs, count, factor)
+    return outputs

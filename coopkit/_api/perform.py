@@ -7,76 +7,110 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import HOST, Array, Arrays, view
+from .._arrays import HOST, Array, Arrays, Library, view
+from .._arrays.libraries import by_type
 from .._cuda.driver import stream_handle
 from .._cuda.replay import Recording
+from .._dtypes import DTypes
 from .._ring import BoundRing, bind
-from .call import Call
+from .._ring.binding import Raw
+from .call import Call, fields, index_array
 
 _MOST_RECORDINGS = 1024
 _VECTOR_BYTES = 16
 _PLAIN = frozenset({type(None), bool, int, float, complex, *np.sctypeDict.values()})
+_INDICES, _WEIGHTS = ("index", "offsets", "gather", "columns"), ("weights", "values")
+_OPTIONAL = ("gather", *_WEIGHTS)
 
-recordings: dict[tuple[Any, ...], Recording] = {}
-
-
-def bind_to(ring: Any, x: Arrays, weights: Arrays = ()) -> BoundRing:
-    dtypes = (x[0].dtype,) if len(x) == 1 else tuple([array.dtype for array in x])
-    if not weights:
-        return bind(ring, dtypes, x[0].device != HOST)
-    weight_dtypes = tuple([array.dtype for array in weights])
-    bound = bind(ring, dtypes, x[0].device != HOST, weight_dtypes)
-    bound.require_mul()
-    if not bound.has_lift:
-        bound.require_castable(weight_dtypes, "the weights")
-    return bound
+# For each signature, the dtypes of x and of the weights, and a recording for each ring.
+recordings: dict[tuple[Any, ...], tuple[DTypes, DTypes, dict[BoundRing, Recording]]] = {}
 
 
-def _signature(work: Any, ring: BoundRing, arrays: Arrays, options: tuple[Any, ...]) -> tuple[Any, ...] | None:
-    """Everything that a launch depends on, except the addresses."""
-    if not _PLAIN.issuperset(map(type, options)):
-        return None
-    library = arrays[0].library
-    signature = [work.__code__, ring, library, repr(options)]  # spelled out, because 1 == 1.0 and 0.0 == -0.0
-    for array in arrays:
-        if array.strides is not None or array.library is not library:
-            return None
-        signature += array.shape, array.dtype, array.device, array.writable, array.address % _VECTOR_BYTES
-    return tuple(signature)
+class Operation:
+    """`work(call, ring, *operands, *options)` checks its arguments, launches, and returns the outputs.
 
-
-def perform(
-    work: Callable[[Call, list[Array] | None], Arrays],
-    ring: BoundRing,
-    inputs: list[Array],
-    options: tuple[Any, ...],
-    out: Any,
-    stream: Any,
-    check: bool = False,
-) -> Any:
-    """`work(call, given)` checks the arguments, launches, and returns the outputs.
-
-    It may depend on nothing but `ring`, `inputs`, `options` and the `given` arrays of `out`.
+    Each operand reaches it as a list of arrays. It may depend on nothing but its arguments.
     """
-    first, signature = inputs[0], None
-    library = first.library
-    given = None if out is None else [view(each, "out") for each in (out if isinstance(out, tuple) else (out,))]
-    outputs: Arrays | None = None
-    if first.device != HOST and not check and (library.has_current_stream or stream is not None):
-        arrays = inputs if given is None else inputs + given
-        signature = _signature(work, ring, arrays, (len(inputs), *options))
-        recording = recordings.get(signature)  # type: ignore[arg-type]
-        if recording is not None:
-            outputs = recording.replay(arrays, given is not None, library.stream(first) if stream is None else stream_handle(stream))
-    if outputs is None:
-        with Call(first, "x", stream, check) as call:
-            outputs = work(call, given)
-            if signature is not None and (recording := call.backend.recording(inputs, outputs)):  # type: ignore[union-attr]
-                if len(recordings) >= _MOST_RECORDINGS:
-                    recordings.clear()
-                recordings[signature] = recording
-    if out is not None:
-        for array in outputs:
-            array.library.mark_written(array)
-        return out
-    return tuple(map(library.result, outputs)) if ring.returns_tuple else library.result(outputs[0])
+
+    def __init__(self, work: Callable[..., Arrays], names: tuple[str, ...], is_raw: bool) -> None:
+        self._work, self._names, self._is_raw = work, names, is_raw
+
+    def __call__(self, ring: Any, operands: tuple[Any, ...], options: tuple[Any, ...], out: Any, stream: Any, check: bool = False) -> Any:
+        first = operands[0]
+        kind = type(first[0] if type(first) is tuple and first else first)
+        library, addresses, signature = by_type.get(kind), [], None  # type: ignore[var-annotated]
+        if library and library.can_replay and (stream is None or out is not None) and _PLAIN.issuperset(map(type, options)):
+            # Options are spelled out, because 1 == 1.0 and 0.0 == -0.0.
+            signature = _signature([self, kind, repr(options), not check], library, kind, (*operands, out), addresses)
+        if (entry := recordings.get(signature)) is not None:  # type: ignore[arg-type]
+            bound = bind(ring, entry[0], True, entry[1])
+            if (recording := entry[2].get(bound)) is not None:
+                results = recording.replay(addresses, None if stream is None else stream_handle(stream))
+                if results:
+                    return tuple(results) if recording.returns_tuple else results[0]
+                if results is not None:
+                    return _written(library, out)  # type: ignore[arg-type]
+        return self._in_full(ring, operands, options, out, stream, check, signature, addresses)
+
+    def _in_full(
+        self, ring: Any, operands: tuple[Any, ...], options: tuple[Any, ...], out: Any, stream: Any, check: bool,
+        signature: tuple[Any, ...] | None, addresses: list[int],
+    ) -> Any:  # fmt: skip
+        arrays = dict(zip(self._names, map(_read, operands, self._names)))
+        x, weights = arrays["x"], [array for name in _WEIGHTS for array in arrays.get(name, ())]
+        given = None if out is None else [view(each, "out") for each in (out if isinstance(out, tuple) else (out,))]
+        dtypes, weight_dtypes, on_gpu = _dtypes(x), _dtypes(weights), x[0].device != HOST
+        bound = applied = bind(ring, dtypes, on_gpu, weight_dtypes)
+        if self._is_raw and (bound.has_lift or bound.has_finish):
+            applied = bind(Raw(ring, keeps_lift=False), dtypes, on_gpu)
+        if weights:
+            applied.require_weights(weight_dtypes)
+        with Call(x[0], "x", stream, check, given) as call:
+            outputs = self._work(call, applied, *arrays.values(), *options)
+            inputs = [array for each in arrays.values() for array in each]
+            # A library may have handed over a copy, such as torch does for a lazily conjugated tensor.
+            if signature and on_gpu and addresses[: len(inputs)] == [array.address for array in inputs]:
+                if recording := call.backend.recording(inputs, outputs, applied.returns_tuple):  # type: ignore[union-attr]
+                    if len(recordings) >= _MOST_RECORDINGS:
+                        recordings.clear()
+                    recordings.setdefault(signature, (dtypes, weight_dtypes, {}))[2][bound] = recording
+        if given is not None:
+            for array in given:
+                array.library.mark_written(array.owner)
+            return out
+        library = x[0].library
+        return tuple(map(library.result, outputs)) if applied.returns_tuple else library.result(outputs[0])
+
+
+def operation(*names: str, is_raw: bool = False) -> Callable[[Callable[..., Arrays]], Operation]:
+    """`names` are those of the operands. With `is_raw`, a ring's `lift` and `finish` do not apply."""
+    return lambda work: Operation(work, names, is_raw)
+
+
+def _signature(start: list[Any], library: Library, kind: type, values: tuple[Any, ...], addresses: list[int]) -> tuple[Any, ...] | None:
+    """Everything that a launch depends on but the addresses, which go to `addresses`."""
+    for value in values:
+        for each in value if type(value) is tuple else () if value is None else (value,):
+            facts = library.facts(each) if type(each) is kind else None
+            if facts is None:
+                return None
+            addresses.append(library.address(each))
+            start += facts, addresses[-1] % _VECTOR_BYTES
+        start.append(type(value))
+    return tuple(start)
+
+
+def _written(library: Library, out: Any) -> Any:
+    for each in out if type(out) is tuple else (out,):
+        library.mark_written(each)
+    return out
+
+
+def _read(value: Any, name: str) -> list[Array]:
+    if value is None and name in _OPTIONAL:
+        return []
+    return [index_array(value, name)] if name in _INDICES else fields(value, name)
+
+
+def _dtypes(arrays: Arrays) -> DTypes:
+    return tuple([array.dtype for array in arrays])

@@ -8,8 +8,9 @@ from .._arrays import Array, Arrays, view
 from .._dtypes import int32, int64
 from .._faults import Check, Fault
 from .._operands import Items
-from .call import INT32_LIMIT, Call, fields, index_array, whole_number
-from .perform import bind_to, perform
+from .._ring import BoundRing
+from .call import INT32_LIMIT, Call, index_array, whole_number
+from .perform import operation
 from .segments import group_outputs, reduce_segments, rows_and_columns
 
 
@@ -43,22 +44,7 @@ def scatter_reduce(
 
     `deterministic=True` rules out float atomics, so that every run gives the same bits.
     """
-    arrays, keys = fields(x, "x"), index_array(index, "index")
-    bound = bind_to(ring, arrays)
-
-    def work(call: Call, given: list[Array] | None) -> Arrays:
-        groups = _checked_size(size, keys)
-        rows, columns = rows_and_columns(arrays)
-        _require_length("x", rows, keys.shape[0])
-        items, packed = Items(call.inputs(arrays, "x"), rows, columns), call.input(keys, "index")
-        outputs = group_outputs(call, bound, arrays, groups, given, accumulate)
-        has_work = groups > 0 and columns > 0
-        call.backend.validate([Check(Fault.INDEX, packed, groups)], has_work, protects_out=out is not None)
-        if has_work:
-            call.backend.scatter(bound, items, packed, outputs, bool(accumulate), bool(deterministic))
-        return outputs
-
-    return perform(work, bound, [*arrays, keys], (size, deterministic, accumulate), out, stream, check)
+    return _scatter(ring, (x, index), (size, deterministic, accumulate), out, stream, check)
 
 
 def scatter_add(
@@ -73,9 +59,7 @@ def scatter_add(
     stream: Any = None,
 ) -> Any:
     """`result[index[e]] += x[e]`, starting from zeros: `scatter_reduce` with plus and times."""
-    return scatter_reduce(
-        x, index, size, deterministic=deterministic, accumulate=accumulate, check=check, out=out, stream=stream
-    )
+    return _scatter(None, (x, index), (size, deterministic, accumulate), out, stream, check)
 
 
 class ScatterPlan:
@@ -128,21 +112,7 @@ class ScatterPlan:
         stream: Any = None,
     ) -> Any:
         """`scatter_reduce` of the rows `ring.mul(weights[e], x[gather[e]])`, which are never stored."""
-        arrays, order, offsets = fields(x, "x"), view(self._order, "the plan"), view(self._offsets, "the plan")
-        sources = [] if gather is None else [index_array(gather, "gather")]
-        factors = [] if weights is None else fields(weights, "weights")
-        bound = bind_to(ring, arrays, factors)
-
-        def work(call: Call, given: list[Array] | None) -> Arrays:
-            edges, (_, columns) = order.shape[0], rows_and_columns(arrays)
-            _require_length("gather" if sources else "x", (sources or arrays)[0].shape[0], edges)
-            if factors:
-                _require_leading_dimensions(factors, arrays, edges)
-            rows = call.input(sources[0], "gather") if sources else None
-            items = Items(call.inputs(arrays, "x"), edges, columns, call.input(order, "the plan"), rows, call.inputs(factors, "weights"))
-            return reduce_segments(call, bound, items, call.input(offsets, "the plan"), given, accumulate)
-
-        return perform(work, bound, [*arrays, order, offsets, *sources, *factors], (len(sources), accumulate), out, stream, check)
+        return _reduce_groups(ring, (x, self._order, self._offsets, gather, weights), (accumulate,), out, stream, check)
 
 
 def _require_leading_dimensions(weights: Arrays, x: Arrays, edges: int) -> None:
@@ -152,3 +122,31 @@ def _require_leading_dimensions(weights: Arrays, x: Arrays, edges: int) -> None:
         leading = leading[:-1]
     if not shape or len(shape) > len(full) or leading != full[: len(leading)]:
         raise ValueError(f"weights has shape {shape}, but must match the leading dimensions of {full}")
+
+
+@operation("x", "index")
+def _scatter(call: Call, ring: BoundRing, x: Arrays, index: Arrays, size: Any, deterministic: bool, accumulate: bool) -> Arrays:
+    (keys,) = index
+    groups = _checked_size(size, keys)
+    rows, columns = rows_and_columns(x)
+    _require_length("x", rows, keys.shape[0])
+    items, packed = Items(call.inputs(x, "x"), rows, columns), call.input(keys, "index")
+    outputs = group_outputs(call, ring, x, groups, accumulate)
+    has_work = groups > 0 and columns > 0
+    call.backend.validate([Check(Fault.INDEX, packed, groups)], has_work, protects_out=call.given is not None)
+    if has_work:
+        call.backend.scatter(ring, items, packed, outputs, bool(accumulate), bool(deterministic))
+    return outputs
+
+
+@operation("x", "the plan", "the plan's offsets", "gather", "weights")
+def _reduce_groups(
+    call: Call, ring: BoundRing, x: Arrays, order: Arrays, offsets: Arrays, gather: Arrays, weights: Arrays, accumulate: bool
+) -> Arrays:
+    edges, (_, columns) = order[0].shape[0], rows_and_columns(x)
+    _require_length("gather" if gather else "x", (gather or x)[0].shape[0], edges)
+    if weights:
+        _require_leading_dimensions(weights, x, edges)
+    rows = call.input(gather[0], "gather") if gather else None
+    items = Items(call.inputs(x, "x"), edges, columns, call.input(order[0], "the plan"), rows, call.inputs(weights, "weights"))
+    return reduce_segments(call, ring, items, call.input(offsets[0], "the plan"), accumulate)

@@ -9,8 +9,8 @@ from .._arrays import Array, Arrays
 from .._faults import Check, Fault
 from .._operands import Items
 from .._ring import BoundRing
-from .call import INT32_LIMIT, Call, fields, index_array
-from .perform import bind_to, perform
+from .call import INT32_LIMIT, Call
+from .perform import operation
 
 
 def rows_and_columns(x: Arrays) -> tuple[int, int]:
@@ -24,24 +24,24 @@ def rows_and_columns(x: Arrays) -> tuple[int, int]:
     return shape[0], columns
 
 
-def read_offsets(value: Any) -> Array:
-    offsets = index_array(value, "offsets")
+def read_offsets(call: Call, operand: Arrays) -> Array:
+    offsets = call.input(operand[0], "offsets")
     if not offsets.shape[0]:
         raise ValueError("offsets is empty, but needs one entry more than there are segments")
     return offsets
 
 
-def group_outputs(call: Call, ring: BoundRing, x: Arrays, groups: int, out: list[Array] | None, accumulate: bool) -> list[Array]:
-    if accumulate and out is None:
+def group_outputs(call: Call, ring: BoundRing, x: Arrays, groups: int, accumulate: bool) -> list[Array]:
+    if accumulate and call.given is None:
         raise ValueError("accumulate=True combines into out, so it needs one")
     if accumulate and ring.has_finish:
         raise ValueError(f"ring {ring.name} has a finish, so its results cannot be accumulated; use coopkit.raw(ring)")
-    return call.outputs(out, (groups, *x[0].shape[1:]), ring.outputs)
+    return call.outputs((groups, *x[0].shape[1:]), ring.outputs)
 
 
-def reduce_segments(call: Call, ring: BoundRing, items: Items, offsets: Array, out: list[Array] | None, accumulate: bool) -> Arrays:
+def reduce_segments(call: Call, ring: BoundRing, items: Items, offsets: Array, accumulate: bool) -> Arrays:
     segments = offsets.shape[0] - 1
-    outputs = group_outputs(call, ring, items.x, segments, out, accumulate)
+    outputs = group_outputs(call, ring, items.x, segments, accumulate)
     # A plan's offsets are our own.
     checks = [Check(Fault.OFFSETS, offsets, items.count)] if items.order is None else []
     if items.gather is not None:
@@ -49,7 +49,7 @@ def reduce_segments(call: Call, ring: BoundRing, items: Items, offsets: Array, o
             raise ValueError(f"x has {items.x[0].shape[0]} rows; at most {INT32_LIMIT} can be gathered from")
         checks.append(Check(items.gather_fault, items.gather, items.x[0].shape[0]))
     has_work = segments > 0 and items.columns > 0
-    call.backend.validate(checks, has_work, protects_out=out is not None)
+    call.backend.validate(checks, has_work, protects_out=call.given is not None)
     if has_work:
         call.backend.segmented_reduce(ring, items, offsets, outputs, bool(accumulate))
     return outputs
@@ -66,14 +66,7 @@ def segmented_reduce(
     stream: Any = None,
 ) -> Any:
     """Row `s` of the result combines the rows `x[offsets[s]:offsets[s + 1]]`."""
-    arrays, bounds = fields(x, "x"), read_offsets(offsets)
-    bound = bind_to(ring, arrays)
-
-    def work(call: Call, given: list[Array] | None) -> Arrays:
-        items = Items(call.inputs(arrays, "x"), *rows_and_columns(arrays))
-        return reduce_segments(call, bound, items, call.input(bounds, "offsets"), given, accumulate)
-
-    return perform(work, bound, [*arrays, bounds], (accumulate,), out, stream, check)
+    return _segmented_reduce(ring, (x, offsets), (accumulate,), out, stream, check)
 
 
 def segmented_scan(
@@ -88,16 +81,21 @@ def segmented_scan(
     stream: Any = None,
 ) -> Any:
     """A scan of the rows of `x` that starts afresh in each segment."""
-    arrays, bounds = fields(x, "x"), read_offsets(offsets)
-    bound = bind_to(ring, arrays)
+    return _segmented_scan(ring, (x, offsets), (exclusive, reverse), out, stream, check)
 
-    def work(call: Call, given: list[Array] | None) -> Arrays:
-        items = Items(call.inputs(arrays, "x"), *rows_and_columns(arrays))
-        packed = call.input(bounds, "offsets")
-        outputs = call.outputs(given, arrays[0].shape, bound.outputs, in_place=True)
-        call.backend.validate([Check(Fault.OFFSETS, packed, items.count)], False, protects_out=out is not None)
-        if items.count and items.columns:
-            call.backend.segmented_scan(bound, items, packed, outputs, bool(exclusive), bool(reverse))
-        return outputs
 
-    return perform(work, bound, [*arrays, bounds], (exclusive, reverse), out, stream, check)
+@operation("x", "offsets")
+def _segmented_reduce(call: Call, ring: BoundRing, x: Arrays, offsets: Arrays, accumulate: bool) -> Arrays:
+    items = Items(call.inputs(x, "x"), *rows_and_columns(x))
+    return reduce_segments(call, ring, items, read_offsets(call, offsets), accumulate)
+
+
+@operation("x", "offsets")
+def _segmented_scan(call: Call, ring: BoundRing, x: Arrays, offsets: Arrays, exclusive: bool, reverse: bool) -> Arrays:
+    items = Items(call.inputs(x, "x"), *rows_and_columns(x))
+    packed = read_offsets(call, offsets)
+    outputs = call.outputs(x[0].shape, ring.outputs, in_place=True)
+    call.backend.validate([Check(Fault.OFFSETS, packed, items.count)], False, protects_out=call.given is not None)
+    if items.count and items.columns:
+        call.backend.segmented_scan(ring, items, packed, outputs, bool(exclusive), bool(reverse))
+    return outputs

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._arrays import Array, Arrays
+from .._arrays import Arrays
 from .._faults import Fault
 from .._operands import Items
-from .call import Call, fields, index_array
-from .perform import bind_to, perform
+from .._ring import BoundRing
+from .call import Call
+from .perform import operation
 from .segments import read_offsets, reduce_segments, rows_and_columns
 
 
@@ -46,21 +47,20 @@ def spmv(
     `pattern=True` ignores the values and combines the `x[j]` themselves.
     """
     offsets, columns, values = _csr_parts(A)
-    arrays = fields(x, "x")
-    rows, width = rows_and_columns(arrays)
-    if not isinstance(A, tuple) and A.shape[1] != rows:
-        raise ValueError(f"A has {A.shape[1]} columns, but x has {rows} rows")
     if values is None and not pattern:
         raise ValueError("A has no values, so it needs pattern=True")
-    bounds, sources = read_offsets(offsets), index_array(columns, "columns")
-    weights = [] if pattern else fields(values, "values")
-    bound = bind_to(ring, arrays, weights)
+    options = None if isinstance(A, tuple) else A.shape[1], accumulate
+    return _spmv(ring, (x, offsets, columns, None if pattern else values), options, out, stream, check)
 
-    def work(call: Call, given: list[Array] | None) -> Arrays:
-        if weights and weights[0].shape != sources.shape:
-            raise ValueError(f"A has {sources.shape[0]} column numbers, but values of shape {weights[0].shape}")
-        entries = call.input(sources, "A"), call.inputs(weights, "A")
-        items = Items(call.inputs(arrays, "x"), sources.shape[0], width, None, *entries, Fault.COLUMNS)
-        return reduce_segments(call, bound, items, call.input(bounds, "offsets"), given, accumulate)
 
-    return perform(work, bound, [*arrays, bounds, sources, *weights], (accumulate,), out, stream, check)
+@operation("x", "offsets", "columns", "values")
+def _spmv(
+    call: Call, ring: BoundRing, x: Arrays, offsets: Arrays, columns: Arrays, values: Arrays, width: int | None, accumulate: bool
+) -> Arrays:
+    (rows, row_width), (entries,) = rows_and_columns(x), columns[0].shape
+    if width not in (None, rows):
+        raise ValueError(f"A has {width} columns, but x has {rows} rows")
+    if values and values[0].shape != (entries,):
+        raise ValueError(f"A has {entries} column numbers, but values of shape {values[0].shape}")
+    items = Items(call.inputs(x, "x"), entries, row_width, None, call.input(columns[0], "A"), call.inputs(values, "A"), Fault.COLUMNS)
+    return reduce_segments(call, ring, items, read_offsets(call, offsets), accumulate)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._dtypes import DType
@@ -79,7 +79,7 @@ def unless_dense(shape: tuple[int, ...], strides: Sequence[int] | None, item_siz
 
 
 class Library:
-    has_current_stream = False  # whether all its arrays on one device share a stream
+    can_replay = False  # whether it has `facts`, `address`, `current_stream` and `maker`
 
     def view(self, value: Any, name: str) -> Array:
         raise NotImplementedError
@@ -90,13 +90,27 @@ class Library:
 
     def stream(self, array: Array) -> int:
         """The stream that the array's producer works on."""
+        return self.current_stream(array.device)
+
+    def current_stream(self, device: int) -> int:
         return 0
+
+    def facts(self, value: Any) -> tuple[Any, ...] | None:
+        """All that `view` would find out but the address, or None unless it is a contiguous device array."""
+        raise NotImplementedError
+
+    def address(self, value: Any) -> int:
+        raise NotImplementedError
+
+    def maker(self, shape: tuple[int, ...], dtype: DType, device: int) -> Callable[[], Any]:
+        """The quickest way to a new array, for when its device is the current one."""
+        raise NotImplementedError
 
     def scratch(self, size: int, device: int, stream: int) -> Array | None:
         """Bytes from the library's own pool, if that is safe to use while a CUDA graph is captured."""
         return None
 
-    def mark_written(self, array: Array) -> None:
+    def mark_written(self, value: Any) -> None:
         """Tells the library that a caller's array has new contents."""
 
     def result(self, array: Array) -> Any:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,7 @@ from .host import numpy_dtype, read_dtype
 
 
 class CuPy(Library):
-    has_current_stream = True
+    can_replay = True
 
     def __init__(self, cupy: Any) -> None:
         self._cupy = cupy
@@ -39,9 +41,18 @@ class CuPy(Library):
             return runtime.Stream.from_external(driver.StreamHandle(stream))
         return runtime.ExternalStream(stream)
 
-    def stream(self, array: Array) -> int:
-        handle: int = self._cupy.cuda.get_current_stream(array.device).ptr
-        return handle
+    def current_stream(self, device: int) -> int:
+        return driver.stream_handle(self._cupy.cuda.get_current_stream(device).ptr)
+
+    def facts(self, value: Any) -> tuple[Any, ...] | None:
+        return (value.shape, value.dtype, value.data.device_id) if value.flags.c_contiguous else None
+
+    def address(self, value: Any) -> int:
+        address: int = value.data.ptr
+        return address
+
+    def maker(self, shape: tuple[int, ...], dtype: DType, device: int) -> Callable[[], Any]:
+        return functools.partial(self._cupy.ndarray, shape, numpy_dtype(dtype))
 
 
 class CudaArrayInterface(Library):

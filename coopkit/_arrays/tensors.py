@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 from .._dtypes import BY_NAME, DType, uint8
@@ -9,7 +11,7 @@ from .array import HOST, Array, Library
 
 
 class Torch(Library):
-    has_current_stream = True
+    can_replay = True
 
     def __init__(self, torch: Any) -> None:
         self._torch = torch
@@ -17,7 +19,8 @@ class Torch(Library):
         self._from_torch = {theirs: ours for ours, theirs in self._to_torch.items()}
         self._devices: dict[int, Any] = {HOST: torch.device("cpu")}
         # The public `current_stream` takes longer than a launch.
-        self._current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None) or (
+        self.address = torch.Tensor.data_ptr  # type: ignore[method-assign]
+        self.current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None) or (  # type: ignore[method-assign]
             lambda device: torch.cuda.current_stream(device).cuda_stream
         )
 
@@ -35,10 +38,12 @@ class Torch(Library):
         strides = None if value.is_contiguous() else tuple(step * dtype.size for step in value.stride())
         return Array(value, self, value.get_device(), value.data_ptr(), tuple(value.shape), dtype, strides, writable)
 
+    def _place(self, device: int) -> Any:
+        return self._devices.get(device) or self._devices.setdefault(device, self._torch.device("cuda", device))
+
     def empty(self, shape: tuple[int, ...], dtype: DType, device: int, stream: int) -> Array:
-        torch = self._torch
-        place = self._devices.get(device) or self._devices.setdefault(device, torch.device("cuda", device))
-        if device == HOST or stream == self._current_stream(device):
+        torch, place = self._torch, self._place(device)
+        if device == HOST or stream == self.current_stream(device):
             tensor = torch.empty(shape, dtype=self._to_torch[dtype], device=place)
         else:  # torch's pool reuses memory in the order of the stream that it was taken on
             other = torch.cuda.ExternalStream(stream, place) if stream else torch.cuda.default_stream(place)
@@ -46,13 +51,19 @@ class Torch(Library):
                 tensor = torch.empty(shape, dtype=self._to_torch[dtype], device=place)
         return Array(tensor, self, device, tensor.data_ptr(), shape, dtype)
 
-    def stream(self, array: Array) -> int:
-        handle: int = self._current_stream(array.device)
-        return handle
+    def facts(self, value: Any) -> tuple[Any, ...] | None:
+        device = value.get_device()
+        if device == HOST or value.layout is not self._torch.strided or not value.is_contiguous():
+            return None
+        needs_gradient = value.requires_grad and self._torch.is_grad_enabled()
+        return value.shape, value.dtype, device, needs_gradient or value.is_neg() or value.is_conj()
 
-    def mark_written(self, array: Array) -> None:
+    def maker(self, shape: tuple[int, ...], dtype: DType, device: int) -> Callable[[], Any]:
+        return functools.partial(self._torch.empty, shape, dtype=self._to_torch[dtype], device=self._place(device))
+
+    def mark_written(self, value: Any) -> None:
         # Autograd would otherwise use the new contents for a gradient that needs the old, without a word.
-        self._torch.autograd.graph.increment_version(array.owner)
+        self._torch.autograd.graph.increment_version(value)
 
     def scratch(self, size: int, device: int, stream: int) -> Array:
         return self.empty((size,), uint8, device, stream)

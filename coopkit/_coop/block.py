@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from .._dtypes import DTypes, uint32
-from .._stage import Int, Memory, State, Value, Var, as_value, ceil_div, loop, minimum, when, where
+from .._stage import Int, State, Value, Var, as_value, ceil_div, loop, minimum, when, where
 from . import ptx, warp
 from .monoids import Monoid
 from .ptx import ALL_LANES, WARP
@@ -18,7 +18,7 @@ class SharedStates:
     """An array of states in shared memory."""
 
     def __init__(self, dtypes: DTypes, count: int) -> None:
-        self.fields = [Memory.shared(dtype, count) for dtype in dtypes]
+        self.fields = [ptx.shared(dtype, count) for dtype in dtypes]
 
     def __getitem__(self, index: Int) -> State:
         return tuple(field.load(index) for field in self.fields)
@@ -35,6 +35,7 @@ class Block:
     warp: Value
     team: Team  # this thread's warp
     most_columns: int
+    totals: SharedStates | None = None  # for one call; without it each call makes its own
 
     @classmethod
     def of(cls, threads: int, thread: Value | None = None, columns: Int = 1, most_columns: int = 1) -> Block:
@@ -57,7 +58,7 @@ class Block:
 
 
 def _share_totals(monoid: Monoid, total: State, block: Block) -> SharedStates:
-    totals = SharedStates(monoid.dtypes, block.warps * block.most_columns)
+    totals = block.totals or SharedStates(monoid.dtypes, block.warps * block.most_columns)
     with when(block.team.leads):
         totals[block.slot(block.warp)] = total
     ptx.barrier()

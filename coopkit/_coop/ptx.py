@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from llvmlite import ir
 
 from .._dtypes import DType, DTypes, float32, float64, int32, uint32
-from .._stage import Bool, Int, State, Value, as_value, emitter, from_words, to_words
+from .._stage import Bool, Int, Memory, State, Value, as_value, emitter, from_words, to_words
 from .._stage.values import llvm_type
 
 WARP = 32
@@ -75,6 +75,15 @@ def lowest_bit(word: Value) -> Value:
     return Value(emitter().builder.cttz(word.llvm, as_value(True).llvm), int32)
 
 
+def highest_bit(word: Value) -> Value:
+    return 31 - Value(emitter().builder.ctlz(word.llvm, as_value(True).llvm), int32)
+
+
+def lanes_with_same(word: Value) -> Value:
+    """It takes longer the more different words there are."""
+    return instruction("match.any.sync.b32 $0, $1, 0xffffffff;", (uint32,), word)[0]
+
+
 def lanes_that_agree(word: Value, bit: int) -> Value:
     """The lanes whose word has `bit` set or clear as this lane's does."""
     text = (
@@ -82,3 +91,14 @@ def lanes_that_agree(word: Value, bit: int) -> Value:
         "@!q not.b32 $0, $0; }"
     )
     return instruction(text, (uint32,), word, as_value(bit))[0]
+
+
+def computed_here(value: Value) -> Value:
+    """The same value, which the compiler can no longer work out afresh at each use."""
+    return instruction(f"mov.b{8 * value.dtype.size} $0, $1;", (value.dtype,), value)[0]
+
+
+def shared(dtype: DType, count: int) -> Memory:
+    """A new array in shared memory. From sm_90 on its address costs a slow read of a special register."""
+    array = Memory.shared(dtype, count)
+    return Memory(emitter().builder.inttoptr(computed_here(array.address).llvm, array.pointer.type), dtype)

@@ -113,6 +113,16 @@ def scan(monoid: Monoid, runs: Runs, team: Team, exclusive: bool) -> tuple[Runs,
     return scanned, carry
 
 
+def segmented_scan(monoid: Monoid, restarts: Value, state: State, team: Team) -> tuple[State, State]:
+    """The exclusive scan and the total of `Segmented(monoid)` over a whole warp. One vote replaces the flags' shuffles."""
+    flags, up_to_here = ptx.ballot(restarts), (as_value(2, uint32) << team.lane.to(uint32)) - 1
+    reach = team.lane - ptx.highest_bit(flags & up_to_here | 1)
+    for step in doubling(1, WARP):
+        state = where(reach >= step, monoid.add(ptx.shuffle("up", state, step), state), state)
+    before = where(team.leads, monoid.zero(), ptx.shuffle("up", state, 1))
+    return (flags & up_to_here >> 1 != 0, *before), (flags != 0, *team.from_lane(WARP - 1, state))
+
+
 def reduce_runs(monoid: Monoid, runs: Sequence[Sequence[State]], team: Team) -> State:
     """The total of runs laid out as for `scan`, in the leading lane."""
     totals = [fold(monoid, run) for run in runs]

@@ -105,7 +105,7 @@ def _add_in_shared(operator: str, slot: Memory, value: Value) -> None:
         ptx.instruction(f"red.shared.add.f{8 * value.dtype.size} [$0], $1;", (), slot.address, value)
     else:
         name = f"u{operator}" if operator in ("min", "max") and value.dtype.kind == "u" else operator
-        emitter().builder.atomic_rmw(name, slot.pointer, value.llvm, "monotonic")
+        slot.update(name, 0, value)
 
 
 @kernel_that_waits_itself
@@ -116,8 +116,8 @@ def add_pieces_through_cache(arguments: Arguments, tune: Tuning, ring: BoundRing
     and then cost the block one global atomic in all.
     """
     pieces, thread, slots = _Pieces(arguments, ring, index), ptx.special("tid.x"), 1 << _CACHE_BITS
-    owners = Memory.shared(int32, slots)
-    totals = Memory.shared(pieces.dtype, slots * (4 if _has_vectors(ring, emitter().arch) else 1))
+    owners = ptx.shared(int32, slots)
+    totals = ptx.shared(pieces.dtype, slots * (4 if _has_vectors(ring, emitter().arch) else 1))
 
     def body(vector: int) -> None:
         def add(target: Value, values: State) -> None:

@@ -36,7 +36,7 @@ class Boundaries:
 
     def mark(self, block: Block, first: Value, size: Int, most: int) -> Memory:
         """Shared flags that say, for `size` items from `first`, whether an offset equals the item's number."""
-        marks, half = Memory.shared(bool_, most), Team.of(block.thread, ptx.WARP // 2)
+        marks, half = ptx.shared(bool_, most), Team.of(block.thread, ptx.WARP // 2)
         for item in loop(block.thread, size, block.threads):
             marks.store(item, False)
         target = where(half.lane == half.rank, first, first + size)

@@ -41,9 +41,9 @@ def _tile(tune: Tuning, ring: BoundRing, items: Value) -> tuple[list[Value], lis
 def scale_items(arguments: Arguments, tune: Tuning, ring: BoundRing, factor: SeedTypes) -> None:
     x, out, alpha = arguments.arrays(ring.inputs), arguments.arrays(ring.outputs), read_seed(arguments, ring, factor)(0)
     (starts, counts, is_whole), (run, _) = _tile(tune, ring, arguments.integer()), _geometry(tune, ring)
-    loaded = load_runs(x, starts, counts, run, all_aligned(x, run) & is_whole, tune.load_hint)
+    loaded = load_runs(x, starts, counts, run, all_aligned(x, run) & is_whole)
     scaled = [[ring.finish(ring.mul(alpha, item)) for item in each] for each in loaded]
-    store_runs(out, starts, counts, scaled, all_aligned(out, run) & is_whole, tune.store_hint)
+    store_runs(out, starts, counts, scaled, all_aligned(out, run) & is_whole)
 
 
 @Kernel

@@ -71,11 +71,6 @@ class Reporter:
             self.report(fault, position, value, limit)
         return is_good
 
-    def check_offset(self, position: Value, previous: Value, value: Value, segments: Value, items: Value) -> None:
-        offset = value.to(int64)
-        is_bad = (offset < previous) | (offset > items) | ((position == 0) & (offset != 0))
-        with when(is_bad | ((position == segments) & (offset != items)), likely=False):
-            self.report(Fault.OFFSETS, position, value, items)
 
 
 @Kernel
@@ -86,6 +81,9 @@ def validate(arguments: Arguments, tune: Tuning, fault: Fault, dtype: DType) -> 
     for position in loop(first, count, as_value(ptx.special("nctaid.x"), int64) * tune.threads):
         value = array.load(position)
         if fault is Fault.OFFSETS:
-            reporter.check_offset(position, array.load(position - 1, position > 0).to(int64), value, count - 1, limit)
+            offset, previous = value.to(int64), array.load(position - 1, position > 0).to(int64)
+            is_bad_end = ((position == 0) & (offset != 0)) | ((position == count - 1) & (offset != limit))
+            with when((offset < previous) | (offset > limit) | is_bad_end, likely=False):
+                reporter.report(fault, position, value, limit)
         else:
             reporter.check_index(fault, position, value, limit)

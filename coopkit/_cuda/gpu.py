@@ -28,7 +28,7 @@ class Gpu:
         self.mailboxes: dict[int, _Words] = {}
         # Held from `claim_mailbox` until the launch, so that no other thread frees the mailbox in between.
         self.lock = threading.Lock()
-        self.spare_records: list[Record] = []
+        self._spare_records: list[Record] = []
         with device.current():
             self.deferred = Record(device)
 
@@ -46,6 +46,19 @@ class Gpu:
             words = self.mailboxes[identity] = _Words(self.device, stream, max(count, _SMALLEST_MAILBOX))
         words.tag += 1
         return [words.address, words.tag]
+
+    def borrow_record(self) -> Record:
+        """For the faults of one call that will `await_record`."""
+        try:
+            return self._spare_records.pop()
+        except IndexError:
+            return Record(self.device)
+
+    def await_record(self, record: Record, stream: int) -> Exception | None:
+        self.device.wait(stream)
+        error = record.take()
+        self._spare_records.append(record)
+        return error
 
     def raise_deferred(self) -> None:
         with self.device.current():

@@ -15,7 +15,7 @@ from .._dtypes import DType, int32, int64, uint16, uint32
 from .._faults import Fault
 from .._operands import Seed, Shape
 from .._ring import BoundRing, bind
-from .._stage import Memory, Value, as_value, ceil_div, emitter, loop, when, where
+from .._stage import Memory, Value, Var, as_value, ceil_div, loop, when, where
 from .._stage.function import Arguments
 from . import tuning
 from .boundaries import binary_search
@@ -62,7 +62,7 @@ class _Keys:
 @Kernel
 def count_digits(arguments: Arguments, tune: Tuning, index: DType | None) -> None:
     tile, reporter = _Keys(arguments, tune, index), Reporter(arguments)
-    counts, thread = Memory.shared(int32, _DIGITS), tile.block.thread
+    counts, thread = ptx.shared(int32, _DIGITS), tile.block.thread
     for digit in range(0, _DIGITS, tune.threads):
         counts.store(thread + digit, 0)
     ptx.barrier()
@@ -70,7 +70,7 @@ def count_digits(arguments: Arguments, tune: Tuning, index: DType | None) -> Non
     for key, present in zip(tile.keys, tile.present):
         is_bad |= present & (key < 0)
         with when(key >= 0):
-            emitter().builder.atomic_rmw("add", counts.offset(tile.digit(key)).pointer, as_value(1).llvm, "monotonic")
+            counts.update("add", tile.digit(key), 1)
     if index:
         with when(is_bad, likely=False):
             for k in loop(0, tune.registers):
@@ -84,12 +84,24 @@ def count_digits(arguments: Arguments, tune: Tuning, index: DType | None) -> Non
     tile.table.store(tile.digits * tile.tiles, 0, (thread == 0) & (block_index() == 0))
 
 
-def _ranks_in_warp(tile: _Keys, counters: Memory) -> list[Value]:
+def _ranks_in_warp(tile: _Keys, counters: Memory, tune: Tuning) -> list[Value]:
     """For each key, how many of the warp's earlier keys have its digit. Leaves the warp's counts in `counters`."""
     lanes_below, ranks = (as_value(1, uint32) << tile.block.team.lane.to(uint32)) - 1, []
-    for key in tile.keys:
+    for key in tile.keys if tune.waves == 2 else ():
+        digit = tile.digit(key)
+        rank = Var(counters.load(digit).to(int32))
+        ptx.warp_barrier()
+        counters.view(uint32).update("add", digit >> 1, where(key >= 0, 1 << 16 * (digit & 1), 0))
+        ptx.warp_barrier()
+        # Most of a warp's digits differ, and only those that met another need to be told apart.
+        has_peers = (key >= 0) & (counters.load(digit).to(int32) > rank.value + 1)
+        with when(ptx.ballot(has_peers) != 0):
+            peers = ptx.lanes_with_same(where(has_peers, digit, -1))
+            rank.value += where(has_peers, ptx.count_bits(peers & lanes_below), 0)
+        ranks.append(rank.value)
+    for key in tile.keys if tune.waves != 2 else ():
         digit, peers = tile.digit(key), ptx.ballot(key >= 0)
-        for bit in range(_MOST_BITS):
+        for bit in range(tune.radix_bits):
             peers &= ptx.lanes_that_agree(digit, 1 << bit)
         counted, ahead = counters.load(digit).to(int32), ptx.count_bits(peers & lanes_below)
         ptx.warp_barrier()
@@ -108,14 +120,14 @@ def move_keys(arguments: Arguments, tune: Tuning, index: DType | None, sums: Bou
     block, pairs = tile.block, _DIGITS // 2
     held = pairs // tune.threads
     # First a 16-bit counter for each warp and digit, which threads sum two at a time; later the exchange.
-    shared = Memory.shared(int32, max(block.warps * pairs, tune.threads * tune.registers))
-    counters, shifts = shared.view(uint16).offset(block.warp * _DIGITS), Memory.shared(int32, _DIGITS)
+    shared = ptx.shared(int32, max(block.warps * pairs, tune.threads * tune.registers))
+    counters, shifts = shared.view(uint16).offset(block.warp * _DIGITS), ptx.shared(int32, _DIGITS)
     digits = [block.thread * 2 * held + k for k in range(2 * held)]
     starts = [tile.table.load(tile.entry(digit), digit < tile.digits) for digit in digits]
     for k in range(pairs // WARP):
         shared.store(block.warp * pairs + k * WARP + block.team.lane, 0)
     ptx.warp_barrier()
-    ranks = _ranks_in_warp(tile, counters)
+    ranks = _ranks_in_warp(tile, counters, tune)
     ptx.barrier()
 
     slots = [[warp * pairs + block.thread * held + k for warp in range(block.warps)] for k in range(held)]
@@ -166,7 +178,7 @@ def find_offsets(arguments: Arguments, tune: Tuning) -> None:
 def group(queue: Queue, index: Array, order: Array, offsets: Array) -> None:
     tune, device, edges, size = tuning.SORT, queue.device, index.shape[0], offsets.shape[0] - 1
     bits = max(1, (size - 1).bit_length())
-    passes, tiles = ceil_div(bits, _MOST_BITS), max(1, ceil_div(edges, tune.threads * tune.registers))
+    passes, tiles = ceil_div(bits, tune.radix_bits), max(1, ceil_div(edges, tune.threads * tune.registers))
     width = ceil_div(bits, passes)
     entries = (tiles << width) + 1
     table_bytes, array_bytes = (ceil_div(count * int32.size, 256) * 256 for count in (entries, edges))

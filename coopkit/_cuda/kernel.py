@@ -45,7 +45,7 @@ class Kernel:
         """The kernel's LLVM modules, and how many arguments it takes."""
 
         def body(arguments: Arguments) -> None:
-            if not self._waits_itself:
+            if not self._waits_itself and tune.radix_bits:
                 wait_for_earlier_kernels()
             self._define(arguments, tune, *options)
 

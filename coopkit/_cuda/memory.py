@@ -87,22 +87,28 @@ def all_aligned(arrays: Fields, run: int) -> Value:
 
 
 def load_runs(
-    arrays: Fields, starts: Sequence[Int], counts: Sequence[Int], run: int, whole: Bool, hint: str = "", padding: Sequence[Any] = ()
+    arrays: Fields, starts: Sequence[Int], counts: Sequence[Int], run: int, whole: Bool, padding: Sequence[Any] = (), streams: Bool = False, wanted: Sequence[Bool] = ()
 ) -> list[list[State]]:
     """From each start, `run` items, of which those past its count are `padding`, or else 0.
 
-    `whole` promises that the runs are aligned, and that one with any item to read may be read in full.
+    `whole` promises that the runs are aligned, and that one with any item to read may be read in full. With
+    `streams` the items are the first to leave the cache, instead of pushing out what it held. Runs that
+    are not `wanted` are all padding.
     """
     fields = list(itertools.zip_longest(arrays, padding))
-    loads = [(array, fill, start, count) for start, count in zip(starts, counts) for array, fill in fields]
+    runs = zip(starts, counts, wanted or [count > 0 for count in counts])
+    loads = [(array, fill, *each) for each in runs for array, fill in fields]
+
+    def with_hint(hint: str) -> State:
+        return tuple(each for array, fill, start, _, on in loads for each in array.load_run(start, run, on, hint, fill))
 
     def as_vectors() -> State:
-        return tuple(each for array, fill, start, count in loads for each in array.load_run(start, run, count > 0, hint, fill))
+        return choose(streams, lambda: with_hint(".cs"), lambda: with_hint(""), likely=True)  # type: ignore[no-any-return]
 
     def one_by_one() -> State:
-        return tuple(array.load_run(start, 1, count > k, "", fill, k)[0] for array, fill, start, count in loads for k in range(run))
+        return tuple(array.load_run(start, 1, (count > k) & on, "", fill, k)[0] for array, fill, start, count, on in loads for k in range(run))
 
-    values, size = choose(run == 1 or whole, as_vectors, one_by_one), run * len(arrays)
+    values, size = choose(run == 1 or whole, as_vectors, one_by_one, likely=True), run * len(arrays)
     return [[values[first + k : first + size : run] for k in range(run)] for first in range(0, len(values), size)]
 
 
@@ -122,4 +128,4 @@ def store_runs(
                 for array, value in zip(arrays, item):
                     array.store_run(start, [value], count > k, skip=k)
 
-    choose(len(runs[0]) == 1 or whole, as_vectors, one_by_one)
+    choose(len(runs[0]) == 1 or whole, as_vectors, one_by_one, likely=True)

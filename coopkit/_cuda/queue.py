@@ -23,6 +23,7 @@ class Queue:
         self.stream = first.library.stream(first) if stream is None else driver.stream_handle(stream)
         self._followed: set[int] | None = set() if stream is None else None
         self._waits = waits and not device.is_capturing(self.stream)
+        self._skips_wait = waits and not self._waits
         self._held: list[Array | int] = []
         self._record: Record | None = None
         self._launches: list[Launch] = []
@@ -58,7 +59,7 @@ class Queue:
         if blocks >= 2**31:
             raise ValueError(f"this shape needs {blocks} blocks, and a launch may have {2**31 - 1}")
         self.device.launch(function, blocks, self.stream, words, self._may_overlap and self.device.arch >= 90)
-        self._launches.append(Launch(function, blocks, words, self._mailbox))
+        self._launches.append(Launch(function, blocks, words, self._mailbox, self._record and self._record.address))
         self._may_overlap = True
         self._release_mailbox()
 
@@ -67,11 +68,11 @@ class Queue:
             self._mailbox = None
             self._gpu.lock.release()
 
-    def recording(self, inputs: Arrays, outputs: Arrays) -> Recording | None:
+    def recording(self, inputs: Arrays, outputs: Arrays, returns_tuple: bool) -> Recording | None:
         """A way to repeat this call, if it was one launch and needed no scratch memory."""
-        if len(self._launches) != 1 or self._held or not all(array.size for array in (*inputs, *outputs)):
+        if len(self._launches) != 1 or self._held or self._skips_wait or not all(array.size for array in (*inputs, *outputs)):
             return None
-        return Recording(self._gpu, self._launches[0], inputs, outputs)
+        return Recording(self._gpu, self._launches[0], inputs, outputs, returns_tuple)
 
     def start_afresh(self) -> None:
         """The next kernel does not start until all before it have ended."""
@@ -119,18 +120,11 @@ class Queue:
         if not self._waits:
             return self._gpu.deferred.address
         if self._record is None:
-            try:
-                self._record = self._gpu.spare_records.pop()
-            except IndexError:
-                self._record = Record(self.device)
+            self._record = self._gpu.borrow_record()
         return self._record.address
 
     def settle(self, raises: bool = True) -> None:
         """Waits for the checks so far, after which this call has nothing left to wait for."""
         record, self._record, self._waits = self._record, None, False
-        if record is not None:
-            self.device.wait(self.stream)
-            error = record.take()
-            self._gpu.spare_records.append(record)
-            if error is not None and raises:
-                raise error
+        if record is not None and (error := self._gpu.await_record(record, self.stream)) and raises:
+            raise error

@@ -21,7 +21,19 @@ from .kernel import Kernel
 from .mailbox import Mailbox
 from .memory import all_aligned, load_runs
 from .queue import Queue
-from .tiles import Strip, block_index, columns_of, count_up_to, lanes_for, lift_or_zero, padding, power_of_two_above, row_lane, runs_of, thread_index
+from .tiles import (
+    Strip,
+    block_index,
+    columns_of,
+    count_up_to,
+    lanes_for,
+    lift_or_zero,
+    padding,
+    power_of_two_above,
+    row_lane,
+    runs_of,
+    thread_index,
+)
 from .tuning import Tuning
 
 _SHORT_AXIS = 64
@@ -52,7 +64,7 @@ def _geometry(tune: Tuning, ring: BoundRing) -> tuple[int, int]:
 def reduce_rows(arguments: Arguments, tune: Tuning, ring: BoundRing, seed: SeedTypes) -> None:
     """Along the last axis. Short rows get `width` lanes each; long ones, where `width` is 0, `parts` blocks."""
     x, out, initial = arguments.arrays(ring.inputs), arguments.arrays(ring.outputs), read_seed(arguments, ring, seed)
-    (rows, length, span), (width, parts) = arguments.integers(3), arguments.integers(2, int32)
+    (rows, length, span), (width, parts, streams) = arguments.integers(3), arguments.integers(3, int32)
     mailbox, block = Mailbox(arguments, ring.dtypes), Block.of(tune.threads)
     run, runs = _geometry(tune, ring)
 
@@ -64,7 +76,7 @@ def reduce_rows(arguments: Arguments, tune: Tuning, ring: BoundRing, seed: SeedT
         for start in loop(first, stop, step):
             count = where(exists, count_up_to(stop - start, chunk), 0)
             starts, counts = [row * length + start + each for each in offsets], [count - each for each in offsets]
-            items = load_runs(x, starts, counts, run, is_aligned & (count & (run - 1) == 0), tune.load_hint, padding(ring))
+            items = load_runs(x, starts, counts, run, is_aligned & (count & (run - 1) == 0), padding(ring), streams != 0)
             states = [
                 [lift_or_zero(ring, item, start + offset + k, left > k) for k, item in enumerate(each)]
                 for each, offset, left in zip(items, offsets, counts)
@@ -95,7 +107,7 @@ def reduce_rows(arguments: Arguments, tune: Tuning, ring: BoundRing, seed: SeedT
         with when(team.leads & (row < rows)):
             write(row, total)
 
-    choose(width == 0, long_rows, short_rows)
+    choose(width == 0, long_rows, short_rows, likely=True)
 
 
 @Kernel
@@ -111,7 +123,7 @@ def reduce_columns(arguments: Arguments, tune: Tuning, ring: BoundRing, seed: Se
         for start in loop(first, stop, gap * held):
             rows = [start + k * gap for k in range(held)]
             wanted = [row < stop for row in rows]
-            items = strip.load(x, [matrix * length + row for row in rows], wanted, tune.load_hint)
+            items = strip.load(x, [matrix * length + row for row in rows], wanted)
             total.value = monoid.add(total.value, fold(monoid, list(map(strip.lift, items, rows, wanted))))
         state: State = total.value
         return state
@@ -151,13 +163,14 @@ def _rows_launch(tune: Tuning, ring: BoundRing, rows: int, length: int, resident
     """The blocks, the mailbox slots and the size arguments."""
     run, runs = _geometry(tune, ring)
     chunk, warps = WARP * run * runs, tune.threads // WARP
+    streams = rows * length * sum(dtype.size for dtype in ring.inputs) <= tuning.STREAMED_BYTES
     if length <= chunk or (rows >= resident * warps and length <= chunk * warps) or rows >= 8 * resident * warps:
         width = min(WARP, power_of_two_above(ceil_div(length, run * runs)))
-        return ceil_div(rows * width, tune.threads), 0, [rows, length, 0, width, 1]
+        return ceil_div(rows * width, tune.threads), 0, [rows, length, 0, width, 1, streams]
     tiles = ceil_div(length, chunk * warps)
     # Every part gets the same number of tiles, give or take one.
     parts = ceil_div(tiles, ceil_div(tiles, clamp(resident * tune.waves // rows, 1, tiles)))
-    return rows * parts, rows * parts if parts > 1 else 0, [rows, length, ceil_div(tiles, parts) * chunk, 0, parts]
+    return rows * parts, rows * parts if parts > 1 else 0, [rows, length, ceil_div(tiles, parts) * chunk, 0, parts, streams]
 
 
 def reduce(queue: Queue, ring: BoundRing, x: Arrays, out: Arrays, shape: Shape, seed: Seed) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from .._arrays.array import Array, Arrays
 from .._coop import block as blocks
-from .._coop import warp
+from .._coop import ptx, warp
 from .._coop.block import Block
 from .._coop.monoids import Monoid, Segmented
 from .._coop.ptx import WARP
@@ -23,7 +23,18 @@ from .mailbox import LookBack
 from .memory import all_aligned, load_runs, store_runs
 from .queue import Queue
 from .reduce import is_one_thread_each
-from .tiles import Strip, block_index, columns_of, count_up_to, lanes_for, lift_or_zero, padding, row_lane, runs_of, thread_index
+from .tiles import (
+    Strip,
+    block_index,
+    columns_of,
+    count_up_to,
+    lanes_for,
+    lift_or_zero,
+    padding,
+    row_lane,
+    runs_of,
+    thread_index,
+)
 from .tuning import Tuning
 
 
@@ -92,7 +103,7 @@ def scan_items(arguments: Arguments, tune: Tuning, ring: BoundRing, options: Opt
         offsets = [size - run - offset for offset in offsets]
     count = count_up_to(items - first, size)
     starts, counts, is_whole = [first + each for each in offsets], [count - each for each in offsets], count & (run - 1) == 0
-    loaded = load_runs(x, starts, counts, run, all_aligned(x, run) & is_whole, tune.load_hint, padding(ring))
+    loaded = load_runs(x, starts, counts, run, all_aligned(x, run) & is_whole, padding(ring), bool(tune.load_hint))
     if tune.prefetch:
         ahead = first + (-tune.prefetch if options.reverse else tune.prefetch) * size
         with when(block.thread == 0):
@@ -132,12 +143,12 @@ def scan_columns(arguments: Arguments, tune: Tuning, ring: BoundRing, options: O
 
     def load(strip: Strip, matrix: Value, rows: list[Value]) -> list[State]:
         wanted = [(row >= 0) & (row < length) for row in rows]
-        items = strip.load(x, [matrix * length + row for row in rows], wanted, tune.load_hint)
+        items = strip.load(x, [matrix * length + row for row in rows], wanted)
         return list(map(strip.lift, items, rows, wanted))
 
     def store(strip: Strip, matrix: Value, rows: list[Value], states: list[State]) -> None:
         wanted = [(row >= 0) & (row < length) for row in rows]
-        strip.store(out, [matrix * length + row for row in rows], wanted, states, tune.store_hint)
+        strip.store(out, [matrix * length + row for row in rows], wanted, states)
 
     def by_blocks() -> None:
         block = Block.of(tune.threads, columns=lanes, most_columns=most_lanes)
@@ -150,12 +161,20 @@ def scan_columns(arguments: Arguments, tune: Tuning, ring: BoundRing, options: O
         if options.reverse:
             offset = size - held - offset
         rows = [first + offset + k for k in range(held)]
+        with when(bool(tune.prefetch) and block.thread == 0):
+            # The strips of a later tile's rows are one piece of memory, of which each block fetches an equal share.
+            later, share = block_index() + tune.prefetch, size * lanes * monoid.count
+            top = length - (later // sequences + 1).to(int64) * size if options.reverse else (later // sequences).to(int64) * size
+            start, origin = top * inner + (later % strips).to(int64) * share, (later % sequences // strips) * length * inner
+            for array in x:
+                array.prefetch(*(origin + clamp(each, 0, length * inner) for each in (start, start + share)))
         states, heads = load(strip, matrix, rows), None
         if boundaries:
             marks = boundaries.mark(block, first + int(options.reverse), size, tune.threads * held)
             heads = [[marks.load(offset + k) for k in range(held)]]
         scanned = _scan_tile(monoid, [states], heads, strip.seed(initial, matrix), block, look_back, sequence, tile, options)
-        store(strip, matrix, rows, scanned[0])
+        top = ptx.computed_here(rows[0])  # cheaper than keeping every row's address in registers
+        store(strip, matrix, [top + k for k in range(held)], scanned[0])
 
     def by_threads() -> None:
         matrix, strip = thread_index(tune) // strips, Strip(ring, monoid, inner, thread_index(tune) % strips)

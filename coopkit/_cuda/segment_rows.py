@@ -7,13 +7,15 @@ look-back the tiles.
 
 from __future__ import annotations
 
+import enum
+
 from .._arrays.array import Array, Arrays
 from .._coop import block as blocks
 from .._coop import ptx
-from .._coop.block import Block
-from .._coop.monoids import Segmented, fold
+from .._coop.block import Block, SharedStates
+from .._coop.monoids import Segmented
 from .._coop.warp import Team
-from .._dtypes import DType, int32, int64
+from .._dtypes import DType, int32, int64, uint16
 from .._operands import Items, ItemTypes, StagedItems, addresses
 from .._ring import BoundRing
 from .._stage import Memory, State, Value, Var, as_value, ceil_div, clamp, loop, maximum, minimum, repeat, when, where
@@ -33,12 +35,21 @@ _FEWEST_STEPS_PER_TEAM = 8
 _SKIPPED = -1
 
 
+class Weighting(enum.Enum):
+    """What one weight applies to."""
+
+    NOTHING = enum.auto()
+    EDGE = enum.auto()
+    HEAD = enum.auto()  # several columns, and all of any one thread's
+    COLUMN = enum.auto()
+
+
 class _Tile:
     """A tile's segment ends, edges and rows, fetched by the whole block so that teams never wait for them."""
 
-    def __init__(self, items: StagedItems, path: MergePath, block: Block, first_step: Value, steps: Value) -> None:
+    def __init__(self, ring: BoundRing, items: StagedItems, weighting: Weighting, path: MergePath, block: Block, first_step: Value, steps: Value) -> None:
         self._items = items
-        cuts, half = Memory.shared(int64, 2), Team.of(block.thread, ptx.WARP // 2)
+        cuts, half = ptx.shared(int64, 2), Team.of(block.thread, ptx.WARP // 2)
         with when(block.warp == 0):
             side = block.thread // half.width
             found = path.segment_at(half, path.clip(first_step + side * steps))
@@ -51,33 +62,41 @@ class _Tile:
         self.segments = count_up_to(self.high - self.low, self.steps)
         self.count = minimum(self.steps - self.segments, count_up_to(items.count - self.first_item, self.steps))
 
-        self._ends = Memory.shared(int32, _MOST_STEPS)
-        self._edges = Memory.shared(int32, _MOST_STEPS) if items.order else None
-        self._rows = Memory.shared(int32, _MOST_STEPS) if items.gather else None
+        # Teams read a little past the last item, which saves them a test.
+        size, self._ends = _MOST_STEPS + ptx.WARP, ptx.shared(uint16, _MOST_STEPS + 1)
+        has_small_weight = weighting is Weighting.EDGE and sum(dtype.size for dtype in items.types.weights) <= 4
+        self._weights = SharedStates(items.types.weights, size) if has_small_weight else None
+        self.has_weights = has_small_weight
+        needs_edges = ring.definition.lift_takes_position or (items.weights and not has_small_weight)
+        self._rows = ptx.shared(int32, size) if items.order or items.gather else None
+        self._edges = ptx.shared(int32, size) if items.order and items.gather and needs_edges else None
         for segment in loop(self.low + block.thread, self.high, block.threads):
-            begin, end = path.offset(segment), path.offset(segment + 1)
+            begin, end = path.bounds(segment)
             path.check(segment, begin, end)
             with when(segment - self.low < self.segments):
-                self._ends.store((segment - self.low).to(int32), count_up_to(end - self.first_item, self.count))
-        if self._edges or self._rows:
+                self._ends.store((segment - self.low).to(int32), path.place(end, self.first_item, 0, self.count))
+        if self._rows:
             for item in loop(block.thread, self.count, block.threads):
-                self._fetch(item, path)
+                self._fetch(item, path, self._rows)
         ptx.barrier()
 
-    def _fetch(self, item: Value, path: MergePath) -> None:
-        items, edge, is_good = self._items, self.first_item + item, Var(True)
-        if self._edges:
-            edge = items.order.load(edge)
-            is_good.value = is_within(edge, items.count)  # a plan that dropped bad indices ends in unused entries
-            self._edges.store(item, where(is_good.value, edge, _SKIPPED))
-        if self._rows:
+    def _fetch(self, item: Value, path: MergePath, rows: Memory) -> None:
+        items = self._items
+        row = edge = items.order.load(self.first_item + item) if items.order else self.first_item + item
+        is_good = Var(is_within(edge, items.count))  # a plan that dropped bad indices ends in unused entries
+        if items.gather:
             row = items.gather.load(edge, is_good.value)
+        if self._weights:
+            self._weights[item] = tuple(array.load(edge, is_good.value) for array in items.weights)
+        if self._edges:
+            self._edges.store(item, edge)
+        if items.gather:
             with when(is_good.value):
                 is_good.value = path.reporter.check_index(items.types.gather_fault, edge, row, items.rows)
-            self._rows.store(item, where(is_good.value, row.to(int32), _SKIPPED))
+        rows.store(item, where(is_good.value, row.to(int32), _SKIPPED))
 
     def end(self, segment: Value) -> Value:
-        return self._ends.load(segment)
+        return self._ends.load(segment).to(int32)
 
     def cut(self, step: Value) -> tuple[Value, Value]:
         """The segment and the item at a step of the tile."""
@@ -86,19 +105,22 @@ class _Tile:
         segment = binary_search(low, high, lambda k: self.end(k) >= step - k)
         return segment, step - segment
 
-    def locate(self, item: Value, wanted: Value) -> tuple[Value, Value, Value]:
-        """An item's edge and row, and whether it is still wanted."""
-        slot = where(wanted, item, 0)
-        edge = self._edges.load(slot) if self._edges else self.first_item + item
-        row = self._rows.load(slot) if self._rows else edge
-        return edge, row, wanted & (row != _SKIPPED) if self._edges or self._rows else wanted
+    def locate(self, first: Value, k: int, wanted: Value) -> tuple[Value, Value, Value]:
+        """The edge and the row of item `first + k`, and whether it is still wanted."""
+        if not self._rows:
+            return self.first_item + first + k, self.first_item + first + k, wanted
+        row = self._rows.offset(first).load(k)
+        edge = self._edges.offset(first).load(k) if self._edges else row if self._items.order else self.first_item + first + k
+        return edge, row, wanted & (row >= 0)
+
+    def weight(self, item: Value) -> list[State]:
+        return [self._weights[item]] if self._weights else []
 
 
 @Kernel
 def reduce_segment_rows(
-    arguments: Arguments, tune: Tuning, ring: BoundRing, types: ItemTypes, offsets: DType, accumulate: bool, splits_heads: bool
+    arguments: Arguments, tune: Tuning, ring: BoundRing, types: ItemTypes, offsets: DType, accumulate: bool, weighting: Weighting
 ) -> None:
-    """With `splits_heads`, the neighbouring columns of one thread may have different weights."""
     items = StagedItems(arguments, ring, types)
     path, out = MergePath(arguments, offsets, items.count, types.is_ordered), arguments.arrays(ring.outputs)
     lanes, strips, team_steps = arguments.integers(3, int32)
@@ -107,26 +129,28 @@ def reduce_segment_rows(
     number, sequence = block_index() // strips, block_index() % strips
     strip = Strip(ring, monoid, items.columns, block.slot(sequence))
     steps = (team_steps * (tune.threads >> ptx.lowest_bit(lanes))).to(int64)
-    path.check_first((block_index() == 0) & (block.thread == 0))
-    tile = _Tile(items, path, block, number * steps, steps)
-    first_columns = [minimum(strip.first.to(int32) + k, items.columns - 1) for k in range(monoid.count if splits_heads else 1)]
-    heads = [column // items.columns_per_head for column in first_columns] if items.weights else []
+    path.check_ends(block)
+    tile = _Tile(ring, items, weighting, path, block, number * steps, steps)
+    columns = {Weighting.NOTHING: 0, Weighting.COLUMN: monoid.count}.get(weighting, int(not tile.has_weights))
+    heads = [strip.column(k) // items.columns_per_head for k in range(columns)]
 
-    def fold_rows(first: Value, stop: Value) -> State:
-        edges, rows, wanted = zip(*[tile.locate(first + k, first + k < stop) for k in range(held)])
-        loaded = strip.load(items.x, rows, wanted, tune.load_hint)
+    def add_rows(total: Var, first: Value, count: Value) -> None:
+        edges, rows, wanted = zip(*[tile.locate(first, k, count > k) for k in range(held)])
+        loaded = strip.load(items.x, rows, wanted)
         weights = [
             [tuple(array.load(edge.to(int64) * items.heads + head, each) for array in items.weights) for head in heads]
             for edge, each in zip(edges, wanted)
         ]
-        positions = list(map(items.position, edges, rows))
-        return fold(monoid, list(map(strip.lift, loaded, positions, wanted, weights)))
+        for k in range(held):
+            with when(wanted[k]):
+                state = strip.lift(loaded[k], items.position(edges[k], rows[k]), True, weights[k] or tile.weight(first + k))
+                total.value = monoid.add(total.value, state)
 
     def write(segment: Value, total: State) -> None:
         if accumulate:
             earlier = [ring.cast(each) for each in strip.load(out, [segment], [True])[0]]
             total = monoid.add(monoid.join(earlier), total)
-        strip.store(out, [segment], [True], [total], tune.store_hint)
+        strip.store(out, [segment], [True], [total])
 
     first_segment, first_item = tile.cut(row_lane(block) * team_steps)
     last_segment, last_item = tile.cut((row_lane(block) + 1) * team_steps)
@@ -134,9 +158,10 @@ def reduce_segment_rows(
     total, first_total = Var(monoid.zero()), Var(monoid.zero())
     for _ in repeat(lambda: (item.value < last_item) | (segment.value < last_segment)):
         ends_here = segment.value < last_segment
-        end = where(ends_here, minimum(tile.end(where(ends_here, segment.value, 0)), last_item), last_item)
+        end = where(ends_here, minimum(tile.end(segment.value), last_item), last_item)
         stop = clamp(end, item.value, item.value + held)
-        total.value, item.value = monoid.add(total.value, fold_rows(item.value, stop)), stop
+        add_rows(total, item.value, stop - item.value)
+        item.value = stop
         with when(ends_here & (stop >= end)):
             first_total.value = where(segment.value == first_segment, total.value, first_total.value)
             with when(segment.value != first_segment):
@@ -157,8 +182,10 @@ def reduce_segment_rows(
 def reduce(queue: Queue, ring: BoundRing, items: Items, offsets: Array, out: Arrays, accumulate: bool) -> None:
     tune, segments = tuning.SEGMENT_ROWS, offsets.shape[0] - 1
     monoid, _, most_lanes = columns_of(tune, ring)
-    splits_heads = items.heads > 1 and items.columns // items.heads % monoid.count != 0
-    function = reduce_segment_rows(queue.device, tune, ring, items.types, offsets.dtype, accumulate, splits_heads)
+    weighting = Weighting.EDGE if items.weights else Weighting.NOTHING
+    if items.heads > 1:
+        weighting = Weighting.COLUMN if items.columns // items.heads % monoid.count else Weighting.HEAD
+    function = reduce_segment_rows(queue.device, tune, ring, items.types, offsets.dtype, accumulate, weighting)
     lanes, strips = lanes_for(items.columns, monoid.count, most_lanes)
     teams, path = tune.threads // lanes, items.count + segments
     team_steps = ceil_div(path * strips, teams * function.resident_blocks * tune.waves)

@@ -10,10 +10,10 @@ from typing import Any
 from .._coop import ptx
 from .._coop.block import Block
 from .._coop.monoids import Columns
-from .._dtypes import DTypes, int32, int64
+from .._dtypes import UNSIGNED, DTypes, int32, int64, uint32
 from .._ring import BoundRing
-from .._stage import Bool, Int, State, Value, clamp, where
-from .memory import VECTOR_BYTES, Fields, all_aligned, load_runs, store_runs
+from .._stage import Bool, Int, State, Value, clamp, minimum, where
+from .memory import VECTOR_BYTES, Fields, Global, all_aligned, load_runs, store_runs
 from .tuning import Tuning
 
 _MOST_VECTOR_WORDS = 16
@@ -86,29 +86,40 @@ class Strip:
 
     def __init__(self, ring: BoundRing, monoid: Columns, width: Value, vector_number: Value) -> None:
         self.ring, self.monoid, self.width = ring, monoid, width
-        self.first = vector_number.to(int64) * monoid.count
-        self.count = count_up_to(width - self.first, monoid.count)
+        first = vector_number.to(int64) * monoid.count
+        # A thread past the edge reads the last columns again, which spares its loads a test, and writes nothing.
+        self._exists = first < width
+        self._first = minimum(first, (width - 1) & -monoid.count).to(int32)
+        self._count = minimum(width - self._first, monoid.count).to(int32)
+
+    def column(self, k: int) -> Value:
+        """Columns past the edge repeat the last."""
+        return self._first + minimum(k, self._count - 1) if k else self._first  # type: ignore[no-any-return]
+
+    def _start(self, row: Value) -> Value:
+        """As unsigned, two 32-bit factors take one instruction."""
+        return row.to(UNSIGNED[row.dtype.size]).to(int64) * self.width.to(uint32).to(int64)
 
     def _is_whole(self, arrays: Fields) -> Value:
         return all_aligned(arrays, self.monoid.count) & (self.width & (self.monoid.count - 1) == 0)
 
-    def _runs(self, rows: Sequence[Value], wanted: Sequence[Int]) -> tuple[list[Value], list[Value]]:
-        return [row.to(int64) * self.width + self.first for row in rows], [where(each, self.count, 0) for each in wanted]
+    def _own(self, arrays: Fields) -> Fields:
+        return [Global(ptx.computed_here(array.at(self._first)), array.dtype) for array in arrays]
 
-    def load(self, arrays: Fields, rows: Sequence[Value], wanted: Sequence[Int], hint: str = "") -> list[list[State]]:
-        return load_runs(arrays, *self._runs(rows, wanted), self.monoid.count, self._is_whole(arrays), hint, padding(self.ring))
+    def load(self, arrays: Fields, rows: Sequence[Value], wanted: Sequence[Bool]) -> list[list[State]]:
+        starts, counts = list(map(self._start, rows)), [self._count] * len(rows)
+        return load_runs(self._own(arrays), starts, counts, self.monoid.count, self._is_whole(arrays), padding(self.ring), wanted=wanted)
 
     def lift(self, items: Sequence[State], position: Value, wanted: Int, weights: Sequence[State] = ()) -> State:
         """`weights` has a weight for each column, or one for all, or none."""
         each_weight = itertools.cycle(weights or [None])
         states = self.monoid.join([self.ring.lift(item, position, weight) for item, weight in zip(items, each_weight)])
-        return where(bool(padding(self.ring) and not weights) or wanted, states, self.monoid.zero())  # type: ignore[no-any-return]
+        return where(bool(padding(self.ring)) or wanted, states, self.monoid.zero())  # type: ignore[no-any-return]
 
     def seed(self, initial: Callable[[Int], State], row: Value) -> State:
-        """`initial(index)` for each column. Columns past the edge repeat the last."""
-        indices = [row.to(int64) * self.width + clamp(self.first + k, 0, self.width - 1) for k in range(self.monoid.count)]
-        return self.monoid.join([initial(index) for index in indices])
+        return self.monoid.join([initial(self._start(row) + self.column(k)) for k in range(self.monoid.count)])
 
-    def store(self, arrays: Fields, rows: Sequence[Value], wanted: Sequence[Int], states: Sequence[State], hint: str = "") -> None:
+    def store(self, arrays: Fields, rows: Sequence[Value], wanted: Sequence[Bool], states: Sequence[State]) -> None:
         finished = [[self.ring.finish(each) for each in self.monoid.split(state)] for state in states]
-        store_runs(arrays, *self._runs(rows, wanted), finished, self._is_whole(arrays), hint)
+        counts = [where(self._exists & each, self._count, 0) for each in wanted]
+        store_runs(self._own(arrays), list(map(self._start, rows)), counts, finished, self._is_whole(arrays))

@@ -21,16 +21,19 @@ class Tuning(NamedTuple):
 SMALL = Tuning(threads=256)
 REDUCE = Tuning(threads=512, resident=3)
 REDUCE_IN_ORDER = Tuning(threads=256, registers=32, run_bytes=32, resident=3)
-REDUCE_COLUMNS = Tuning(threads=256, registers=32, waves=2)
-SCAN = Tuning(threads=256, registers=32, resident=4)
-SCAN_COLUMNS = Tuning(threads=256, registers=64, resident=2, radix_bits=3, columns=8)
+REDUCE_COLUMNS = Tuning(threads=256, registers=32)
+SCAN = Tuning(threads=256, registers=32, resident=4, prefetch=192)
+SCAN_COLUMNS = Tuning(threads=256, registers=64, resident=2, radix_bits=3, columns=8, prefetch=96)
 SCALE = Tuning(threads=256, registers=4)
-SEGMENTS = Tuning(threads=256, run_bytes=32, resident=4, waves=2, prefetch=1)
-SEGMENT_ROWS = Tuning(threads=256, registers=32, resident=4, waves=4, radix_bits=4)
-SORT = Tuning(threads=512, resident=2)
-ATOMICS = Tuning(threads=256, registers=4)
-CACHED_ATOMICS = Tuning(threads=512, resident=3)
+SEGMENTS = Tuning(threads=256, resident=5, waves=2, prefetch=1)
+GATHERED_SEGMENTS = Tuning(threads=256, registers=8, resident=5, waves=2)
+SEGMENT_ROWS = Tuning(threads=256, registers=32, resident=4, waves=2, radix_bits=4)
+SORT = Tuning(threads=512, resident=2, radix_bits=10, waves=2)
+ATOMICS = Tuning(threads=512, registers=8)
+CACHED_ATOMICS = Tuning(threads=512, resident=3, waves=2)
 
+# Up to this many bytes, a reduction gains from not pushing other data out of the cache; beyond, it loses.
+STREAMED_BYTES = 256 << 20
 # Up to this many bytes of input, atomics beat grouping even when many items collide.
 ATOMICS_BYTES = 16 << 20
 # Rows up to this size cost less to add atomically than to sort.

@@ -56,7 +56,7 @@ def as_result(ring: BoundRing, state: State) -> Any:
 
 def reduce_items(scope: Scope, monoid: Monoid, states: list[State], valid: Value | None, broadcast: bool) -> State:
     """The total of the first `valid` items, taken as at least one. It needs no identity."""
-    rank = scope.enter("reduce")
+    rank = scope.rank()
     if valid is None:
         return scope.reduce(monoid, fold(monoid, states), None, broadcast)
     count, total = clamp(valid, 1, scope.size * len(states)).to(int32), states[0]
@@ -96,7 +96,7 @@ def make_scan(scope: Scope, ring: Any, items_per_thread: Any, exclusive: bool, t
             result_type = types.BaseTuple.from_types([result_type, value_type(bound)])
 
         def body(context: Any, x_value: Any, valid_value: Any, prefix_value: Any) -> Any:
-            rank, limit = scope.enter("scan"), read_count(valid_value, valid)
+            rank, limit = scope.rank(), read_count(valid_value, valid)
             states = list(map(bound.cast, items.read(context, x_value)))
             if limit is not None:
                 states = [where(rank * count + k < limit, state, bound.zero()) for k, state in enumerate(states)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import numbers
 from typing import Any
@@ -11,7 +12,7 @@ from numba.cuda import cgutils
 
 from .._coop import block as blocks
 from .._coop import ptx, warp
-from .._coop.block import Block
+from .._coop.block import Block, SharedStates
 from .._coop.monoids import Monoid
 from .._coop.ptx import ALL_LANES, WARP
 from .._coop.warp import Team
@@ -65,8 +66,10 @@ class WarpScope:
         mask = as_value(ALL_LANES, uint32) >> (WARP - size).to(uint32) << (lane - rank).to(uint32)
         return Team(lane, rank, self.size, size, mask)
 
-    def enter(self, what: str) -> Value:
-        """This thread's rank."""
+    def require_size(self, what: str) -> None:
+        """Any block splits into warps."""
+
+    def rank(self) -> Value:
         return self._team().rank
 
     def reduce(self, monoid: Monoid, state: State, valid: Int | None, broadcast: bool) -> State:
@@ -85,24 +88,27 @@ class BlockScope:
         sides = [checked_count(side, "threads_per_block", _MOST_THREADS) for side in shape]
         self.size = checked_count(math.prod(sides), "threads_per_block", _MOST_THREADS)
 
-    def enter(self, what: str) -> Value:
-        """This thread's rank, once the launch is known to have the right block size."""
-        thread, threads = _thread_and_count()
-        trap_if(threads != self.size, f"block.{what} was built for {self.size} threads per block, but launched with another number")
-        return thread
+    def require_size(self, what: str) -> None:
+        is_wrong = _thread_and_count()[1] != self.size
+        trap_if(is_wrong, f"block.{what} was built for {self.size} threads per block, but launched with another number")
 
-    def _block(self) -> Block:
-        # This keeps a call in a loop from overwriting totals that the call before is still reading. Placed first,
-        # it passes while the caller's loads are in flight, and so is nearly free.
-        if self.size > WARP:
-            ptx.barrier()
-        return Block.of(self.size, _thread_and_count()[0])
+    def _block(self, what: str, monoid: Monoid) -> Block:
+        """Nothing here needs the caller's value, so it all passes while the caller's loads are in flight."""
+        block = Block.of(self.size, ptx.computed_here(self.rank()))
+        if block.warps > 1:
+            block = dataclasses.replace(block, totals=SharedStates(monoid.dtypes, block.warps))
+            ptx.barrier()  # in a loop, the call before may still be reading the totals
+        self.require_size(what)
+        return block
+
+    def rank(self) -> Value:
+        return _thread_and_count()[0]
 
     def reduce(self, monoid: Monoid, state: State, valid: Int | None, broadcast: bool) -> State:
-        return blocks.reduce(monoid, state, self._block(), valid, broadcast)
+        return blocks.reduce(monoid, state, self._block("reduce", monoid), valid, broadcast)
 
     def scan(self, monoid: Monoid, run: list[State], exclusive: bool) -> tuple[list[State], State]:
-        return blocks.scan(monoid, run, self._block(), exclusive)
+        return blocks.scan(monoid, run, self._block("scan", monoid), exclusive)
 
 
 Scope = WarpScope | BlockScope

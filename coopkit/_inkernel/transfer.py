@@ -47,8 +47,8 @@ class Transfer:
         count = math.gcd(self._count, 16 // array.dtype.size)
         return count if count * array.dtype.size >= 4 and not self._striped else 0
 
-    def _layout(self, what: str, array: KernelArray, valid: Value | None) -> tuple[list[Value], Value, Any]:
-        rank, limit = self._scope.enter(what), array.size if valid is None else minimum(valid, array.size)
+    def _layout(self, array: KernelArray, valid: Value | None) -> tuple[list[Value], Value, Any]:
+        rank, limit = self._scope.rank(), array.size if valid is None else minimum(valid, array.size)
         if self._striped:
             return [k * self._scope.size + rank for k in range(self._count)], limit, False
         places = [rank * self._count + k for k in range(self._count)]
@@ -59,7 +59,7 @@ class Transfer:
         return places, limit, functools.reduce(operator.and_, tests)
 
     def _load_field(self, array: KernelArray, valid: Value | None, padding: Value) -> tuple[Value, ...]:
-        (places, limit, is_whole), vector = self._layout("load", array, valid), self._vector(array)
+        (places, limit, is_whole), vector = self._layout(array, valid), self._vector(array)
 
         def one(place: Value) -> Value:
             value = Var(padding)
@@ -73,7 +73,7 @@ class Transfer:
         return choose(is_whole, as_vectors, lambda: tuple(map(one, places)))  # type: ignore[no-any-return]
 
     def _store_field(self, array: KernelArray, valid: Value | None, values: tuple[Value, ...]) -> None:
-        (places, limit, is_whole), vector = self._layout("store", array, valid), self._vector(array)
+        (places, limit, is_whole), vector = self._layout(array, valid), self._vector(array)
 
         def as_vectors() -> None:
             for k in range(0, self._count, vector):
@@ -94,6 +94,7 @@ class Transfer:
             raise TypingError(f"load fills a local array for each field, not {items}")
 
         def body(context: Any, array_value: Any, items_value: Any, valid_value: Any = None) -> None:
+            self._scope.require_size("load" if loads else "store")
             arrays, limit = read_arrays(context, array_value, array), read_count(valid_value, valid)
             if loads:
                 fills = map(constant, padding, own.dtypes[0])

@@ -72,6 +72,11 @@ class BoundRing:
             _rank(got) <= _rank(own) for got, own in zip(dtypes, self.dtypes)
         )
 
+    def require_weights(self, dtypes: DTypes) -> None:
+        self.require_mul()
+        if not self.has_lift:
+            self.require_castable(dtypes, "the weights")
+
     def require_mul(self) -> None:
         if "mul" not in self.definition.functions:
             raise RingError(f"ring {self.name} has no member 'mul', which this operation needs")

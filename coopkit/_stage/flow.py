@@ -50,11 +50,11 @@ def when(condition: Bool, likely: bool | None = None) -> Iterator[None]:
         builder.position_at_end(after)
 
 
-def choose(condition: Bool, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+def choose(condition: Bool, then: Callable[[], Any], otherwise: Callable[[], Any], likely: bool | None = None) -> Any:
     """Runs one of two functions and gives its result: a value, a tuple of them, or None."""
     if not isinstance(condition, Value):
         return then() if condition else otherwise()
-    with emitter().builder.if_else(condition.llvm) as (first, second):
+    with emitter().builder.if_else(condition.llvm, likely) as (first, second):
         with first:
             value = then()
             result = None if value is None else Var(value)

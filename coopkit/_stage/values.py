@@ -27,7 +27,9 @@ def _arithmetic(signed: str, unsigned: str = "", floating: str = "", swap: bool 
     def method(self: Value, other: Any) -> Value:
         a, b = _unify(other, self) if swap else _unify(self, other)
         name = floating if a.dtype.kind == "f" else signed if a.dtype.kind == "i" else unsigned or signed
-        return Value(getattr(emitter().builder, name)(a.llvm, b.llvm), a.dtype)
+        # An index plus a constant never wraps, and saying so lets the constant move into the address.
+        flags = ("nsw",) if name == "add" and a.dtype.kind == "i" and type(other) is int else ()
+        return Value(getattr(emitter().builder, name)(a.llvm, b.llvm, flags=flags), a.dtype)
 
     return method
 

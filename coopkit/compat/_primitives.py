@@ -95,7 +95,6 @@ def scan(scope: Scope, dtype: Any, operation: Any, zero: Any, items_per_thread: 
             return [(as_value(True),) * flag + ring.cast(state) for state in states]
 
         def body(context: Any, source_value: Any, target_value: Any, initial_value: Any = None) -> Any:
-            scope.enter("scan")
             scanned, _ = scope.scan(monoid, present(items.read(context, source_value)), exclusive)
             for first in present(start.read(context, initial_value)) if start else ():
                 scanned = [monoid.add(first, state) for state in scanned]

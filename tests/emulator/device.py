@@ -133,7 +133,7 @@ def to_device(array):
 
 
 class Emulated(Library):
-    has_current_stream = True
+    can_replay = True
 
     def view(self, value, name):
         array, dtype = value.array, read_dtype(value.dtype, name)
@@ -142,6 +142,15 @@ class Emulated(Library):
 
     def empty(self, shape, dtype, device, stream):
         return self.view(empty(shape, numpy_dtype(dtype)), "the result")
+
+    def facts(self, value):
+        return (value.shape, value.dtype, value.array.flags.writeable) if value.array.flags.c_contiguous else None
+
+    def address(self, value):
+        return value.array.ctypes.data
+
+    def maker(self, shape, dtype, device):
+        return lambda: empty(shape, numpy_dtype(dtype))
 
 
 libraries.by_type[EmulatedArray] = Emulated()

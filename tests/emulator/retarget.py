@@ -9,7 +9,7 @@ from pathlib import Path
 
 from llvmlite import binding
 
-_KINDS = "LOAD STORE POLL POST REDUCE SHUFFLE BALLOT AGREE REDUX WARP_BARRIER WIDEN NARROW TOUCH TRAP EXIT NOTHING"
+_KINDS = "LOAD STORE POLL POST REDUCE SHUFFLE BALLOT AGREE REDUX WARP_BARRIER WIDEN NARROW TOUCH TRAP EXIT MATCH MOVE NOTHING"
 _OPERATORS = ["add", "min", "max", "and", "or", "xor"]
 _TYPED = r"(?:\.v(?P<count>\d))?\.(?P<letter>[bufs])(?P<bits>\d+) "
 _PATTERNS = {
@@ -28,6 +28,8 @@ _PATTERNS = {
     "TOUCH": r"cp\.async\.bulk\.prefetch",
     "TRAP": r"^trap",
     "EXIT": r"^exit",
+    "MATCH": r"^match\.any",
+    "MOVE": r"^mov",
     "NOTHING": r"^(fence|griddepcontrol)",
 }
 _SPECIALS = [f"{name}.{axis}" for name in ("tid", "ntid", "ctaid", "nctaid") for axis in "xyz"]

@@ -15,7 +15,7 @@ typedef uint64_t u64;
 typedef uint32_t u32;
 enum { RESIDENT = 4, MOST_THREADS = 1024, STACK = 1 << 20, SHARED = 48 << 10, POISON = 0xCD, PATIENCE = 20000 };
 enum { READY, POLLING, IN_EXCHANGE, AT_BARRIER, DONE };
-enum { LOAD, STORE, POLL, POST, REDUCE, SHUFFLE, BALLOT, AGREE, REDUX, WARP_BARRIER, WIDEN, NARROW, TOUCH, TRAP, EXIT, NOTHING };
+enum { LOAD, STORE, POLL, POST, REDUCE, SHUFFLE, BALLOT, AGREE, REDUX, WARP_BARRIER, WIDEN, NARROW, TOUCH, TRAP, EXIT, MATCH, MOVE, NOTHING };
 enum { ADD, MIN, MAX, AND, OR, XOR };
 
 typedef struct { u64 start, size; } Region;
@@ -119,6 +119,11 @@ void emulator_instruction(int kind, int op, int letter, int size, int count, u64
         for (int k = 0; k < 32; k++) v[0] |= (u32)(self->seen[k] == (kind == AGREE ? mine : 1)) << k;
         break;
     }
+    case MATCH:
+        exchange(kind, ~0u, v[1]);
+        for (int k = 0; k < 32; k++) v[0] |= (u32)(self->seen[k] == (u32)v[1]) << k;
+        break;
+    case MOVE: v[0] = v[1]; break;
     case REDUX:
         exchange(kind, v[2], v[0] = v[1]);
         for (int k = 0; k < 32; k++)
