@@ -152,3 +152,13 @@ def test_uint64_stays_exact(backend, add, expected):
 def test_uint64_may_be_turned_into_a_float_on_purpose():
     ring = broken(dt=np.float64, lift=lambda x: x / 2 + float(x) + x * 0.5, finish=lambda total: total)
     assert coopkit.reduce(np.uint64([2, 4]), ring) == 12
+
+
+def test_a_state_too_large_for_a_gpu_is_refused_there_only():
+    def wide(fields):
+        return broken(dt=(np.float64,) * fields, zero=(0,) * fields, add=lambda a, b: b if b[0] else a)
+
+    assert bind(wide(32), (float32,) * 32, on_gpu=True).words == 64
+    with pytest.raises(RingError, match=r"Broken: a state takes 264 bytes .* 256"):
+        bind(wide(33), (float32,) * 33, on_gpu=True)
+    assert coopkit.reduce((np.ones(3),) * 33, wide(33)) == (1,) * 33

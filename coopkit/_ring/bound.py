@@ -13,6 +13,8 @@ from .definition import Definition, RingError
 from .facts import prove
 from .members import compile_member, result_dtypes
 
+_MOST_GPU_STATE_BYTES = 256
+
 
 class BoundRing:
     """There is one object for each distinct piece of code, so identity serves as a cache key.
@@ -29,6 +31,11 @@ class BoundRing:
         self.dtypes = definition.state
         self.key = f"{definition.key} {inputs} {half} {on_gpu}"
         self.words = sum(dtype.words for dtype in self.dtypes)  # registers for a state
+        if on_gpu and 4 * self.words > _MOST_GPU_STATE_BYTES:
+            raise RingError(
+                f"ring {self.name}: a state takes {4 * self.words} bytes of registers, "
+                f"and the limit on a GPU is {_MOST_GPU_STATE_BYTES}"
+            )
         self.input_words = sum(dtype.words for dtype in inputs)
         self.has_lift = "lift" in definition.functions
         self.has_finish = "finish" in definition.functions
