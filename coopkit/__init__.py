@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from . import block, warp
+from . import block, compat, warp
 from ._api.dense import reduce, scale, scan
 from ._api.scatter import ScatterPlan, scatter_add, scatter_reduce
 from ._api.segments import segmented_reduce, segmented_scan
@@ -18,6 +18,7 @@ __all__ = [
     "ScatterPlan",
     "block",
     "check_ring",
+    "compat",
     "raw",
     "reduce",
     "scale",

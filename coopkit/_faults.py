@@ -19,8 +19,12 @@ class Fault(enum.IntEnum):
     def error(self, position: int, value: int, limit: int) -> Exception:
         found = f"{self.name.lower()}[{position}] = {value}"
         if self is Fault.OFFSETS:
-            return ValueError(f"{found}, but offsets must start at 0, never decrease, and end at the item count, {limit}")
-        return IndexError(f"{found} is out of range for " + (f"size {limit}" if self is Fault.INDEX else f"the {limit} rows of x"))
+            return ValueError(
+                f"{found}, but offsets must start at 0, never decrease, and end at the item count, {limit}"
+            )
+        return IndexError(
+            f"{found} is out of range for " + (f"size {limit}" if self is Fault.INDEX else f"the {limit} rows of x")
+        )
 
 
 class Check(NamedTuple):

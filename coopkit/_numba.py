@@ -36,7 +36,9 @@ _cuda_compiler_lock = importlib.import_module("numba.cuda.compiler").global_comp
 
 # A child forked in the middle of another thread's compile would inherit a lock that nobody releases.
 os.register_at_fork(
-    before=cpu_compiler_lock.acquire, after_in_parent=cpu_compiler_lock.release, after_in_child=cpu_compiler_lock.release
+    before=cpu_compiler_lock.acquire,
+    after_in_parent=cpu_compiler_lock.release,
+    after_in_child=cpu_compiler_lock.release,
 )
 
 

@@ -66,7 +66,7 @@ class Items(NamedTuple):
     @property
     def types(self) -> ItemTypes:
         weights = tuple([each.dtype for each in self.weights])
-        return ItemTypes(self.order is not None, self.gather and self.gather.dtype, weights, self.gather_fault)
+        return ItemTypes(self.order is not None, self.gather.dtype if self.gather else None, weights, self.gather_fault)
 
     @property
     def heads(self) -> int:

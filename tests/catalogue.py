@@ -27,7 +27,15 @@ def ring_kernels(ring):
         "scan-segments": (scan.scan_items, tuning.SCAN, ring, forwards._replace(offsets=int64, reverse=True)),
         "scan-columns": (scan.scan_columns, tuning.SCAN_COLUMNS, ring, forwards),
         "segments": (segments.reduce_segments, tuning.SEGMENTS, ring, ItemTypes(), int32, False),
-        "plan-rows": (segment_rows.reduce_segment_rows, tuning.SEGMENT_ROWS, ring, ItemTypes(True), int32, False, Weighting.NOTHING),
+        "plan-rows": (
+            segment_rows.reduce_segment_rows,
+            tuning.SEGMENT_ROWS,
+            ring,
+            ItemTypes(True),
+            int32,
+            False,
+            Weighting.NOTHING,
+        ),
     }
 
 
@@ -41,7 +49,15 @@ def all_kernels():
         "differences": (elementwise.subtract_neighbours, tuning.SMALL),
         "validate": (faults.validate, tuning.SMALL, Fault.OFFSETS, int64),
         "spmv": (segments.reduce_segments, tuning.GATHERED_SEGMENTS, sums, matrix, int32, False),
-        "spmv-rows": (segment_rows.reduce_segment_rows, tuning.SEGMENT_ROWS, sums, matrix, int32, False, Weighting.EDGE),
+        "spmv-rows": (
+            segment_rows.reduce_segment_rows,
+            tuning.SEGMENT_ROWS,
+            sums,
+            matrix,
+            int32,
+            False,
+            Weighting.EDGE,
+        ),
         "atomics": (atomics.add_pieces, tuning.ATOMICS, sums, int32),
         "cached-atomics": (atomics.add_pieces_through_cache, tuning.CACHED_ATOMICS, sums, int64),
         "count-digits": (group.count_digits, tuning.SORT, int64),

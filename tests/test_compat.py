@@ -39,7 +39,9 @@ def test_every_form_of_reduce(device_backend, rng):
         out[t, 6], out[t, 7], out[t, 8] = block_sum(value), warp_max(value), warp_sum(temp, value)
 
     x, out = rng.integers(-999, -1, (THREADS, 3), dtype=np.int32), np.zeros((THREADS, 9), np.int32)
-    run_kernel(device_backend, kernel, 1, THREADS, x, out, **({"link": single.files} if device_backend.name == "gpu" else {}))
+    run_kernel(
+        device_backend, kernel, 1, THREADS, x, out, **({"link": single.files} if device_backend.name == "gpu" else {})
+    )
     column, whole = prefixes(last_odd, x[:, 0]), prefixes(last_odd, x.ravel())[-1]
     assert out[0, :7].tolist() == [column[-1]] * 2 + [column[34]] * 2 + [whole] * 2 + [x[:, 0].sum()]
     assert out[::32, 7].tolist() == np.maximum.reduceat(x[:, 0], [0, 32, 64]).tolist()
@@ -47,8 +49,14 @@ def test_every_form_of_reduce(device_backend, rng):
 
 
 def test_scans_of_one_item(device_backend, rng):
-    exclusive_sum, inclusive_sum = coop.block.exclusive_sum(numba.int32, THREADS, 1), coop.block.make_inclusive_sum("np.int32", THREADS, 1)
-    exclusive, inclusive = coop.block.exclusive_scan(np.int32, THREADS, last_odd, 1), coop.block.scan(np.int32, THREADS, 1, None, "inclusive", "max")
+    exclusive_sum, inclusive_sum = (
+        coop.block.exclusive_sum(numba.int32, THREADS, 1),
+        coop.block.make_inclusive_sum("np.int32", THREADS, 1),
+    )
+    exclusive, inclusive = (
+        coop.block.exclusive_scan(np.int32, THREADS, last_odd, 1),
+        coop.block.scan(np.int32, THREADS, 1, None, "inclusive", "max"),
+    )
     warp_sum = coop.warp.exclusive_sum(numba.int32, 8)
 
     def kernel(x, out):
@@ -68,12 +76,19 @@ def test_scans_of_one_item(device_backend, rng):
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int64])
 def test_load_scan_and_store_several_items(device_backend, rng, dtype):
-    load, striped = coop.block.load(dtype, THREADS, 4, "warp_transpose"), coop.block.make_load(dtype, THREADS, 4, "striped")
+    load, striped = (
+        coop.block.load(dtype, THREADS, 4, "warp_transpose"),
+        coop.block.make_load(dtype, THREADS, 4, "striped"),
+    )
     store, total = coop.block.store(dtype, THREADS, 4), coop.block.inclusive_sum(dtype, THREADS, 4)
     xor = coop.block.exclusive_scan(dtype, THREADS, np.bitwise_xor, 4, initial_value=0)
 
     def kernel(x, out):
-        items, scanned, temp = cuda.local.array(4, dtype), cuda.local.array(4, dtype), cuda.shared.array(16, numba.uint8)
+        items, scanned, temp = (
+            cuda.local.array(4, dtype),
+            cuda.local.array(4, dtype),
+            cuda.shared.array(16, numba.uint8),
+        )
         load(x, items)
         xor(temp, items, scanned, 5)
         store(out[0], scanned)

@@ -74,7 +74,9 @@ def test_blocks_of_any_shape_keep_order(device_backend, rng, shape):
 @pytest.mark.parametrize("width", [1, 2, 5, 8, 24, 32])
 def test_logical_warps_keep_order_even_where_the_block_ends(device_backend, rng, width):
     exclusive = coopkit.warp.scan(Compose, width=width, exclusive=True, total=True)
-    kernel = combining_kernel(coopkit.warp.reduce(Compose, width=width), coopkit.warp.scan(Compose, width=width), exclusive)
+    kernel = combining_kernel(
+        coopkit.warp.reduce(Compose, width=width), coopkit.warp.scan(Compose, width=width), exclusive
+    )
     threads, valid = 75, width // 2 + 1
     a, b, out = *maps(rng, threads), np.zeros((threads, 5, 2), np.int64)
     run_kernel(device_backend, kernel, 1, threads, a, b, valid, out)
@@ -163,7 +165,9 @@ def test_empty_states_merge(device_backend):
 
     def kernel(out):
         t = cuda.threadIdx.x
-        out[t, 0], out[t, 1], out[t, 2] = reduce((1, 2.0, 0.0) if t == 9 else (1, 4.0, 0.0) if t == 50 else (0, 0.0, 0.0))
+        out[t, 0], out[t, 1], out[t, 2] = reduce(
+            (1, 2.0, 0.0) if t == 9 else (1, 4.0, 0.0) if t == 50 else (0, 0.0, 0.0)
+        )
 
     out = np.zeros((64, 3), np.float32)
     run_kernel(device_backend, kernel, 1, 64, out)
@@ -188,7 +192,9 @@ def test_unoptimised_builds(device_backend, options):
 @pytest.mark.parametrize(("dtype", "count"), [(np.float32, 4), (np.uint8, 16), (np.int64, 3)])
 def test_tiles_in_a_loop_with_a_running_prefix(device_backend, rng, scope, size, dtype, count):
     ring, (threads,) = rings.PlusTimes(dtype), size.values()
-    load, store, reduce = (each(ring, **size, items_per_thread=count) for each in (scope.load, scope.store, scope.reduce))
+    load, store, reduce = (
+        each(ring, **size, items_per_thread=count) for each in (scope.load, scope.store, scope.reduce)
+    )
     scan = scope.scan(ring, **size, items_per_thread=count, total=True)
 
     def kernel(x, skip, step, out, sums):
@@ -203,7 +209,9 @@ def test_tiles_in_a_loop_with_a_running_prefix(device_backend, rng, scope, size,
     for skip, step in ((0, 1), (1, 1), (0, 2)):
         source, out, sums = x[skip::step], np.full(x.size + 8, 77, dtype), np.zeros(6, dtype)
         run_kernel(device_backend, kernel, 1, threads, x, skip, step, out, sums)
-        assert out.tolist() == [77] * skip + source.cumsum(dtype=dtype).tolist() + [77] * (out.size - skip - source.size)
+        assert out.tolist() == [77] * skip + source.cumsum(dtype=dtype).tolist() + [77] * (
+            out.size - skip - source.size
+        )
         tiles = np.add.reduceat(source, np.arange(0, source.size, threads * count), dtype=dtype)
         assert (sums[: tiles.size] == tiles).all()
 
@@ -264,7 +272,11 @@ def test_another_block_size_prints_the_cause_and_traps(device_backend, request, 
         (lambda: coopkit.block.scan(Compose, 2.5), TypeError, "threads_per_block must be an integer"),
         (lambda: coopkit.block.scan(Compose, 32, items_per_thread=0), ValueError, "items_per_thread"),
         (lambda: coopkit.warp.reduce(Compose, width=33), ValueError, "width must be from 1 to 32"),
-        (lambda: coopkit.warp.scan(type("Half", (), {"dt": np.int32, "zero": 0})), coopkit.RingError, "Half has no member 'add'"),
+        (
+            lambda: coopkit.warp.scan(type("Half", (), {"dt": np.int32, "zero": 0})),
+            coopkit.RingError,
+            "Half has no member 'add'",
+        ),
         (lambda: coopkit.block.load("text", 32), TypeError, "not a supported scalar type"),
     ],
 )

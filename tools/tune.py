@@ -139,7 +139,11 @@ def compile_ahead(base: tuning.Tuning, variants: list[tuning.Tuning]) -> None:
     modules = [module for name, module in sys.modules.items() if name.startswith("coopkit._cuda.")]
     kernels = {each for module in modules for each in vars(module).values() if isinstance(each, kernel.Kernel)}
     used = [(each, device, options) for each in kernels for device, tune, *options in each._loaded if tune is base]
-    _jobs[:] = [functools.partial(each.compile, device.arch, tune, *options) for each, device, options in used for tune in variants]
+    _jobs[:] = [
+        functools.partial(each.compile, device.arch, tune, *options)
+        for each, device, options in used
+        for tune in variants
+    ]
     with multiprocessing.get_context("fork").Pool() as pool:
         for job in [pool.apply_async(_run_job, (number,)) for number in range(len(_jobs))]:
             job.wait()

@@ -10,7 +10,7 @@ import numpy as np
 from .._arrays import HOST, Array, Arrays, view
 from .._cpu.backend import CpuBackend
 from .._cuda.backend import CudaBackend
-from .._dtypes import DTypes, fit
+from .._dtypes import DType, DTypes, fit
 from .._operands import Seed
 from .._ring import BoundRing
 from .._stage.function import scalar_words
@@ -55,7 +55,9 @@ class Call:
 
     __slots__ = ("_first", "_first_name", "_inputs", "backend", "given")
 
-    def __init__(self, first: Array, name: str, stream: Any, check: bool = False, given: list[Array] | None = None) -> None:
+    def __init__(
+        self, first: Array, name: str, stream: Any, check: bool = False, given: list[Array] | None = None
+    ) -> None:
         """`given` are the arrays of `out`."""
         self.given = given
         self._first, self._first_name = first, name
@@ -77,9 +79,7 @@ class Call:
     def _admit(self, array: Array, name: str) -> None:
         first = self._first
         if array.device != first.device and (array.size or HOST in (array.device, first.device)):
-            raise TypeError(
-                f"{self._first_name} is on {first.place} but {name} is on {array.place}; coopkit never copies between them"
-            )
+            raise TypeError(f"{self._first_name} is on {first.place} but {name} is on {array.place}; move one of them")
         self.backend.follow(array)
 
     def input(self, array: Array, name: str) -> Array:
@@ -115,16 +115,17 @@ class Call:
         start, stop = extent = out.extent()
         for name, other in self._inputs:
             low, high = other.extent()
-            if max(start, low) < min(stop, high):
-                if not (in_place and name == "x" and (low, high) == extent and other.strides is None):
-                    raise ValueError(f"out overlaps {name}")
+            is_in_place = in_place and name == "x" and (low, high) == extent and other.strides is None
+            if max(start, low) < min(stop, high) and not is_in_place:
+                raise ValueError(f"out overlaps {name}")
 
     def seed(self, value: Any, name: str, ring: BoundRing, shape: tuple[int, ...]) -> Seed:
         """`initial` or `alpha`: for each field a number, or an array that broadcasts to `shape`."""
         dtypes = ring.definition.dtypes
         if ring.definition.is_tuple and not (isinstance(value, tuple) and len(value) == len(dtypes)):
             raise TypeError(f"{name} must be a tuple of {len(dtypes)}, like the dt of ring {ring.name}")
-        types, words = [], []
+        types: list[DType | None] = []
+        words: list[int] = []
         for field, dtype in zip(value if ring.definition.is_tuple else [value], dtypes):
             array = None if _is_number(field) else view(field, name)
             if array is None:
@@ -141,6 +142,5 @@ class Call:
                 if spread is None:
                     raise ValueError(f"{name} has shape {array.shape}, which does not broadcast to {shape}")
                 words.append(self.input(spread, name).address)
-            types.append(array and array.dtype)
+            types.append(array.dtype if array else None)
         return Seed(tuple(types), words)
-

@@ -9,6 +9,7 @@ import numpy as np
 
 from .._arrays import HOST, Array, Arrays, Library, view
 from .._arrays.libraries import by_type
+from .._cuda.backend import CudaBackend
 from .._cuda.driver import stream_handle
 from .._cuda.replay import Recording
 from .._dtypes import DTypes
@@ -35,11 +36,18 @@ class Operation:
     def __init__(self, work: Callable[..., Arrays], names: tuple[str, ...], is_raw: bool) -> None:
         self._work, self._names, self._is_raw = work, names, is_raw
 
-    def __call__(self, ring: Any, operands: tuple[Any, ...], options: tuple[Any, ...], out: Any, stream: Any, check: bool = False) -> Any:
+    def __call__(
+        self, ring: Any, operands: tuple[Any, ...], options: tuple[Any, ...], out: Any, stream: Any, check: bool = False
+    ) -> Any:
         first = operands[0]
         kind = type(first[0] if type(first) is tuple and first else first)
         library, addresses, signature = by_type.get(kind), [], None  # type: ignore[var-annotated]
-        if library and library.can_replay and (stream is None or out is not None) and _PLAIN.issuperset(map(type, options)):
+        if (
+            library
+            and library.can_replay
+            and (stream is None or out is not None)
+            and _PLAIN.issuperset(map(type, options))
+        ):
             # Options are spelled out, because 1 == 1.0 and 0.0 == -0.0.
             signature = _signature([self, kind, repr(options), not check], library, kind, (*operands, out), addresses)
         if (entry := recordings.get(signature)) is not None:  # type: ignore[arg-type]
@@ -69,10 +77,12 @@ class Operation:
             outputs = self._work(call, applied, *arrays.values(), *options)
             inputs = [array for each in arrays.values() for array in each]
             # A library may have handed over a copy, such as torch does for a lazily conjugated tensor.
-            if signature and on_gpu and addresses[: len(inputs)] == [array.address for array in inputs]:
-                if recording := call.backend.recording(inputs, outputs, applied.returns_tuple):  # type: ignore[union-attr]
-                    if len(recordings) >= _MOST_RECORDINGS:
-                        recordings.clear()
+            is_as_seen = addresses[: len(inputs)] == [array.address for array in inputs]
+            if signature and is_as_seen and isinstance(call.backend, CudaBackend):
+                recording = call.backend.recording(inputs, outputs, applied.returns_tuple)
+                if len(recordings) >= _MOST_RECORDINGS:
+                    recordings.clear()
+                if recording is not None:
                     recordings.setdefault(signature, (dtypes, weight_dtypes, {}))[2][bound] = recording
         if given is not None:
             for array in given:
@@ -87,7 +97,9 @@ def operation(*names: str, is_raw: bool = False) -> Callable[[Callable[..., Arra
     return lambda work: Operation(work, names, is_raw)
 
 
-def _signature(start: list[Any], library: Library, kind: type, values: tuple[Any, ...], addresses: list[int]) -> tuple[Any, ...] | None:
+def _signature(
+    start: list[Any], library: Library, kind: type, values: tuple[Any, ...], addresses: list[int]
+) -> tuple[Any, ...] | None:
     """Everything that a launch depends on but the addresses, which go to `addresses`."""
     for value in values:
         for each in value if type(value) is tuple else () if value is None else (value,):

@@ -125,7 +125,9 @@ def _require_leading_dimensions(weights: Arrays, x: Arrays, edges: int) -> None:
 
 
 @operation("x", "index")
-def _scatter(call: Call, ring: BoundRing, x: Arrays, index: Arrays, size: Any, deterministic: bool, accumulate: bool) -> Arrays:
+def _scatter(
+    call: Call, ring: BoundRing, x: Arrays, index: Arrays, size: Any, deterministic: bool, accumulate: bool
+) -> Arrays:
     (keys,) = index
     groups = _checked_size(size, keys)
     rows, columns = rows_and_columns(x)
@@ -141,12 +143,21 @@ def _scatter(call: Call, ring: BoundRing, x: Arrays, index: Arrays, size: Any, d
 
 @operation("x", "the plan", "the plan's offsets", "gather", "weights")
 def _reduce_groups(
-    call: Call, ring: BoundRing, x: Arrays, order: Arrays, offsets: Arrays, gather: Arrays, weights: Arrays, accumulate: bool
+    call: Call,
+    ring: BoundRing,
+    x: Arrays,
+    order: Arrays,
+    offsets: Arrays,
+    gather: Arrays,
+    weights: Arrays,
+    accumulate: bool,
 ) -> Arrays:
     edges, (_, columns) = order[0].shape[0], rows_and_columns(x)
     _require_length("gather" if gather else "x", (gather or x)[0].shape[0], edges)
     if weights:
         _require_leading_dimensions(weights, x, edges)
     rows = call.input(gather[0], "gather") if gather else None
-    items = Items(call.inputs(x, "x"), edges, columns, call.input(order[0], "the plan"), rows, call.inputs(weights, "weights"))
+    items = Items(
+        call.inputs(x, "x"), edges, columns, call.input(order[0], "the plan"), rows, call.inputs(weights, "weights")
+    )
     return reduce_segments(call, ring, items, call.input(offsets[0], "the plan"), accumulate)

@@ -18,7 +18,11 @@ def _csr_parts(matrix: Any) -> tuple[Any, Any, Any]:
     if isinstance(matrix, tuple) and len(matrix) == 3:
         return matrix
     is_tensor = hasattr(matrix, "crow_indices")
-    layout = str(matrix.layout).removeprefix("torch.").removeprefix("sparse_") if is_tensor else getattr(matrix, "format", None)
+    layout = (
+        str(matrix.layout).removeprefix("torch.").removeprefix("sparse_")
+        if is_tensor
+        else getattr(matrix, "format", None)
+    )
     if not isinstance(layout, str):
         raise TypeError(f"A must be a CSR matrix or (offsets, columns, values), not {type(matrix).__name__}")
     if layout != "csr":
@@ -55,12 +59,27 @@ def spmv(
 
 @operation("x", "offsets", "columns", "values")
 def _spmv(
-    call: Call, ring: BoundRing, x: Arrays, offsets: Arrays, columns: Arrays, values: Arrays, width: int | None, accumulate: bool
+    call: Call,
+    ring: BoundRing,
+    x: Arrays,
+    offsets: Arrays,
+    columns: Arrays,
+    values: Arrays,
+    width: int | None,
+    accumulate: bool,
 ) -> Arrays:
     (rows, row_width), (entries,) = rows_and_columns(x), columns[0].shape
     if width not in (None, rows):
         raise ValueError(f"A has {width} columns, but x has {rows} rows")
     if values and values[0].shape != (entries,):
         raise ValueError(f"A has {entries} column numbers, but values of shape {values[0].shape}")
-    items = Items(call.inputs(x, "x"), entries, row_width, None, call.input(columns[0], "A"), call.inputs(values, "A"), Fault.COLUMNS)
+    items = Items(
+        call.inputs(x, "x"),
+        entries,
+        row_width,
+        None,
+        call.input(columns[0], "A"),
+        call.inputs(values, "A"),
+        Fault.COLUMNS,
+    )
     return reduce_segments(call, ring, items, read_offsets(call, offsets), accumulate)

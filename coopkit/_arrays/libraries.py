@@ -24,7 +24,11 @@ def _adapter(kind: Any, module: Any) -> Library:
 
 
 def _find(value: Any, name: str) -> Library:
-    for module_name, class_name, kind in (("torch", "Tensor", Torch), ("cupy", "ndarray", CuPy), ("numpy", "ndarray", None)):
+    for module_name, class_name, kind in (
+        ("torch", "Tensor", Torch),
+        ("cupy", "ndarray", CuPy),
+        ("numpy", "ndarray", None),
+    ):
         module = sys.modules.get(module_name)
         if module is not None and isinstance(value, getattr(module, class_name)):
             return by_type.setdefault(type(value), _adapter(kind, module) if kind else NUMPY)

@@ -65,7 +65,9 @@ def _share_totals(monoid: Monoid, total: State, block: Block) -> SharedStates:
     return totals
 
 
-def reduce_warps(monoid: Monoid, total: State, block: Block, warps: Int | None = None, broadcast: bool = False) -> State:
+def reduce_warps(
+    monoid: Monoid, total: State, block: Block, warps: Int | None = None, broadcast: bool = False
+) -> State:
     """Combines the totals that the leading lanes of the first `warps` warps hold. It needs no identity.
 
     The result is in the block's leading threads, or in all. A second call needs a barrier before it.

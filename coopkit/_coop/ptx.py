@@ -18,8 +18,10 @@ def _constraint(dtype: DType) -> str:
     return "f" if dtype is float32 else "d" if dtype is float64 else "l" if dtype.size == 8 else "r"
 
 
-def instruction(text: str, results: DTypes, *operands: Value, when: Bool = True, otherwise: Sequence[int] = ()) -> State:
-    """`$0`, `$1`, ... are the results and then the operands. Where `when` is false, the results are `otherwise`, or 0."""
+def instruction(
+    text: str, results: DTypes, *operands: Value, when: Bool = True, otherwise: Sequence[int] = ()
+) -> State:
+    """`$0`, `$1`, ... are the results and then the operands. Unless `when`, the results are `otherwise` or 0."""
     if when is not True:
         clear = "".join(f"mov.b32 ${k}, {bits}; " for k, bits in enumerate(otherwise or [0] * len(results)))
         text = f"{{ .reg .pred p; setp.ne.u32 p, ${len(results) + len(operands)}, 0; {clear}@p {text} }}"

@@ -114,7 +114,7 @@ def scan(monoid: Monoid, runs: Runs, team: Team, exclusive: bool) -> tuple[Runs,
 
 
 def segmented_scan(monoid: Monoid, restarts: Value, state: State, team: Team) -> tuple[State, State]:
-    """The exclusive scan and the total of `Segmented(monoid)` over a whole warp. One vote replaces the flags' shuffles."""
+    """The exclusive scan and the total of `Segmented(monoid)` over a whole warp. A vote stands in for the flags."""
     flags, up_to_here = ptx.ballot(restarts), (as_value(2, uint32) << team.lane.to(uint32)) - 1
     reach = team.lane - ptx.highest_bit(flags & up_to_here | 1)
     for step in doubling(1, WARP):

@@ -44,7 +44,11 @@ def _has_vectors(ring: BoundRing, arch: int) -> bool:
 class _Pieces:
     def __init__(self, arguments: Arguments, ring: BoundRing, index: DType) -> None:
         self.ring, self.dtype = ring, ring.dtypes[0]
-        self.x, self.index, self.out = arguments.array(ring.inputs[0]), arguments.array(index), arguments.array(self.dtype)
+        self.x, self.index, self.out = (
+            arguments.array(ring.inputs[0]),
+            arguments.array(index),
+            arguments.array(self.dtype),
+        )
         self.size, self.reporter = arguments.integer(), Reporter(arguments)
         self.count, self.per_row, self._vector = arguments.integers(3, int32)
 
@@ -60,11 +64,17 @@ class _Pieces:
         """Calls `add` with the number of the piece of `out` that this one goes to."""
         with when(piece < self.count):
             target = piece + (key.to(int32) - edge) * self.per_row
-            choose(is_within(key, self.size), lambda: add(target), lambda: self.reporter.report(Fault.INDEX, edge, key, self.size))
+            choose(
+                is_within(key, self.size),
+                lambda: add(target),
+                lambda: self.reporter.report(Fault.INDEX, edge, key, self.size),
+            )
 
     def add(self, target: Value, values: State) -> None:
         operator, dtype = self.ring.native[0], self.dtype
-        letter = "b" if operator in ("and", "or", "xor") else "u" if operator == "add" and dtype.is_integer else dtype.kind
+        letter = (
+            "b" if operator in ("and", "or", "xor") else "u" if operator == "add" and dtype.is_integer else dtype.kind
+        )
         suffix = f"{letter.replace('i', 's')}{8 * dtype.size}"
         operands = f"v4.{suffix} [$0], {{$1, $2, $3, $4}}" if len(values) == 4 else f"{suffix} [$0], $1"
         ptx.instruction(f"red.global.{operator}.{operands};", (), self.out.at(target * len(values)), *values)
@@ -73,7 +83,11 @@ class _Pieces:
 @kernel_that_waits_itself
 def add_pieces(arguments: Arguments, tune: Tuning, ring: BoundRing, index: DType) -> None:
     """The first `clearers` blocks fill `out` with the identity, which saves a small call a launch."""
-    pieces, (clearers, slots), mailbox = _Pieces(arguments, ring, index), arguments.integers(2, int32), Mailbox(arguments, (int32,))
+    pieces, (clearers, slots), mailbox = (
+        _Pieces(arguments, ring, index),
+        arguments.integers(2, int32),
+        Mailbox(arguments, (int32,)),
+    )
     thread = ptx.special("tid.x")
 
     def clear(vector: int) -> None:
@@ -123,7 +137,9 @@ def add_pieces_through_cache(arguments: Arguments, tune: Tuning, ring: BoundRing
         def add(target: Value, values: State) -> None:
             slot = (target.to(uint32) * _GOLDEN_RATIO >> 32 - _CACHE_BITS).to(int32)
             pointer, builder = owners.offset(slot).pointer, emitter().builder
-            owner = Var(ptx.instruction("ld.relaxed.cta.shared.b32 $0, [$1];", (int32,), owners.offset(slot).address)[0])
+            owner = Var(
+                ptx.instruction("ld.relaxed.cta.shared.b32 $0, [$1];", (int32,), owners.offset(slot).address)[0]
+            )
             with when(owner.value == _FREE, likely=False):
                 claim = builder.cmpxchg(pointer, as_value(_FREE).llvm, target.llvm, "monotonic")
                 owner.value = Value(builder.extract_value(claim, 0), int32)
@@ -153,7 +169,9 @@ def add_pieces_through_cache(arguments: Arguments, tune: Tuning, ring: BoundRing
     pieces.for_each_width(body)
 
 
-def scatter(queue: Queue, ring: BoundRing, items: Items, index: Array, out: Arrays, accumulate: bool, caches: bool) -> None:
+def scatter(
+    queue: Queue, ring: BoundRing, items: Items, index: Array, out: Arrays, accumulate: bool, caches: bool
+) -> None:
     x, device, size = items.x[0], queue.device, out[0].shape[0]
     is_aligned = items.columns % 4 == 0 and x.address % (4 * x.dtype.size) == 0 and out[0].address % 16 == 0
     vector = 4 if is_aligned and _has_vectors(ring, device.arch) else 1

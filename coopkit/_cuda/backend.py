@@ -38,7 +38,9 @@ class CudaBackend(Queue):
     def segmented_scan(
         self, ring: BoundRing, items: Items, offsets: Array, out: Arrays, exclusive: bool, reverse: bool
     ) -> None:
-        self.scan(ring, items.x, out, Shape(1, items.count, items.columns), Seed.zero(ring), exclusive, reverse, offsets)
+        self.scan(
+            ring, items.x, out, Shape(1, items.count, items.columns), Seed.zero(ring), exclusive, reverse, offsets
+        )
 
     def scatter(
         self, ring: BoundRing, items: Items, index: Array, out: Arrays, accumulate: bool, deterministic: bool
@@ -47,8 +49,14 @@ class CudaBackend(Queue):
         row_bytes = items.columns * ring.dtypes[0].size
         is_narrow = row_bytes <= tuning.NARROW_ROW_BYTES
         may_reorder = not deterministic or ring.dtypes[0].is_integer
-        if may_reorder and (is_narrow or items.count * row_bytes <= tuning.ATOMICS_BYTES) and atomics.is_possible(ring, items, out):
-            return atomics.scatter(self, ring, items, index, out, accumulate, items.count >= tuning.CACHED_ATOMICS_ITEMS)
+        if (
+            may_reorder
+            and (is_narrow or items.count * row_bytes <= tuning.ATOMICS_BYTES)
+            and atomics.is_possible(ring, items, out)
+        ):
+            return atomics.scatter(
+                self, ring, items, index, out, accumulate, items.count >= tuning.CACHED_ATOMICS_ITEMS
+            )
         order, offsets = (
             Array(None, index.library, index.device, self.scratch(count * int32.size), (count,), int32)
             for count in (items.count, out[0].shape[0] + 1)

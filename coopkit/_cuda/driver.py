@@ -52,7 +52,9 @@ def stream_handle(stream: Any) -> int:
 def device_of(address: int) -> int:
     """The device that holds `address`. An empty array has none, and counts as on the current device."""
     if address:
-        return int(_check(cu.cuPointerGetAttribute(cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address)))
+        return int(
+            _check(cu.cuPointerGetAttribute(cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address))
+        )
     status, current = cu.cuCtxGetDevice()
     return int(current) if status == cu.CUresult.CUDA_SUCCESS else 0
 
@@ -92,7 +94,9 @@ class Device:
         self._launch = ctypes.CDLL("libcuda.so.1").cuLaunchKernelEx
 
     def _attribute(self, name: str) -> int:
-        return int(_check(cu.cuDeviceGetAttribute(getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), self._handle)))
+        return int(
+            _check(cu.cuDeviceGetAttribute(getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), self._handle))
+        )
 
     def is_current(self) -> bool:
         answer = self._buffers.answer

@@ -9,7 +9,7 @@ from .._coop import ptx
 from .._dtypes import DType, int32, int64
 from .._operands import Seed, SeedTypes, addresses, read_seed
 from .._ring import BoundRing
-from .._stage import Value, ceil_div, when
+from .._stage import Value, as_value, ceil_div, when
 from .._stage.function import Arguments
 from . import tuning
 from .kernel import Kernel
@@ -57,7 +57,7 @@ def fill_with_zero(arguments: Arguments, tune: Tuning, ring: BoundRing) -> None:
 def pack_items(arguments: Arguments, tune: Tuning, dtype: DType) -> None:
     source, out, count = arguments.array(dtype), arguments.array(dtype), arguments.integer()
     item = rest = thread_index(tune)
-    offset = 0
+    offset = as_value(0, int64)
     for length, step in [arguments.integers(2) for _ in range(_MOST_AXES)]:  # the last axis first
         offset, rest = offset + rest % length * step, rest // length
     with when(item < count):

@@ -72,7 +72,6 @@ class Reporter:
         return is_good
 
 
-
 @Kernel
 def validate(arguments: Arguments, tune: Tuning, fault: Fault, dtype: DType) -> None:
     """The check alone, for when it must come before anything is written."""

@@ -63,8 +63,8 @@ class _Keys:
 def count_digits(arguments: Arguments, tune: Tuning, index: DType | None) -> None:
     tile, reporter = _Keys(arguments, tune, index), Reporter(arguments)
     counts, thread = ptx.shared(int32, _DIGITS), tile.block.thread
-    for digit in range(0, _DIGITS, tune.threads):
-        counts.store(thread + digit, 0)
+    for first in range(0, _DIGITS, tune.threads):
+        counts.store(thread + first, 0)
     ptx.barrier()
     is_bad = as_value(False)
     for key, present in zip(tile.keys, tile.present):
@@ -131,7 +131,7 @@ def move_keys(arguments: Arguments, tune: Tuning, index: DType | None, sums: Bou
     ptx.barrier()
 
     slots = [[warp * pairs + block.thread * held + k for warp in range(block.warps)] for k in range(held)]
-    totals = [sum(shared.load(slot) for slot in each) for each in slots]
+    totals = [sum(map(shared.load, each), as_value(0)) for each in slots]
     counts = [(half,) for total in totals for half in (total & 0xFFFF, total >> 16)]
     firsts, (kept,) = blocks.scan(sums, counts, block, exclusive=True)
     for k, each in enumerate(slots):
@@ -191,7 +191,10 @@ def group(queue: Queue, index: Array, order: Array, offsets: Array) -> None:
         table = [Array(None, index.library, index.device, tables + number * table_bytes, (entries,), int32)]
         # The two pairs of arrays take turns, so that the last pass ends in `order`.
         new_keys, new_edges = (arrays[1], arrays[2]) if (passes - number) % 2 == 0 else (arrays[0], order.address)
-        words, variant = [keys, size, count, table[0].address, number * width, 1 << width, tiles], None if number else key_type
+        words, variant = (
+            [keys, size, count, table[0].address, number * width, 1 << width, tiles],
+            None if number else key_type,
+        )
         queue.launch(count_digits(device, tune, variant), tiles, [*words, queue.reporter()])
         scan(queue, sums, table, table, Shape(1, entries, 1), Seed.zero(sums), exclusive=True, reverse=False)
         queue.launch(move_keys(device, tune, variant, sums), tiles, [*words, old_edges, new_keys, new_edges])

@@ -10,6 +10,7 @@ from typing import Any
 from .. import _numba
 from .._cache import cached
 from .._coop.ptx import instruction
+from .._ring import BoundRing
 from .._stage import emitter
 from .._stage.function import Arguments, stage
 from .driver import Device, Function
@@ -51,7 +52,7 @@ class Kernel:
 
         staged = stage(_numba.new_module(on_gpu=True), f"{self.name}_body", arch, body, Global)
         # A cap that suits small states would push large ones out to local memory.
-        words = max((option.words for option in options if hasattr(option, "zero")), default=0)
+        words = max((option.words for option in options if isinstance(option, BoundRing)), default=0)
         resident = tune.resident if words <= _ROOMY_STATE_WORDS else 1
         return _numba.kernel_ir(staged, self.name, tune.threads, resident), staged.argument_count
 

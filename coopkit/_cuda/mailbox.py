@@ -29,18 +29,24 @@ class Mailbox:
     def post(self, slot: Int, state: State) -> None:
         words = [word.to(uint64) | self._tag.to(uint64) << 32 for word in to_words(state)]
         words += words[: self._size - len(words)]
-        text = "st.relaxed.gpu.global.b64 [$0], $1;" if self._size == 1 else "st.relaxed.gpu.global.v2.b64 [$0], {$1, $2};"
+        text = (
+            "st.relaxed.gpu.global.b64 [$0], $1;" if self._size == 1 else "st.relaxed.gpu.global.v2.b64 [$0], {$1, $2};"
+        )
         for k in range(0, self._size, 2):
             ptx.instruction(text, (), self._words.at(slot * self._size + k), *words[k : k + 2])
 
     def collect(self, slot: Int) -> State:
         """Waits until the slot has been posted."""
-        text = "ld.relaxed.gpu.global.b64 $0, [$1];" if self._size == 1 else "ld.relaxed.gpu.global.v2.b64 {$0, $1}, [$2];"
+        text = (
+            "ld.relaxed.gpu.global.b64 $0, [$1];" if self._size == 1 else "ld.relaxed.gpu.global.v2.b64 {$0, $1}, [$2];"
+        )
         words: list[Value] = []
 
         def is_missing() -> Value:
             for k in range(0, self._size, 2):
-                words.extend(ptx.instruction(text, (uint64,) * min(2, self._size), self._words.at(slot * self._size + k)))
+                words.extend(
+                    ptx.instruction(text, (uint64,) * min(2, self._size), self._words.at(slot * self._size + k))
+                )
             missing = (words[0] >> 32).to(uint32) != self._tag
             for word in words[1:]:
                 missing |= (word >> 32).to(uint32) != self._tag
@@ -95,7 +101,9 @@ class LookBack:
             own = start + (team.lane >> ptx.lowest_bit(team.columns)) * count
         total = Var(self._monoid.zero())
         for sibling in loop(own, minimum(own + count, node)):
-            total.value = self._monoid.add(total.value, self._mailbox.collect(self._slot(block, sequence, level, sibling)))
+            total.value = self._monoid.add(
+                total.value, self._mailbox.collect(self._slot(block, sequence, level, sibling))
+            )
         return warp.reduce(self._monoid, total.value, team)
 
     def publish(self, block: Block, sequence: Int, tile: Value, total: State, first: Int = 0) -> None:
@@ -107,7 +115,9 @@ class LookBack:
                 self._mailbox.post(self._slot(block, sequence, level.value, node), running.value)
             here, level.value = level.value, -1
             with when((node + 1) & ((1 << self._bits) - 1) == 0):
-                running.value = self._monoid.add(self._earlier_siblings(block, sequence, here, tile, first), running.value)
+                running.value = self._monoid.add(
+                    self._earlier_siblings(block, sequence, here, tile, first), running.value
+                )
                 level.value = here + 1
 
     def prefix(self, block: Block, sequence: Int, tile: Value, first: Int = 0) -> State:

@@ -44,14 +44,20 @@ class Global:
         size = self.dtype.size
         return size // 2 if run == 1 and self.dtype.kind == "c" else min(VECTOR_BYTES, run * size)
 
-    def load_run(self, index: Int, run: int, when: Bool = True, hint: str = "", padding: Any = None, skip: int = 0) -> State:
+    def load_run(
+        self, index: Int, run: int, when: Bool = True, hint: str = "", padding: Any = None, skip: int = 0
+    ) -> State:
         """`run` items from an address aligned to them, `skip` items past `index`.
 
         Where `when` is false they are `padding`, a NumPy scalar, or else 0.
         """
         size, step, start = self.dtype.size, self._access_bytes(run), self.at(index)
-        count, words = -(-step // 4), []
-        padded = struct.unpack(f"{-(-run * size // 4)}I", (b"" if padding is None else padding.tobytes() * run).ljust(max(4, run * size), b"\0"))
+        count = -(-step // 4)
+        words: list[Value] = []
+        padded = struct.unpack(
+            f"{-(-run * size // 4)}I",
+            (b"" if padding is None else padding.tobytes() * run).ljust(max(4, run * size), b"\0"),
+        )
         for offset in range(0, run * size, step):
             text = f"ld.global{hint}.{_suffix(step)} {_registers(0, count)}, [${count}+{skip * size + offset}];"
             words += instruction(text, (uint32,) * count, start, when=when, otherwise=padded[offset // 4 :][:count])
@@ -87,7 +93,14 @@ def all_aligned(arrays: Fields, run: int) -> Value:
 
 
 def load_runs(
-    arrays: Fields, starts: Sequence[Int], counts: Sequence[Int], run: int, whole: Bool, padding: Sequence[Any] = (), streams: Bool = False, wanted: Sequence[Bool] = ()
+    arrays: Fields,
+    starts: Sequence[Int],
+    counts: Sequence[Int],
+    run: int,
+    whole: Bool,
+    padding: Sequence[Any] = (),
+    streams: Bool = False,
+    wanted: Sequence[Bool] = (),
 ) -> list[list[State]]:
     """From each start, `run` items, of which those past its count are `padding`, or else 0.
 
@@ -106,14 +119,23 @@ def load_runs(
         return choose(streams, lambda: with_hint(".cs"), lambda: with_hint(""), likely=True)  # type: ignore[no-any-return]
 
     def one_by_one() -> State:
-        return tuple(array.load_run(start, 1, (count > k) & on, "", fill, k)[0] for array, fill, start, count, on in loads for k in range(run))
+        return tuple(
+            array.load_run(start, 1, (count > k) & on, "", fill, k)[0]
+            for array, fill, start, count, on in loads
+            for k in range(run)
+        )
 
     values, size = choose(run == 1 or whole, as_vectors, one_by_one, likely=True), run * len(arrays)
     return [[values[first + k : first + size : run] for k in range(run)] for first in range(0, len(values), size)]
 
 
 def store_runs(
-    arrays: Fields, starts: Sequence[Int], counts: Sequence[Int], runs: Sequence[Sequence[State]], whole: Bool, hint: str = ""
+    arrays: Fields,
+    starts: Sequence[Int],
+    counts: Sequence[Int],
+    runs: Sequence[Sequence[State]],
+    whole: Bool,
+    hint: str = "",
 ) -> None:
     """The reverse of `load_runs`. Here `whole` promises that a run with any item to write is written in full."""
 

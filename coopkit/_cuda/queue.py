@@ -59,7 +59,9 @@ class Queue:
         if blocks >= 2**31:
             raise ValueError(f"this shape needs {blocks} blocks, and a launch may have {2**31 - 1}")
         self.device.launch(function, blocks, self.stream, words, self._may_overlap and self.device.arch >= 90)
-        self._launches.append(Launch(function, blocks, words, self._mailbox, self._record and self._record.address))
+        self._launches.append(
+            Launch(function, blocks, words, self._mailbox, self._record.address if self._record else None)
+        )
         self._may_overlap = True
         self._release_mailbox()
 
@@ -70,7 +72,12 @@ class Queue:
 
     def recording(self, inputs: Arrays, outputs: Arrays, returns_tuple: bool) -> Recording | None:
         """A way to repeat this call, if it was one launch and needed no scratch memory."""
-        if len(self._launches) != 1 or self._held or self._skips_wait or not all(array.size for array in (*inputs, *outputs)):
+        if (
+            len(self._launches) != 1
+            or self._held
+            or self._skips_wait
+            or not all(array.size for array in (*inputs, *outputs))
+        ):
             return None
         return Recording(self._gpu, self._launches[0], inputs, outputs, returns_tuple)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 
 from .._arrays.array import Arrays
 from .._coop import block as blocks
@@ -76,13 +77,15 @@ def reduce_rows(arguments: Arguments, tune: Tuning, ring: BoundRing, seed: SeedT
         for start in loop(first, stop, step):
             count = where(exists, count_up_to(stop - start, chunk), 0)
             starts, counts = [row * length + start + each for each in offsets], [count - each for each in offsets]
-            items = load_runs(x, starts, counts, run, is_aligned & (count & (run - 1) == 0), padding(ring), streams != 0)
+            items = load_runs(
+                x, starts, counts, run, is_aligned & (count & (run - 1) == 0), padding(ring), streams != 0
+            )
             states = [
                 [lift_or_zero(ring, item, start + offset + k, left > k) for k, item in enumerate(each)]
                 for each, offset, left in zip(items, offsets, counts)
             ]
             # Where order does not matter, lanes need not meet until the end.
-            here = fold(ring, sum(states, [])) if ring.commutative else warp.reduce_runs(ring, states, team)
+            here = fold(ring, [*itertools.chain(*states)]) if ring.commutative else warp.reduce_runs(ring, states, team)
             total.value = ring.add(total.value, here)
         return warp.reduce(ring, total.value, team) if ring.commutative else total.value
 
@@ -170,7 +173,11 @@ def _rows_launch(tune: Tuning, ring: BoundRing, rows: int, length: int, resident
     tiles = ceil_div(length, chunk * warps)
     # Every part gets the same number of tiles, give or take one.
     parts = ceil_div(tiles, ceil_div(tiles, clamp(resident * tune.waves // rows, 1, tiles)))
-    return rows * parts, rows * parts if parts > 1 else 0, [rows, length, ceil_div(tiles, parts) * chunk, 0, parts, streams]
+    return (
+        rows * parts,
+        rows * parts if parts > 1 else 0,
+        [rows, length, ceil_div(tiles, parts) * chunk, 0, parts, streams],
+    )
 
 
 def reduce(queue: Queue, ring: BoundRing, x: Arrays, out: Arrays, shape: Shape, seed: Seed) -> None:

@@ -54,7 +54,11 @@ class Recording:
         device, results = gpu.device, []
         if stream is None:
             stream = library.current_stream(device.ordinal)
-        if gpu.deferred.flag.value or not device.is_current() or (stream and (mailbox or waits) and device.is_capturing(stream)):
+        if (
+            gpu.deferred.flag.value
+            or not device.is_current()
+            or (stream and (mailbox or waits) and device.is_capturing(stream))
+        ):
             return None
         if len(addresses) < len(self._sizes):
             for make in self._makers:

@@ -64,7 +64,9 @@ def _scan_tile(
     with when(block.warp == block.warps - 1):
         look_back.publish(block, sequence, tile, total)
     prefix = monoid.add(look_back.prefix(block, sequence, tile), before)
-    scanned = [run[::order] for run in blocks.prepend(monoid, monoid.add(seed, prefix) if heads is None else prefix, scanned)]
+    scanned = [
+        run[::order] for run in blocks.prepend(monoid, monoid.add(seed, prefix) if heads is None else prefix, scanned)
+    ]
     if heads is None:
         return scanned
     return [
@@ -89,7 +91,11 @@ def _rows_and_positions(start: Value, run: int, length: Value) -> list[tuple[Val
 @Kernel
 def scan_items(arguments: Arguments, tune: Tuning, ring: BoundRing, options: Options) -> None:
     """Along the last axis."""
-    x, out, initial = arguments.arrays(ring.inputs), arguments.arrays(ring.outputs), read_seed(arguments, ring, options.seed)
+    x, out, initial = (
+        arguments.arrays(ring.inputs),
+        arguments.arrays(ring.outputs),
+        read_seed(arguments, ring, options.seed),
+    )
     boundaries = Boundaries(arguments, options.offsets) if options.offsets else None
     rows, length = arguments.integers(2)
     look_back = LookBack(arguments, Segmented(ring) if options.is_segmented else ring, tune.radix_bits)
@@ -102,7 +108,11 @@ def scan_items(arguments: Arguments, tune: Tuning, ring: BoundRing, options: Opt
     if options.reverse:
         offsets = [size - run - offset for offset in offsets]
     count = count_up_to(items - first, size)
-    starts, counts, is_whole = [first + each for each in offsets], [count - each for each in offsets], count & (run - 1) == 0
+    starts, counts, is_whole = (
+        [first + each for each in offsets],
+        [count - each for each in offsets],
+        count & (run - 1) == 0,
+    )
     loaded = load_runs(x, starts, counts, run, all_aligned(x, run) & is_whole, padding(ring), bool(tune.load_hint))
     if tune.prefetch:
         ahead = first + (-tune.prefetch if options.reverse else tune.prefetch) * size
@@ -126,7 +136,8 @@ def scan_items(arguments: Arguments, tune: Tuning, ring: BoundRing, options: Opt
     scanned = _scan_tile(ring, states, heads, initial(0), block, look_back, 0, tile, options)
     if options.has_rows:
         scanned = [
-            [ring.add(initial(minimum(row, rows - 1)), state) for (row, _), state in zip(*pair)] for pair in zip(places, scanned)
+            [ring.add(initial(minimum(row, rows - 1)), state) for (row, _), state in zip(*pair)]
+            for pair in zip(places, scanned)
         ]
     finished = [[ring.finish(state) for state in each] for each in scanned]
     store_runs(out, starts, counts, finished, all_aligned(out, run) & is_whole, tune.store_hint)
@@ -135,7 +146,11 @@ def scan_items(arguments: Arguments, tune: Tuning, ring: BoundRing, options: Opt
 @Kernel
 def scan_columns(arguments: Arguments, tune: Tuning, ring: BoundRing, options: Options) -> None:
     """Along any other axis. A tile is a strip of `lanes` threads' columns; with no lanes, a thread walks alone."""
-    x, out, initial = arguments.arrays(ring.inputs), arguments.arrays(ring.outputs), read_seed(arguments, ring, options.seed)
+    x, out, initial = (
+        arguments.arrays(ring.inputs),
+        arguments.arrays(ring.outputs),
+        read_seed(arguments, ring, options.seed),
+    )
     boundaries = Boundaries(arguments, options.offsets) if options.offsets else None
     (outer, length, inner), (lanes, strips) = arguments.integers(3), arguments.integers(2, int32)
     monoid, held, most_lanes = columns_of(tune, ring)
@@ -164,15 +179,24 @@ def scan_columns(arguments: Arguments, tune: Tuning, ring: BoundRing, options: O
         with when(bool(tune.prefetch) and block.thread == 0):
             # The strips of a later tile's rows are one piece of memory, of which each block fetches an equal share.
             later, share = block_index() + tune.prefetch, size * lanes * monoid.count
-            top = length - (later // sequences + 1).to(int64) * size if options.reverse else (later // sequences).to(int64) * size
-            start, origin = top * inner + (later % strips).to(int64) * share, (later % sequences // strips) * length * inner
+            top = (
+                length - (later // sequences + 1).to(int64) * size
+                if options.reverse
+                else (later // sequences).to(int64) * size
+            )
+            start, origin = (
+                top * inner + (later % strips).to(int64) * share,
+                (later % sequences // strips) * length * inner,
+            )
             for array in x:
                 array.prefetch(*(origin + clamp(each, 0, length * inner) for each in (start, start + share)))
         states, heads = load(strip, matrix, rows), None
         if boundaries:
             marks = boundaries.mark(block, first + int(options.reverse), size, tune.threads * held)
             heads = [[marks.load(offset + k) for k in range(held)]]
-        scanned = _scan_tile(monoid, [states], heads, strip.seed(initial, matrix), block, look_back, sequence, tile, options)
+        scanned = _scan_tile(
+            monoid, [states], heads, strip.seed(initial, matrix), block, look_back, sequence, tile, options
+        )
         top = ptx.computed_here(rows[0])  # cheaper than keeping every row's address in registers
         store(strip, matrix, [top + k for k in range(held)], scanned[0])
 
@@ -195,7 +219,9 @@ def scan(
     queue: Queue, ring: BoundRing, x: Arrays, out: Arrays, shape: Shape, seed: Seed, exclusive: bool, reverse: bool,
     offsets: Array | None = None,
 ) -> None:  # fmt: skip
-    options = Options(seed.types, exclusive, reverse, offsets and offsets.dtype, shape.inner == 1 and shape.outer > 1)
+    options = Options(
+        seed.types, exclusive, reverse, offsets.dtype if offsets else None, shape.inner == 1 and shape.outer > 1
+    )
     words, flag = [*addresses(x), *addresses(out), *seed.words], (bool_,) * options.is_segmented
     if offsets is not None:
         words += [offsets.address, offsets.shape[0]]

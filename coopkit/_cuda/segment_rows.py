@@ -47,7 +47,16 @@ class Weighting(enum.Enum):
 class _Tile:
     """A tile's segment ends, edges and rows, fetched by the whole block so that teams never wait for them."""
 
-    def __init__(self, ring: BoundRing, items: StagedItems, weighting: Weighting, path: MergePath, block: Block, first_step: Value, steps: Value) -> None:
+    def __init__(
+        self,
+        ring: BoundRing,
+        items: StagedItems,
+        weighting: Weighting,
+        path: MergePath,
+        block: Block,
+        first_step: Value,
+        steps: Value,
+    ) -> None:
         self._items = items
         cuts, half = ptx.shared(int64, 2), Team.of(block.thread, ptx.WARP // 2)
         with when(block.warp == 0):
@@ -110,7 +119,13 @@ class _Tile:
         if not self._rows:
             return self.first_item + first + k, self.first_item + first + k, wanted
         row = self._rows.offset(first).load(k)
-        edge = self._edges.offset(first).load(k) if self._edges else row if self._items.order else self.first_item + first + k
+        edge = (
+            self._edges.offset(first).load(k)
+            if self._edges
+            else row
+            if self._items.order
+            else self.first_item + first + k
+        )
         return edge, row, wanted & (row >= 0)
 
     def weight(self, item: Value) -> list[State]:
@@ -119,7 +134,13 @@ class _Tile:
 
 @Kernel
 def reduce_segment_rows(
-    arguments: Arguments, tune: Tuning, ring: BoundRing, types: ItemTypes, offsets: DType, accumulate: bool, weighting: Weighting
+    arguments: Arguments,
+    tune: Tuning,
+    ring: BoundRing,
+    types: ItemTypes,
+    offsets: DType,
+    accumulate: bool,
+    weighting: Weighting,
 ) -> None:
     items = StagedItems(arguments, ring, types)
     path, out = MergePath(arguments, offsets, items.count, types.is_ordered), arguments.arrays(ring.outputs)
@@ -143,7 +164,9 @@ def reduce_segment_rows(
         ]
         for k in range(held):
             with when(wanted[k]):
-                state = strip.lift(loaded[k], items.position(edges[k], rows[k]), True, weights[k] or tile.weight(first + k))
+                state = strip.lift(
+                    loaded[k], items.position(edges[k], rows[k]), True, weights[k] or tile.weight(first + k)
+                )
                 total.value = monoid.add(total.value, state)
 
     def write(segment: Value, total: State) -> None:
@@ -192,4 +215,6 @@ def reduce(queue: Queue, ring: BoundRing, items: Items, offsets: Array, out: Arr
     team_steps = clamp(team_steps, _FEWEST_STEPS_PER_TEAM, _MOST_STEPS // teams)
     tiles = ceil_div(path, teams * team_steps)
     words = [*items.words, offsets.address, segments, queue.reporter(), *addresses(out), lanes, strips, team_steps]
-    queue.launch(function, tiles * strips, [*words, *queue.look_back(monoid.dtypes, tune.radix_bits, tiles, strips * lanes)])
+    queue.launch(
+        function, tiles * strips, [*words, *queue.look_back(monoid.dtypes, tune.radix_bits, tiles, strips * lanes)]
+    )

@@ -44,7 +44,9 @@ class _Tiles:
         self.window = block.threads * run
         self.steps = self.window - run  # leaves room to align the window, and for a mark after the last item
         most = block.threads // _SEARCH_LANES
-        self._cuts, self._bases, self._sizes = (ptx.shared(*each) for each in ((int64, most), (int64, most), (int32, 4 * most)))
+        self._cuts, self._bases, self._sizes = (
+            ptx.shared(*each) for each in ((int64, most), (int64, most), (int32, 4 * most))
+        )
 
         def step_at(tile: Value) -> Value:
             return path.clip((block_index().to(int64) * count + tile) * self.steps)
@@ -134,7 +136,9 @@ def reduce_segments(
     for tile in loop(0, count):
         low, base, (start, stop, ends) = tiles.first_segment(tile), tiles.base(tile), tiles.sizes(tile)
         own = block.thread * run
-        states = load_states(ring, items, base + own, stop - own, run, base + tiles.window <= items.count, path.reporter)
+        states = load_states(
+            ring, items, base + own, stop - own, run, base + tiles.window <= items.count, path.reporter
+        )
         with when(block.thread == tune.threads - 1):
             record(0, start)
             record(ends + 1, stop)
@@ -170,7 +174,9 @@ def reduce_segments(
     has_end, first_total, carried = is_mine & (tiles.sizes(mine)[2] > 0), parts[2 * mine], Var(Segmented(ring).zero())
     first_segment, span_steps = tiles.first_segment(0), count.to(int64) * tiles.steps
     with when(block.warp == 0):
-        carried.value, total = warp.segmented_scan(ring, has_end, where(is_mine, parts[2 * mine + 1], ring.zero()), block.team)
+        carried.value, total = warp.segmented_scan(
+            ring, has_end, where(is_mine, parts[2 * mine + 1], ring.zero()), block.team
+        )
         look_back.publish(block, 0, span, total[1:], path.first_piece(tiles.first_segment(count), span_steps, span))
     with when(tiles.first_segment(count) > first_segment):
         earlier = look_back.prefix(block, 0, span, path.first_piece(first_segment, span_steps, span))

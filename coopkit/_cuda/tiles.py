@@ -108,7 +108,15 @@ class Strip:
 
     def load(self, arrays: Fields, rows: Sequence[Value], wanted: Sequence[Bool]) -> list[list[State]]:
         starts, counts = list(map(self._start, rows)), [self._count] * len(rows)
-        return load_runs(self._own(arrays), starts, counts, self.monoid.count, self._is_whole(arrays), padding(self.ring), wanted=wanted)
+        return load_runs(
+            self._own(arrays),
+            starts,
+            counts,
+            self.monoid.count,
+            self._is_whole(arrays),
+            padding(self.ring),
+            wanted=wanted,
+        )
 
     def lift(self, items: Sequence[State], position: Value, wanted: Int, weights: Sequence[State] = ()) -> State:
         """`weights` has a weight for each column, or one for all, or none."""

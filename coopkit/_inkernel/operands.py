@@ -51,7 +51,9 @@ class KernelArray:
         array = context.make_array(kind)(context, builder, llvm)
         self.dtype = scalar_dtype(kind.dtype)
         self.size = Value(array.nitems, int64)
-        self.stride: Int = self.dtype.size if kind.layout == "C" else Value(builder.extract_value(array.strides, 0), int64)
+        self.stride: Int = (
+            self.dtype.size if kind.layout == "C" else Value(builder.extract_value(array.strides, 0), int64)
+        )
         self.memory = Memory(array.data, self.dtype).view(self.dtype)
 
     def at(self, index: Int) -> Memory:
@@ -91,7 +93,8 @@ class ThreadItems:
             raise TypingError(f"this primitive was built for {count} item(s) per thread, but was given {kind}")
         values = [[each.dtype for each in self.arrays]] if self.arrays else list(kind) if self._is_sequence else [kind]
         self.dtypes: list[DTypes] = [
-            tuple(map(scalar_dtype, each if isinstance(each, list) or _numba.is_tuple(each) else [each])) for each in values
+            tuple(map(scalar_dtype, each if isinstance(each, list) or _numba.is_tuple(each) else [each]))
+            for each in values
         ]
 
     def require_fit(self, ring: BoundRing) -> None:
@@ -114,7 +117,9 @@ class ThreadItems:
         return [each if isinstance(each, tuple) else (each,) for each in (values if self._is_sequence else [values])]
 
     def result_type(self, value_type: Any) -> Any:
-        return self.kind if self.arrays else types.UniTuple(value_type, self._count) if self._is_sequence else value_type
+        return (
+            self.kind if self.arrays else types.UniTuple(value_type, self._count) if self._is_sequence else value_type
+        )
 
     def write(self, context: Any, llvm: Any, items: Sequence[State]) -> Any:
         """Gives items back in the form that they came in. Arrays are overwritten."""

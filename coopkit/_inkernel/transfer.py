@@ -68,7 +68,9 @@ class Transfer:
             return value.value  # type: ignore[no-any-return]
 
         def as_vectors() -> tuple[Value, ...]:
-            return tuple(each.to(padding.dtype) for place in places[::vector] for each in array.memory.load_run(place, vector))
+            return tuple(
+                each.to(padding.dtype) for place in places[::vector] for each in array.memory.load_run(place, vector)
+            )
 
         return choose(is_whole, as_vectors, lambda: tuple(map(one, places)))  # type: ignore[no-any-return]
 

@@ -57,7 +57,11 @@ class Staged:
 
 
 def stage(
-    module: ir.Module, name: str, arch: int, body: Callable[[Arguments], Any], make_array: Callable[..., Any] = Memory.at
+    module: ir.Module,
+    name: str,
+    arch: int,
+    body: Callable[[Arguments], Any],
+    make_array: Callable[..., Any] = Memory.at,
 ) -> Staged:
     function = ir.Function(module, ir.FunctionType(ir.VoidType(), [ir.IntType(64).as_pointer()]), name)
     builder = ir.IRBuilder(function.append_basic_block("entry"))

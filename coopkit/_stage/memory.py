@@ -65,7 +65,9 @@ class Memory:
     def update(self, operator: str, index: Int, value: Int) -> Value:
         """Applies one of LLVM's `atomicrmw` operators, and gives the old value."""
         operand = as_value(value, self.dtype).llvm
-        return Value(emitter().builder.atomic_rmw(operator, self.offset(index).pointer, operand, "monotonic"), self.dtype)
+        return Value(
+            emitter().builder.atomic_rmw(operator, self.offset(index).pointer, operand, "monotonic"), self.dtype
+        )
 
     def _vector_at(self, index: Int, words: int) -> ir.Value:
         kind = ir.VectorType(ir.IntType(32), words).as_pointer(self.pointer.type.addrspace)

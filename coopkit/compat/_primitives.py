@@ -83,8 +83,13 @@ def reduce(scope: Scope, dtype: Any, operation: Any, items_per_thread: Any, meth
     return _primitive("reduce", lambda arrays, given: arrays == 2 or (arrays == count == 1 < given), typer)
 
 
-def scan(scope: Scope, dtype: Any, operation: Any, zero: Any, items_per_thread: Any, exclusive: bool, methods: Any) -> Any:
-    count, ring = checked_count(items_per_thread, "items_per_thread", MOST_ITEMS), _bind(dtype, operation, methods, zero)
+def scan(
+    scope: Scope, dtype: Any, operation: Any, zero: Any, items_per_thread: Any, exclusive: bool, methods: Any
+) -> Any:
+    count, ring = (
+        checked_count(items_per_thread, "items_per_thread", MOST_ITEMS),
+        _bind(dtype, operation, methods, zero),
+    )
     monoid, flag = (WithIdentity(ring), 1) if zero is None else (ring, 0)
 
     def scan_items(source: Any, target: Any, initial: Any = None) -> Typed:

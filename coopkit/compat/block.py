@@ -62,7 +62,11 @@ def reduce(
 
 @_factory
 def sum(
-    dtype: Any, threads_per_block: Any, items_per_thread: int = 1, algorithm: str = "warp_reductions", methods: Any = None
+    dtype: Any,
+    threads_per_block: Any,
+    items_per_thread: int = 1,
+    algorithm: str = "warp_reductions",
+    methods: Any = None,
 ) -> Any:
     return reduce(dtype, threads_per_block, operator.add, items_per_thread, algorithm, methods)
 
@@ -119,7 +123,9 @@ def _operator_scan(mode: str) -> Callable[..., Any]:
         algorithm: str = "raking",
         methods: Any = None,
     ) -> Any:
-        return scan(dtype, threads_per_block, items_per_thread, initial_value, mode, scan_op, prefix_op, algorithm, methods)
+        return scan(
+            dtype, threads_per_block, items_per_thread, initial_value, mode, scan_op, prefix_op, algorithm, methods
+        )
 
     return _factory(operator_scan)
 
@@ -127,7 +133,9 @@ def _operator_scan(mode: str) -> Callable[..., Any]:
 def _transfer(loads: bool) -> Callable[..., Any]:
     def transfer(dtype: Any, threads_per_block: Any, items_per_thread: int = 1, algorithm: str = "direct") -> Any:
         _require_one_of(algorithm, "algorithm", _TRANSFER_ALGORITHMS)
-        return _primitives.transfer(BlockScope(threads_per_block), loads, dtype, items_per_thread, algorithm == "striped")
+        return _primitives.transfer(
+            BlockScope(threads_per_block), loads, dtype, items_per_thread, algorithm == "striped"
+        )
 
     return _factory(transfer)
 
@@ -140,7 +148,11 @@ inclusive_scan = make_inclusive_scan = _operator_scan("inclusive")
 load = make_load = _transfer(loads=True)
 store = make_store = _transfer(loads=False)
 
-merge_sort_keys = make_merge_sort_keys = _primitives.refused("sorts", "cuda.compute's, or coopkit.ScatterPlan to group by key")
+merge_sort_keys = make_merge_sort_keys = _primitives.refused(
+    "sorts", "cuda.compute's, or coopkit.ScatterPlan to group by key"
+)
 radix_sort_keys = make_radix_sort_keys = merge_sort_keys
 radix_sort_keys_descending = make_radix_sort_keys_descending = merge_sort_keys
-exchange = make_exchange = _primitives.refused("exchange", "coopkit.block.store and load with striped=, on a shared array")
+exchange = make_exchange = _primitives.refused(
+    "exchange", "coopkit.block.store and load with striped=, on a shared array"
+)

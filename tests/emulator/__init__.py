@@ -17,7 +17,9 @@ __all__ = ["EmulatedArray", "launch", "to_device"]
 @functools.cache
 def _compile(function, signature, options):
     with _numba._without_asking_the_device():
-        library, _ = _compile_pyfunc_with_fixup(function, signature, device=False, abi="numba", cc=divmod(ARCH, 10), **dict(options))
+        library, _ = _compile_pyfunc_with_fixup(
+            function, signature, device=False, abi="numba", cc=divmod(ARCH, 10), **dict(options)
+        )
     return HostKernel(library.llvm_strs, library._entry_name)
 
 
@@ -30,5 +32,7 @@ def _words(value):
 def launch(function, grid, block, *arguments, **options):
     """As `cuda.jit(**options)(function)[grid, block](*arguments)`."""
     values = [each.array if isinstance(each, EmulatedArray) else each for each in arguments]
-    kernel = _compile(function, tuple(numba.cuda.typing.typeof.typeof(value) for value in values), tuple(options.items()))
+    kernel = _compile(
+        function, tuple(numba.cuda.typing.typeof.typeof(value) for value in values), tuple(options.items())
+    )
     run(kernel, np.atleast_1d(grid), np.atleast_1d(block), [word for value in values for word in _words(value)])

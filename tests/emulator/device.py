@@ -41,7 +41,9 @@ def run(kernel, grid, block, words):
     with _running:
         # A kernel may touch only arrays that it was given, and the flags that fault records point to.
         live = list(_regions.copy().items())
-        given = [(start, size) for start, size in live if size == 4 or any(start <= word <= start + size for word in words)]
+        given = [
+            (start, size) for start, size in live if size == 4 or any(start <= word <= start + size for word in words)
+        ]
         kernel.run(grid, block, words, given, next(_seeds))
 
 
@@ -54,7 +56,9 @@ class EmulatedDevice:
     def load(self, kernel, tune, *options):
         modules, count = kernel.ir(self.arch, tune, *options)
         with _running:
-            return Function(HostKernel(modules, kernel.name), tune.threads, struct.Struct(f"{count}q"), 4 * self.multiprocessors)
+            return Function(
+                HostKernel(modules, kernel.name), tune.threads, struct.Struct(f"{count}q"), 4 * self.multiprocessors
+            )
 
     def launch(self, function, blocks, stream, words, overlaps):
         function.arguments.pack(*words)

@@ -9,7 +9,10 @@ from pathlib import Path
 
 from llvmlite import binding
 
-_KINDS = "LOAD STORE POLL POST REDUCE SHUFFLE BALLOT AGREE REDUX WARP_BARRIER WIDEN NARROW TOUCH TRAP EXIT MATCH MOVE NOTHING"
+_KINDS = (
+    "LOAD STORE POLL POST REDUCE SHUFFLE BALLOT AGREE REDUX WARP_BARRIER "
+    "WIDEN NARROW TOUCH TRAP EXIT MATCH MOVE NOTHING"
+)
 _OPERATORS = ["add", "min", "max", "and", "or", "xor"]
 _TYPED = r"(?:\.v(?P<count>\d))?\.(?P<letter>[bufs])(?P<bits>\d+) "
 _PATTERNS = {
@@ -47,18 +50,28 @@ declare i32 @emulator_special(i32)
 def runtime():
     with tempfile.TemporaryDirectory() as folder:
         source, built = Path(__file__).with_name("threads.c"), f"{folder}/threads.so"
-        subprocess.run(["cc", "-O2", "-fwrapv", "-fno-strict-aliasing", "-shared", "-fPIC", source, "-o", built, "-lm"], check=True)
+        subprocess.run(
+            ["cc", "-O2", "-fwrapv", "-fno-strict-aliasing", "-shared", "-fPIC", source, "-o", built, "-lm"], check=True
+        )
         binding.load_library_permanently(built)
         return ctypes.PyDLL(built)
 
 
 def _instruction(name, result, text, operands):
     """A function that spills the operands, runs the instruction unless it is predicated off, and loads the results."""
-    kind, found = next(((kind, hit) for kind, pattern in _PATTERNS.items() if (hit := re.search(pattern, text))), (None, None))
+    kind, found = next(
+        ((kind, hit) for kind, pattern in _PATTERNS.items() if (hit := re.search(pattern, text))), (None, None)
+    )
     assert kind, f"the emulator does not know {text}"
     parts = found.groupdict()
     operator = _OPERATORS.index(parts.get("operator") or "add") + 16 * bool(parts.get("shared"))
-    codes = [_KINDS.split().index(kind), operator, ord(parts.get("letter") or " "), int(parts.get("bits") or 0) // 8, int(parts.get("count") or 1)]
+    codes = [
+        _KINDS.split().index(kind),
+        operator,
+        ord(parts.get("letter") or " "),
+        int(parts.get("bits") or 0) // 8,
+        int(parts.get("count") or 1),
+    ]
     results = [] if result == "void" else result.strip("{}").split(", ")
     lines = [f"define internal {result} {name}({', '.join(f'{each} %a{k}' for k, each in enumerate(operands))}) {{"]
     lines += ["%v = alloca [8 x i64]", "store [8 x i64] zeroinitializer, ptr %v"]
@@ -67,9 +80,20 @@ def _instruction(name, result, text, operands):
     lines += [f"store {each} %a{k}, ptr %p{len(results) + k}" for k, each in enumerate(operands)]
     lines += [f"store i32 {bits}, ptr %p{k}" for k, bits in defaults]
     if address:
-        lines += [f"%moved = add i64 %a{int(address[1]) - len(results)}, {address[2]}", f"store i64 %moved, ptr %p{address[1]}"]
-    lines += [f"%on = icmp ne i32 {f'%a{len(operands) - 1}' if '@p ' in text else 1}, 0", "br i1 %on, label %run, label %end", "run:"]
-    lines += [f"call void @emulator_instruction({', '.join(f'i32 {code}' for code in codes)}, ptr %v)", "br label %end", "end:"]
+        lines += [
+            f"%moved = add i64 %a{int(address[1]) - len(results)}, {address[2]}",
+            f"store i64 %moved, ptr %p{address[1]}",
+        ]
+    lines += [
+        f"%on = icmp ne i32 {f'%a{len(operands) - 1}' if '@p ' in text else 1}, 0",
+        "br i1 %on, label %run, label %end",
+        "run:",
+    ]
+    lines += [
+        f"call void @emulator_instruction({', '.join(f'i32 {code}' for code in codes)}, ptr %v)",
+        "br label %end",
+        "end:",
+    ]
     value = "undef"
     for k, each in enumerate(results):
         lines.append(f"%r{k} = load {each}, ptr %p{k}")
@@ -84,7 +108,8 @@ def _retarget(text, shared_arrays):
 
     def replace_assembly(match):
         operands = tuple(each.split()[0] for each in match[3].split(", ") if each)
-        return f"call {match[1]} {instructions.setdefault((match[1], match[2], operands), f'@ptx.{len(instructions)}')}({match[3]})"
+        name = instructions.setdefault((match[1], match[2], operands), f"@ptx.{len(instructions)}")
+        return f"call {match[1]} {name}({match[3]})"
 
     def replace_shared_array(match):
         shared_arrays.append((f'@"shared.{len(shared_arrays)}"', match[2]))
@@ -96,11 +121,23 @@ def _retarget(text, shared_arrays):
     text = _SHARED_ARRAY.sub(replace_shared_array, _ASSEMBLY.sub(replace_assembly, text))
     text = _SHARED_ACCESS.sub(lambda match: f"call void @emulator_check_shared(ptr {match[1]})\n{match[0]}", text)
     text = re.sub(r'@"[^"]*"', lambda match: renames.get(match[0], match[0]), text)
-    text = re.sub(r"^(target |!|declare .*sreg|.*@\"llvm\.(used|dbg)).*$|,? ![a-z]+ !\d+| addrspace\(\d\)", "", text, flags=re.M)
-    text = re.sub(r'@"llvm\.nvvm\.read\.ptx\.sreg\.([\w.]+)"\(\)', lambda match: f"@emulator_special(i32 {_SPECIALS.index(match[1])})", text)
+    text = re.sub(
+        r"^(target |!|declare .*sreg|.*@\"llvm\.(used|dbg)).*$|,? ![a-z]+ !\d+| addrspace\(\d\)", "", text, flags=re.M
+    )
+    text = re.sub(
+        r'@"llvm\.nvvm\.read\.ptx\.sreg\.([\w.]+)"\(\)',
+        lambda match: f"@emulator_special(i32 {_SPECIALS.index(match[1])})",
+        text,
+    )
     text = re.sub(r"llvm\.(min|max)num", r"llvm.\1imum", text)  # PTX, unlike the host, orders the two zeros
-    text = text.replace("addrspacecast", "bitcast").replace("llvm.nvvm.barrier0", "emulator_barrier").replace('"vprintf"', "emulator_print")
-    text = re.sub(r'@"__nv_(\w+)"', lambda match: match[0] if hasattr(runtime(), f"__nv_{match[1]}") else f"@{match[1]}", text)
+    text = (
+        text.replace("addrspacecast", "bitcast")
+        .replace("llvm.nvvm.barrier0", "emulator_barrier")
+        .replace('"vprintf"', "emulator_print")
+    )
+    text = re.sub(
+        r'@"__nv_(\w+)"', lambda match: match[0] if hasattr(runtime(), f"__nv_{match[1]}") else f"@{match[1]}", text
+    )
     return "\n".join([text, _PRELUDE, *(_instruction(name, *key) for key, name in instructions.items())])
 
 
@@ -115,18 +152,32 @@ class HostKernel:
             module.link_in(other)
         kinds = [str(argument.type) for argument in module.get_function(name).arguments]
         self.argument_count = len(kinds)
-        lines = [f'declare void @"{name}"({", ".join(kinds)})', *(f"{array} = external global i8" for array, _ in shared_arrays)]
+        lines = [
+            f'declare void @"{name}"({", ".join(kinds)})',
+            *(f"{array} = external global i8" for array, _ in shared_arrays),
+        ]
         regions = [f"ptr {array}, ptr getelementptr ({kind}, ptr null, i32 1)" for array, kind in shared_arrays]
-        lines += [f"@regions = global [{2 * len(regions)} x ptr] [{', '.join(regions)}]", "define void @enter(ptr %words) {"]
+        lines += [
+            f"@regions = global [{2 * len(regions)} x ptr] [{', '.join(regions)}]",
+            "define void @enter(ptr %words) {",
+        ]
         for k, kind in enumerate(kinds):
             lines += [f"%p{k} = getelementptr i64, ptr %words, i32 {k}", f"%a{k} = load {kind}, ptr %p{k}"]
         lines += [f'call void @"{name}"({", ".join(f"{kind} %a{k}" for k, kind in enumerate(kinds))})', "ret void", "}"]
         module.link_in(binding.parse_assembly("\n".join(lines)))
         module.verify()
         for function in module.functions:  # an unknown symbol would end the whole process
-            is_known = not function.is_declaration or function.name.startswith("llvm.") or binding.address_of_symbol(function.name)
-            assert (is_known or hasattr(runtime(), function.name)) and "nvvm" not in function.name, f"the emulator lacks {function.name}"
-        self._engine = binding.create_mcjit_compiler(module, binding.Target.from_default_triple().create_target_machine(opt=0))
+            is_known = (
+                not function.is_declaration
+                or function.name.startswith("llvm.")
+                or binding.address_of_symbol(function.name)
+            )
+            assert (is_known or hasattr(runtime(), function.name)) and "nvvm" not in function.name, (
+                f"the emulator lacks {function.name}"
+            )
+        self._engine = binding.create_mcjit_compiler(
+            module, binding.Target.from_default_triple().create_target_machine(opt=0)
+        )
         self._engine.finalize_object()
         self._entry = ctypes.c_void_p(self._engine.get_function_address("enter"))
         self._shared = ctypes.c_void_p(self._engine.get_global_value_address("regions")), len(regions)
