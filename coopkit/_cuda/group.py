@@ -6,6 +6,8 @@ their places. Bad indices are reported and dropped in the first pass.
 
 from __future__ import annotations
 
+import itertools
+
 from .._arrays.array import Array
 from .._coop import block as blocks
 from .._coop import ptx
@@ -15,12 +17,13 @@ from .._dtypes import DType, int32, int64, uint16, uint32
 from .._faults import Fault
 from .._operands import Seed, Shape
 from .._ring import BoundRing, bind
-from .._stage import Memory, Value, Var, as_value, ceil_div, loop, when, where
+from .._stage import Memory, State, Value, Var, as_value, ceil_div, loop, minimum, when, where
 from .._stage.function import Arguments
 from . import tuning
 from .boundaries import binary_search
 from .faults import Reporter, is_within
 from .kernel import Kernel
+from .memory import Global
 from .queue import Queue
 from .scan import scan
 from .tiles import block_index, count_up_to, thread_index
@@ -57,6 +60,21 @@ class _Keys:
     def entry(self, digit: Value) -> Value:
         """The table is ordered by digit and then by tile, as the sorted keys will be."""
         return digit * self.tiles + block_index()
+
+
+class _SortedKeys:
+    """A pass's output. After the last, only the bits below its digit are needed: in 4 bytes, 2, or none."""
+
+    def __init__(self, arguments: Arguments) -> None:
+        self._wide, self._bytes = arguments.array(int32), arguments.integer(int32)
+        self._narrow = Global(self._wide.address, uint16)
+
+    def store(self, index: Value, key: Value, when: Value) -> None:
+        self._wide.store(index, key, when & (self._bytes == 4))
+        self._narrow.store(index, key, when & (self._bytes == 2))
+
+    def load(self, index: Value) -> Value:
+        return self._wide.load(index, self._bytes == 4) | self._narrow.load(index, self._bytes == 2)
 
 
 @Kernel
@@ -116,7 +134,7 @@ def _ranks_in_warp(tile: _Keys, counters: Memory, tune: Tuning) -> list[Value]:
 def move_keys(arguments: Arguments, tune: Tuning, index: DType | None, sums: BoundRing) -> None:
     """Keys are put in order in shared memory first, so that those of one digit leave together."""
     tile = _Keys(arguments, tune, index)
-    edges, new_keys, new_edges = arguments.arrays((int32,) * 3)
+    new_keys, (edges, new_edges) = _SortedKeys(arguments), arguments.arrays((int32, int32))
     block, pairs = tile.block, _DIGITS // 2
     held = pairs // tune.threads
     # First a 16-bit counter for each warp and digit, which threads sum two at a time; later the exchange.
@@ -132,7 +150,7 @@ def move_keys(arguments: Arguments, tune: Tuning, index: DType | None, sums: Bou
 
     slots = [[warp * pairs + block.thread * held + k for warp in range(block.warps)] for k in range(held)]
     totals = [sum(map(shared.load, each), as_value(0)) for each in slots]
-    counts = [(half,) for total in totals for half in (total & 0xFFFF, total >> 16)]
+    counts: list[State] = [(half,) for total in totals for half in (total & 0xFFFF, total >> 16)]
     firsts, (kept,) = blocks.scan(sums, counts, block, exclusive=True)
     for k, each in enumerate(slots):
         running = firsts[2 * k][0] | firsts[2 * k + 1][0] << 16
@@ -169,35 +187,43 @@ def move_keys(arguments: Arguments, tune: Tuning, index: DType | None, sums: Bou
 
 @Kernel
 def find_offsets(arguments: Arguments, tune: Tuning) -> None:
-    keys, count, offsets = arguments.arrays((int32,) * 3)
-    size, group = arguments.integer(), thread_index(tune)
-    with when(group <= size):
-        offsets.store(group, binary_search(as_value(0), count.load(0), lambda k: keys.load(k) >= group.to(int32)))
+    """The last pass's table says where each of its digits starts, and the keys' lower bits say the rest."""
+    keys, table, offsets = _SortedKeys(arguments), arguments.array(int32), arguments.array(int32)
+    size, shift, digits, tiles = arguments.integers(4, int32)
+    with when(thread_index(tune) <= size):
+        group = thread_index(tune).to(int32)
+        low, high = (table.load(minimum((group >> shift) + k, digits) * tiles) for k in range(2))
+        mask = (1 << shift) - 1
+        high = where(group & mask == 0, low, high)
+        offsets.store(group, binary_search(low, high, lambda k: keys.load(k) & mask >= group & mask))
 
 
 def group(queue: Queue, index: Array, order: Array, offsets: Array) -> None:
     tune, device, edges, size = tuning.SORT, queue.device, index.shape[0], offsets.shape[0] - 1
     bits = max(1, (size - 1).bit_length())
     passes, tiles = ceil_div(bits, tune.radix_bits), max(1, ceil_div(edges, tune.threads * tune.registers))
-    width = ceil_div(bits, passes)
-    entries = (tiles << width) + 1
-    table_bytes, array_bytes = (ceil_div(count * int32.size, 256) * 256 for count in (entries, edges))
-    tables = queue.scratch(passes * table_bytes + (3 if passes > 1 else 1) * array_bytes)
-    arrays = [tables + passes * table_bytes + k * array_bytes for k in range(3)]
-    sums = bind(None, (int32,), True)
+    width, sums = ceil_div(bits, passes), bind(None, (int32,), True)
+    entries, last_shift = (tiles << width) + 1, (passes - 1) * width
+    last_key_bytes = 0 if not last_shift else 2 if last_shift <= 16 else 4
+    # Two pairs of arrays take turns, so that the last pass ends in the one with `order`.
+    sizes = [entries * 4] * passes + [edges * (4 if passes > 2 else last_key_bytes)] + [edges * 4 * (passes > 1)] * 2
+    *starts, total = itertools.accumulate((ceil_div(each, 256) * 256 for each in sizes), initial=0)
+    scratch = queue.scratch(total)
+    *tables, own_keys, other_keys, other_edges = (scratch + start for start in starts)
 
-    keys, key_type, count, old_edges = index.address, index.dtype, edges, 0
-    for number in range(passes):
-        table = [Array(None, index.library, index.device, tables + number * table_bytes, (entries,), int32)]
-        # The two pairs of arrays take turns, so that the last pass ends in `order`.
-        new_keys, new_edges = (arrays[1], arrays[2]) if (passes - number) % 2 == 0 else (arrays[0], order.address)
+    keys, count, old_edges = index.address, edges, 0
+    for number, address in enumerate(tables):
+        table = Array(None, index.library, index.device, address, (entries,), int32)
+        new_keys, new_edges = (own_keys, order.address) if (passes - number) % 2 else (other_keys, other_edges)
+        sorted_keys = [new_keys, last_key_bytes if number == passes - 1 else 4]
         words, variant = (
-            [keys, size, count, table[0].address, number * width, 1 << width, tiles],
-            None if number else key_type,
+            [keys, size, count, address, number * width, 1 << width, tiles],
+            None if number else index.dtype,
         )
         queue.launch(count_digits(device, tune, variant), tiles, [*words, queue.reporter()])
-        scan(queue, sums, table, table, Shape(1, entries, 1), Seed.zero(sums), exclusive=True, reverse=False)
-        queue.launch(move_keys(device, tune, variant, sums), tiles, [*words, old_edges, new_keys, new_edges])
-        keys, count, old_edges = new_keys, table[0].address + (entries - 1) * int32.size, new_edges
+        scan(queue, sums, [table], [table], Shape(1, entries, 1), Seed.zero(sums), exclusive=True, reverse=False)
+        queue.launch(move_keys(device, tune, variant, sums), tiles, [*words, *sorted_keys, old_edges, new_edges])
+        keys, count, old_edges = new_keys, address + (entries - 1) * int32.size, new_edges
     function = find_offsets(device, tuning.SMALL)
-    queue.launch(function, ceil_div(size + 1, function.threads), [keys, count, offsets.address, size])
+    words = [*sorted_keys, tables[-1], offsets.address, size, last_shift, 1 << width, tiles]
+    queue.launch(function, ceil_div(size + 1, function.threads), words)
