@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import re
 from typing import Any
 
@@ -10,9 +9,10 @@ from numba import types
 
 from .. import _numba
 from .._dtypes import as_dtype
+from . import signedness
 from .definition import Definition, RingError
 from .guards import MISSING
-from .snapshot import Function, reachable, rebuild
+from .snapshot import Function, rebuild
 
 _compiled: dict[tuple[Any, ...], Any] = {}
 
@@ -34,7 +34,7 @@ def compile_member(ring: Definition, member: str, arguments: tuple[Any, ...], on
             raise RingError(
                 f"ring {ring.name}: {signature} cannot be compiled for the {where}: {_cause(error)}"
             ) from None
-        _refuse_lossy_uint64(ring, member, on_gpu)
+        _refuse_mixed_signs(ring, member, compiled)
         _compiled[key] = compiled
     return _compiled[key]
 
@@ -72,49 +72,12 @@ def result_dtypes(ring: Definition, member: str, compiled: Any) -> Any:
         raise RingError(f"ring {ring.name}: {member} must return a number or a tuple of them, not {returned}") from None
 
 
-def _lossy_uint64_line(compiled: Any) -> int | None:
-    """Where a uint64 meets a signed integer Numba may use float64, which drops the low bits unnoticed."""
-    annotation = compiled.type_annotation
-    kinds = {name: types.unliteral(kind) for name, kind in annotation.typemap.items()}
-    returned = compiled.signature.return_type
-    for statement in (each for block in annotation.blocks.values() for each in block.body):
-        if type(statement).__name__ != "Assign":
-            continue
-        target, value = kinds[statement.target.name], statement.value
-        operation = vars(value).get("op", "copy")
-        operands = [kinds[each.name] for each in statement.list_vars() if each is not statement.target]
-        if operation in ("copy", "phi", "cast"):
-            is_lossy = any(_turns_float(each, returned if operation == "cast" else target) for each in operands)
-        else:
-            is_division = operation.endswith("binop") and value.fn in (operator.truediv, operator.itruediv)
-            has_signed = any(isinstance(each, types.Integer) and each.signed for each in operands)
-            is_lossy = target == types.float64 and types.uint64 in operands and has_signed and not is_division
-            signature = annotation.calltypes.get(value)
-            if target == types.boolean and signature is not None and types.float64 in signature.args:
-                constants = [annotation.typemap[each.name] for each in statement.list_vars()]
-                is_lossy = types.uint64 in operands and any(map(_is_past_float64, constants))
-            is_lossy |= signature is not None and _turns_float(signature.return_type, target)
-        if is_lossy:
-            return int(statement.loc.line)
-    return None
-
-
-def _is_past_float64(kind: Any) -> bool:
-    """Comparing with a smaller constant gives the right answer even in float64."""
-    return isinstance(kind, types.IntegerLiteral) and kind.literal_value >= 2**53
-
-
-def _turns_float(source: Any, target: Any) -> bool:
-    if _numba.is_tuple(source) and _numba.is_tuple(target):
-        return any(map(_turns_float, source, target))
-    return bool(source == types.uint64 and target == types.float64)
-
-
-def _refuse_lossy_uint64(ring: Definition, member: str, on_gpu: bool) -> None:
-    for copy in reachable(ring.functions[member]):
-        for compiled in copy.body[on_gpu].overloads.values():
-            if line := _lossy_uint64_line(compiled):
-                raise RingError(
-                    f"ring {ring.name}: {member} mixes uint64 with a signed integer (line {line}), which Numba "
-                    "computes in float64, losing the low bits; write the constant as np.uint64(...)"
-                )
+def _refuse_mixed_signs(ring: Definition, member: str, compiled: Any) -> None:
+    is_read_again = member == "finish" or (member == "mul" and "lift" in ring.functions)
+    try:
+        signedness.check(compiled, tuple(dtype.kind in "iub" and not is_read_again for dtype in ring.state))
+    except signedness.MixedSignsError as error:
+        raise RingError(
+            f"ring {ring.name}: {member} mixes uint64 with a signed integer (line {error.line}), which Numba "
+            "computes in int64 or float64, so large values would come out wrong; write the constant as np.uint64(...)"
+        ) from None

@@ -36,8 +36,7 @@ class Function:
     closure: list[Any] = field(default_factory=list)
     defaults: tuple[Any, ...] = ()
     owner: Any = MISSING  # a bound method's `self`
-    body: dict[bool, Any] = field(default_factory=dict)  # for each back end, the jitted code
-    jitted: dict[bool, Any] = field(default_factory=dict)  # the same, with `self` filled in
+    jitted: dict[bool, Any] = field(default_factory=dict)  # for each back end, the code with `self` filled in
 
 
 @dataclass(eq=False)
@@ -167,19 +166,6 @@ class Snapshot:
         return copy
 
 
-def reachable(copy: Any) -> list[Function]:
-    """The functions that a part of a snapshot may call, itself included."""
-    found, pending = [], [copy]
-    while pending:
-        part = pending.pop()
-        if isinstance(part, Namespace):
-            pending += part.attributes.values()
-        elif isinstance(part, Function) and part not in found:
-            found.append(part)
-            pending += [*part.globals.values(), *part.closure, *part.defaults, part.owner]
-    return found
-
-
 def rebuild(copy: Any, on_gpu: bool) -> Any:
     """A part of a snapshot, as something that Numba can compile for one back end."""
     if isinstance(copy, Function):
@@ -201,7 +187,7 @@ def _rebuild_function(copy: Function, on_gpu: bool) -> Any:
     namespace: dict[str, Any] = {"__name__": "ring", "__builtins__": builtins}
     cells = tuple(CellType() for _ in copy.closure)
     defaults = tuple(rebuild(each, on_gpu) for each in copy.defaults)
-    function = copy.body[on_gpu] = _numba.jit(FunctionType(copy.code, namespace, None, defaults or None, cells), on_gpu)
+    function = _numba.jit(FunctionType(copy.code, namespace, None, defaults or None, cells), on_gpu)
     owner: Any = None
     # Recorded before its parts are rebuilt, because they may call it.
     is_method = copy.owner is not MISSING
