@@ -5,34 +5,33 @@ Numba's own `prange` is not used: under OpenMP it kills a forked child whose par
 
 from __future__ import annotations
 
-import contextlib
-import ctypes
 import functools
 import os
+from array import array
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 import numba
 
-from .. import _numba
-from .._cache import cached
 from .._dtypes import int64
-from .._stage import Value, Var, as_value, emitter, repeat
+from .._stage import Value, Var, as_value, loop, repeat
 from .._stage.function import Arguments
+from .team import Team, compile_native
 
 THREADS: int = numba.config.NUMBA_NUM_THREADS
-_ITEMS_WORTH_A_THREAD = 1 << 18
+_ITEMS_WORTH_A_THREAD = 1 << 16
+_COUNTER_SPACING = 8  # words, so that each has a cache line to itself
+_ZERO_COUNTER = array("q", [0] * _COUNTER_SPACING)
 
 Task = Callable[[Value], None]
 
 
 @functools.cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(max(1, THREADS - 1), thread_name_prefix="coopkit")
+def _team() -> Team:
+    return Team(max(1, THREADS - 1))
 
 
-os.register_at_fork(after_in_child=_pool.cache_clear)  # a child has none of its parent's threads
+os.register_at_fork(after_in_child=_team.cache_clear)  # a child has none of its parent's threads
 
 
 def threads_for(items: int) -> int:
@@ -44,44 +43,34 @@ class Loop:
 
     def __init__(self, define: Callable[..., Task], options: tuple[Any, ...]) -> None:
         def body(arguments: Arguments) -> None:
-            counter, tasks = arguments.array(int64), arguments.integer()
+            counters, (tasks, shares) = arguments.array(int64), arguments.integers(2)
             task = define(arguments, *options)
-            claimed = Var(as_value(0, int64))
+            # A thread starts on a share of its own, which it reads in one stream and may still have in its cache.
+            own, claimed = counters.update("add", shares * _COUNTER_SPACING, 1), Var(as_value(0, int64))
+            for turn in loop(own, own + shares):
+                share = turn % shares
+                first, stop = share * tasks // shares, (share + 1) * tasks // shares
 
-            def claim() -> Value:
-                step = as_value(1, int64).llvm
-                claimed.value = Value(emitter().builder.atomic_rmw("add", counter.pointer, step, "monotonic"), int64)
-                return claimed.value < tasks
+                def claim(share: Value = share, first: Value = first, stop: Value = stop) -> Value:
+                    claimed.value = first + counters.update("add", share * _COUNTER_SPACING, 1)
+                    is_left: Value = claimed.value < stop
+                    return is_left
 
-            for _ in repeat(claim):
-                task(claimed.value)
+                for _ in repeat(claim):
+                    task(claimed.value)
 
-        key = f"{define.__module__} {define.__name__} {options} {_numba.cpu_name()}"
-        address = _numba.load_for_cpu(*cached(key, lambda: _numba.compile_for_cpu(define.__name__, body)))
-        self._function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(address)  # releases the GIL
+        key = f"{define.__module__} {define.__name__} {options}"
+        self._address, self._function = compile_native(key, define.__name__, body)
 
     def run(self, tasks: int, threads: int, words: Sequence[int]) -> None:
-        counter = ctypes.c_int64()
-        packed = (ctypes.c_int64 * (len(words) + 2))(ctypes.addressof(counter), tasks, *words)
-        helpers = []
-        try:
-            # No thread can start once the interpreter is exiting, and this one alone can claim every task.
-            with contextlib.suppress(RuntimeError):
-                for _ in range(min(threads, tasks) - 1):
-                    helpers.append(_pool().submit(self._function, packed))
-            self._function(packed)
-        finally:
-            _join([helper for helper in helpers if not helper.cancel()])
-
-
-def _join(helpers: list[Any]) -> None:
-    """Even Ctrl-C must wait, or the helpers would write to arrays that have been freed."""
-    try:
-        if helpers:
-            wait(helpers)
-    except KeyboardInterrupt:
-        _join(helpers)
-        raise
+        shares = threads if threads <= tasks else tasks or 1
+        counters = _ZERO_COUNTER * (shares + 1)  # of the tasks claimed from each share, and of the threads
+        packed = array("q", [counters.buffer_info()[0], tasks, shares, *words])
+        address = packed.buffer_info()[0]
+        if shares > 1:
+            _team().run(self._address, address, shares - 1)
+        else:
+            self._function(address)
 
 
 def compiled(define: Callable[..., Task]) -> Callable[..., Loop]:

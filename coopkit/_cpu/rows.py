@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+
+from llvmlite import ir
 
 from .._arrays.array import Array
 from .._arrays.host import NUMPY
 from .._dtypes import DType, int32, int64
-from .._operands import ItemTypes, StagedItems, load, store
+from .._operands import ItemTypes, StagedItems, addresses, load, store
 from .._ring import BoundRing
-from .._stage import Int, Memory, State, Value, Var, as_value, choose, loop, minimum, repeat, when, where
+from .._ring.facts import NATIVE
+from .._stage import Int, Memory, State, Value, Var, as_value, choose, emitter, loop, minimum, repeat, when, where
 from .._stage.function import Arguments
 
 # Totals restart this often and are then added up themselves, which keeps long float sums accurate.
@@ -21,6 +24,31 @@ CACHE_LINE = 64
 
 def states(ring: BoundRing, count: int) -> list[Array]:
     return [NUMPY.empty((count,), dtype) for dtype in ring.dtypes]
+
+
+def addresses_or_null(ring: BoundRing, arrays: list[Array]) -> list[int]:
+    """For the `states` that a small call does without."""
+    return addresses(arrays) or [0] * len(ring.dtypes)
+
+
+def add(ring: BoundRing, a: State, b: State) -> State:
+    """`ring.add`, without Numba's detour through 64 bits, which lengthens every step and keeps sums out of vectors."""
+    if all(name and dtype.is_integer for name, dtype in zip(ring.native, ring.dtypes)):
+        return tuple(NATIVE[str(name)](x, y) for name, x, y in zip(ring.native, a, b))
+    return ring.add(a, b)
+
+
+def plain_loop(start: Int, stop: Int, step: int = 1) -> Iterator[Value]:
+    """A `loop` that the compiler neither unrolls nor vectorises, for where that would cost more than it saves."""
+    builder = emitter().builder
+    for counter in loop(start, stop, step):
+        yield counter
+        latch = builder.block
+    module = builder.module
+    hints = [["llvm.loop.unroll.disable"], ["llvm.loop.isvectorized", ir.IntType(32)(1)]]
+    node = module.add_metadata([f"loop {len(module.metadata)}", *map(module.add_metadata, hints)])
+    node.operands = (node, *node.operands[1:])  # LLVM knows a loop's hints by their reference to themselves
+    latch.terminator.set_metadata("llvm.loop", node)
 
 
 def local_states(ring: BoundRing, count: int) -> list[Memory]:
@@ -62,7 +90,7 @@ class Totals:
     """A state for each column of a task, or a single one in registers if the rows have one column."""
 
     def __init__(self, ring: BoundRing, width: Value | None) -> None:
-        self._width = width
+        self._ring = ring
         self._single = Var(ring.zero())
         self._row = [] if width is None else local_states(ring, COLUMNS_PER_TASK)
 
@@ -74,6 +102,9 @@ class Totals:
             store(self._row, k, state)
         else:
             self._single.value = state
+
+    def add(self, k: Int, state: State) -> None:
+        self[k] = add(self._ring, self[k], state)
 
 
 class Columns:
@@ -108,11 +139,12 @@ class Rows(StagedItems):
     def __init__(self, arguments: Arguments, ring: BoundRing, types: ItemTypes) -> None:
         super().__init__(arguments, ring, types)
         self._ring = ring
+        self.is_indirect = bool(self.order or self.gather)
 
     def visit(self, item: Value, position: Value, columns: Columns, use: Callable[[Int, State], None]) -> None:
         """Calls `use(k, state)` for the item's state in each column."""
         edge, row = self._locate(item)
-        position = self.position(edge, row) if self.order or self.gather else position
+        position = self.position(edge, row) if self.is_indirect else position
 
         def visit_with(weight: Callable[[Int], State | None]) -> None:
             for k in columns:
@@ -129,7 +161,7 @@ class Rows(StagedItems):
         choose(not self.weights or columns.width is None or self.heads == 1, one_weight, weight_per_head)
 
     def prefetch(self, item: Value, columns: Columns) -> None:
-        if self.order or self.gather:
+        if self.is_indirect:
             with when(item < self.count):
                 columns.prefetch(self.x, self._locate(item)[1])
 

@@ -8,10 +8,11 @@ from .._operands import Items, ItemTypes, Seed, SeedTypes, addresses, load, read
 from .._ring import BoundRing
 from .._stage import Int, State, Value, ceil_div, choose, loop, maximum, minimum, when
 from .._stage.function import Arguments
+from .fold import fold
 from .launch import Task, compiled, threads_for
-from .rows import COLUMNS_PER_TASK, ROWS_PER_SUBTOTAL, Columns, Rows, Segments, states
+from .rows import COLUMNS_PER_TASK, ROWS_PER_SUBTOTAL, Columns, Rows, Segments, add, addresses_or_null, states
 
-_ITEMS_PER_SPAN = 1 << 17
+_ITEMS_PER_SPAN = 1 << 16
 _MOST_SPANS = 256
 
 
@@ -42,6 +43,9 @@ def scan_spans(
     tails = arguments.arrays(ring.dtypes)
     length, spans, is_second_pass = arguments.integers(3)
 
+    def stored(segment: Value) -> Value:
+        return segments.count - 1 - segment if reverse else segment
+
     def task(number: Value) -> None:
         span = number % spans
         columns = Columns(ring, rows.columns, number // spans, is_wide)
@@ -51,7 +55,6 @@ def scan_spans(
         def sweep(segment: Value, writes: bool) -> None:
             """Adds the segment's items within the span to `carried`."""
             stop = minimum(segments.start(segment + 1), high)
-            stored_segment = segments.count - 1 - segment if reverse else segment
             for start in loop(maximum(segments.start(segment), low), stop, ROWS_PER_SUBTOTAL):
                 for k in columns:
                     running[k] = ring.zero()
@@ -60,28 +63,34 @@ def scan_spans(
 
                     def advance(k: Int, state: State, item: Value = item) -> None:
                         before = running[k]
-                        running[k] = ring.add(before, state)
+                        running.add(k, state)
                         if writes:
-                            total = ring.add(carried[k], before if exclusive else running[k])
+                            total = add(ring, carried[k], before if exclusive else running[k])
                             store(out, columns.index(item, k), ring.finish(total))
 
-                    rows.visit(item, segments.position(stored_segment, item), columns, advance)
+                    rows.visit(item, segments.position(stored(segment), item), columns, advance)
                 for k in columns:
-                    carried[k] = ring.add(carried[k], running[k])
+                    carried.add(k, running[k])
 
         def find_tail() -> None:
             with when(high < rows.count):
+                segment, tail = segments.first_where(lambda s: segments.start(s + 1) > high), carried
+                if ring.commutative and not is_wide:  # a fold reorders, and so fills vectors
+                    start = maximum(segments.start(segment), low)
+                    first, stop = (rows.count - high, rows.count - start) if reverse else (start, high)
+                    tail = fold(ring, rows, columns, first, stop, segments.position(stored(segment), first) - first)
+                else:
+                    for k in columns:
+                        carried[k] = ring.zero()
+                    sweep(segment, writes=False)
                 for k in columns:
-                    carried[k] = ring.zero()
-                sweep(segments.first_where(lambda s: segments.start(s + 1) > high), writes=False)
-                for k in columns:
-                    store(tails, columns.index(span, k), carried[k])
+                    store(tails, columns.index(span, k), tail[k])
 
         def scan_span() -> None:
             first = segments.first_where(lambda s: segments.start(s + 1) > low)
             for segment in loop(first, segments.first_where(lambda s: segments.start(s) >= high)):
                 for k in columns:
-                    carried[k] = initial(columns.index(segments.count - 1 - segment if reverse else segment, k))
+                    carried[k] = initial(columns.index(stored(segment), k))
                 with when(segments.start(segment) < low, likely=False):
                     for earlier in loop(segments.start(segment) // length, span):
                         for k in columns:
@@ -113,8 +122,8 @@ def scan(
         length = ceil_div(length, word) * word
     spans = ceil_div(items.count, length)
     carries = spans > 1 and not is_whole
-    tails = states(ring, spans * items.columns if carries else 0)
-    words = [*items.words, word, segments, *seed.words, *addresses([*out, *tails]), length, spans]
+    tails = states(ring, spans * items.columns) if carries else []
+    words = [*items.words, word, segments, *seed.words, *addresses(out), *addresses_or_null(ring, tails), length, spans]
     spans_loop = scan_spans(ring, offsets, seed.types, exclusive, reverse, items.columns > 1)
     for is_second_pass in (False, True) if carries else (True,):
         spans_loop.run(spans * blocks, threads_for(work), [*words, is_second_pass])

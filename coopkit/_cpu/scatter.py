@@ -9,7 +9,7 @@ from .._arrays.host import NUMPY, as_numpy
 from .._dtypes import DType, int32, int64, uint64
 from .._operands import Items, ItemTypes, Seed, SeedTypes, addresses, load, read_seed, store
 from .._ring import BoundRing
-from .._stage import Int, Memory, State, Value, Var, as_value, ceil_div, loop, minimum, when
+from .._stage import Int, Memory, State, Value, Var, as_value, ceil_div, choose, loop, minimum, when
 from .._stage.function import Arguments
 from .launch import Task, compiled, threads_for
 from .reduce import reduce
@@ -17,8 +17,10 @@ from .rows import Columns, Rows, states
 
 _ITEMS_PER_TABLE = 1 << 16
 _MOST_TABLES = 1024
+# Threads gain little from splitting the destinations of narrower rows, so those get a few tables sooner.
+_FEWEST_COLUMNS_TO_SPLIT, _FEW_TABLES = 4, 4
 _LONGEST_FLOAT_SUM = 1 << 23  # a running float32 sum stops growing at twice this many ones
-_TOTALS_PER_TASK = 1 << 14
+_TOTALS_PER_TASK = 1 << 12
 _ITEMS_PER_LIST = 2048
 _PREFETCH_DISTANCE = 16
 
@@ -50,10 +52,17 @@ def scatter_items(arguments: Arguments, ring: BoundRing, index_type: DType, is_w
 
             rows.visit(item, item, columns, add)
 
-        if not is_wide:
+        def scatter_all() -> None:
+            for item in loop(table * items_per_table, stop):
+                scatter_item(item)
+
+        def scatter_own() -> None:
             for item in loop(table * items_per_table, stop):
                 with when(_is_within(index.load(item).to(int64), low, keys)):
                     scatter_item(item)
+
+        if not is_wide:
+            choose(ranges == 1, scatter_all, scatter_own)
             return
         # Listing this task's items first takes no branch to mispredict, and tells which rows come next.
         chosen = Memory.local(int64, _ITEMS_PER_LIST)
@@ -76,11 +85,12 @@ def merge_tables(arguments: Arguments, ring: BoundRing, seed: SeedTypes) -> Task
     initial, (slots, count) = read_seed(arguments, ring, seed), arguments.integers(2)
 
     def task(number: Value) -> None:
-        for slot in loop(number * _TOTALS_PER_TASK, minimum((number + 1) * _TOTALS_PER_TASK, slots)):
-            total = Var(initial(slot))
-            for table in loop(0, count):
-                total.value = ring.add(total.value, load(tables, table * slots + slot))
-            store(out, slot, ring.finish(total.value))
+        first, stop = number * _TOTALS_PER_TASK, minimum((number + 1) * _TOTALS_PER_TASK, slots)
+        for table in loop(1, count):
+            for slot in loop(first, stop):
+                store(tables, slot, ring.add(load(tables, slot), load(tables, table * slots + slot)))
+        for slot in loop(first, stop):
+            store(out, slot, ring.finish(ring.add(initial(slot), load(tables, slot))))
 
     return task
 
@@ -125,6 +135,8 @@ def scatter(ring: BoundRing, items: Items, index: Array, seed: Seed, out: Arrays
     size, work = out[0].shape[0], items.count * items.columns
     slots, threads = size * items.columns, threads_for(work)
     count = max(1, min(work // _ITEMS_PER_TABLE, items.count // (8 * size), _MOST_TABLES))
+    if items.columns < _FEWEST_COLUMNS_TO_SPLIT and work >= _FEW_TABLES * _ITEMS_PER_TABLE:
+        count = max(count, min(items.count // (2 * size), _FEW_TABLES))
     if items.count // count > _LONGEST_FLOAT_SUM and any(
         dtype.size == 4 and dtype.kind == "f" for dtype in ring.dtypes
     ):

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import ctypes
 
-import numpy as np
-
 from .._arrays.array import Array
 from .._arrays.host import as_numpy
-from .._dtypes import DType, int64, uint8, uint64
+from .._dtypes import UNSIGNED, DType, int64, uint8, uint64
 from .._faults import Fault
 from .._stage import Value, Var, as_value, ceil_div, loop, maximum, minimum, when
 from .._stage.function import Arguments
@@ -21,32 +19,40 @@ _ITEMS_PER_TASK = 1 << 16
 def look_for_faults(arguments: Arguments, dtype: DType, are_offsets: bool) -> Task:
     array, found, (count, limit) = arguments.array(dtype), arguments.array(uint8), arguments.integers(2)
 
+    def check_offsets(first: Value, stop: Value) -> Value:
+        is_bad = Var((array.load(0) != 0) | (array.load(count - 1).to(int64) != limit))
+        for position in loop(maximum(first, 1), stop):
+            is_bad.value |= array.load(position) < array.load(position - 1)
+        result: Value = is_bad.value
+        return result
+
+    def check_indices(first: Value, stop: Value) -> Value:
+        largest = Var(as_value(0, UNSIGNED[dtype.size]))  # as unsigned, negative numbers are the largest
+        for position in loop(first, stop):
+            largest.value = maximum(largest.value, array.load(position).to(UNSIGNED[dtype.size]))
+        is_bad: Value = largest.value.to(dtype).to(int64).to(uint64) >= limit.to(uint64)
+        return is_bad
+
     def task(number: Value) -> None:
-        is_bad, first = Var(as_value(False)), number * _ITEMS_PER_TASK
-        for position in loop(maximum(first, int(are_offsets)), minimum(first + _ITEMS_PER_TASK, count)):
-            value = array.load(position).to(int64)
-            if are_offsets:
-                is_bad.value |= value < array.load(position - 1).to(int64)
-            else:  # as unsigned, negative numbers are huge
-                is_bad.value |= value.to(uint64) >= limit.to(uint64)
-        with when(is_bad.value):
+        check = check_offsets if are_offsets else check_indices
+        with when(check(number * _ITEMS_PER_TASK, minimum((number + 1) * _ITEMS_PER_TASK, count))):
             found.store(0, 1)
 
     return task
 
 
-def _is_sound(fault: Fault, array: Array, values: np.ndarray, limit: int) -> bool:
-    are_offsets, count, found = fault is Fault.OFFSETS, len(values), ctypes.c_uint8()
+def _is_sound(fault: Fault, array: Array, limit: int) -> bool:
+    count, found = array.shape[0], ctypes.c_uint8()
     words = [array.address, ctypes.addressof(found), count, limit]
-    look_for_faults(array.dtype, are_offsets).run(ceil_div(count, _ITEMS_PER_TASK), threads_for(count // 4), words)
-    return not found.value and (not are_offsets or (int(values[0]), int(values[-1])) == (0, limit))
+    look = look_for_faults(array.dtype, fault is Fault.OFFSETS)
+    look.run(ceil_div(count, _ITEMS_PER_TASK), threads_for(count), words)
+    return not found.value
 
 
 def validate(fault: Fault, array: Array, limit: int) -> None:
-    """Only a long array is worth compiling a loop for."""
-    values = as_numpy(array)
-    if len(values) > _ITEMS_PER_TASK and _is_sound(fault, array, values, limit):
+    if _is_sound(fault, array, limit):
         return
+    values = as_numpy(array)
     if fault is Fault.OFFSETS:
         is_bad = values > limit
         is_bad[1:] |= values[1:] < values[:-1]
