@@ -39,12 +39,12 @@ class _Keys:
     def __init__(self, arguments: Arguments, tune: Tuning, index: DType | None) -> None:
         """`index` is the dtype of the user's array in the first pass, and None in the later ones."""
         self.array, self.size = arguments.array(index or int32), arguments.integer()
-        count = arguments.integer() if index else arguments.array(int32).load(0).to(int64)
+        self.total = arguments.integer() if index else arguments.array(int32).load(0).to(int64)
         self.table = arguments.array(int32)
         self.shift, self.digits, self.tiles = arguments.integers(3, int32)
         self.block = Block.of(tune.threads)
         self.first = block_index().to(int64) * (tune.threads * tune.registers)
-        self.count = count_up_to(count - self.first, tune.threads * tune.registers)
+        self.count = count_up_to(self.total - self.first, tune.threads * tune.registers)
         self.offsets = [self.offset(tune, k) for k in range(tune.registers)]
         self.present = [offset < self.count for offset in self.offsets]
         loaded = [self.array.load(self.first + offset, each) for offset, each in zip(self.offsets, self.present)]
@@ -136,6 +136,12 @@ def move_keys(arguments: Arguments, tune: Tuning, index: DType | None, sums: Bou
     tile = _Keys(arguments, tune, index)
     new_keys, (edges, new_edges) = _SortedKeys(arguments), arguments.arrays((int32, int32))
     block, pairs = tile.block, _DIGITS // 2
+    with when(bool(tune.prefetch) and block.thread == 0):
+        size = tune.threads * tune.registers
+        later = tile.first + tune.prefetch * size
+        tile.array.prefetch(later, minimum(later + size, tile.total))
+        if not index:
+            edges.prefetch(tile.first, tile.first + tile.count)
     held = pairs // tune.threads
     # First a 16-bit counter for each warp and digit, which threads sum two at a time; later the exchange.
     shared = ptx.shared(int32, max(block.warps * pairs, tune.threads * tune.registers))
