@@ -30,22 +30,25 @@ def _lanes(ring: BoundRing, rows: Rows) -> int:
     return 1 if not ring.commutative else _SCALAR_LANES if rows.is_indirect else _LANES
 
 
-def longest_simple_run(ring: BoundRing, rows: Rows) -> int:
+def longest_simple_run(ring: BoundRing, rows: Rows, is_wide: bool) -> int:
     """Up to here `fold_simply` is as fast and as accurate as `fold`."""
-    return ROWS_PER_SUBTOTAL * _FEWEST_VECTOR_LANES if _compiler_vectorises(ring, rows) else _SHORT_RUN
+    return ROWS_PER_SUBTOTAL * _FEWEST_VECTOR_LANES if _compiler_vectorises(ring, rows) and not is_wide else _SHORT_RUN
 
 
-def fold_simply(ring: BoundRing, rows: Rows, columns: Columns, first: Value, stop: Value, shift: Value) -> State:
-    """One loop over rows of one column."""
-    total, vectorises = Var(ring.zero()), _compiler_vectorises(ring, rows)
+def fold_simply(ring: BoundRing, rows: Rows, columns: Columns, first: Value, stop: Value, shift: Value) -> Totals:
+    """`fold` in one loop, without subtotals."""
+    totals, vectorises = columns.totals(), columns.width is None and _compiler_vectorises(ring, rows)
 
-    def add_to_total(k: Int, state: State) -> None:
-        total.value = _add_in_any_order(ring, total.value, state) if vectorises else add(ring, total.value, state)
+    def add_in_any_order(k: Int, state: State) -> None:
+        totals[k] = _add_in_any_order(ring, totals[k], state)
 
+    for k in columns:
+        totals[k] = ring.zero()
     for item in (loop if vectorises else plain_loop)(first, stop):
-        rows.visit(item, item + shift, columns, add_to_total)
-    result: State = total.value
-    return result
+        if columns.width is not None:
+            rows.prefetch(item + _PREFETCH_DISTANCE, columns)
+        rows.visit(item, item + shift, columns, add_in_any_order if vectorises else totals.add)
+    return totals
 
 
 def _add_in_any_order(ring: BoundRing, a: State, b: State) -> State:
@@ -60,7 +63,7 @@ def _add_to_lane(ring: BoundRing, lanes: list[Memory], lane: Value, k: Int, stat
     store(lanes, lane, add(ring, load(lanes, lane), state))
 
 
-def _fold_column(ring: BoundRing, rows: Rows, columns: Columns, first: Value, stop: Value, shift: Value) -> State:
+def _fold_column(ring: BoundRing, rows: Rows, columns: Columns, first: Value, stop: Value, shift: Value) -> Totals:
     """Independent lanes do not wait for each other, but they reorder the items."""
     if not ring.commutative or _compiler_vectorises(ring, rows):
         return fold_simply(ring, rows, columns, first, stop, shift)
@@ -95,7 +98,8 @@ def _fold_column(ring: BoundRing, rows: Rows, columns: Columns, first: Value, st
             fold_in_vectors()
     if len(ring.dtypes) == 1:
         fold_in_registers()
-    return add(ring, total[0], fold_simply(ring, rows, columns, done.value, stop, shift))
+    total.add(0, fold_simply(ring, rows, columns, done.value, stop, shift)[0])
+    return total
 
 
 def _fold_narrow_rows(ring: BoundRing, rows: Rows, totals: Totals, first: Value, stop: Value, shift: Value) -> Value:
@@ -116,8 +120,7 @@ def _fold_narrow_rows(ring: BoundRing, rows: Rows, totals: Totals, first: Value,
 
 def fold(ring: BoundRing, rows: Rows, columns: Columns, first: Value, stop: Value, shift: Value) -> Totals:
     """The totals of the items from `first` to `stop`, whose positions are `shift` above their numbers."""
-    totals, subtotals = columns.totals(), columns.totals()
-
+    totals = columns.totals()
     for k in columns:
         totals[k] = ring.zero()
     done = Var(first)
@@ -128,14 +131,7 @@ def fold(ring: BoundRing, rows: Rows, columns: Columns, first: Value, stop: Valu
     step = ROWS_PER_SUBTOTAL * (_lanes(ring, rows) if columns.width is None else 1)
     for start in loop(done.value, stop, step):
         end = minimum(start + step, stop)
-        if columns.width is None:
-            subtotals[0] = _fold_column(ring, rows, columns, start, end, shift)
-        else:
-            for k in columns:
-                subtotals[k] = ring.zero()
-            for item in loop(start, end):
-                rows.prefetch(item + _PREFETCH_DISTANCE, columns)
-                rows.visit(item, item + shift, columns, subtotals.add)
+        subtotals = (_fold_column if columns.width is None else fold_simply)(ring, rows, columns, start, end, shift)
         for k in columns:
             totals.add(k, subtotals[k])
     return totals

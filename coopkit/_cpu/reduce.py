@@ -48,14 +48,13 @@ def reduce_spans(
 
             def is_short() -> Value:
                 length = segments.start(minimum(segment.value + 1, last)) - segments.start(segment.value)
-                short: Value = (segment.value < last) & (length <= longest_simple_run(ring, rows))
+                short: Value = (segment.value < last) & (length <= longest_simple_run(ring, rows, is_wide))
                 return short
 
             for _ in repeat(is_short):
-                totals, start = columns.totals(), segments.start(segment.value)
+                start = segments.start(segment.value)
                 stop, shift = segments.start(segment.value + 1), segments.position(segment.value, start) - start
-                totals[0] = fold_simply(ring, rows, columns, start, stop, shift)
-                write(segment.value, totals)
+                write(segment.value, fold_simply(ring, rows, columns, start, stop, shift))
                 segment.value += 1
 
         def reduce_segment(segment: Value) -> None:
@@ -75,9 +74,8 @@ def reduce_spans(
             for _ in repeat(lambda: segment.value < minimum(last + 1, segments.count)):
                 reduce_segment(segment.value)
                 segment.value += 1
-                if not is_wide:
-                    with when(segment.value < last):
-                        reduce_short_segments(segment)
+                with when(segment.value < last):
+                    reduce_short_segments(segment)
 
         def join_pieces() -> None:
             with when((first < last) & (first_span < span)):

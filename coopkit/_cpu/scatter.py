@@ -21,6 +21,7 @@ _MOST_TABLES = 1024
 _FEWEST_COLUMNS_TO_SPLIT, _FEW_TABLES = 4, 4
 _LONGEST_FLOAT_SUM = 1 << 23  # a running float32 sum stops growing at twice this many ones
 _TOTALS_PER_TASK = 1 << 12
+_TOTALS_IN_CACHE = 1 << 16
 _ITEMS_PER_LIST = 2048
 _PREFETCH_DISTANCE = 16
 
@@ -61,20 +62,23 @@ def scatter_items(arguments: Arguments, ring: BoundRing, index_type: DType, is_w
                 with when(_is_within(index.load(item).to(int64), low, keys)):
                     scatter_item(item)
 
-        if not is_wide:
+        def scatter_listed() -> None:
+            """Listing this task's items first takes no branch to mispredict, and tells which rows come next."""
+            chosen = Memory.local(int64, _ITEMS_PER_LIST)
+            for start in loop(table * items_per_table, stop, _ITEMS_PER_LIST):
+                count = Var(as_value(0, int64))
+                for item in loop(start, minimum(start + _ITEMS_PER_LIST, stop)):
+                    chosen.store(count.value, item)
+                    count.value += _is_within(index.load(item).to(int64), low, keys).to(int64)
+                for place in loop(0, count.value):
+                    coming = chosen.load(minimum(place + _PREFETCH_DISTANCE, count.value - 1))
+                    columns.prefetch(tables, table * size + index.load(coming).to(int64))
+                    scatter_item(chosen.load(place))
+
+        if is_wide:
+            choose((ranges == 1) & (size * columns.total <= _TOTALS_IN_CACHE), scatter_all, scatter_listed)
+        else:
             choose(ranges == 1, scatter_all, scatter_own)
-            return
-        # Listing this task's items first takes no branch to mispredict, and tells which rows come next.
-        chosen = Memory.local(int64, _ITEMS_PER_LIST)
-        for start in loop(table * items_per_table, stop, _ITEMS_PER_LIST):
-            count = Var(as_value(0, int64))
-            for item in loop(start, minimum(start + _ITEMS_PER_LIST, stop)):
-                chosen.store(count.value, item)
-                count.value += _is_within(index.load(item).to(int64), low, keys).to(int64)
-            for place in loop(0, count.value):
-                coming = chosen.load(minimum(place + _PREFETCH_DISTANCE, count.value - 1))
-                columns.prefetch(tables, table * size + index.load(coming).to(int64))
-                scatter_item(chosen.load(place))
 
     return task
 
