@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import os
 import threading
 import uuid
@@ -17,9 +16,10 @@ import numpy as np
 from llvmlite import binding, ir
 from numba import cuda, types
 from numba.core.compiler_lock import global_compiler_lock as cpu_compiler_lock
-from numba.core.registry import cpu_target
+from numba.core.registry import CPUDispatcher, cpu_target
 from numba.cuda import dispatcher as cuda_dispatcher
 from numba.cuda import extending as cuda_extending
+from numba.cuda.core.compiler_lock import global_compiler_lock as cuda_compiler_lock
 from numba.cuda.core.targetconfig import ConfigStack
 from numba.cuda.cudadrv import nvvm
 
@@ -32,7 +32,6 @@ if "row_stack" not in vars(np):
     vars(np)["row_stack"] = np.vstack
 
 OLDEST_ARCH = 75
-_cuda_compiler_lock = importlib.import_module("numba.cuda.compiler").global_compiler_lock
 
 # A child forked in the middle of another thread's compile would inherit a lock that nobody releases.
 os.register_at_fork(
@@ -79,7 +78,7 @@ def to_numba(value: Any) -> ir.Value:
 @contextmanager
 def _without_asking_the_device() -> Iterator[None]:
     """numba-cuda opens a context on device 0 just to compile a device function, whose IR suits any card."""
-    with _cuda_compiler_lock:
+    with cuda_compiler_lock:
         original, owner = cuda_dispatcher.get_current_device, threading.get_ident()
         any_card = SimpleNamespace(compute_capability=divmod(OLDEST_ARCH, 10))
         cuda_dispatcher.get_current_device = lambda: any_card if threading.get_ident() == owner else original()
@@ -92,7 +91,27 @@ def _without_asking_the_device() -> Iterator[None]:
 def jit(function: Callable[..., Any], on_gpu: bool) -> Any:
     if on_gpu:
         return cuda.jit(device=True, debug=False, opt=True)(function)
-    return numba.njit(error_model="numpy", no_cfunc_wrapper=True, forceinline=True)(function)
+    # Not `njit`, which does nothing under NUMBA_DISABLE_JIT.
+    options = {"nopython": True, "error_model": "numpy", "no_cfunc_wrapper": True, "forceinline": True}
+    return CPUDispatcher(function, locals={}, targetoptions=options)
+
+
+def declared_signatures(function: Any) -> tuple[Any, ...]:
+    """Those given to the decorator of a jitted function, which then takes no others."""
+    is_fixed = hasattr(function, "py_func") and not getattr(function, "_can_compile", True)
+    return tuple(compiled.signature for compiled in function.overloads.values()) if is_fixed else ()
+
+
+def restrict(jitted: Any, signatures: tuple[Any, ...], on_gpu: bool) -> None:
+    """The reverse of `declared_signatures`."""
+    for signature in signatures:
+        if on_gpu:
+            with _without_asking_the_device():
+                jitted.compile_device(signature.args, signature.return_type)
+        else:
+            jitted.compile(signature)
+    if signatures:
+        jitted.disable_compile()
 
 
 def compile_function(jitted: Any, argument_types: tuple[Any, ...], on_gpu: bool) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -31,10 +32,26 @@ class Typed:
 
     def _adopt(self, dtype: Any) -> None:
         # Numba's and torch's types print as NumPy's names.
-        dtype = np.dtype(dtype if isinstance(dtype, type) else str(dtype).removeprefix("torch."))
+        name = dtype.__name__ if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
+        is_bfloat16 = name == "bfloat16"  # NumPy lacks it, but it is computed in float32
+        dtype = np.dtype(np.float32 if is_bfloat16 else dtype if isinstance(dtype, type) else name)
         if dtype.kind not in self._kinds:
-            raise TypeError(f"ring {type(self).__name__} is not defined for dtype {dtype}")
+            raise TypeError(f"ring {type(self).__name__} is not defined for dtype {name}")
         self._set_dtype(dtype)
+        self._dtype = name if is_bfloat16 else dtype.name
+        if is_bfloat16:
+            is_tuple = isinstance(self.dt, tuple)
+            self.dt = tuple(name if each is np.float32 else each for each in self.dt) if is_tuple else name
+
+    def __getstate__(self) -> dict[str, Any]:
+        """pickle cannot store the closures made for a dtype, so they are made again."""
+        return {name: value for name, value in vars(self).items() if not _is_our_closure(value)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if not self._follows_data:
+            self._adopt(self._dtype)
+            vars(self).update(state)
 
     def _dtype_for(self, data: np.dtype) -> np.dtype:
         return data
@@ -44,6 +61,10 @@ class Typed:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({'' if self._follows_data else self.dt})"
+
+
+def _is_our_closure(value: Any) -> bool:
+    return isinstance(value, FunctionType) and value.__module__.startswith(f"{__package__}.")
 
 
 def lowest(dtype: np.dtype) -> Any:

@@ -45,6 +45,9 @@ class Matrix:
         self.zero = tuple(self.base.one if row == column else self.base.zero for row in range(k) for column in range(k))
         self.add = _product(self.base, k)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.base, self.k)
+
     def for_dtype(self, dtype: Any) -> Matrix:
         """This ring for data of `dtype`: itself, if its base has a dtype of its own."""
         base = self.base.for_dtype(dtype) if hasattr(self.base, "for_dtype") else self.base
@@ -53,7 +56,7 @@ class Matrix:
 
 def _product(base: Any, k: int) -> Callable[[Any, Any], Any]:
     add, mul = base.add, base.mul
-    scalar = computed(np.dtype(base.dt if isinstance(base.dt, type) else str(base.dt)))
+    scalar = computed(np.dtype(base.dt if isinstance(base.dt, type) else str(base.dt).replace("bfloat", "float")))
 
     def cell(a: Any, b: Any, row: int, column: int) -> Any:
         total = scalar(mul(a[row * k], b[column]))

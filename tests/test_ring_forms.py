@@ -2,6 +2,7 @@
 
 import math
 import operator
+import pickle
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -13,9 +14,11 @@ import pytest
 from numba import cuda
 
 import coopkit
+import rings
 
-from .cases import run
+from .cases import dtype_named, run
 from .oracle import assert_same
+from .processes import output_of, start
 
 X = np.int32([12, 18, 30, 42])
 
@@ -179,3 +182,34 @@ def test_a_tuple_of_one_field_stays_a_tuple(backend):
 
 def test_data_is_cast_on_load_where_that_is_safe(backend):
     assert_same(run(backend, coopkit.reduce, np.full(1000, 200, np.uint8), Static), np.int32(200_000))
+
+
+def byte_sum(a, b):
+    return a + b
+
+
+@pytest.mark.parametrize("is_helper", [False, True])
+def test_a_declared_signature_still_converts(backend, is_helper):
+    wrapping = numba.njit("uint8(uint8, uint8)")(byte_sum)
+    ring = ring_of((lambda a, b: wrapping(a, b)) if is_helper else wrapping, np.int32, 0)
+    assert_same(run(backend, coopkit.reduce, np.int32([200, 100]), ring), np.int32(44))
+    assert_same(run(backend, coopkit.reduce, np.int32([200, 100]), ring_of(byte_sum, np.int32, 0)), np.int32(300))
+
+
+@pytest.mark.parametrize("dtype", [None, np.float32, "bfloat16"])
+def test_built_in_rings_survive_pickle(dtype):
+    x = np.array([1, 2, 6], dtype_named(dtype) if isinstance(dtype, str) else np.float32)
+    for ring, data in (
+        (rings.Welford(dtype, ddof=1), x),
+        (rings.LogSumExp(dtype), x),
+        (rings.Matrix(rings.MinPlus(dtype), 2), (x,) * 4),
+    ):
+        result = coopkit.reduce(data, pickle.loads(pickle.dumps(ring)))
+        assert result == coopkit.reduce(data, ring)
+        assert (result[-1] if isinstance(result, tuple) else result).dtype == x.dtype
+
+
+@pytest.mark.parametrize("variable", ["NUMBA_DISABLE_JIT", "NUMBA_ENABLE_CUDASIM"])
+def test_the_cpu_back_end_works_under_numbas_debugging_switches(variable):
+    program = "import coopkit, rings; print(coopkit.reduce([1, 3, 2], rings.Max))"
+    assert output_of(start(program, **{variable: 1})) == "3"

@@ -42,7 +42,8 @@ def compile_member(ring: Definition, member: str, arguments: tuple[Any, ...], on
 def _entry(copy: Any, count: int, on_gpu: bool) -> Any:
     """Only a plain function of exactly `count` arguments can be compiled as it is."""
     function = rebuild(copy, on_gpu)
-    if isinstance(copy, Function) and copy.owner is MISSING and copy.code.co_argcount == count:
+    is_plain = isinstance(copy, Function) and copy.owner is MISSING and not copy.signatures
+    if is_plain and copy.code.co_argcount == count:
         return function
     return _numba.jit((lambda a: function(a)) if count == 1 else (lambda a, b: function(a, b)), on_gpu)
 

@@ -32,6 +32,7 @@ Attributes = dict[str, "Attributes"]  # the attributes read from an object, and 
 @dataclass(eq=False)
 class Function:
     code: CodeType
+    signatures: tuple[Any, ...]  # if declared, they convert the arguments and the result
     globals: dict[str, Any] = field(default_factory=dict)
     closure: list[Any] = field(default_factory=list)
     defaults: tuple[Any, ...] = ()
@@ -104,6 +105,8 @@ class Snapshot:
 
     def take(self, value: Any, attributes: Attributes | None = None) -> Any:
         if callable(value) and not isinstance(value, type):
+            if signatures := _numba.declared_signatures(value):
+                return self._function(value.py_func, signatures)
             value = getattr(value, "py_func", value)  # from either of Numba's dispatchers
             value = next((new for old, new in STAND_INS.items() if old is value), value)
         library_name = _library_name(value)
@@ -142,17 +145,17 @@ class Snapshot:
             for name in [name for name, each in vars(value).items() if isinstance(each, _PLAIN)]:
                 self.take(self._guards.attribute(value, name))
 
-    def _function(self, function: Any) -> Function:
+    def _function(self, function: Any, signatures: tuple[Any, ...] = ()) -> Function:
         owner = function.__self__ if isinstance(function, MethodType) else MISSING
         plain = getattr(function, "__func__", function)
-        identity = (id(plain), id(owner))
+        identity = (id(plain), id(owner), signatures)
         if identity in self._seen:
             self._text.append(f"function {self._seen[identity][0]}")
             return self._seen[identity][1]
         code = self._guards.attribute(plain, "__code__")
-        copy = Function(code)
+        copy = Function(code, signatures)
         self._seen[identity] = len(self._seen), copy
-        self._text.append(_code_text(code))
+        self._text.append(f"{_code_text(code)} {signatures}")
         global_reads, variable_reads = _reads(code)
         for name, attributes in global_reads.items():
             copy.globals[name] = self.take(self._guards.global_(plain.__globals__, name), attributes)
@@ -196,4 +199,5 @@ def _rebuild_function(copy: Function, on_gpu: bool) -> Any:
     namespace.update({name: rebuild(each, on_gpu) for name, each in copy.globals.items() if each is not MISSING})
     for cell, each in zip(cells, copy.closure):
         cell.cell_contents = rebuild(each, on_gpu)
+    _numba.restrict(function, copy.signatures, on_gpu)
     return copy.jitted[on_gpu]
