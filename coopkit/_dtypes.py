@@ -103,8 +103,7 @@ def fit(value: Any, dtype: DType) -> np.generic:
         fits = low <= plain <= high and plain == int(plain)
     if not fits:
         raise ValueError(f"{value!r} does not fit {dtype}")
-    scalar: np.generic = dtype.computed.numpy.type(plain)
-    return scalar
+    return dtype.computed.numpy.type(plain)
 
 
 def names(dtypes: DTypes) -> str:

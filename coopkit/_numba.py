@@ -130,7 +130,8 @@ def call_compiled(compiled: Any, arguments: Sequence[Any]) -> Any:
     target, signature = emitter(), compiled.signature
     target.libraries.append(compiled.library)
     if target.on_gpu:
-        convention, function = compiled.fndesc.call_conv, compiled.fndesc.declare_function(target.builder.module)
+        convention = compiled.fndesc.call_conv
+        function = compiled.fndesc.declare_function(target.builder.module)
     else:
         convention = compiled.target_context.call_conv
         function = compiled.target_context.declare_function(target.builder.module, compiled.fndesc)
@@ -261,5 +262,4 @@ def compile_for_cpu(name: str, body: Callable[[Arguments], Any]) -> tuple[str, A
 def load_for_cpu(name: str, code: Any) -> int:
     """The address of the function that `compile_for_cpu` made. It stays loaded for the life of the process."""
     with cpu_compiler_lock:
-        address: int = cpu_target.target_context.codegen().unserialize_library(code).get_pointer_to_function(name)
-        return address
+        return cpu_target.target_context.codegen().unserialize_library(code).get_pointer_to_function(name)

@@ -27,8 +27,10 @@ def prefixes(function, values):
 def test_every_form_of_reduce(device_backend, rng):
     single = coop.block.reduce(numba.int32, THREADS, last_odd)
     several = coop.block.make_reduce("int32", (8, 9), last_odd, 3, "raking")
-    block_sum, size = coop.block.sum(np.int32, threads_in_block=THREADS), single.temp_storage_bytes
-    warp_max, warp_sum = coop.warp.reduce(numba.int32, max), coop.warp.make_sum(numba.int32, threads_in_warp=8)
+    block_sum = coop.block.sum(np.int32, threads_in_block=THREADS)
+    size = single.temp_storage_bytes
+    warp_max = coop.warp.reduce(numba.int32, max)
+    warp_sum = coop.warp.make_sum(numba.int32, threads_in_warp=8)
 
     def kernel(x, out):
         t, temp = cuda.threadIdx.x, cuda.shared.array(size, numba.uint8)
@@ -36,9 +38,12 @@ def test_every_form_of_reduce(device_backend, rng):
         out[t, 0], out[t, 1] = single(value), single(temp, value)
         out[t, 2], out[t, 3] = single(value, 35), single(temp, value, 35)
         out[t, 4], out[t, 5] = several(x[t]), several(temp, x[t])
-        out[t, 6], out[t, 7], out[t, 8] = block_sum(value), warp_max(value), warp_sum(temp, value)
+        out[t, 6] = block_sum(value)
+        out[t, 7] = warp_max(value)
+        out[t, 8] = warp_sum(temp, value)
 
-    x, out = rng.integers(-999, -1, (THREADS, 3), dtype=np.int32), np.zeros((THREADS, 9), np.int32)
+    x = rng.integers(-999, -1, (THREADS, 3), dtype=np.int32)
+    out = np.zeros((THREADS, 9), np.int32)
     run_kernel(
         device_backend, kernel, 1, THREADS, x, out, **({"link": single.files} if device_backend.name == "gpu" else {})
     )
@@ -49,14 +54,10 @@ def test_every_form_of_reduce(device_backend, rng):
 
 
 def test_scans_of_one_item(device_backend, rng):
-    exclusive_sum, inclusive_sum = (
-        coop.block.exclusive_sum(numba.int32, THREADS, 1),
-        coop.block.make_inclusive_sum("np.int32", THREADS, 1),
-    )
-    exclusive, inclusive = (
-        coop.block.exclusive_scan(np.int32, THREADS, last_odd, 1),
-        coop.block.scan(np.int32, THREADS, 1, None, "inclusive", "max"),
-    )
+    exclusive_sum = coop.block.exclusive_sum(numba.int32, THREADS, 1)
+    inclusive_sum = coop.block.make_inclusive_sum("np.int32", THREADS, 1)
+    exclusive = coop.block.exclusive_scan(np.int32, THREADS, last_odd, 1)
+    inclusive = coop.block.scan(np.int32, THREADS, 1, None, "inclusive", "max")
     warp_sum = coop.warp.exclusive_sum(numba.int32, 8)
 
     def kernel(x, out):
@@ -76,19 +77,16 @@ def test_scans_of_one_item(device_backend, rng):
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int64])
 def test_load_scan_and_store_several_items(device_backend, rng, dtype):
-    load, striped = (
-        coop.block.load(dtype, THREADS, 4, "warp_transpose"),
-        coop.block.make_load(dtype, THREADS, 4, "striped"),
-    )
-    store, total = coop.block.store(dtype, THREADS, 4), coop.block.inclusive_sum(dtype, THREADS, 4)
+    load = coop.block.load(dtype, THREADS, 4, "warp_transpose")
+    striped = coop.block.make_load(dtype, THREADS, 4, "striped")
+    store = coop.block.store(dtype, THREADS, 4)
+    total = coop.block.inclusive_sum(dtype, THREADS, 4)
     xor = coop.block.exclusive_scan(dtype, THREADS, np.bitwise_xor, 4, initial_value=0)
 
     def kernel(x, out):
-        items, scanned, temp = (
-            cuda.local.array(4, dtype),
-            cuda.local.array(4, dtype),
-            cuda.shared.array(16, numba.uint8),
-        )
+        items = cuda.local.array(4, dtype)
+        scanned = cuda.local.array(4, dtype)
+        temp = cuda.shared.array(16, numba.uint8)
         load(x, items)
         xor(temp, items, scanned, 5)
         store(out[0], scanned)

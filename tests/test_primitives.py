@@ -176,7 +176,8 @@ def test_empty_states_merge(device_backend):
 
 @pytest.mark.parametrize("options", [{"opt": False}, {"debug": True, "opt": False}, {"lineinfo": True}], ids=str)
 def test_unoptimised_builds(device_backend, options):
-    scan, reduce = coopkit.warp.scan(rings.Max(np.float32)), coopkit.block.reduce(rings.PlusTimes(np.int32), 64)
+    scan = coopkit.warp.scan(rings.Max(np.float32))
+    reduce = coopkit.block.reduce(rings.PlusTimes(np.int32), 64)
 
     def kernel(x, out):
         t = cuda.threadIdx.x

@@ -92,10 +92,8 @@ def test_a_users_own_operator_gets_the_native_instruction_and_an_impostor_does_n
 def test_primitives_in_a_users_kernel(arch):
     ring, size = rings.PlusTimes(np.float32), {"threads_per_block": 192, "items_per_thread": 4}
     load, scan, store = (each(ring, **size) for each in (coopkit.block.load, coopkit.block.scan, coopkit.block.store))
-    union, welford = (
-        compat.block.reduce(numba.uint64, 192, lambda a, b: a | b),
-        coopkit.warp.reduce(rings.Welford(np.float32)),
-    )
+    union = compat.block.reduce(numba.uint64, 192, lambda a, b: a | b)
+    welford = coopkit.warp.reduce(rings.Welford(np.float32))
 
     def kernel(x, bits):
         items = cuda.local.array(4, np.float32)
@@ -115,7 +113,8 @@ def test_a_new_shape_compiles_nothing(device_backend, monkeypatch):
     from coopkit._cuda.kernel import Kernel
 
     def calls(rows, width):
-        x, index = device_backend.to(np.ones((rows, width), np.float32)), device_backend.to(np.arange(rows) % 7)
+        x = device_backend.to(np.ones((rows, width), np.float32))
+        index = device_backend.to(np.arange(rows) % 7)
         column = x.reshape(-1)[1:]
         results = (
             coopkit.reduce(column),

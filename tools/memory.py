@@ -24,7 +24,8 @@ def extra_bytes(call: Callable[[], Any], counts_result: bool) -> int:
     pool = gpus[0].device._pool
     # A stream of its own, so that no earlier call has left it a mailbox.
     with torch.cuda.stream(torch.cuda.ExternalStream(int(driver.cuStreamCreate(0)[1]))):
-        own_before, before = int(driver.cuMemPoolGetAttribute(pool, used)[1]), torch.cuda.memory_allocated()
+        own_before = int(driver.cuMemPoolGetAttribute(pool, used)[1])
+        before = torch.cuda.memory_allocated()
         torch.cuda.reset_peak_memory_stats()
         result = call()
         torch.cuda.synchronize()

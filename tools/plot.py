@@ -19,7 +19,7 @@ def speed_ups(results: Results) -> dict[str, float]:
     for benchmark in SHOWN:
         for states in grouped([m for m in sums if m.benchmark == benchmark], lambda m: str(m.case)).values():
             case, ours = states[0].case, next(m.seconds for m in states if m.impl == "coopkit")
-            width = f" × {case['Width']}" if case.get("Width", 1) != 1 else ""
+            width = f" by {case['Width']}" if case.get("Width", 1) != 1 else ""
             label = f"{benchmark} {axis_text(case.get('Case') or case['Elements'])}{width}"
             ratios[label] = min(m.seconds for m in states if not m.ours) / ours
     return ratios
@@ -34,7 +34,7 @@ if __name__ == "__main__":
     panel.bar_label(bars, [f"{ratio:.2f}" if ratio < 10 else f"{ratio:.0f}" for ratio in ratios.values()], fontsize=7)
     panel.axhline(1, color="black", linewidth=0.8)
     panel.set_yscale("log", base=2)
-    panel.yaxis.set_major_formatter("{x:g}×")
+    panel.yaxis.set_major_formatter("{x:g}x")
     panel.use_sticky_edges = False
     panel.margins(x=0.01, y=0.1)
     panel.set(title=f"coopkit's speed-up over the fastest peer: float32 sums on {results.device}")

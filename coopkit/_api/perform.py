@@ -61,9 +61,16 @@ class Operation:
         return self._in_full(ring, operands, options, out, stream, check, signature, addresses)
 
     def _in_full(
-        self, ring: Any, operands: tuple[Any, ...], options: tuple[Any, ...], out: Any, stream: Any, check: bool,
-        signature: tuple[Any, ...] | None, addresses: list[int],
-    ) -> Any:  # fmt: skip
+        self,
+        ring: Any,
+        operands: tuple[Any, ...],
+        options: tuple[Any, ...],
+        out: Any,
+        stream: Any,
+        check: bool,
+        signature: tuple[Any, ...] | None,
+        addresses: list[int],
+    ) -> Any:
         arrays = dict(zip(self._names, map(_read, operands, self._names)))
         x, weights = arrays["x"], [array for name in _WEIGHTS for array in arrays.get(name, ())]
         given = None if out is None else [view(each, "out") for each in (out if isinstance(out, tuple) else (out,))]

@@ -70,7 +70,8 @@ class ScatterPlan:
         groups = _checked_size(size, keys)
         with Call(keys, "index", stream, check) as call:
             keys = call.input(keys, "index")
-            order, offsets = call.backend.empty(keys.shape, int32), call.backend.empty((groups + 1,), int32)
+            order = call.backend.empty(keys.shape, int32)
+            offsets = call.backend.empty((groups + 1,), int32)
             call.backend.validate([Check(Fault.INDEX, keys, groups)], has_work=True, protects_out=False)
             call.backend.group(keys, order, offsets)
         # Held as the library's own arrays, so that a plan copies and pickles as they do.

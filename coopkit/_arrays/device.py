@@ -48,8 +48,7 @@ class CuPy(Library):
         return (value.shape, value.dtype, value.data.device_id) if value.flags.c_contiguous else None
 
     def address(self, value: Any) -> int:
-        address: int = value.data.ptr
-        return address
+        return value.data.ptr
 
     def maker(self, shape: tuple[int, ...], dtype: DType, device: int) -> Callable[[], Any]:
         return functools.partial(self._cupy.ndarray, shape, numpy_dtype(dtype))

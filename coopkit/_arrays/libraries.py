@@ -19,8 +19,7 @@ by_type: dict[type, Library] = {}
 
 @functools.cache
 def _adapter(kind: Any, module: Any) -> Library:
-    library: Library = kind(module)
-    return library
+    return kind(module)
 
 
 def _find(value: Any, name: str) -> Library:

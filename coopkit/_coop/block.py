@@ -49,8 +49,7 @@ class Block:
 
     @property
     def warps(self) -> int:
-        count: int = ceil_div(self.threads, WARP)
-        return count
+        return ceil_div(self.threads, WARP)
 
     def slot(self, row: Int) -> Int:
         """Where this thread's column is, in a shared array with a row for each warp."""
@@ -90,8 +89,7 @@ def reduce_warps(
             result.value = totals[block.slot(0)]
             for other in loop(1, count):
                 result.value = monoid.add(result.value, totals[block.slot(other)])
-    state: State = result.value
-    return state
+    return result.value
 
 
 def reduce(monoid: Monoid, state: State, block: Block, valid: Int | None = None, broadcast: bool = False) -> State:

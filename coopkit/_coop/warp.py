@@ -90,8 +90,7 @@ def inclusive_scan(monoid: Monoid, state: State, team: Team) -> State:
     for step in doubling(team.columns, team.width):
         earlier = ptx.shuffle("up", total.value, step, team.mask)
         total.value = where(team.rank >= step, monoid.add(earlier, total.value), total.value)
-    result: State = total.value
-    return result
+    return total.value
 
 
 def scan(monoid: Monoid, runs: Runs, team: Team, exclusive: bool) -> tuple[Runs, State]:
@@ -144,5 +143,4 @@ def search(team: Team, low: Value, high: Value, is_past: Callable[[Value, Value]
         answers = ptx.ballot(~is_asked | is_past(tried, is_asked)) >> as_value(team.lane - team.rank, uint32)
         first.value += ptx.lowest_bit(answers) * step
         last.value = minimum(last.value, first.value + step - 1)
-    found: Value = first.value
-    return found
+    return first.value

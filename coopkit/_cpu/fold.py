@@ -37,7 +37,8 @@ def longest_simple_run(ring: BoundRing, rows: Rows, is_wide: bool) -> int:
 
 def fold_simply(ring: BoundRing, rows: Rows, columns: Columns, first: Value, stop: Value, shift: Value) -> Totals:
     """`fold` in one loop, without subtotals."""
-    totals, vectorises = columns.totals(), columns.width is None and _compiler_vectorises(ring, rows)
+    totals = columns.totals()
+    vectorises = columns.width is None and _compiler_vectorises(ring, rows)
 
     def add_in_any_order(k: Int, state: State) -> None:
         totals[k] = _add_in_any_order(ring, totals[k], state)

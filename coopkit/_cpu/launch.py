@@ -46,15 +46,15 @@ class Loop:
             counters, (tasks, shares) = arguments.array(int64), arguments.integers(2)
             task = define(arguments, *options)
             # A thread starts on a share of its own, which it reads in one stream and may still have in its cache.
-            own, claimed = counters.update("add", shares * _COUNTER_SPACING, 1), Var(as_value(0, int64))
+            own = counters.update("add", shares * _COUNTER_SPACING, 1)
+            claimed = Var(as_value(0, int64))
             for turn in loop(own, own + shares):
                 share = turn % shares
                 first, stop = share * tasks // shares, (share + 1) * tasks // shares
 
                 def claim(share: Value = share, first: Value = first, stop: Value = stop) -> Value:
                     claimed.value = first + counters.update("add", share * _COUNTER_SPACING, 1)
-                    is_left: Value = claimed.value < stop
-                    return is_left
+                    return claimed.value < stop
 
                 for _ in repeat(claim):
                     task(claimed.value)

@@ -48,12 +48,12 @@ def reduce_spans(
 
             def is_short() -> Value:
                 length = segments.start(minimum(segment.value + 1, last)) - segments.start(segment.value)
-                short: Value = (segment.value < last) & (length <= longest_simple_run(ring, rows, is_wide))
-                return short
+                return (segment.value < last) & (length <= longest_simple_run(ring, rows, is_wide))
 
             for _ in repeat(is_short):
                 start = segments.start(segment.value)
-                stop, shift = segments.start(segment.value + 1), segments.position(segment.value, start) - start
+                stop = segments.start(segment.value + 1)
+                shift = segments.position(segment.value, start) - start
                 write(segment.value, fold_simply(ring, rows, columns, start, stop, shift))
                 segment.value += 1
 

@@ -68,8 +68,7 @@ class Segments:
         self.count = arguments.integer()
 
     def start(self, segment: Value) -> Value:
-        start: Value = self.offsets.load(segment).to(int64) if self.offsets else segment * self.length
-        return start
+        return self.offsets.load(segment).to(int64) if self.offsets else segment * self.length
 
     def position(self, segment: Value, item: Value) -> Value:
         """Where an item lies along the input's axis."""
@@ -82,8 +81,7 @@ class Segments:
             middle = (low.value + high.value) >> 1
             past = is_past(middle)
             low.value, high.value = where(past, low.value, middle + 1), where(past, middle, high.value)
-        found: Value = low.value
-        return found
+        return low.value
 
 
 class Totals:

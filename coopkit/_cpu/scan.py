@@ -74,7 +74,8 @@ def scan_spans(
 
         def find_tail() -> None:
             with when(high < rows.count):
-                segment, tail = segments.first_where(lambda s: segments.start(s + 1) > high), carried
+                segment = segments.first_where(lambda s: segments.start(s + 1) > high)
+                tail = carried
                 if ring.commutative and not is_wide:  # a fold reorders, and so fills vectors
                     start = maximum(segments.start(segment), low)
                     first, stop = (rows.count - high, rows.count - start) if reverse else (start, high)

@@ -27,13 +27,14 @@ _PREFETCH_DISTANCE = 16
 
 
 def _is_within(key: Value, low: Value, count: Value) -> Value:
-    inside: Value = (key - low).to(uint64) < count.to(uint64)
-    return inside
+    return (key - low).to(uint64) < count.to(uint64)
 
 
 @compiled
 def scatter_items(arguments: Arguments, ring: BoundRing, index_type: DType, is_wide: bool) -> Task:
-    rows, index, tables = Rows(arguments, ring, ItemTypes()), arguments.array(index_type), arguments.arrays(ring.dtypes)
+    rows = Rows(arguments, ring, ItemTypes())
+    index = arguments.array(index_type)
+    tables = arguments.arrays(ring.dtypes)
     size, items_per_table, ranges, keys_per_range, clears = arguments.integers(5)
 
     def task(number: Value) -> None:
@@ -102,7 +103,9 @@ def merge_tables(arguments: Arguments, ring: BoundRing, seed: SeedTypes) -> Task
 @compiled
 def count_or_place(arguments: Arguments, index_type: DType, places: bool) -> Task:
     """Advances the cursor of each item's key and, if `places`, records the item where the cursor stood."""
-    index, cursors, order = arguments.array(index_type), arguments.array(int32), arguments.array(int32)
+    index = arguments.array(index_type)
+    cursors = arguments.array(int32)
+    order = arguments.array(int32)
     count, keys_per_range = arguments.integers(2)
 
     def task(number: Value) -> None:

@@ -50,8 +50,7 @@ def _let_others_run() -> None:
 def _nanoseconds() -> Value:
     now = Memory.local(int64, 2)
     emitter().call("clock_gettime", ir.IntType(32), [as_value(time.CLOCK_MONOTONIC, int32).llvm, now.pointer])
-    nanoseconds: Value = now.load(0) * 10**9 + now.load(1)
-    return nanoseconds
+    return now.load(0) * 10**9 + now.load(1)
 
 
 def _work_on(job: Value) -> None:

@@ -17,21 +17,21 @@ _ITEMS_PER_TASK = 1 << 16
 
 @compiled
 def look_for_faults(arguments: Arguments, dtype: DType, are_offsets: bool) -> Task:
-    array, found, (count, limit) = arguments.array(dtype), arguments.array(uint8), arguments.integers(2)
+    array = arguments.array(dtype)
+    found = arguments.array(uint8)
+    count, limit = arguments.integers(2)
 
     def check_offsets(first: Value, stop: Value) -> Value:
         is_bad = Var((array.load(0) != 0) | (array.load(count - 1).to(int64) != limit))
         for position in loop(maximum(first, 1), stop):
             is_bad.value |= array.load(position) < array.load(position - 1)
-        result: Value = is_bad.value
-        return result
+        return is_bad.value
 
     def check_indices(first: Value, stop: Value) -> Value:
         largest = Var(as_value(0, UNSIGNED[dtype.size]))  # as unsigned, negative numbers are the largest
         for position in loop(first, stop):
             largest.value = maximum(largest.value, array.load(position).to(UNSIGNED[dtype.size]))
-        is_bad: Value = largest.value.to(dtype).to(int64).to(uint64) >= limit.to(uint64)
-        return is_bad
+        return largest.value.to(dtype).to(int64).to(uint64) >= limit.to(uint64)
 
     def task(number: Value) -> None:
         check = check_offsets if are_offsets else check_indices

@@ -44,11 +44,9 @@ def _has_vectors(ring: BoundRing, arch: int) -> bool:
 class _Pieces:
     def __init__(self, arguments: Arguments, ring: BoundRing, index: DType) -> None:
         self.ring, self.dtype = ring, ring.dtypes[0]
-        self.x, self.index, self.out = (
-            arguments.array(ring.inputs[0]),
-            arguments.array(index),
-            arguments.array(self.dtype),
-        )
+        self.x = arguments.array(ring.inputs[0])
+        self.index = arguments.array(index)
+        self.out = arguments.array(self.dtype)
         self.size, self.reporter = arguments.integer(), Reporter(arguments)
         self.count, self.per_row, self._vector = arguments.integers(3, int32)
 
@@ -83,11 +81,9 @@ class _Pieces:
 @kernel_that_waits_itself
 def add_pieces(arguments: Arguments, tune: Tuning, ring: BoundRing, index: DType) -> None:
     """The first `clearers` blocks fill `out` with the identity, which saves a small call a launch."""
-    pieces, (clearers, slots), mailbox = (
-        _Pieces(arguments, ring, index),
-        arguments.integers(2, int32),
-        Mailbox(arguments, (int32,)),
-    )
+    pieces = _Pieces(arguments, ring, index)
+    clearers, slots = arguments.integers(2, int32)
+    mailbox = Mailbox(arguments, (int32,))
     thread = ptx.special("tid.x")
 
     def clear(vector: int) -> None:
@@ -129,7 +125,9 @@ def add_pieces_through_cache(arguments: Arguments, tune: Tuning, ring: BoundRing
     Each block lets the first destinations it meets claim a slot in shared memory. The popular ones come early,
     and then cost the block one global atomic in all.
     """
-    pieces, thread, slots = _Pieces(arguments, ring, index), ptx.special("tid.x"), 1 << _CACHE_BITS
+    pieces = _Pieces(arguments, ring, index)
+    thread = ptx.special("tid.x")
+    slots = 1 << _CACHE_BITS
     owners = ptx.shared(int32, slots)
     totals = ptx.shared(pieces.dtype, slots * (4 if _has_vectors(ring, emitter().arch) else 1))
 

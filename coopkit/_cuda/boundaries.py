@@ -22,8 +22,7 @@ def binary_search(low: Value, high: Value, is_past: Callable[[Value], Value]) ->
         middle = first.value + ((last.value - first.value) >> 1)
         past = is_past(middle)
         first.value, last.value = where(past, first.value, middle + 1), where(past, middle, last.value)
-    found: Value = first.value
-    return found
+    return first.value
 
 
 class Boundaries:
@@ -31,8 +30,7 @@ class Boundaries:
         self._offsets, self._count = arguments.array(dtype), arguments.integer()
 
     def _offset(self, number: Value, when: Value | bool = True) -> Value:
-        offset: Value = self._offsets.load(number, when).to(int64)
-        return offset
+        return self._offsets.load(number, when).to(int64)
 
     def mark(self, block: Block, first: Value, size: Int, most: int) -> Memory:
         """Shared flags that say, for `size` items from `first`, whether an offset equals the item's number."""

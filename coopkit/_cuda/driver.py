@@ -131,7 +131,8 @@ class Device:
             cu.cuThreadExchangeStreamCaptureMode(mode)
 
     def load(self, kernel: Any, tune: Any, *options: Any) -> Function:
-        (cubin, argument_count), threads = kernel.compile(self.arch, tune, *options), tune.threads
+        cubin, argument_count = kernel.compile(self.arch, tune, *options)
+        threads = tune.threads
         with self._beside_any_capture():
             function = _check(cu.cuModuleGetFunction(_check(cu.cuModuleLoadData(cubin)), kernel.name.encode()))
         resident = _check(cu.cuOccupancyMaxActiveBlocksPerMultiprocessor(function, threads, 0)) * self.multiprocessors

@@ -39,8 +39,11 @@ def _tile(tune: Tuning, ring: BoundRing, items: Value) -> tuple[list[Value], lis
 
 @Kernel
 def scale_items(arguments: Arguments, tune: Tuning, ring: BoundRing, factor: SeedTypes) -> None:
-    x, out, alpha = arguments.arrays(ring.inputs), arguments.arrays(ring.outputs), read_seed(arguments, ring, factor)(0)
-    (starts, counts, is_whole), (run, _) = _tile(tune, ring, arguments.integer()), _geometry(tune, ring)
+    x = arguments.arrays(ring.inputs)
+    out = arguments.arrays(ring.outputs)
+    alpha = read_seed(arguments, ring, factor)(0)
+    starts, counts, is_whole = _tile(tune, ring, arguments.integer())
+    run, _ = _geometry(tune, ring)
     loaded = load_runs(x, starts, counts, run, all_aligned(x, run) & is_whole)
     scaled = [[ring.finish(ring.mul(alpha, item)) for item in each] for each in loaded]
     store_runs(out, starts, counts, scaled, all_aligned(out, run) & is_whole)
@@ -49,7 +52,8 @@ def scale_items(arguments: Arguments, tune: Tuning, ring: BoundRing, factor: See
 @Kernel
 def fill_with_zero(arguments: Arguments, tune: Tuning, ring: BoundRing) -> None:
     out = arguments.arrays(ring.outputs)
-    (starts, counts, is_whole), (run, runs) = _tile(tune, ring, arguments.integer()), _geometry(tune, ring)
+    starts, counts, is_whole = _tile(tune, ring, arguments.integer())
+    run, runs = _geometry(tune, ring)
     store_runs(out, starts, counts, [[ring.finish(ring.zero())] * run] * runs, all_aligned(out, run) & is_whole)
 
 
@@ -66,7 +70,10 @@ def pack_items(arguments: Arguments, tune: Tuning, dtype: DType) -> None:
 
 @Kernel
 def subtract_neighbours(arguments: Arguments, tune: Tuning) -> None:
-    offsets, out, count, item = arguments.array(int32), arguments.array(int64), arguments.integer(), thread_index(tune)
+    offsets = arguments.array(int32)
+    out = arguments.array(int64)
+    count = arguments.integer()
+    item = thread_index(tune)
     with when(item < count):
         out.store(item, offsets.load(item + 1) - offsets.load(item))
 

@@ -43,8 +43,7 @@ class Record:
 
 
 def is_within(value: Value, limit: Value) -> Value:
-    inside: Value = value.to(int64).to(uint64) < limit.to(uint64)
-    return inside
+    return value.to(int64).to(uint64) < limit.to(uint64)
 
 
 class Reporter:
@@ -75,7 +74,9 @@ class Reporter:
 @Kernel
 def validate(arguments: Arguments, tune: Tuning, fault: Fault, dtype: DType) -> None:
     """The check alone, for when it must come before anything is written."""
-    array, (count, limit), reporter = arguments.array(dtype), arguments.integers(2), Reporter(arguments)
+    array = arguments.array(dtype)
+    count, limit = arguments.integers(2)
+    reporter = Reporter(arguments)
     first = ptx.special("ctaid.x").to(int64) * tune.threads + ptx.special("tid.x")
     for position in loop(first, count, as_value(ptx.special("nctaid.x"), int64) * tune.threads):
         value = array.load(position)

@@ -145,7 +145,8 @@ def move_keys(arguments: Arguments, tune: Tuning, index: DType | None, sums: Bou
     held = pairs // tune.threads
     # First a 16-bit counter for each warp and digit, which threads sum two at a time; later the exchange.
     shared = ptx.shared(int32, max(block.warps * pairs, tune.threads * tune.registers))
-    counters, shifts = shared.view(uint16).offset(block.warp * _DIGITS), ptx.shared(int32, _DIGITS)
+    counters = shared.view(uint16).offset(block.warp * _DIGITS)
+    shifts = ptx.shared(int32, _DIGITS)
     digits = [block.thread * 2 * held + k for k in range(2 * held)]
     starts = [tile.table.load(tile.entry(digit), digit < tile.digits) for digit in digits]
     for k in range(pairs // WARP):
@@ -194,7 +195,9 @@ def move_keys(arguments: Arguments, tune: Tuning, index: DType | None, sums: Bou
 @Kernel
 def find_offsets(arguments: Arguments, tune: Tuning) -> None:
     """The last pass's table says where each of its digits starts, and the keys' lower bits say the rest."""
-    keys, table, offsets = _SortedKeys(arguments), arguments.array(int32), arguments.array(int32)
+    keys = _SortedKeys(arguments)
+    table = arguments.array(int32)
+    offsets = arguments.array(int32)
     size, shift, digits, tiles = arguments.integers(4, int32)
     with when(thread_index(tune) <= size):
         group = thread_index(tune).to(int32)
@@ -207,7 +210,8 @@ def find_offsets(arguments: Arguments, tune: Tuning) -> None:
 def group(queue: Queue, index: Array, order: Array, offsets: Array) -> None:
     tune, device, edges, size = tuning.SORT, queue.device, index.shape[0], offsets.shape[0] - 1
     bits = max(1, (size - 1).bit_length())
-    passes, tiles = ceil_div(bits, tune.radix_bits), max(1, ceil_div(edges, tune.threads * tune.registers))
+    passes = ceil_div(bits, tune.radix_bits)
+    tiles = max(1, ceil_div(edges, tune.threads * tune.registers))
     width, sums = ceil_div(bits, passes), bind(None, (int32,), True)
     entries, last_shift = (tiles << width) + 1, (passes - 1) * width
     last_key_bytes = 0 if not last_shift else 2 if last_shift <= 16 else 4
@@ -222,10 +226,8 @@ def group(queue: Queue, index: Array, order: Array, offsets: Array) -> None:
         table = Array(None, index.library, index.device, address, (entries,), int32)
         new_keys, new_edges = (own_keys, order.address) if (passes - number) % 2 else (other_keys, other_edges)
         sorted_keys = [new_keys, last_key_bytes if number == passes - 1 else 4]
-        words, variant = (
-            [keys, size, count, address, number * width, 1 << width, tiles],
-            None if number else index.dtype,
-        )
+        words = [keys, size, count, address, number * width, 1 << width, tiles]
+        variant = None if number else index.dtype
         queue.launch(count_digits(device, tune, variant), tiles, [*words, queue.reporter()])
         scan(queue, sums, [table], [table], Shape(1, entries, 1), Seed.zero(sums), exclusive=True, reverse=False)
         queue.launch(move_keys(device, tune, variant, sums), tiles, [*words, *sorted_keys, old_edges, new_edges])

@@ -50,7 +50,7 @@ class Mailbox:
             missing = (words[0] >> 32).to(uint32) != self._tag
             for word in words[1:]:
                 missing |= (word >> 32).to(uint32) != self._tag
-            return missing  # type: ignore[no-any-return]
+            return missing
 
         for _ in repeat(is_missing):
             pass
@@ -95,7 +95,8 @@ class LookBack:
         team, node = block.team, tile >> level * self._bits
         start = maximum(node & -(1 << self._bits), first >> level * self._bits)
         if block.most_columns == 1:
-            own, count = start + team.lane * ceil_div(1 << self._bits, ptx.WARP), ceil_div(1 << self._bits, ptx.WARP)
+            own = start + team.lane * ceil_div(1 << self._bits, ptx.WARP)
+            count = ceil_div(1 << self._bits, ptx.WARP)
         else:
             count = ceil_div(maximum(node - start, 0) * team.columns, ptx.WARP)
             own = start + (team.lane >> ptx.lowest_bit(team.columns)) * count
@@ -131,5 +132,4 @@ class LookBack:
         total = Var(self._monoid.zero())
         for level in loop(0, self._levels):
             total.value = self._monoid.add(parts[block.slot(level)], total.value)
-        result: State = total.value
-        return result
+        return total.value

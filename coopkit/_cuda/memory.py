@@ -36,8 +36,7 @@ class Global:
         return self.address + as_value(index, int64) * self.dtype.size
 
     def is_aligned(self, run: int) -> Value:
-        aligned: Value = self.address & (min(VECTOR_BYTES, run * self.dtype.size) - 1) == 0
-        return aligned
+        return self.address & (min(VECTOR_BYTES, run * self.dtype.size) - 1) == 0
 
     def _access_bytes(self, run: int) -> int:
         """A lone complex number is only as aligned as its parts."""
@@ -65,7 +64,8 @@ class Global:
 
     def store_run(self, index: Int, values: Sequence[Value], when: Bool = True, hint: str = "", skip: int = 0) -> None:
         step, start = self._access_bytes(len(values)), self.at(index)
-        count, words = -(-step // 4), pack_run([as_value(value, self.dtype) for value in values])
+        count = -(-step // 4)
+        words = pack_run([as_value(value, self.dtype) for value in values])
         for k in range(0, len(words), count):
             text = f"st.global{hint}.{_suffix(step)} [$0+{skip * self.dtype.size + 4 * k}], {_registers(1, count)};"
             instruction(text, (), start, *words[k : k + count], when=when)
@@ -116,7 +116,7 @@ def load_runs(
         return tuple(each for array, fill, start, _, on in loads for each in array.load_run(start, run, on, hint, fill))
 
     def as_vectors() -> State:
-        return choose(streams, lambda: with_hint(".cs"), lambda: with_hint(""), likely=True)  # type: ignore[no-any-return]
+        return choose(streams, lambda: with_hint(".cs"), lambda: with_hint(""), likely=True)
 
     def one_by_one() -> State:
         return tuple(
@@ -125,7 +125,8 @@ def load_runs(
             for k in range(run)
         )
 
-    values, size = choose(run == 1 or whole, as_vectors, one_by_one, likely=True), run * len(arrays)
+    values = choose(run == 1 or whole, as_vectors, one_by_one, likely=True)
+    size = run * len(arrays)
     return [[values[first + k : first + size : run] for k in range(run)] for first in range(0, len(values), size)]
 
 

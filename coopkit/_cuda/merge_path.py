@@ -24,12 +24,10 @@ class MergePath:
         self.items, self.reporter, self._is_trusted = items, Reporter(arguments), is_trusted
 
     def offset(self, number: Int, when: Bool = True) -> Value:
-        offset: Value = self.offsets.load(number, when).to(int64)
-        return offset
+        return self.offsets.load(number, when).to(int64)
 
     def clip(self, step: Value) -> Value:
-        clipped: Value = minimum(step, self.items + self.segments)
-        return clipped
+        return minimum(step, self.items + self.segments)
 
     def segment_at(self, team: Team, step: Value) -> Value:
         """How many segments end before `step`. The item there is `step` minus that."""
@@ -39,7 +37,7 @@ class MergePath:
     def first_piece(self, segment: Value, steps: Value, piece: Value) -> Value:
         """Which piece of `steps` steps a segment starts in, given that this is at most `piece`."""
         step = clamp(self.offset(segment) + segment, 0, piece.to(int64) * steps)
-        return (step // steps).to(int32)  # type: ignore[no-any-return]
+        return (step // steps).to(int32)
 
     def bounds(self, segment: Value, when: Bool = True, skip: int = 0) -> State:
         """Where the segment `skip` past this one begins and ends, as stored. A plan's need no check, nor beginning."""
@@ -48,7 +46,7 @@ class MergePath:
 
     def place(self, offset: Value, base: Value, low: Int, high: Int) -> Value:
         """How far past item `base` an offset lies. Good offsets lie from `low` to `high`; bad ones are moved there."""
-        return clamp(offset.to(int32) - base.to(int32), low, high)  # type: ignore[no-any-return]
+        return clamp(offset.to(int32) - base.to(int32), low, high)
 
     def check(self, segment: Value, begin: Value, end: Value) -> None:
         """The quick test of a segment's `bounds`, in their own width."""

@@ -43,7 +43,9 @@ _ENOUGH_THREADS = 1 << 16
 
 def _join_parts(monoid: Monoid, total: State, block: Block, mailbox: Mailbox, part: Value, parts: Value) -> State:
     """The first of the `parts` blocks that share an axis gets the total of them all, in its leading threads."""
-    leads, first_block, result = block.thread < block.team.columns, (block_index() - part).to(int64), Var(total)
+    leads = block.thread < block.team.columns
+    first_block = (block_index() - part).to(int64)
+    result = Var(total)
     with when(leads & (part > 0)):
         mailbox.post(block.slot(first_block + part), total)
     with when((part == 0) & (parts > 1)):
@@ -53,8 +55,7 @@ def _join_parts(monoid: Monoid, total: State, block: Block, mailbox: Mailbox, pa
         for other in loop(own, minimum(own + share, parts)):
             others.value = monoid.add(others.value, mailbox.collect(block.slot(first_block + other)))
         result.value = monoid.add(total, blocks.reduce(monoid, others.value, block))
-    state: State = result.value
-    return state
+    return result.value
 
 
 def _geometry(tune: Tuning, ring: BoundRing) -> tuple[int, int]:
@@ -64,8 +65,11 @@ def _geometry(tune: Tuning, ring: BoundRing) -> tuple[int, int]:
 @Kernel
 def reduce_rows(arguments: Arguments, tune: Tuning, ring: BoundRing, seed: SeedTypes) -> None:
     """Along the last axis. Short rows get `width` lanes each; long ones, where `width` is 0, `parts` blocks."""
-    x, out, initial = arguments.arrays(ring.inputs), arguments.arrays(ring.outputs), read_seed(arguments, ring, seed)
-    (rows, length, span), (width, parts, streams) = arguments.integers(3), arguments.integers(3, int32)
+    x = arguments.arrays(ring.inputs)
+    out = arguments.arrays(ring.outputs)
+    initial = read_seed(arguments, ring, seed)
+    rows, length, span = arguments.integers(3)
+    width, parts, streams = arguments.integers(3, int32)
     mailbox, block = Mailbox(arguments, ring.dtypes), Block.of(tune.threads)
     run, runs = _geometry(tune, ring)
 
@@ -76,7 +80,8 @@ def reduce_rows(arguments: Arguments, tune: Tuning, ring: BoundRing, seed: SeedT
         is_aligned = all_aligned(x, run) & (row * length & (run - 1) == 0)
         for start in loop(first, stop, step):
             count = where(exists, count_up_to(stop - start, chunk), 0)
-            starts, counts = [row * length + start + each for each in offsets], [count - each for each in offsets]
+            starts = [row * length + start + each for each in offsets]
+            counts = [count - each for each in offsets]
             items = load_runs(
                 x, starts, counts, run, is_aligned & (count & (run - 1) == 0), padding(ring), streams != 0
             )
@@ -116,8 +121,11 @@ def reduce_rows(arguments: Arguments, tune: Tuning, ring: BoundRing, seed: SeedT
 @Kernel
 def reduce_columns(arguments: Arguments, tune: Tuning, ring: BoundRing, seed: SeedTypes) -> None:
     """Along any other axis. A strip of `lanes` threads' columns gets `parts` blocks; with no lanes, one thread each."""
-    x, out, initial = arguments.arrays(ring.inputs), arguments.arrays(ring.outputs), read_seed(arguments, ring, seed)
-    (outer, length, inner, span), (lanes, strips, parts) = arguments.integers(4), arguments.integers(3, int32)
+    x = arguments.arrays(ring.inputs)
+    out = arguments.arrays(ring.outputs)
+    initial = read_seed(arguments, ring, seed)
+    outer, length, inner, span = arguments.integers(4)
+    lanes, strips, parts = arguments.integers(3, int32)
     monoid, held, most_lanes = columns_of(tune, ring)
     mailbox = Mailbox(arguments, monoid.dtypes)
 
@@ -128,8 +136,7 @@ def reduce_columns(arguments: Arguments, tune: Tuning, ring: BoundRing, seed: Se
             wanted = [row < stop for row in rows]
             items = strip.load(x, [matrix * length + row for row in rows], wanted)
             total.value = monoid.add(total.value, fold(monoid, list(map(strip.lift, items, rows, wanted))))
-        state: State = total.value
-        return state
+        return total.value
 
     def write(strip: Strip, matrix: Value, total: State) -> None:
         strip.store(out, [matrix], [True], [monoid.add(strip.seed(initial, matrix), total)])
@@ -137,7 +144,8 @@ def reduce_columns(arguments: Arguments, tune: Tuning, ring: BoundRing, seed: Se
     def by_blocks() -> None:
         block = Block.of(tune.threads, columns=lanes, most_columns=most_lanes)
         sequence, part = block_index() // parts, block_index() % parts
-        matrix, strip = (sequence // strips).to(int64), Strip(ring, monoid, inner, block.slot(sequence % strips))
+        matrix = (sequence // strips).to(int64)
+        strip = Strip(ring, monoid, inner, block.slot(sequence % strips))
         sharers = tune.threads // lanes
         if ring.commutative:
             total = fold_rows(strip, matrix, (part * sharers + row_lane(block)).to(int64), length, parts * sharers)
@@ -149,7 +157,8 @@ def reduce_columns(arguments: Arguments, tune: Tuning, ring: BoundRing, seed: Se
             write(strip, matrix, total)
 
     def by_threads() -> None:
-        matrix, strip = thread_index(tune) // strips, Strip(ring, monoid, inner, thread_index(tune) % strips)
+        matrix = thread_index(tune) // strips
+        strip = Strip(ring, monoid, inner, thread_index(tune) % strips)
         with when(matrix < outer):
             write(strip, matrix, fold_rows(strip, matrix, as_value(0, int64), length, 1))
 
@@ -200,6 +209,7 @@ def reduce(queue: Queue, ring: BoundRing, x: Arrays, out: Arrays, shape: Shape, 
         # The first block collects the parts a few at a time, so there must not be too many.
         most_parts = min(ceil_div(shape.length, sharers * held), 32 * sharers)
         parts = clamp(function.resident_blocks * tune.waves // sequences, 1, most_parts)
-        count, sizes = sequences * parts, [ceil_div(shape.length, parts * sharers), lanes, strips, parts]
+        count = sequences * parts
+        sizes = [ceil_div(shape.length, parts * sharers), lanes, strips, parts]
         slots = count * lanes if parts > 1 else 0
     queue.launch(function, count, [*words, *shape, *sizes, *queue.mailbox(slots, monoid.dtypes)])

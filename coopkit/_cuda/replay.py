@@ -50,7 +50,9 @@ class Recording:
 
     def replay(self, addresses: list[int], stream: int | None) -> list[Any] | None:
         """`addresses` are the inputs' and any given outputs'. Returns the new outputs, or None if it cannot be done."""
-        gpu, library, (function, blocks, _, mailbox, waits) = self._gpu, self._library, self._launch
+        gpu = self._gpu
+        library = self._library
+        function, blocks, _, mailbox, waits = self._launch
         device, results = gpu.device, []
         if stream is None:
             stream = library.current_stream(device.ordinal)

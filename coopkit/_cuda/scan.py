@@ -51,9 +51,16 @@ class Options(NamedTuple):
 
 
 def _scan_tile(
-    inner: Monoid, runs: Runs, heads: list[list[Value]] | None, seed: State, block: Block, look_back: LookBack,
-    sequence: Int, tile: Value, options: Options,
-) -> Runs:  # fmt: skip
+    inner: Monoid,
+    runs: Runs,
+    heads: list[list[Value]] | None,
+    seed: State,
+    block: Block,
+    look_back: LookBack,
+    sequence: Int,
+    tile: Value,
+    options: Options,
+) -> Runs:
     """Runs are given and returned in memory order. `heads` marks the items that a scan starts afresh at."""
     monoid = inner if heads is None else Segmented(inner)
     if heads is not None:
@@ -91,15 +98,15 @@ def _rows_and_positions(start: Value, run: int, length: Value) -> list[tuple[Val
 @Kernel
 def scan_items(arguments: Arguments, tune: Tuning, ring: BoundRing, options: Options) -> None:
     """Along the last axis."""
-    x, out, initial = (
-        arguments.arrays(ring.inputs),
-        arguments.arrays(ring.outputs),
-        read_seed(arguments, ring, options.seed),
-    )
+    x = arguments.arrays(ring.inputs)
+    out = arguments.arrays(ring.outputs)
+    initial = read_seed(arguments, ring, options.seed)
     boundaries = Boundaries(arguments, options.offsets) if options.offsets else None
     rows, length = arguments.integers(2)
     look_back = LookBack(arguments, Segmented(ring) if options.is_segmented else ring, tune.radix_bits)
-    block, tile, (run, runs) = Block.of(tune.threads), block_index(), _geometry(tune, ring, options)
+    block = Block.of(tune.threads)
+    tile = block_index()
+    run, runs = _geometry(tune, ring, options)
     size, items = tune.threads * run * runs, rows * length if options.has_rows else length
 
     # A reverse scan mirrors whole tiles, so that its runs stay aligned; its first tile is the ragged one.
@@ -108,11 +115,9 @@ def scan_items(arguments: Arguments, tune: Tuning, ring: BoundRing, options: Opt
     if options.reverse:
         offsets = [size - run - offset for offset in offsets]
     count = count_up_to(items - first, size)
-    starts, counts, is_whole = (
-        [first + each for each in offsets],
-        [count - each for each in offsets],
-        count & (run - 1) == 0,
-    )
+    starts = [first + each for each in offsets]
+    counts = [count - each for each in offsets]
+    is_whole = count & (run - 1) == 0
     loaded = load_runs(x, starts, counts, run, all_aligned(x, run) & is_whole, padding(ring), bool(tune.load_hint))
     if tune.prefetch:
         ahead = first + (-tune.prefetch if options.reverse else tune.prefetch) * size
@@ -146,13 +151,12 @@ def scan_items(arguments: Arguments, tune: Tuning, ring: BoundRing, options: Opt
 @Kernel
 def scan_columns(arguments: Arguments, tune: Tuning, ring: BoundRing, options: Options) -> None:
     """Along any other axis. A tile is a strip of `lanes` threads' columns; with no lanes, a thread walks alone."""
-    x, out, initial = (
-        arguments.arrays(ring.inputs),
-        arguments.arrays(ring.outputs),
-        read_seed(arguments, ring, options.seed),
-    )
+    x = arguments.arrays(ring.inputs)
+    out = arguments.arrays(ring.outputs)
+    initial = read_seed(arguments, ring, options.seed)
     boundaries = Boundaries(arguments, options.offsets) if options.offsets else None
-    (outer, length, inner), (lanes, strips) = arguments.integers(3), arguments.integers(2, int32)
+    outer, length, inner = arguments.integers(3)
+    lanes, strips = arguments.integers(2, int32)
     monoid, held, most_lanes = columns_of(tune, ring)
     look_back = LookBack(arguments, Segmented(monoid) if boundaries else monoid, tune.radix_bits)
 
@@ -170,7 +174,8 @@ def scan_columns(arguments: Arguments, tune: Tuning, ring: BoundRing, options: O
         # All sequences advance together, so the tile before this one has usually posted long ago.
         sequences = outer.to(int32) * strips
         tile, sequence = block_index() // sequences, block_index() % sequences
-        matrix, strip = (sequence // strips).to(int64), Strip(ring, monoid, inner, block.slot(sequence % strips))
+        matrix = (sequence // strips).to(int64)
+        strip = Strip(ring, monoid, inner, block.slot(sequence % strips))
         size, offset = tune.threads // lanes * held, row_lane(block) * held
         first = length - (tile + 1).to(int64) * size if options.reverse else tile.to(int64) * size
         if options.reverse:
@@ -184,10 +189,8 @@ def scan_columns(arguments: Arguments, tune: Tuning, ring: BoundRing, options: O
                 if options.reverse
                 else (later // sequences).to(int64) * size
             )
-            start, origin = (
-                top * inner + (later % strips).to(int64) * share,
-                (later % sequences // strips) * length * inner,
-            )
+            start = top * inner + (later % strips).to(int64) * share
+            origin = (later % sequences // strips) * length * inner
             for array in x:
                 array.prefetch(*(origin + clamp(each, 0, length * inner) for each in (start, start + share)))
         states, heads = load(strip, matrix, rows), None
@@ -201,7 +204,8 @@ def scan_columns(arguments: Arguments, tune: Tuning, ring: BoundRing, options: O
         store(strip, matrix, [top + k for k in range(held)], scanned[0])
 
     def by_threads() -> None:
-        matrix, strip = thread_index(tune) // strips, Strip(ring, monoid, inner, thread_index(tune) % strips)
+        matrix = thread_index(tune) // strips
+        strip = Strip(ring, monoid, inner, thread_index(tune) % strips)
         with when(matrix < outer):
             running, batch = Var(strip.seed(initial, matrix)), max(1, held // 2)
             for start in loop(0, length, batch):
@@ -216,9 +220,16 @@ def scan_columns(arguments: Arguments, tune: Tuning, ring: BoundRing, options: O
 
 
 def scan(
-    queue: Queue, ring: BoundRing, x: Arrays, out: Arrays, shape: Shape, seed: Seed, exclusive: bool, reverse: bool,
+    queue: Queue,
+    ring: BoundRing,
+    x: Arrays,
+    out: Arrays,
+    shape: Shape,
+    seed: Seed,
+    exclusive: bool,
+    reverse: bool,
     offsets: Array | None = None,
-) -> None:  # fmt: skip
+) -> None:
     options = Options(
         seed.types, exclusive, reverse, offsets.dtype if offsets else None, shape.inner == 1 and shape.outer > 1
     )
@@ -227,13 +238,15 @@ def scan(
         words += [offsets.address, offsets.shape[0]]
     if shape.inner == 1:
         tune = tuning.SCAN
-        function, (run, runs) = scan_items(queue.device, tune, ring, options), _geometry(tune, ring, options)
+        function = scan_items(queue.device, tune, ring, options)
+        run, runs = _geometry(tune, ring, options)
         tiles = ceil_div(shape.outer * shape.length, tune.threads * run * runs)
         look_back = queue.look_back(flag + ring.dtypes, tune.radix_bits, tiles)
         return queue.launch(function, tiles, [*words, shape.outer, shape.length, *look_back])
 
     tune = tuning.SCAN_COLUMNS
-    function, (monoid, held, most_lanes) = scan_columns(queue.device, tune, ring, options), columns_of(tune, ring)
+    function = scan_columns(queue.device, tune, ring, options)
+    monoid, held, most_lanes = columns_of(tune, ring)
     if offsets is None and is_one_thread_each(shape, monoid.count):
         lanes, strips, tiles = 0, ceil_div(shape.inner, monoid.count), 1
         count = ceil_div(shape.outer * strips, tune.threads)

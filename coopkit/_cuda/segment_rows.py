@@ -143,10 +143,12 @@ def reduce_segment_rows(
     weighting: Weighting,
 ) -> None:
     items = StagedItems(arguments, ring, types)
-    path, out = MergePath(arguments, offsets, items.count, types.is_ordered), arguments.arrays(ring.outputs)
+    path = MergePath(arguments, offsets, items.count, types.is_ordered)
+    out = arguments.arrays(ring.outputs)
     lanes, strips, team_steps = arguments.integers(3, int32)
     monoid, held, most_lanes = columns_of(tune, ring)
-    look_back, block = LookBack(arguments, monoid, tune.radix_bits), Block.of(tune.threads, None, lanes, most_lanes)
+    look_back = LookBack(arguments, monoid, tune.radix_bits)
+    block = Block.of(tune.threads, None, lanes, most_lanes)
     number, sequence = block_index() // strips, block_index() % strips
     strip = Strip(ring, monoid, items.columns, block.slot(sequence))
     steps = (team_steps * (tune.threads >> ptx.lowest_bit(lanes))).to(int64)

@@ -116,7 +116,8 @@ def reduce_segments(
     arguments: Arguments, tune: Tuning, ring: BoundRing, types: ItemTypes, offsets: DType, accumulate: bool
 ) -> None:
     items = StagedItems(arguments, ring, types)
-    path, out = MergePath(arguments, offsets, items.count, types.is_ordered), arguments.arrays(ring.outputs)
+    path = MergePath(arguments, offsets, items.count, types.is_ordered)
+    out = arguments.arrays(ring.outputs)
     count, look_back = arguments.integer(int32), LookBack(arguments, ring, tune.radix_bits)
     block, span, run = Block.of(tune.threads), block_index(), _run(tune, ring)
     marks = _Marks(ring, block, run)
@@ -134,7 +135,9 @@ def reduce_segments(
         marks.set(place)
 
     for tile in loop(0, count):
-        low, base, (start, stop, ends) = tiles.first_segment(tile), tiles.base(tile), tiles.sizes(tile)
+        low = tiles.first_segment(tile)
+        base = tiles.base(tile)
+        start, stop, ends = tiles.sizes(tile)
         own = block.thread * run
         states = load_states(
             ring, items, base + own, stop - own, run, base + tiles.window <= items.count, path.reporter
@@ -171,7 +174,9 @@ def reduce_segments(
     # Lane k of the first warp finishes the first segment of tile k.
     mine = minimum(block.team.lane, count - 1)
     is_mine = block.thread < count
-    has_end, first_total, carried = is_mine & (tiles.sizes(mine)[2] > 0), parts[2 * mine], Var(Segmented(ring).zero())
+    has_end = is_mine & (tiles.sizes(mine)[2] > 0)
+    first_total = parts[2 * mine]
+    carried = Var(Segmented(ring).zero())
     first_segment, span_steps = tiles.first_segment(0), count.to(int64) * tiles.steps
     with when(block.warp == 0):
         carried.value, total = warp.segmented_scan(

@@ -39,7 +39,7 @@ def thread_index(tune: Tuning) -> Value:
 
 def count_up_to(count: Value, most: Int) -> Value:
     """A 64-bit count of remaining items, cut to what matters within a tile."""
-    return clamp(count, 0, most).to(int32)  # type: ignore[no-any-return]
+    return clamp(count, 0, most).to(int32)
 
 
 @functools.cache
@@ -78,7 +78,7 @@ def padding(ring: BoundRing) -> Sequence[Any]:
 
 def lift_or_zero(ring: BoundRing, item: State, position: Int, exists: Bool) -> State:
     """For items loaded with `padding`."""
-    return where(bool(padding(ring)) or exists, ring.lift(item, position), ring.zero())  # type: ignore[no-any-return]
+    return where(bool(padding(ring)) or exists, ring.lift(item, position), ring.zero())
 
 
 class Strip:
@@ -94,7 +94,7 @@ class Strip:
 
     def column(self, k: int) -> Value:
         """Columns past the edge repeat the last."""
-        return self._first + minimum(k, self._count - 1) if k else self._first  # type: ignore[no-any-return]
+        return self._first + minimum(k, self._count - 1) if k else self._first
 
     def _start(self, row: Value) -> Value:
         """As unsigned, two 32-bit factors take one instruction."""
@@ -122,7 +122,7 @@ class Strip:
         """`weights` has a weight for each column, or one for all, or none."""
         each_weight = itertools.cycle(weights or [None])
         states = self.monoid.join([self.ring.lift(item, position, weight) for item, weight in zip(items, each_weight)])
-        return where(bool(padding(self.ring)) or wanted, states, self.monoid.zero())  # type: ignore[no-any-return]
+        return where(bool(padding(self.ring)) or wanted, states, self.monoid.zero())
 
     def seed(self, initial: Callable[[Int], State], row: Value) -> State:
         return self.monoid.join([initial(self._start(row) + self.column(k)) for k in range(self.monoid.count)])

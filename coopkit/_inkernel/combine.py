@@ -66,7 +66,8 @@ def reduce_items(scope: Scope, monoid: Monoid, states: list[State], valid: Value
 
 
 def make_reduce(scope: Scope, ring: Any, items_per_thread: Any, broadcast: bool) -> Any:
-    kernel_ring, count = KernelRing(ring), checked_count(items_per_thread, "items_per_thread", MOST_ITEMS)
+    kernel_ring = KernelRing(ring)
+    count = checked_count(items_per_thread, "items_per_thread", MOST_ITEMS)
 
     def reduce(context: Any, x: Any, valid: Any = None) -> Any:
         bound, items = kernel_ring.bind(x, count)
@@ -83,7 +84,8 @@ def make_reduce(scope: Scope, ring: Any, items_per_thread: Any, broadcast: bool)
 
 
 def make_scan(scope: Scope, ring: Any, items_per_thread: Any, exclusive: bool, total: bool) -> Any:
-    kernel_ring, count = KernelRing(ring), checked_count(items_per_thread, "items_per_thread", MOST_ITEMS)
+    kernel_ring = KernelRing(ring)
+    count = checked_count(items_per_thread, "items_per_thread", MOST_ITEMS)
 
     def scan(context: Any, x: Any, valid: Any = None, prefix: Any = None) -> Any:
         bound, items = kernel_ring.bind(x, count)

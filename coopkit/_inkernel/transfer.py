@@ -48,7 +48,8 @@ class Transfer:
         return count if count * array.dtype.size >= 4 and not self._striped else 0
 
     def _layout(self, array: KernelArray, valid: Value | None) -> tuple[list[Value], Value, Any]:
-        rank, limit = self._scope.rank(), array.size if valid is None else minimum(valid, array.size)
+        rank = self._scope.rank()
+        limit = array.size if valid is None else minimum(valid, array.size)
         if self._striped:
             return [k * self._scope.size + rank for k in range(self._count)], limit, False
         places = [rank * self._count + k for k in range(self._count)]
@@ -65,14 +66,14 @@ class Transfer:
             value = Var(padding)
             with when(place < limit):
                 value.value = array.at(place).load(0).to(padding.dtype)
-            return value.value  # type: ignore[no-any-return]
+            return value.value
 
         def as_vectors() -> tuple[Value, ...]:
             return tuple(
                 each.to(padding.dtype) for place in places[::vector] for each in array.memory.load_run(place, vector)
             )
 
-        return choose(is_whole, as_vectors, lambda: tuple(map(one, places)))  # type: ignore[no-any-return]
+        return choose(is_whole, as_vectors, lambda: tuple(map(one, places)))
 
     def _store_field(self, array: KernelArray, valid: Value | None, values: tuple[Value, ...]) -> None:
         (places, limit, is_whole), vector = self._layout(array, valid), self._vector(array)
@@ -97,7 +98,8 @@ class Transfer:
 
         def body(context: Any, array_value: Any, items_value: Any, valid_value: Any = None) -> None:
             self._scope.require_size("load" if loads else "store")
-            arrays, limit = read_arrays(context, array_value, array), read_count(valid_value, valid)
+            arrays = read_arrays(context, array_value, array)
+            limit = read_count(valid_value, valid)
             if loads:
                 fills = map(constant, padding, own.dtypes[0])
                 fields = [self._load_field(each, limit, fill) for each, fill in zip(arrays, fills)]

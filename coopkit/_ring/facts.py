@@ -40,8 +40,7 @@ def _apply(name: str, a: Value, b: Value) -> Value:
 def _same_bits(a: Value, b: Value) -> Value:
     if a.dtype.kind == "c":
         return functools.reduce(operator.and_, map(_same_bits, parts(a), parts(b)))
-    same: Value = bitcast(a, UNSIGNED[a.dtype.size]) == bitcast(b, UNSIGNED[a.dtype.size])
-    return same
+    return bitcast(a, UNSIGNED[a.dtype.size]) == bitcast(b, UNSIGNED[a.dtype.size])
 
 
 def prove(add: Callable[[State, State], State], dtypes: DTypes, on_gpu: bool) -> tuple[bool, tuple[str | None, ...]]:

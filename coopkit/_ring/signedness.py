@@ -81,7 +81,8 @@ class _Function:
     """Follows the ranges of the integers through Numba's typed form of one function, and into its helpers."""
 
     def __init__(self, compiled: Any, arguments: dict[str, Ranges], callers: tuple[Any, ...]) -> None:
-        self._annotation, self._returns = compiled.type_annotation, compiled.signature.return_type
+        self._annotation = compiled.type_annotation
+        self._returns = compiled.signature.return_type
         self._arguments, self._callers = arguments, (*callers, compiled)
         self._kinds = self._annotation.typemap
         self._values: dict[str, Ranges] = {}
@@ -138,7 +139,8 @@ class _Function:
 
     def _part(self, node: Any, kind: Any) -> Ranges:
         """An item of a tuple, an array or an iterator, or an attribute."""
-        whole, fields = self._values.get(node.value.name), getattr(self._kinds[node.value.name], "fields", ())
+        whole = self._values.get(node.value.name)
+        fields = getattr(self._kinds[node.value.name], "fields", ())
         if node.op == "getattr":
             return whole[fields.index(node.attr)] if whole and node.attr in fields else ranges.of_type(kind)
         if node.op == "static_getitem" and type(whole) is tuple:

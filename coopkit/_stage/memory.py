@@ -33,7 +33,9 @@ class Memory:
         builder = emitter().builder
         kind = ir.ArrayType(llvm_type(_stored(dtype)), count)
         array = ir.GlobalVariable(builder.module, kind, builder.module.get_unique_name("coopkit_shared"), _SHARED_SPACE)
-        array.initializer, array.linkage, array.align = ir.Constant(kind, ir.Undefined), "internal", 16
+        array.initializer = ir.Constant(kind, ir.Undefined)
+        array.linkage = "internal"
+        array.align = 16
         first = as_value(0).llvm
         return cls(builder.gep(array, [first, first], inbounds=True), dtype)
 

@@ -68,7 +68,8 @@ def _items(ring: BoundRing, kind: Any, count: int) -> ThreadItems:
 
 
 def reduce(scope: Scope, dtype: Any, operation: Any, items_per_thread: Any, methods: Any) -> Any:
-    count, ring = checked_count(items_per_thread, "items_per_thread", MOST_ITEMS), _bind(dtype, operation, methods)
+    count = checked_count(items_per_thread, "items_per_thread", MOST_ITEMS)
+    ring = _bind(dtype, operation, methods)
 
     def typer(x: Any, valid: Any = None) -> Typed:
         items = _items(ring, x, count)
@@ -86,10 +87,8 @@ def reduce(scope: Scope, dtype: Any, operation: Any, items_per_thread: Any, meth
 def scan(
     scope: Scope, dtype: Any, operation: Any, zero: Any, items_per_thread: Any, exclusive: bool, methods: Any
 ) -> Any:
-    count, ring = (
-        checked_count(items_per_thread, "items_per_thread", MOST_ITEMS),
-        _bind(dtype, operation, methods, zero),
-    )
+    count = checked_count(items_per_thread, "items_per_thread", MOST_ITEMS)
+    ring = _bind(dtype, operation, methods, zero)
     monoid, flag = (WithIdentity(ring), 1) if zero is None else (ring, 0)
 
     def scan_items(source: Any, target: Any, initial: Any = None) -> Typed:

@@ -72,8 +72,7 @@ def length_along(out: Any, dim: int, src: Tensor) -> int:
     require_data(out, "out")
     if out.dim() != src.dim():
         raise ValueError(f"out has shape {tuple(out.shape)}, but the result has {src.dim()} dimension(s)")
-    length: int = out.shape[dim]
-    return length
+    return out.shape[dim]
 
 
 def group_count(keys: Tensor, beyond_largest: int, remedy: str) -> int:

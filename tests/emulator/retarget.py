@@ -75,7 +75,8 @@ def _instruction(name, result, text, operands):
     results = [] if result == "void" else result.strip("{}").split(", ")
     lines = [f"define internal {result} {name}({', '.join(f'{each} %a{k}' for k, each in enumerate(operands))}) {{"]
     lines += ["%v = alloca [8 x i64]", "store [8 x i64] zeroinitializer, ptr %v"]
-    defaults, address = re.findall(r"mov\.b32 \$(\d), (\d+)", text), re.search(r"\[\$(\d)\+(\d+)\]", text)
+    defaults = re.findall(r"mov\.b32 \$(\d), (\d+)", text)
+    address = re.search(r"\[\$(\d)\+(\d+)\]", text)
     lines += [f"%p{k} = getelementptr i64, ptr %v, i32 {k}" for k in range(len(results) + len(operands))]
     lines += [f"store {each} %a{k}, ptr %p{len(results) + k}" for k, each in enumerate(operands)]
     lines += [f"store i32 {bits}, ptr %p{k}" for k, bits in defaults]
