@@ -11,8 +11,9 @@ from .backends import CPU
 
 
 @pytest.fixture
-def long_ways(monkeypatch):
+def long_ways(device_backend, monkeypatch):
     """Counts the calls that were not replayed."""
+    coopkit.reduce(device_backend.to(np.ones(1)))  # a kind of array is only replayed once it is known
     calls, real = [], perform.Call
     monkeypatch.setattr(perform, "Call", lambda *arguments: calls.append(1) or real(*arguments))
     perform.recordings.clear()
@@ -53,6 +54,14 @@ def test_a_replay_still_waits_for_its_check(device_backend, long_ways):
     with pytest.raises(IndexError, match=r"index\[2\] = 7"):
         coopkit.scatter_add(x, device_backend.to(np.array([0, 1, 7])), 2)
     assert len(long_ways) == 1
+
+
+def test_a_repeated_call_still_checks_before_it_writes(device_backend):
+    x, out = device_backend.to(np.ones(3, np.float32)), device_backend.to(np.zeros(2, np.float32))
+    coopkit.scatter_add(x, device_backend.to(np.array([0, 1, 1])), 2, out=out)
+    with pytest.raises(IndexError):
+        coopkit.scatter_add(x, device_backend.to(np.array([0, 0, 7])), 2, out=out)
+    assert device_backend.back(out).tolist() == [1, 2]
 
 
 def test_an_array_passed_twice_is_two_arguments(device_backend):

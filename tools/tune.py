@@ -3,8 +3,8 @@
     python tools/tune.py 'SCAN: threads=256,512 registers=32,64' 'REDUCE: waves=1,2'
 
 Each sweep prints, for every combination, the median device time of each of its cases in microseconds, on a cold L2
-cache. A result that differs from that of the table's own entry is marked with `!`. `|` separates the
-grids of one sweep, and an argument such as `SELF_CLEARED_BYTES=0` sets a threshold for the sweeps after it.
+cache. A result that differs from that of the table's own entry is marked with `!`.
+`|` separates the grids of one sweep.
 """
 
 from __future__ import annotations
@@ -151,9 +151,6 @@ def compile_ahead(base: tuning.Tuning, variants: list[tuning.Tuning]) -> None:
 
 def sweep(request: str) -> None:
     name, _, grids = request.partition(":")
-    if "=" in name:
-        threshold, number = name.split("=")
-        return setattr(tuning, threshold, int(number))
     base, cases = getattr(tuning, name), dict(CASES[name]())
     changes: list[dict[str, Any]] = [{}]
     for grid in grids.split("|"):

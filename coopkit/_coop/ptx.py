@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from llvmlite import ir
 
 from .._dtypes import DType, DTypes, float32, float64, int32, uint32
-from .._stage import Bool, Int, Memory, State, Value, as_value, emitter, from_words, to_words
+from .._stage import Bool, Int, Memory, State, Value, as_value, choose, emitter, from_words, to_words
 from .._stage.values import llvm_type
 
 WARP = 32
@@ -43,6 +43,15 @@ def special(name: str) -> Value:
 
 def barrier() -> None:
     emitter().call("llvm.nvvm.barrier0", ir.VoidType(), [])
+
+
+def barrier_for_some(waits: Value, threads: int) -> None:
+    """Whole warps that do not wait only announce that they came. A `barrier` must lie between two of these."""
+    choose(waits, lambda: _named_barrier("sync", threads), lambda: _named_barrier("arrive", threads))
+
+
+def _named_barrier(mode: str, threads: int) -> None:
+    instruction(f"bar.{mode} 1, {threads};", ())
 
 
 def warp_barrier() -> None:
@@ -84,15 +93,6 @@ def highest_bit(word: Value) -> Value:
 def lanes_with_same(word: Value) -> Value:
     """It takes longer the more different words there are."""
     return instruction("match.any.sync.b32 $0, $1, 0xffffffff;", (uint32,), word)[0]
-
-
-def lanes_that_agree(word: Value, bit: int) -> Value:
-    """The lanes whose word has `bit` set or clear as this lane's does."""
-    text = (
-        "{ .reg .pred q; and.b32 $0, $1, $2; setp.ne.u32 q, $0, 0; vote.sync.ballot.b32 $0, q, 0xffffffff; "
-        "@!q not.b32 $0, $0; }"
-    )
-    return instruction(text, (uint32,), word, as_value(bit))[0]
 
 
 def computed_here(value: Value) -> Value:

@@ -18,7 +18,6 @@ from .._stage.function import Arguments
 from . import elementwise, tuning
 from .faults import Reporter, is_within
 from .kernel import kernel_that_waits_itself, wait_for_earlier_kernels
-from .mailbox import Mailbox
 from .queue import Queue
 from .tiles import block_index
 from .tuning import Tuning
@@ -27,7 +26,6 @@ _CACHE_BITS = 11
 _FREE = -1
 _GOLDEN_RATIO = 0x9E3779B1
 _PIECES_IN_FLIGHT = 4
-_MOST_CLEARERS = 32
 
 
 def is_possible(ring: BoundRing, items: Items, out: Arrays) -> bool:
@@ -80,34 +78,15 @@ class _Pieces:
 
 @kernel_that_waits_itself
 def add_pieces(arguments: Arguments, tune: Tuning, ring: BoundRing, index: DType) -> None:
-    """The first `clearers` blocks fill `out` with the identity, which saves a small call a launch."""
-    pieces = _Pieces(arguments, ring, index)
-    clearers, slots = arguments.integers(2, int32)
-    mailbox = Mailbox(arguments, (int32,))
-    thread = ptx.special("tid.x")
+    """A piece for each thread, loaded while the kernel before still fills `out`."""
+    pieces, piece = _Pieces(arguments, ring, index), block_index() * tune.threads + ptx.special("tid.x")
 
-    def clear(vector: int) -> None:
-        for slot in loop(block_index() * tune.threads + thread, slots, clearers * tune.threads):
-            pieces.out.store_run(slot * vector, ring.zero() * vector)
-        ptx.barrier()
-        with when(thread == 0):
-            ptx.instruction("fence.acq_rel.gpu;", ())
-            mailbox.post(block_index(), (thread,))
-
-    def add(vector: int) -> None:
-        held = tune.registers // 4
-        numbers = [((block_index() - clearers) * held + k) * tune.threads + thread for k in range(held)]
-        loaded = [pieces.load(piece, vector) for piece in numbers]  # these overlap the clearing
+    def body(vector: int) -> None:
+        edge, key, values = pieces.load(piece, vector)
         wait_for_earlier_kernels()
-        with when(clearers > 0):
-            with when(thread < clearers):
-                mailbox.collect(thread)
-                ptx.instruction("fence.acq_rel.gpu;", ())
-            ptx.barrier()
-        for piece, (edge, key, values) in zip(numbers, loaded):
-            pieces.place(piece, edge, key, lambda target, values=values: pieces.add(target, values))  # type: ignore[misc]
+        pieces.place(piece, edge, key, lambda target: pieces.add(target, values))
 
-    pieces.for_each_width(lambda vector: choose(block_index() < clearers, lambda: clear(vector), lambda: add(vector)))
+    pieces.for_each_width(body)
 
 
 def _add_in_shared(operator: str, slot: Memory, value: Value) -> None:
@@ -176,8 +155,7 @@ def scatter(
     per_row = items.columns // vector
     count = items.count * per_row
     words = [x.address, index.address, out[0].address, size, queue.reporter(), count, per_row, vector]
-    clears_itself = not caches and size * items.columns * ring.dtypes[0].size <= tuning.SELF_CLEARED_BYTES
-    if accumulate or clears_itself:
+    if accumulate:
         queue.start_afresh()  # the kernel reads its input before it waits
     else:
         elementwise.fill(queue, ring, out)
@@ -186,8 +164,5 @@ def scatter(
         function = add_pieces_through_cache(device, tune, ring, index.dtype)
         blocks = clamp(count // (4 * tune.threads * _PIECES_IN_FLIGHT), 1, function.resident_blocks * tune.waves)
         return queue.launch(function, blocks, words)
-    tune = tuning.ATOMICS
-    function = add_pieces(device, tune, ring, index.dtype)
-    clearers = min(_MOST_CLEARERS, ceil_div(size * per_row, tune.threads)) if clears_itself and not accumulate else 0
-    blocks = clearers + max(1, ceil_div(count, tune.threads * (tune.registers // 4)))
-    queue.launch(function, blocks, [*words, clearers, size * per_row, *queue.mailbox(clearers, (int32,))])
+    function = add_pieces(device, tuning.ATOMICS, ring, index.dtype)
+    queue.launch(function, max(1, ceil_div(count, function.threads)), words)

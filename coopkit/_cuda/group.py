@@ -39,12 +39,12 @@ class _Keys:
     def __init__(self, arguments: Arguments, tune: Tuning, index: DType | None) -> None:
         """`index` is the dtype of the user's array in the first pass, and None in the later ones."""
         self.array, self.size = arguments.array(index or int32), arguments.integer()
-        self.total = arguments.integer() if index else arguments.array(int32).load(0).to(int64)
+        count = arguments.integer() if index else arguments.array(int32).load(0).to(int64)
         self.table = arguments.array(int32)
         self.shift, self.digits, self.tiles = arguments.integers(3, int32)
         self.block = Block.of(tune.threads)
         self.first = block_index().to(int64) * (tune.threads * tune.registers)
-        self.count = count_up_to(self.total - self.first, tune.threads * tune.registers)
+        self.count = count_up_to(count - self.first, tune.threads * tune.registers)
         self.offsets = [self.offset(tune, k) for k in range(tune.registers)]
         self.present = [offset < self.count for offset in self.offsets]
         loaded = [self.array.load(self.first + offset, each) for offset, each in zip(self.offsets, self.present)]
@@ -102,10 +102,10 @@ def count_digits(arguments: Arguments, tune: Tuning, index: DType | None) -> Non
     tile.table.store(tile.digits * tile.tiles, 0, (thread == 0) & (block_index() == 0))
 
 
-def _ranks_in_warp(tile: _Keys, counters: Memory, tune: Tuning) -> list[Value]:
+def _ranks_in_warp(tile: _Keys, counters: Memory) -> list[Value]:
     """For each key, how many of the warp's earlier keys have its digit. Leaves the warp's counts in `counters`."""
     lanes_below, ranks = (as_value(1, uint32) << tile.block.team.lane.to(uint32)) - 1, []
-    for key in tile.keys if tune.waves == 2 else ():
+    for key in tile.keys:
         digit = tile.digit(key)
         rank = Var(counters.load(digit).to(int32))
         ptx.warp_barrier()
@@ -117,16 +117,6 @@ def _ranks_in_warp(tile: _Keys, counters: Memory, tune: Tuning) -> list[Value]:
             peers = ptx.lanes_with_same(where(has_peers, digit, -1))
             rank.value += where(has_peers, ptx.count_bits(peers & lanes_below), 0)
         ranks.append(rank.value)
-    for key in tile.keys if tune.waves != 2 else ():
-        digit, peers = tile.digit(key), ptx.ballot(key >= 0)
-        for bit in range(tune.radix_bits):
-            peers &= ptx.lanes_that_agree(digit, 1 << bit)
-        counted, ahead = counters.load(digit).to(int32), ptx.count_bits(peers & lanes_below)
-        ptx.warp_barrier()
-        with when((ahead == 0) & (key >= 0)):
-            counters.store(digit, counted + ptx.count_bits(peers))
-        ptx.warp_barrier()
-        ranks.append(counted + ahead)
     return ranks
 
 
@@ -136,12 +126,6 @@ def move_keys(arguments: Arguments, tune: Tuning, index: DType | None, sums: Bou
     tile = _Keys(arguments, tune, index)
     new_keys, (edges, new_edges) = _SortedKeys(arguments), arguments.arrays((int32, int32))
     block, pairs = tile.block, _DIGITS // 2
-    with when(bool(tune.prefetch) and block.thread == 0):
-        size = tune.threads * tune.registers
-        later = tile.first + tune.prefetch * size
-        tile.array.prefetch(later, minimum(later + size, tile.total))
-        if not index:
-            edges.prefetch(tile.first, tile.first + tile.count)
     held = pairs // tune.threads
     # First a 16-bit counter for each warp and digit, which threads sum two at a time; later the exchange.
     shared = ptx.shared(int32, max(block.warps * pairs, tune.threads * tune.registers))
@@ -152,7 +136,7 @@ def move_keys(arguments: Arguments, tune: Tuning, index: DType | None, sums: Bou
     for k in range(pairs // WARP):
         shared.store(block.warp * pairs + k * WARP + block.team.lane, 0)
     ptx.warp_barrier()
-    ranks = _ranks_in_warp(tile, counters, tune)
+    ranks = _ranks_in_warp(tile, counters)
     ptx.barrier()
 
     slots = [[warp * pairs + block.thread * held + k for warp in range(block.warps)] for k in range(held)]
@@ -210,7 +194,7 @@ def find_offsets(arguments: Arguments, tune: Tuning) -> None:
 def group(queue: Queue, index: Array, order: Array, offsets: Array) -> None:
     tune, device, edges, size = tuning.SORT, queue.device, index.shape[0], offsets.shape[0] - 1
     bits = max(1, (size - 1).bit_length())
-    passes = ceil_div(bits, tune.radix_bits)
+    passes = ceil_div(bits, _MOST_BITS)
     tiles = max(1, ceil_div(edges, tune.threads * tune.registers))
     width, sums = ceil_div(bits, passes), bind(None, (int32,), True)
     entries, last_shift = (tiles << width) + 1, (passes - 1) * width

@@ -46,7 +46,7 @@ class Kernel:
         """The kernel's LLVM modules, and how many arguments it takes."""
 
         def body(arguments: Arguments) -> None:
-            if not self._waits_itself and tune.radix_bits:
+            if not self._waits_itself:
                 wait_for_earlier_kernels()
             self._define(arguments, tune, *options)
 

@@ -62,12 +62,12 @@ class Global:
             words += instruction(text, (uint32,) * count, start, when=when, otherwise=padded[offset // 4 :][:count])
         return unpack_run(words, self.dtype, run)
 
-    def store_run(self, index: Int, values: Sequence[Value], when: Bool = True, hint: str = "", skip: int = 0) -> None:
+    def store_run(self, index: Int, values: Sequence[Value], when: Bool = True, skip: int = 0) -> None:
         step, start = self._access_bytes(len(values)), self.at(index)
         count = -(-step // 4)
         words = pack_run([as_value(value, self.dtype) for value in values])
         for k in range(0, len(words), count):
-            text = f"st.global{hint}.{_suffix(step)} [$0+{skip * self.dtype.size + 4 * k}], {_registers(1, count)};"
+            text = f"st.global.{_suffix(step)} [$0+{skip * self.dtype.size + 4 * k}], {_registers(1, count)};"
             instruction(text, (), start, *words[k : k + count], when=when)
 
     def load(self, index: Int, when: Bool = True) -> Value:
@@ -136,14 +136,13 @@ def store_runs(
     counts: Sequence[Int],
     runs: Sequence[Sequence[State]],
     whole: Bool,
-    hint: str = "",
 ) -> None:
     """The reverse of `load_runs`. Here `whole` promises that a run with any item to write is written in full."""
 
     def as_vectors() -> None:
         for start, count, run in zip(starts, counts, runs):
             for array, values in zip(arrays, zip(*run)):
-                array.store_run(start, values, count > 0, hint)
+                array.store_run(start, values, count > 0)
 
     def one_by_one() -> None:
         for start, count, run in zip(starts, counts, runs):

@@ -23,7 +23,7 @@ class Queue:
         self.stream = first.library.stream(first) if stream is None else driver.stream_handle(stream)
         self._followed: set[int] | None = set() if stream is None else None
         self._waits = waits and not device.is_capturing(self.stream)
-        self._skips_wait = waits and not self._waits
+        self._was_to_wait = waits
         self._held: list[Array | int] = []
         self._record: Record | None = None
         self._launches: list[Launch] = []
@@ -58,10 +58,10 @@ class Queue:
     def launch(self, function: Function, blocks: int, words: Sequence[int]) -> None:
         if blocks >= 2**31:
             raise ValueError(f"this shape needs {blocks} blocks, and a launch may have {2**31 - 1}")
-        self.device.launch(function, blocks, self.stream, words, self._may_overlap and self.device.arch >= 90)
-        self._launches.append(
-            Launch(function, blocks, words, self._mailbox, self._record.address if self._record else None)
-        )
+        overlaps = self._may_overlap and self.device.arch >= 90
+        self.device.launch(function, blocks, self.stream, words, overlaps)
+        record = self._record.address if self._record else None
+        self._launches.append(Launch(function, blocks, words, overlaps, self._mailbox, record))
         self._may_overlap = True
         self._release_mailbox()
 
@@ -71,15 +71,12 @@ class Queue:
             self._gpu.lock.release()
 
     def recording(self, inputs: Arrays, outputs: Arrays, returns_tuple: bool) -> Recording | None:
-        """A way to repeat this call, if it was one launch and needed no scratch memory."""
-        if (
-            len(self._launches) != 1
-            or self._held
-            or self._skips_wait
-            or not all(array.size for array in (*inputs, *outputs))
-        ):
+        """A way to repeat this call, unless it needed scratch memory, or waited anywhere but at its end."""
+        if not self._launches or self._held or not all(array.size for array in (*inputs, *outputs)):
             return None
-        return Recording(self._gpu, self._launches[0], inputs, outputs, returns_tuple)
+        if self._was_to_wait and self._launches[-1].record is None:
+            return None
+        return Recording(self._gpu, self._launches, inputs, outputs, returns_tuple)
 
     def start_afresh(self) -> None:
         """The next kernel does not start until all before it have ended."""

@@ -118,7 +118,7 @@ def scan_items(arguments: Arguments, tune: Tuning, ring: BoundRing, options: Opt
     starts = [first + each for each in offsets]
     counts = [count - each for each in offsets]
     is_whole = count & (run - 1) == 0
-    loaded = load_runs(x, starts, counts, run, all_aligned(x, run) & is_whole, padding(ring), bool(tune.load_hint))
+    loaded = load_runs(x, starts, counts, run, all_aligned(x, run) & is_whole, padding(ring))
     if tune.prefetch:
         ahead = first + (-tune.prefetch if options.reverse else tune.prefetch) * size
         with when(block.thread == 0):
@@ -145,7 +145,7 @@ def scan_items(arguments: Arguments, tune: Tuning, ring: BoundRing, options: Opt
             for pair in zip(places, scanned)
         ]
     finished = [[ring.finish(state) for state in each] for each in scanned]
-    store_runs(out, starts, counts, finished, all_aligned(out, run) & is_whole, tune.store_hint)
+    store_runs(out, starts, counts, finished, all_aligned(out, run) & is_whole)
 
 
 @Kernel
@@ -181,18 +181,6 @@ def scan_columns(arguments: Arguments, tune: Tuning, ring: BoundRing, options: O
         if options.reverse:
             offset = size - held - offset
         rows = [first + offset + k for k in range(held)]
-        with when(bool(tune.prefetch) and block.thread == 0):
-            # The strips of a later tile's rows are one piece of memory, of which each block fetches an equal share.
-            later, share = block_index() + tune.prefetch, size * lanes * monoid.count
-            top = (
-                length - (later // sequences + 1).to(int64) * size
-                if options.reverse
-                else (later // sequences).to(int64) * size
-            )
-            start = top * inner + (later % strips).to(int64) * share
-            origin = (later % sequences // strips) * length * inner
-            for array in x:
-                array.prefetch(*(origin + clamp(each, 0, length * inner) for each in (start, start + share)))
         states, heads = load(strip, matrix, rows), None
         if boundaries:
             marks = boundaries.mark(block, first + int(options.reverse), size, tune.threads * held)

@@ -10,7 +10,7 @@ from pathlib import Path
 from llvmlite import binding
 
 _KINDS = (
-    "LOAD STORE POLL POST REDUCE SHUFFLE BALLOT AGREE REDUX WARP_BARRIER "
+    "LOAD STORE POLL POST REDUCE SHUFFLE BALLOT ARRIVE REDUX WARP_BARRIER "
     "WIDEN NARROW TOUCH TRAP EXIT MATCH MOVE NOTHING"
 )
 _OPERATORS = ["add", "min", "max", "and", "or", "xor"]
@@ -22,7 +22,7 @@ _PATTERNS = {
     "STORE": r"\bst\.global(?:\.[\w:]+)*?" + _TYPED,
     "REDUCE": r"\bred\.(?:global|(?P<shared>shared))\.(?P<operator>\w+)" + _TYPED,
     "SHUFFLE": r"shfl\.sync\.(?P<letter>\w)",
-    "AGREE": r"vote\.sync\.ballot.*not\.b32",
+    "ARRIVE": r"^bar\.(?P<letter>\w)\w+ 1,",
     "BALLOT": r"vote\.sync\.ballot",
     "REDUX": r"redux\.sync\.(?P<operator>\w+)" + _TYPED,
     "WARP_BARRIER": r"bar\.warp\.sync",
@@ -33,7 +33,7 @@ _PATTERNS = {
     "EXIT": r"^exit",
     "MATCH": r"^match\.any",
     "MOVE": r"^mov",
-    "NOTHING": r"^(fence|griddepcontrol)",
+    "NOTHING": r"^griddepcontrol",
 }
 _SPECIALS = [f"{name}.{axis}" for name in ("tid", "ntid", "ctaid", "nctaid") for axis in "xyz"]
 _ASSEMBLY = re.compile(r'call (\{[^}]*\}|\w+) asm\s+(?:sideeffect )?"([^"]*)", "[^"]*"\s*\(([^)]*)\)')
