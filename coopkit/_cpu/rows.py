@@ -13,7 +13,20 @@ from .._dtypes import DType, int32, int64
 from .._operands import ItemTypes, StagedItems, addresses, load, store
 from .._ring import BoundRing
 from .._ring.facts import NATIVE
-from .._stage import Int, Memory, State, Value, Var, as_value, choose, emitter, loop, minimum, repeat, when, where
+from .._stage import (
+    Int,
+    Memory,
+    State,
+    Value,
+    Var,
+    as_value,
+    binary_search,
+    choose,
+    emitter,
+    loop,
+    minimum,
+    when,
+)
 from .._stage.function import Arguments
 
 # Totals restart this often and are then added up themselves, which keeps long float sums accurate.
@@ -76,12 +89,7 @@ class Segments:
 
     def first_where(self, is_past: Callable[[Value], Value]) -> Value:
         """The first segment for which `is_past` holds, or the count."""
-        low, high = Var(as_value(0, int64)), Var(self.count)
-        for _ in repeat(lambda: low.value < high.value):
-            middle = (low.value + high.value) >> 1
-            past = is_past(middle)
-            low.value, high.value = where(past, low.value, middle + 1), where(past, middle, high.value)
-        return low.value
+        return binary_search(as_value(0, int64), self.count, is_past)
 
 
 class Totals:

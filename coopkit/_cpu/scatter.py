@@ -6,10 +6,10 @@ import numpy as np
 
 from .._arrays.array import Array, Arrays
 from .._arrays.host import NUMPY, as_numpy
-from .._dtypes import DType, int32, int64, uint64
+from .._dtypes import DType, int32, int64
 from .._operands import Items, ItemTypes, Seed, SeedTypes, addresses, load, read_seed, store
 from .._ring import BoundRing
-from .._stage import Int, Memory, State, Value, Var, as_value, ceil_div, choose, loop, minimum, when
+from .._stage import Int, Memory, State, Value, Var, as_value, ceil_div, choose, is_within, loop, minimum, when
 from .._stage.function import Arguments
 from .launch import Task, compiled, threads_for
 from .reduce import reduce
@@ -24,10 +24,6 @@ _TOTALS_PER_TASK = 1 << 12
 _TOTALS_IN_CACHE = 1 << 16
 _ITEMS_PER_LIST = 2048
 _PREFETCH_DISTANCE = 16
-
-
-def _is_within(key: Value, low: Value, count: Value) -> Value:
-    return (key - low).to(uint64) < count.to(uint64)
 
 
 @compiled
@@ -60,7 +56,7 @@ def scatter_items(arguments: Arguments, ring: BoundRing, index_type: DType, is_w
 
         def scatter_own() -> None:
             for item in loop(table * items_per_table, stop):
-                with when(_is_within(index.load(item).to(int64), low, keys)):
+                with when(is_within(index.load(item).to(int64) - low, keys)):
                     scatter_item(item)
 
         def scatter_listed() -> None:
@@ -70,7 +66,7 @@ def scatter_items(arguments: Arguments, ring: BoundRing, index_type: DType, is_w
                 count = Var(as_value(0, int64))
                 for item in loop(start, minimum(start + _ITEMS_PER_LIST, stop)):
                     chosen.store(count.value, item)
-                    count.value += _is_within(index.load(item).to(int64), low, keys).to(int64)
+                    count.value += is_within(index.load(item).to(int64) - low, keys).to(int64)
                 for place in loop(0, count.value):
                     coming = chosen.load(minimum(place + _PREFETCH_DISTANCE, count.value - 1))
                     columns.prefetch(tables, table * size + index.load(coming).to(int64))
@@ -111,7 +107,7 @@ def count_or_place(arguments: Arguments, index_type: DType, places: bool) -> Tas
     def task(number: Value) -> None:
         for item in loop(0, count):
             key = index.load(item).to(int64)
-            with when(_is_within(key, number * keys_per_range, keys_per_range)):
+            with when(is_within(key - number * keys_per_range, keys_per_range)):
                 cursor = cursors.load(key)
                 cursors.store(key, cursor + 1)
                 if places:

@@ -13,10 +13,10 @@ from .._dtypes import DType, float32, int32, uint32
 from .._faults import Fault
 from .._operands import Items
 from .._ring import BoundRing
-from .._stage import Memory, State, Value, Var, as_value, ceil_div, choose, clamp, emitter, loop, when
+from .._stage import Memory, State, Value, Var, as_value, ceil_div, choose, clamp, emitter, is_within, loop, when
 from .._stage.function import Arguments
 from . import elementwise, tuning
-from .faults import Reporter, is_within
+from .faults import Reporter
 from .kernel import kernel_that_waits_itself, wait_for_earlier_kernels
 from .queue import Queue
 from .tiles import block_index

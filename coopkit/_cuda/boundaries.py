@@ -2,27 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from .._coop import ptx, warp
 from .._coop.block import Block
 from .._coop.warp import Team
 from .._dtypes import DType, bool_, int32, int64
-from .._stage import Int, Memory, Value, Var, as_value, choose, loop, repeat, when, where
+from .._stage import Int, Memory, Value, as_value, binary_search, choose, is_within, loop, when, where
 from .._stage.function import Arguments
-from .faults import is_within
 
 _MOST_OFFSETS_PER_ITEM = 8
-
-
-def binary_search(low: Value, high: Value, is_past: Callable[[Value], Value]) -> Value:
-    """One thread finds the first number from `low` for which `is_past` holds, or else `high`."""
-    first, last = Var(low), Var(high)
-    for _ in repeat(lambda: first.value < last.value):
-        middle = first.value + ((last.value - first.value) >> 1)
-        past = is_past(middle)
-        first.value, last.value = where(past, first.value, middle + 1), where(past, middle, last.value)
-    return first.value
 
 
 class Boundaries:

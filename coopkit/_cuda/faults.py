@@ -7,7 +7,7 @@ import struct
 from .._coop import ptx
 from .._dtypes import DType, int64, uint32, uint64
 from .._faults import Fault
-from .._stage import Value, as_value, loop, when
+from .._stage import Value, as_value, is_within, loop, when
 from .._stage.function import Arguments
 from .driver import Device
 from .kernel import Kernel
@@ -40,10 +40,6 @@ class Record:
         pieces = [word % (1 << _PIECE_BITS) << _PIECE_BITS * (k % _PIECES) for k, word in enumerate(words)]
         value, limit = sum(pieces[:_PIECES]), sum(pieces[_PIECES:])
         return Fault(fault).error(position, value - (value >> 65 << 66), limit)
-
-
-def is_within(value: Value, limit: Value) -> Value:
-    return value.to(int64).to(uint64) < limit.to(uint64)
 
 
 class Reporter:

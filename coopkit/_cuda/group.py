@@ -17,11 +17,10 @@ from .._dtypes import DType, int32, int64, uint16, uint32
 from .._faults import Fault
 from .._operands import Seed, Shape
 from .._ring import BoundRing, bind
-from .._stage import Memory, State, Value, Var, as_value, ceil_div, loop, minimum, when, where
+from .._stage import Memory, State, Value, Var, as_value, binary_search, ceil_div, is_within, loop, minimum, when, where
 from .._stage.function import Arguments
 from . import tuning
-from .boundaries import binary_search
-from .faults import Reporter, is_within
+from .faults import Reporter
 from .kernel import Kernel
 from .memory import Global
 from .queue import Queue

@@ -7,8 +7,8 @@ import operator
 
 from .._operands import StagedItems
 from .._ring import BoundRing
-from .._stage import State, Value, loop, minimum, when, where
-from .faults import Reporter, is_within
+from .._stage import State, Value, is_within, loop, minimum, when, where
+from .faults import Reporter
 from .memory import Fields, all_aligned, load_runs
 
 

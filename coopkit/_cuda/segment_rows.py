@@ -18,11 +18,25 @@ from .._coop.warp import Team
 from .._dtypes import DType, int32, int64, uint16
 from .._operands import Items, ItemTypes, StagedItems, addresses
 from .._ring import BoundRing
-from .._stage import Memory, State, Value, Var, as_value, ceil_div, clamp, loop, maximum, minimum, repeat, when, where
+from .._stage import (
+    Memory,
+    State,
+    Value,
+    Var,
+    as_value,
+    binary_search,
+    ceil_div,
+    clamp,
+    is_within,
+    loop,
+    maximum,
+    minimum,
+    repeat,
+    when,
+    where,
+)
 from .._stage.function import Arguments
 from . import tuning
-from .boundaries import binary_search
-from .faults import is_within
 from .kernel import Kernel
 from .mailbox import LookBack
 from .merge_path import MergePath

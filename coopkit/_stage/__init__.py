@@ -6,7 +6,7 @@ would widen every int32 to 64 bits.
 """
 
 from .emitter import Emitter, emitter, emitting
-from .flow import Var, choose, doubling, loop, repeat, when
+from .flow import Var, binary_search, choose, doubling, loop, repeat, when
 from .memory import Memory
 from .values import (
     Bool,
@@ -20,6 +20,7 @@ from .values import (
     constant,
     from_words,
     invert,
+    is_within,
     maximum,
     minimum,
     to_words,
@@ -35,6 +36,7 @@ __all__ = [
     "Value",
     "Var",
     "as_value",
+    "binary_search",
     "bitcast",
     "ceil_div",
     "choose",
@@ -45,6 +47,7 @@ __all__ = [
     "emitting",
     "from_words",
     "invert",
+    "is_within",
     "loop",
     "maximum",
     "minimum",

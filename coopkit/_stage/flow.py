@@ -8,7 +8,7 @@ from typing import Any
 
 from .._dtypes import int32, int64
 from .emitter import emitter
-from .values import Bool, Int, Value, as_value
+from .values import Bool, Int, Value, as_value, where
 
 
 class Var:
@@ -96,3 +96,13 @@ def doubling(start: Int, stop: Int) -> Iterator[Int]:
         for _ in repeat(lambda: step.value < stop):
             yield step.value
             step.value *= 2
+
+
+def binary_search(low: Value, high: Value, is_past: Callable[[Value], Value]) -> Value:
+    """One thread finds the first number from `low` for which `is_past` holds, or else `high`."""
+    first, last = Var(low), Var(high)
+    for _ in repeat(lambda: first.value < last.value):
+        middle = first.value + ((last.value - first.value) >> 1)
+        past = is_past(middle)
+        first.value, last.value = where(past, first.value, middle + 1), where(past, middle, last.value)
+    return first.value

@@ -167,6 +167,11 @@ def clamp(value: Int, low: Int, high: Int) -> Int:
     return minimum(maximum(value, low), high)
 
 
+def is_within(value: Value, limit: Value) -> Value:
+    """Whether `0 <= value < limit`, in one comparison."""
+    return value.to(int64).to(uint64) < limit.to(uint64)
+
+
 def ceil_div(a: Int, b: Int) -> Int:
     return (a + (b - 1)) // b
 
