@@ -35,7 +35,7 @@ class Block:
     warp: Value
     team: Team  # this thread's warp
     most_columns: int
-    totals: SharedStates | None = None  # for a single call that follows a barrier; otherwise each makes its own
+    totals: SharedStates | None = None  # for one call; without it each call makes its own
 
     @classmethod
     def of(cls, threads: int, thread: Value | None = None, columns: Int = 1, most_columns: int = 1) -> Block:
@@ -56,14 +56,11 @@ class Block:
         return row * self.team.columns + self.team.column
 
 
-def _share_totals(monoid: Monoid, total: State, block: Block, to_all: bool = True) -> SharedStates:
+def _share_totals(monoid: Monoid, total: State, block: Block) -> SharedStates:
     totals = block.totals or SharedStates(monoid.dtypes, block.warps * block.most_columns)
     with when(block.team.leads):
         totals[block.slot(block.warp)] = total
-    if to_all or not block.totals or block.threads % WARP:
-        ptx.barrier()
-    else:  # the other warps go on, and if they are done, make room for the next block sooner
-        ptx.barrier_for_some(block.warp == 0, block.threads)
+    ptx.barrier()
     return totals
 
 
@@ -74,7 +71,7 @@ def reduce_warps(
 
     The result is in the block's leading threads, or in all. A second call needs a barrier before it.
     """
-    totals = _share_totals(monoid, total, block, broadcast)
+    totals = _share_totals(monoid, total, block)
     count = block.warps if warps is None else warps
     result = Var(total)
     if block.warps > _MOST_WARPS_IN_TURN and block.most_columns == 1:

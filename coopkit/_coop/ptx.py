@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from llvmlite import ir
 
 from .._dtypes import DType, DTypes, float32, float64, int32, uint32
-from .._stage import Bool, Int, Memory, State, Value, as_value, choose, emitter, from_words, to_words
+from .._stage import Bool, Int, Memory, State, Value, as_value, emitter, from_words, to_words
 from .._stage.values import llvm_type
 
 WARP = 32
@@ -43,15 +43,6 @@ def special(name: str) -> Value:
 
 def barrier() -> None:
     emitter().call("llvm.nvvm.barrier0", ir.VoidType(), [])
-
-
-def barrier_for_some(waits: Value, threads: int) -> None:
-    """Whole warps that do not wait only announce that they came. A `barrier` must lie between two of these."""
-    choose(waits, lambda: _named_barrier("sync", threads), lambda: _named_barrier("arrive", threads))
-
-
-def _named_barrier(mode: str, threads: int) -> None:
-    instruction(f"bar.{mode} 1, {threads};", ())
 
 
 def warp_barrier() -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from llvmlite import binding
 
 _KINDS = (
-    "LOAD STORE POLL POST REDUCE SHUFFLE BALLOT ARRIVE REDUX WARP_BARRIER "
+    "LOAD STORE POLL POST REDUCE SHUFFLE BALLOT REDUX WARP_BARRIER "
     "WIDEN NARROW TOUCH TRAP EXIT MATCH MOVE NOTHING"
 )
 _OPERATORS = ["add", "min", "max", "and", "or", "xor"]
@@ -22,7 +22,6 @@ _PATTERNS = {
     "STORE": r"\bst\.global(?:\.[\w:]+)*?" + _TYPED,
     "REDUCE": r"\bred\.(?:global|(?P<shared>shared))\.(?P<operator>\w+)" + _TYPED,
     "SHUFFLE": r"shfl\.sync\.(?P<letter>\w)",
-    "ARRIVE": r"^bar\.(?P<letter>\w)\w+ 1,",
     "BALLOT": r"vote\.sync\.ballot",
     "REDUX": r"redux\.sync\.(?P<operator>\w+)" + _TYPED,
     "WARP_BARRIER": r"bar\.warp\.sync",

@@ -14,13 +14,13 @@
 typedef uint64_t u64;
 typedef uint32_t u32;
 enum { RESIDENT = 4, MOST_THREADS = 1024, STACK = 1 << 20, SHARED = 48 << 10, POISON = 0xCD, PATIENCE = 20000 };
-enum { READY, POLLING, IN_EXCHANGE, AT_BARRIER, AWAITING, DONE };
-enum { LOAD, STORE, POLL, POST, REDUCE, SHUFFLE, BALLOT, ARRIVE, REDUX, WARP_BARRIER, WIDEN, NARROW, TOUCH, TRAP, EXIT, MATCH, MOVE, NOTHING };
+enum { READY, POLLING, IN_EXCHANGE, AT_BARRIER, DONE };
+enum { LOAD, STORE, POLL, POST, REDUCE, SHUFFLE, BALLOT, REDUX, WARP_BARRIER, WIDEN, NARROW, TOUCH, TRAP, EXIT, MATCH, MOVE, NOTHING };
 enum { ADD, MIN, MAX, AND, OR, XOR };
 
 typedef struct { u64 start, size; } Region;
 typedef struct { ucontext_t context; int state, kind; u32 mask, offered, seen[32]; } Thread;
-typedef struct { Thread threads[MOST_THREADS]; char shared[SHARED]; char *stacks; int number, alive, arrived; } Block;
+typedef struct { Thread threads[MOST_THREADS]; char shared[SHARED]; char *stacks; int number, alive; } Block;
 
 static Block blocks[RESIDENT], *block;
 static Thread *self;
@@ -116,10 +116,6 @@ void emulator_instruction(int kind, int op, int letter, int size, int count, u64
         exchange(kind, v[2], !!v[1]);
         for (int k = 0; k < 32; k++) v[0] |= (u32)(self->seen[k] == 1) << k;
         break;
-    case ARRIVE:
-        block->arrived++;
-        if (letter == 's') pause_as(AWAITING);
-        break;
     case MATCH:
         exchange(kind, ~0u, v[1]);
         for (int k = 0; k < 32; k++) v[0] |= (u32)(self->seen[k] == (u32)v[1]) << k;
@@ -143,7 +139,7 @@ static void thread_main(void) { kernel(arguments), pause_as(DONE); }
 
 static void start_block(Block *new, int number) {
     if (!new->stacks) new->stacks = mmap(0, (u64)STACK * MOST_THREADS, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    new->number = number, new->alive = thread_count, new->arrived = 0;
+    new->number = number, new->alive = thread_count;
     memset(new->shared, POISON, SHARED);
     for (int k = 0; k < thread_count; k++) {
         Thread *thread = new->threads + k;
@@ -184,11 +180,6 @@ static void run_block(void) {
         run_warp(block->threads + start, thread_count - start < 32 ? thread_count - start : 32);
     }
     swap_shared(0);
-    if (block->arrived == thread_count) {
-        block->arrived = 0;
-        for (int k = 0; k < thread_count; k++)
-            if (block->threads[k].state == AWAITING) block->threads[k].state = READY;
-    }
     for (int k = 0; k < thread_count; k++) waiting += block->threads[k].state == AT_BARRIER;
     if (waiting && waiting == block->alive && waiting < thread_count) sprintf(message, "a barrier that some threads have left");
     for (int k = 0; k < thread_count && waiting == thread_count; k++) block->threads[k].state = READY;
