@@ -98,3 +98,12 @@ def test_an_int32_index_whose_rows_lie_past_2_to_the_31(torch):
         assert out.sum(dim=1).count_nonzero().item() == 3
     plan = coopkit.ScatterPlan(torch.arange(3, device="cuda"), 3)
     assert torch.equal(plan.reduce(out, gather=index[:3]), expected)
+
+
+@pytest.mark.huge
+def test_a_narrow_scatter_of_more_than_2_to_the_31_items(torch):
+    edges = 2**28 + 5
+    x, index = ones(torch, edges, 8), ones(torch, edges)
+    x[-1], index[-2:] = 3, 2
+    totals = coopkit.scatter_reduce(x, index, 3, rings.PlusTimes(np.int32))
+    assert totals.tolist() == [[0] * 8, [edges - 2] * 8, [4] * 8]

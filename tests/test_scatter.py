@@ -5,6 +5,8 @@ import pytest
 
 import rings
 from coopkit import scatter_add, scatter_reduce
+from coopkit._cuda import atomics
+from coopkit._cuda.backend import CudaBackend
 
 from . import cases
 from .cases import CHAIN, SUM, check, check_misaligned, each_case, run, sized
@@ -45,6 +47,18 @@ def test_many_skewed_items_in_narrow_rows(backend, case, rng):
         count = items // max(row, default=1)
         index = skewed_index(rng, count, size, np.int32)
         check(backend, scatter_reduce, case, case.draw(rng, (count, *row)), index, size)
+
+
+@pytest.mark.parametrize("items", [1001, 140_003])
+def test_atomics_go_on_past_what_one_launch_can_number(device_backend, monkeypatch, items, rng):
+    monkeypatch.setattr(atomics, "_MOST_ITEMS_PER_LAUNCH", items)
+    monkeypatch.setattr(CudaBackend, "group", None)
+    for row in ((4,), (3,), (3,)):  # the last is a replay
+        x, index = SUM.draw(rng, (items, *row)), skewed_index(rng, items, 90)
+        check(device_backend, scatter_reduce, SUM, x, index, 90)
+    index[[items - 9, items - 1]] = 90
+    with pytest.raises(IndexError, match=rf"index\[{items - 9}\] = 90"):
+        run(device_backend, scatter_add, x, index, 90)
 
 
 def test_many_items_in_wide_rows(backend, rng):

@@ -18,6 +18,7 @@ from .._stage.function import Arguments
 from . import elementwise, tuning
 from .faults import Reporter
 from .kernel import kernel_that_waits_itself, wait_for_earlier_kernels
+from .memory import Global
 from .queue import Queue
 from .tiles import block_index
 from .tuning import Tuning
@@ -26,12 +27,13 @@ _CACHE_BITS = 11
 _FREE = -1
 _GOLDEN_RATIO = 0x9E3779B1
 _PIECES_IN_FLIGHT = 4
+_MOST_ITEMS_PER_LAUNCH = 2**30  # so that they can be numbered in 32 bits
 
 
-def is_possible(ring: BoundRing, items: Items, out: Arrays) -> bool:
+def is_possible(ring: BoundRing, out: Arrays) -> bool:
     dtype = ring.dtypes[0]
     is_plain = not (ring.has_lift or ring.has_finish) and ring.outputs == ring.dtypes == (dtype,)
-    fits = max(items.count * items.columns, out[0].size) < 2**30  # pieces are numbered in 32 bits
+    fits = out[0].size < 2**31  # pieces are numbered in 32 bits
     return is_plain and ring.native[0] is not None and dtype.kind in "iuf" and dtype.size >= 4 and fits
 
 
@@ -42,10 +44,10 @@ def _has_vectors(ring: BoundRing, arch: int) -> bool:
 class _Pieces:
     def __init__(self, arguments: Arguments, ring: BoundRing, index: DType) -> None:
         self.ring, self.dtype = ring, ring.dtypes[0]
-        self.x = arguments.array(ring.inputs[0])
-        self.index = arguments.array(index)
-        self.out = arguments.array(self.dtype)
+        x, keys, self.out = arguments.arrays((ring.inputs[0], index, self.dtype))
         self.size, self.reporter = arguments.integer(), Reporter(arguments)
+        self._first_edge, first_item = arguments.integers(2)
+        self.x, self.index = Global(x.at(first_item), x.dtype), Global(keys.at(self._first_edge), index)
         self.count, self.per_row, self._vector = arguments.integers(3, int32)
 
     def for_each_width(self, body: Callable[[int], None]) -> None:
@@ -63,7 +65,7 @@ class _Pieces:
             choose(
                 is_within(key, self.size),
                 lambda: add(target),
-                lambda: self.reporter.report(Fault.INDEX, edge, key, self.size),
+                lambda: self.reporter.report(Fault.INDEX, self._first_edge + edge, key, self.size),
             )
 
     def add(self, target: Value, values: State) -> None:
@@ -152,17 +154,17 @@ def scatter(
     x, device, size = items.x[0], queue.device, out[0].shape[0]
     is_aligned = items.columns % 4 == 0 and x.address % (4 * x.dtype.size) == 0 and out[0].address % 16 == 0
     vector = 4 if is_aligned and _has_vectors(ring, device.arch) else 1
-    per_row = items.columns // vector
-    count = items.count * per_row
-    words = [x.address, index.address, out[0].address, size, queue.reporter(), count, per_row, vector]
     if accumulate:
         queue.start_afresh()  # the kernel reads its input before it waits
     else:
         elementwise.fill(queue, ring, out)
-    if caches:
-        tune = tuning.CACHED_ATOMICS
-        function = add_pieces_through_cache(device, tune, ring, index.dtype)
-        blocks = clamp(count // (4 * tune.threads * _PIECES_IN_FLIGHT), 1, function.resident_blocks * tune.waves)
-        return queue.launch(function, blocks, words)
-    function = add_pieces(device, tuning.ATOMICS, ring, index.dtype)
-    queue.launch(function, max(1, ceil_div(count, function.threads)), words)
+    kernel, tune = (add_pieces_through_cache, tuning.CACHED_ATOMICS) if caches else (add_pieces, tuning.ATOMICS)
+    function, per_row = kernel(device, tune, ring, index.dtype), items.columns // vector
+    edges = max(1, _MOST_ITEMS_PER_LAUNCH // items.columns)
+    for first in range(0, items.count, edges):
+        count = min(edges, items.count - first) * per_row
+        blocks = ceil_div(count, tune.threads)
+        if caches:
+            blocks = clamp(blocks // (4 * _PIECES_IN_FLIGHT), 1, function.resident_blocks * tune.waves)
+        words = [x.address, index.address, out[0].address, size, queue.reporter(), first, first * items.columns]
+        queue.launch(function, blocks, [*words, count, per_row, vector])

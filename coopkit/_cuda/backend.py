@@ -52,7 +52,7 @@ class CudaBackend(Queue):
         if (
             may_reorder
             and (is_narrow or items.count * row_bytes <= tuning.ATOMICS_BYTES)
-            and atomics.is_possible(ring, items, out)
+            and atomics.is_possible(ring, out)
         ):
             return atomics.scatter(
                 self, ring, items, index, out, accumulate, items.count >= tuning.CACHED_ATOMICS_ITEMS
