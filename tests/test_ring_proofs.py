@@ -54,6 +54,7 @@ IMPOSTORS = {
     "drops the top bit": (lambda a, b: (a | b) & np.uint64(2**63 - 1), "uint64"),
     "signed order on unsigned": (lambda a, b: a if np.int32(a) < np.int32(b) else b, "uint32"),
     "float compare and select": (lambda a, b: a if a < b else b, "float32"),
+    "a maximum that skips NaN": (lambda a, b: a if b != b else max(a, b), "float32"),
     "difference": (operator.sub, "int32"),
 }
 
@@ -63,6 +64,12 @@ IMPOSTORS = {
 def test_native_operations_are_recognised(add, name, instruction, on_gpu):
     ring = bound(add, name, on_gpu)
     assert (tuple(ring.native), ring.commutative) == ((instruction,), True)
+
+
+@pytest.mark.parametrize("name", ["float32", "float64"])
+def test_float_extremes_are_recognised_for_a_gpu(name):
+    for add, instruction in ((min, "min"), (np.maximum, "max"), (lambda a, b: max(b, a), "max")):
+        assert tuple(bound(add, name, on_gpu=True).native) == (instruction,)
 
 
 @each_target

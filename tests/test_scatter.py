@@ -40,7 +40,7 @@ def test_order_is_kept_however_many_bits_the_size_has(backend, size, rng):
     check(backend, scatter_reduce, CHAIN, CHAIN.draw(rng, (20_011,)), rng.choice(keys, 20_011), size)
 
 
-@each_case(SUM, cases.MIN_PLUS)
+@each_case(SUM, cases.sum_of("int32"), cases.MIN_PLUS, cases.BITSET, cases.LOG_SUM_EXP)
 def test_many_skewed_items_in_narrow_rows(backend, case, rng):
     items = sized(backend, 300_007, 3_000_017)
     for row, size in (((), 16), ((), 20_000), ((4,), 1000)):

@@ -57,6 +57,26 @@ def test_min_and_max_of_every_pair_of_special_values(backend, dtype):
     assert_same(run(backend, reduce, pairs, rings.Max(), axis=2), pairs.max(axis=2))
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("ring", [rings.Min, rings.Max])
+def test_scattered_extremes_of_every_three_special_values(backend, dtype, ring):
+    positive = dtype([0, np.finfo(dtype).smallest_subnormal, 2.5, np.finfo(dtype).max, inf, nan])
+    triples = np.stack(np.meshgrid(*[np.r_[positive, -positive]] * 3), axis=-1).reshape(-1, 3)
+    expected = triples.min(axis=1) if ring is rings.Min else triples.max(axis=1)
+    # NumPy does not order the two zeros.
+    has_winning_zero = ((triples == 0) & (np.signbit(triples) == (ring is rings.Min))).any(axis=1)
+    is_zero, size = expected == 0, len(triples)
+    is_negative_zero = (has_winning_zero == (ring is rings.Min))[is_zero]
+    for repeats in (1, 26):  # many items pass through shared memory
+        x, index = np.tile(triples.ravel(), repeats), np.tile(np.arange(3 * size) // 3, repeats)
+        from_nothing = run(backend, scatter_reduce, x, index, size, ring, deterministic=True)
+        onto_first = run(backend, scatter_reduce, x[1::3], index[1::3], size, ring, accumulate=True, out=triples[:, 0])
+        onto_first = run(backend, scatter_reduce, x[2::3], index[2::3], size, ring, accumulate=True, out=onto_first)
+        for result in (from_nothing, onto_first):
+            assert np.array_equal(result, expected, equal_nan=True)
+            assert np.array_equal(np.signbit(result[is_zero]), is_negative_zero)
+
+
 def test_a_sum_of_negative_zeros_starts_from_zero(backend):
     for length in (1, 4096, 20_001):
         x = np.full(length, -0.0, np.float32)

@@ -9,11 +9,25 @@ from collections.abc import Callable
 
 from .._arrays.array import Array, Arrays
 from .._coop import ptx
-from .._dtypes import DType, float32, int32, uint32
+from .._dtypes import UNSIGNED, DType, float32, int32, int64, uint32
 from .._faults import Fault
 from .._operands import Items
 from .._ring import BoundRing
-from .._stage import Memory, State, Value, Var, as_value, ceil_div, choose, clamp, emitter, is_within, loop, when
+from .._stage import (
+    State,
+    Value,
+    Var,
+    as_value,
+    bitcast,
+    ceil_div,
+    choose,
+    clamp,
+    emitter,
+    is_within,
+    loop,
+    when,
+    where,
+)
 from .._stage.function import Arguments
 from . import elementwise, tuning
 from .faults import Reporter
@@ -30,15 +44,39 @@ _PIECES_IN_FLIGHT = 4
 _MOST_ITEMS_PER_LAUNCH = 2**30  # so that they can be numbered in 32 bits
 
 
-def is_possible(ring: BoundRing, out: Arrays) -> bool:
-    dtype = ring.dtypes[0]
+def is_possible(ring: BoundRing, out: Arrays, accumulate: bool, deterministic: bool) -> bool:
+    dtype, operator = ring.dtypes[0], ring.native[0]
+    if dtype.kind == "f" and (deterministic if operator == "add" else accumulate):
+        return False  # a sum depends on the order, and an extreme would overwrite some of the NaNs that `out` holds
     is_plain = not (ring.has_lift or ring.has_finish) and ring.outputs == ring.dtypes == (dtype,)
     fits = out[0].size < 2**31  # pieces are numbered in 32 bits
-    return is_plain and ring.native[0] is not None and dtype.kind in "iuf" and dtype.size >= 4 and fits
+    return is_plain and operator is not None and dtype.kind in "iuf" and dtype.size >= 4 and fits
 
 
 def _has_vectors(ring: BoundRing, arch: int) -> bool:
-    return arch >= 90 and ring.dtypes == (float32,)
+    return arch >= 90 and ring.dtypes == (float32,) and ring.native[0] == "add"
+
+
+def _reduce_at(space: str, address: Value, operator: str, values: State) -> None:
+    dtype = values[0].dtype
+    if dtype.kind == "f" and operator != "add":
+        return _extreme_at(space, address, operator, *values)
+    letter = "b" if operator in ("and", "or", "xor") else "u" if operator == "add" and dtype.is_integer else dtype.kind
+    suffix = f"{letter.replace('i', 's')}{8 * dtype.size}"
+    operands = f"v4.{suffix} [$0], {{$1, $2, $3, $4}}" if len(values) == 4 else f"{suffix} [$0], $1"
+    ptx.instruction(f"red.{space}.{operator}.{operands};", (), address, *values)
+
+
+def _extreme_at(space: str, address: Value, operator: str, value: Value) -> None:
+    """Floats have no such instruction, but positive ones order as their bits do, and negative ones in reverse."""
+    size = value.dtype.size
+    opposite, winning_nan = ("min", 2 ** (8 * size - 1) - 1) if operator == "max" else ("max", -1)
+    bits = where(value != value, winning_nan, bitcast(value, int32 if size == 4 else int64))
+    choose(
+        bits >= 0,
+        lambda: _reduce_at(space, address, operator, (bits,)),
+        lambda: _reduce_at(space, address, opposite, (bits.to(UNSIGNED[size]),)),
+    )
 
 
 class _Pieces:
@@ -69,13 +107,7 @@ class _Pieces:
             )
 
     def add(self, target: Value, values: State) -> None:
-        operator, dtype = self.ring.native[0], self.dtype
-        letter = (
-            "b" if operator in ("and", "or", "xor") else "u" if operator == "add" and dtype.is_integer else dtype.kind
-        )
-        suffix = f"{letter.replace('i', 's')}{8 * dtype.size}"
-        operands = f"v4.{suffix} [$0], {{$1, $2, $3, $4}}" if len(values) == 4 else f"{suffix} [$0], $1"
-        ptx.instruction(f"red.global.{operator}.{operands};", (), self.out.at(target * len(values)), *values)
+        _reduce_at("global", self.out.at(target * len(values)), str(self.ring.native[0]), values)
 
 
 @kernel_that_waits_itself
@@ -89,14 +121,6 @@ def add_pieces(arguments: Arguments, tune: Tuning, ring: BoundRing, index: DType
         pieces.place(piece, edge, key, lambda target: pieces.add(target, values))
 
     pieces.for_each_width(body)
-
-
-def _add_in_shared(operator: str, slot: Memory, value: Value) -> None:
-    if value.dtype.kind == "f":
-        ptx.instruction(f"red.shared.add.f{8 * value.dtype.size} [$0], $1;", (), slot.address, value)
-    else:
-        name = f"u{operator}" if operator in ("min", "max") and value.dtype.kind == "u" else operator
-        slot.update(name, 0, value)
 
 
 @kernel_that_waits_itself
@@ -125,7 +149,7 @@ def add_pieces_through_cache(arguments: Arguments, tune: Tuning, ring: BoundRing
 
             def in_shared() -> None:
                 for k, value in enumerate(values):
-                    _add_in_shared(str(ring.native[0]), totals.offset(k * slots + slot), value)
+                    _reduce_at("shared", totals.offset(k * slots + slot).address, str(ring.native[0]), (value,))
 
             choose((owner.value == target) | (owner.value == _FREE), in_shared, lambda: pieces.add(target, values))
 

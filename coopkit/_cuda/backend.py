@@ -47,13 +47,8 @@ class CudaBackend(Queue):
     ) -> None:
         """The one place that chooses between atomics and grouping."""
         row_bytes = items.columns * ring.dtypes[0].size
-        is_narrow = row_bytes <= tuning.NARROW_ROW_BYTES
-        may_reorder = not deterministic or ring.dtypes[0].is_integer
-        if (
-            may_reorder
-            and (is_narrow or items.count * row_bytes <= tuning.ATOMICS_BYTES)
-            and atomics.is_possible(ring, out)
-        ):
+        suits_atomics = row_bytes <= tuning.NARROW_ROW_BYTES or items.count * row_bytes <= tuning.ATOMICS_BYTES
+        if suits_atomics and atomics.is_possible(ring, out, accumulate, deterministic):
             return atomics.scatter(
                 self, ring, items, index, out, accumulate, items.count >= tuning.CACHED_ATOMICS_ITEMS
             )

@@ -16,6 +16,7 @@ from .._dtypes import UNSIGNED, DType, DTypes, bool_
 from .._stage import State, Value, bitcast, emitter, maximum, minimum
 from .._stage.function import Arguments
 from .._stage.values import from_parts, parts
+from .scalars import extreme_of
 
 NATIVE: dict[str, Callable[[Value, Value], Value]] = {
     "or": operator.or_,
@@ -27,14 +28,16 @@ NATIVE: dict[str, Callable[[Value, Value], Value]] = {
 }
 
 
-def _candidates(dtype: DType) -> list[str]:
-    return ["or", "and", "xor"] if dtype is bool_ else list(NATIVE) if dtype.is_integer else ["add"]
+def _candidates(dtype: DType, on_gpu: bool) -> list[str]:
+    if dtype is bool_:
+        return ["or", "and", "xor"]
+    return list(NATIVE) if dtype.is_integer else ["add", "min", "max"] if on_gpu and dtype.kind == "f" else ["add"]
 
 
 def _apply(name: str, a: Value, b: Value) -> Value:
     if a.dtype.kind == "c":
         return from_parts(*(x + y for x, y in zip(parts(a), parts(b))), a.dtype)  # type: ignore[call-arg, arg-type]
-    return NATIVE[name](a, b)
+    return extreme_of(a, b, name == "max") if name in ("min", "max") else NATIVE[name](a, b)
 
 
 def _same_bits(a: Value, b: Value) -> Value:
@@ -54,7 +57,7 @@ def prove(add: Callable[[State, State], State], dtypes: DTypes, on_gpu: bool) ->
         total = add(a, b)
         claim("commutes", functools.reduce(operator.and_, map(_same_bits, total, add(b, a))))
         for k, dtype in enumerate(dtypes):
-            for name in _candidates(dtype):
+            for name in _candidates(dtype, on_gpu):
                 claim(f"{name}_{k}", _same_bits(total[k], _apply(name, a[k], b[k])))
 
     proven = set(re.findall(r"@claim_(\w+)\(i1 (?:noundef )?true\)", _numba.optimised_ir(body, on_gpu)))

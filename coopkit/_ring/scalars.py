@@ -72,7 +72,7 @@ STAND_INS: dict[Any, Callable[..., Any]] = {
 }
 
 
-def _extreme(a: Value, b: Value, largest: bool) -> Value:
+def extreme_of(a: Value, b: Value, largest: bool) -> Value:
     """IEEE 754's minimum and maximum: NaN wins and -0.0 is below 0.0, so the order of operands never matters."""
     if a.dtype.kind != "f":
         return maximum(a, b) if largest else minimum(a, b)
@@ -108,7 +108,7 @@ def extreme_function(largest: bool, on_gpu: bool) -> Any:
         def body(context: Any, llvm: Any) -> Value:
             values = _numba.from_numba(llvm, packed)
             converted = [value.to(as_dtype(common)) for value in (values[0] if is_sequence else values)]
-            return functools.reduce(lambda a, b: _extreme(a, b, largest), converted)
+            return functools.reduce(lambda a, b: extreme_of(a, b, largest), converted)
 
         return common(packed), _numba.staged_codegen(body, on_gpu)
 

@@ -9,10 +9,7 @@ from pathlib import Path
 
 from llvmlite import binding
 
-_KINDS = (
-    "LOAD STORE POLL POST REDUCE SHUFFLE BALLOT REDUX WARP_BARRIER "
-    "WIDEN NARROW TOUCH TRAP EXIT MATCH MOVE NOTHING"
-)
+_KINDS = "LOAD STORE POLL POST REDUCE SHUFFLE BALLOT REDUX WARP_BARRIER WIDEN NARROW TOUCH TRAP EXIT MATCH MOVE NOTHING"
 _OPERATORS = ["add", "min", "max", "and", "or", "xor"]
 _TYPED = r"(?:\.v(?P<count>\d))?\.(?P<letter>[bufs])(?P<bits>\d+) "
 _PATTERNS = {
