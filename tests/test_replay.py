@@ -78,6 +78,13 @@ def test_equal_options_are_not_the_same_options(device_backend):
         coopkit.reduce(x, axis=True)
 
 
+def test_options_that_print_alike_are_not_the_same_options(device_backend):
+    x = device_backend.to(np.ones(2))
+    with np.printoptions(legacy="1.21"):  # as NumPy 1 does
+        for alpha in (0.1, np.float32(0.1), np.int32(1036831949), np.float16(0.1)) * 2:
+            assert device_backend.back(coopkit.scale(x, alpha))[0] == float(alpha)
+
+
 def test_an_overlap_is_still_refused(device_backend):
     x, other = device_backend.to(np.ones(64, np.int32)), device_backend.to(np.ones(32, np.int32))
     coopkit.scan(x[:32], out=other)

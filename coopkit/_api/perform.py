@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import marshal
 from collections.abc import Callable
 from typing import Any
 
@@ -42,14 +43,8 @@ class Operation:
         first = operands[0]
         kind = type(first[0] if type(first) is tuple and first else first)
         library, addresses, signature = by_type.get(kind), [], None  # type: ignore[var-annotated]
-        if (
-            library
-            and library.can_replay
-            and (stream is None or out is not None)
-            and _PLAIN.issuperset(map(type, options))
-        ):
-            # Options are spelled out, because 1 == 1.0 and 0.0 == -0.0.
-            signature = _signature([self, kind, repr(options), not check], library, kind, (*operands, out), addresses)
+        if library and library.can_replay and (stream is None or out is not None):
+            signature = _signature([self, kind, not check], options, library, kind, (*operands, out), addresses)
         if (entry := recordings.get(signature)) is not None:  # type: ignore[arg-type]
             bound = bind(ring, entry[0], True, entry[1])
             if (recording := entry[2].get(bound)) is not None:
@@ -105,18 +100,27 @@ def operation(*names: str, is_raw: bool = False) -> Callable[[Callable[..., Arra
 
 
 def _signature(
-    start: list[Any], library: Library, kind: type, values: tuple[Any, ...], addresses: list[int]
+    parts: list[Any], options: tuple[Any, ...], library: Library, kind: type, values: Any, addresses: list[int]
 ) -> tuple[Any, ...] | None:
     """Everything that a launch depends on but the addresses, which go to `addresses`."""
+    for option in options:
+        if type(option) not in _PLAIN:
+            return None
+        parts.append(type(option))
+    parts.append(marshal.dumps(options, 2))  # their bits, because 0.0 == -0.0
     for value in values:
-        for each in value if type(value) is tuple else () if value is None else (value,):
-            facts = library.facts(each) if type(each) is kind else None
-            if facts is None:
+        if type(value) is kind:
+            if (facts := library.facts(value)) is None:
                 return None
-            addresses.append(library.address(each))
-            start += facts, addresses[-1] % _VECTOR_BYTES
-        start.append(type(value))
-    return tuple(start)
+            addresses.append(address := library.address(value))
+            parts += facts, address % _VECTOR_BYTES
+        elif value is None:
+            parts.append(None)
+        elif type(value) is tuple and (inner := _signature([], (), library, kind, value, addresses)):
+            parts.append(inner)
+        else:
+            return None
+    return tuple(parts)
 
 
 def _written(library: Library, out: Any) -> Any:

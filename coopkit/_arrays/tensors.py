@@ -44,22 +44,23 @@ class Torch(Library):
     def empty(self, shape: tuple[int, ...], dtype: DType, device: int, stream: int) -> Array:
         torch, place = self._torch, self._place(device)
         if device == HOST or stream == self.current_stream(device):
-            tensor = torch.empty(shape, dtype=self._to_torch[dtype], device=place)
+            tensor = torch.empty(size=shape, dtype=self._to_torch[dtype], device=place)
         else:  # torch's pool reuses memory in the order of the stream that it was taken on
             other = torch.cuda.ExternalStream(stream, place) if stream else torch.cuda.default_stream(place)
             with torch.cuda.stream(other):
-                tensor = torch.empty(shape, dtype=self._to_torch[dtype], device=place)
+                tensor = torch.empty(size=shape, dtype=self._to_torch[dtype], device=place)
         return Array(tensor, self, device, tensor.data_ptr(), shape, dtype)
 
     def facts(self, value: Any) -> tuple[Any, ...] | None:
         device = value.get_device()
         if device == HOST or value.layout is not self._torch.strided or not value.is_contiguous():
             return None
-        needs_gradient = value.requires_grad and self._torch.is_grad_enabled()
-        return value.shape, value.dtype, device, needs_gradient or value.is_neg() or value.is_conj()
+        dtype, needs_gradient = value.dtype, value.requires_grad and self._torch.is_grad_enabled()
+        return value.shape, dtype, device, needs_gradient or value.is_neg() or (dtype.is_complex and value.is_conj())
 
     def maker(self, shape: tuple[int, ...], dtype: DType, device: int) -> Callable[[], Any]:
-        return functools.partial(self._torch.empty, shape, dtype=self._to_torch[dtype], device=self._place(device))
+        # torch takes a microsecond longer to read a shape that is not passed by name.
+        return functools.partial(self._torch.empty, size=shape, dtype=self._to_torch[dtype], device=self._place(device))
 
     def mark_written(self, value: Any) -> None:
         # Autograd would otherwise use the new contents for a gradient that needs the old, without a word.

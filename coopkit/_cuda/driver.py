@@ -15,9 +15,12 @@ from cuda.bindings import driver as cu
 LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
 _MOST_ARGUMENTS = 480  # a kernel's parameters may take 4 KB
 
-# CUlaunchConfig, then the one CUlaunchAttribute that it points to.
-_CONFIG = struct.Struct("7I4xQQI4x")
-_OVERLAP = struct.pack("I4xI60x", cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 1)
+_CONFIG = "7I4xQQI4x"  # a CUlaunchConfig
+# The one CUlaunchAttribute that it points to.
+_OVERLAP = ctypes.create_string_buffer(
+    struct.pack("I4xI60x", cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 1)
+)
+_OVERLAP_ADDRESS = ctypes.addressof(_OVERLAP)
 
 
 def _check(result: tuple[Any, ...]) -> Any:
@@ -63,18 +66,16 @@ class _Buffers(threading.local):
     """A launch releases the GIL, so each thread packs into memory of its own."""
 
     def __init__(self) -> None:
-        self.words = (ctypes.c_int64 * _MOST_ARGUMENTS)()
-        first = ctypes.addressof(self.words)
-        self.pointers = (ctypes.c_void_p * _MOST_ARGUMENTS)(*range(first, first + 8 * _MOST_ARGUMENTS, 8))
-        self.config = ctypes.create_string_buffer(bytes(_CONFIG.size) + _OVERLAP)
-        self.attribute = ctypes.addressof(self.config) + _CONFIG.size
+        memory = ctypes.create_string_buffer(struct.calcsize(f"{_CONFIG}{_MOST_ARGUMENTS}q"))
+        first = ctypes.addressof(memory) + struct.calcsize(_CONFIG)
+        self.launch = memory, (ctypes.c_void_p * _MOST_ARGUMENTS)(*range(first, first + 8 * _MOST_ARGUMENTS, 8))
         self.answer = (ctypes.c_uint64 * 1)()
 
 
 class Function(NamedTuple):
     handle: Any
     threads: int
-    arguments: struct.Struct
+    layout: struct.Struct  # of a launch's configuration and then its arguments
     resident_blocks: int  # how many the whole card runs at once
 
 
@@ -136,15 +137,13 @@ class Device:
         with self._beside_any_capture():
             function = _check(cu.cuModuleGetFunction(_check(cu.cuModuleLoadData(cubin)), kernel.name.encode()))
         resident = _check(cu.cuOccupancyMaxActiveBlocksPerMultiprocessor(function, threads, 0)) * self.multiprocessors
-        return Function(ctypes.c_void_p(int(function)), threads, struct.Struct(f"{argument_count}q"), resident)
+        return Function(ctypes.c_void_p(int(function)), threads, struct.Struct(f"{_CONFIG}{argument_count}q"), resident)
 
     def launch(self, function: Function, blocks: int, stream: int, words: Sequence[int], overlaps: bool) -> None:
         """With `overlaps`, the kernel may start before the one ahead of it ends, and waits for that itself."""
-        buffers = self._buffers
-        config = buffers.config
-        function.arguments.pack_into(buffers.words, 0, *words)
-        _CONFIG.pack_into(config, 0, blocks, 1, 1, function.threads, 1, 1, 0, stream, buffers.attribute, overlaps)
-        if status := self._launch(config, function.handle, buffers.pointers, None):
+        (handle, threads, layout, _), (memory, pointers) = function, self._buffers.launch
+        layout.pack_into(memory, 0, blocks, 1, 1, threads, 1, 1, 0, stream, _OVERLAP_ADDRESS, overlaps, *words)
+        if status := self._launch(memory, handle, pointers, None):
             _check((status,))
 
     def is_capturing(self, stream: int) -> bool:

@@ -6,7 +6,8 @@ earlier one needs the same launches, with other addresses.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from .._arrays.array import Arrays
@@ -23,9 +24,17 @@ class Launch(NamedTuple):
     record: int | None  # the address of the record of faults, if the call waits for them
 
 
-def _places(words: Sequence[int], address: int) -> list[int]:
-    """By identity, because another argument may have the same value: an array passed twice, or a number."""
-    return [k for k, word in enumerate(words) if word is address]
+def _picker(launch: Launch, changing: list[int], start: int) -> Callable[[list[int]], Sequence[int]]:
+    """Takes a launch's words from a list with the `changing` ones first, its own at `start`, and its mailbox's last.
+
+    Addresses go by identity, because another word may have the same value: an array passed twice, or a number.
+    """
+    places = {id(address): k for k, address in enumerate(changing)}
+    picks = [places.get(id(word), start + k) for k, word in enumerate(launch.words)]
+    if launch.mailbox:
+        place = next(k for k, word in enumerate(launch.words) if word is launch.mailbox[0])
+        picks[place : place + 2] = -2, -1
+    return operator.itemgetter(*picks)
 
 
 class Recording:
@@ -39,14 +48,12 @@ class Recording:
         self._waits = launches[-1].record is not None
         self._is_capturable = not self._waits and not any(launch.mailbox for launch in launches)
         changing = [array.address for array in arrays] + [launches[-1].record or 0] * self._waits
-        self._steps = [
-            (
-                launch,
-                [(place, k) for k, address in enumerate(changing) for place in _places(launch.words, address)],
-                _places(launch.words, launch.mailbox[0])[0] if launch.mailbox else 0,
-            )
-            for launch in launches
-        ]
+        self._words: list[int] = []
+        self._steps = []
+        for launch in launches:
+            pick = _picker(launch, changing, len(changing) + len(self._words))
+            self._steps.append((launch.function, launch.blocks, pick, launch.overlaps, launch.mailbox))
+            self._words += launch.words
         self._library = inputs[0].library
         self._makers = [self._library.maker(array.shape, array.dtype, array.device) for array in outputs]
         self._sizes = [array.size * array.dtype.size for array in arrays]
@@ -59,34 +66,31 @@ class Recording:
                     return True
         return False
 
-    def replay(self, addresses: list[int], stream: int | None) -> list[Any] | None:
-        """`addresses` are the inputs' and any given outputs'. Gives the new outputs, or None if it cannot be done."""
-        gpu, device, results = self._gpu, self._gpu.device, []
+    def replay(self, words: list[int], stream: int | None) -> list[Any] | None:
+        """`words` are the addresses of the inputs and any given outputs. Gives the new outputs, or None if it cannot."""
+        gpu, library, device, results = self._gpu, self._library, self._gpu.device, []
         if stream is None:
-            stream = self._library.current_stream(device.ordinal)
+            stream = library.current_stream(device.ordinal)
         if gpu.deferred.flag.value or not device.is_current():
             return None
         if stream and not self._is_capturable and device.is_capturing(stream):
             return None
-        if len(addresses) < len(self._sizes):
+        if len(words) < len(self._sizes):
             for make in self._makers:
-                results.append(make())
-                addresses.append(self._library.address(results[-1]))
-        elif self._overlaps(addresses):
+                results.append(result := make())
+                words.append(library.address(result))
+        elif self._overlaps(words):
             return None
         if self._waits:
             record = gpu.borrow_record()
-            addresses.append(record.address)
-        for (function, blocks, recorded, overlaps, mailbox, _), places, mailbox_place in self._steps:
-            words = list(recorded)
-            for place, k in places:
-                words[place] = addresses[k]
+            words.append(record.address)
+        words += self._words
+        for function, blocks, pick, overlaps, mailbox in self._steps:
             if mailbox is None:
-                device.launch(function, blocks, stream, words, overlaps)
+                device.launch(function, blocks, stream, pick(words), overlaps)
             else:
                 with gpu.lock:
-                    words[mailbox_place : mailbox_place + 2] = gpu.claim_mailbox(stream, mailbox[1])
-                    device.launch(function, blocks, stream, words, False)
+                    device.launch(function, blocks, stream, pick(words + gpu.claim_mailbox(stream, mailbox[1])), False)
         if self._waits and (error := gpu.await_record(record, stream)):
             raise error
         return results

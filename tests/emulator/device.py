@@ -61,7 +61,7 @@ class EmulatedDevice:
             )
 
     def launch(self, function, blocks, stream, words, overlaps):
-        function.arguments.pack(*words)
+        function.layout.pack(*words)
         run(function.handle, (blocks,), (function.threads,), words)
 
     def allocate(self, size, stream=0):
