@@ -6,6 +6,10 @@ arrival: no fence is needed, and nothing has to be cleared between launches.
 
 from __future__ import annotations
 
+import functools
+import operator
+from collections.abc import Callable
+
 from .._coop import ptx, warp
 from .._coop.block import Block, SharedStates
 from .._coop.monoids import Monoid
@@ -35,26 +39,29 @@ class Mailbox:
         for k in range(0, self._size, 2):
             ptx.instruction(text, (), self._words.at(slot * self._size + k), *words[k : k + 2])
 
-    def collect(self, slot: Int) -> State:
-        """Waits until the slot has been posted."""
-        text = (
-            "ld.relaxed.gpu.global.b64 $0, [$1];" if self._size == 1 else "ld.relaxed.gpu.global.v2.b64 {$0, $1}, [$2];"
-        )
-        words: list[Value] = []
+    def total(self, monoid: Monoid, slot_of: Callable[[Value], Int], first: Value, count: Int, stop: Int) -> State:
+        """A whole warp calls this. Each lane waits for and adds `count` states from its `first`, short of `stop`."""
+        total = Var(monoid.zero())
+        for k in loop(0, count):
+            total.value = monoid.add(total.value, self._await(slot_of(first + k), first + k < stop, monoid.zero()))
+        return total.value
 
-        def is_missing() -> Value:
-            for k in range(0, self._size, 2):
-                words.extend(
-                    ptx.instruction(text, (uint64,) * min(2, self._size), self._words.at(slot * self._size + k))
-                )
-            missing = (words[0] >> 32).to(uint32) != self._tag
-            for word in words[1:]:
-                missing |= (word >> 32).to(uint32) != self._tag
-            return missing
+    def _await(self, slot: Int, is_wanted: Value, otherwise: State) -> State:
+        """The warp waits as one: lanes that left the loop apart would stay apart, and then shuffle very slowly."""
+        state, is_missing = Var(otherwise), Var(is_wanted)
+        for _ in repeat(lambda: ptx.ballot(is_missing.value) != 0):
+            with when(is_missing.value):
+                state.value, is_missing.value = self._read(slot)
+        return state.value
 
-        for _ in repeat(is_missing):
-            pass
-        return from_words([word.to(uint32) for word in words], self._dtypes)
+    def _read(self, slot: Int) -> tuple[State, Value]:
+        """What a slot holds, and whether any of that is stale."""
+        pair = min(2, self._size)
+        text = "ld.relaxed.gpu.global.b64 $0, [$1];" if pair == 1 else "ld.relaxed.gpu.global.v2.b64 {$0, $1}, [$2];"
+        addresses = [self._words.at(slot * self._size + k) for k in range(0, self._size, 2)]
+        words = [word for address in addresses for word in ptx.instruction(text, (uint64,) * pair, address)]
+        is_stale = functools.reduce(operator.or_, [(word >> 32).to(uint32) != self._tag for word in words])
+        return from_words([word.to(uint32) for word in words], self._dtypes), is_stale
 
 
 def tree_levels(tiles: int, radix_bits: int) -> int:
@@ -100,12 +107,8 @@ class LookBack:
         else:
             count = ceil_div(maximum(node - start, 0) * team.columns, ptx.WARP)
             own = start + (team.lane >> ptx.lowest_bit(team.columns)) * count
-        total = Var(self._monoid.zero())
-        for sibling in loop(own, minimum(own + count, node)):
-            total.value = self._monoid.add(
-                total.value, self._mailbox.collect(self._slot(block, sequence, level, sibling))
-            )
-        return warp.reduce(self._monoid, total.value, team)
+        total = self._mailbox.total(self._monoid, lambda k: self._slot(block, sequence, level, k), own, count, node)
+        return warp.reduce(self._monoid, total, team)
 
     def publish(self, block: Block, sequence: Int, tile: Value, total: State, first: Int = 0) -> None:
         """One whole warp calls this, with the total in its leading lanes, before it waits for anything else."""

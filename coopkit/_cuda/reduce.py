@@ -51,10 +51,8 @@ def _join_parts(monoid: Monoid, total: State, block: Block, mailbox: Mailbox, pa
     with when((part == 0) & (parts > 1)):
         share = ceil_div((parts - 1) * block.team.columns, block.threads)
         own = 1 + (block.thread if block.most_columns == 1 else row_lane(block)) * share
-        others = Var(monoid.zero())
-        for other in loop(own, minimum(own + share, parts)):
-            others.value = monoid.add(others.value, mailbox.collect(block.slot(first_block + other)))
-        result.value = monoid.add(total, blocks.reduce(monoid, others.value, block))
+        others = mailbox.total(monoid, lambda other: block.slot(first_block + other), own, share, parts)
+        result.value = monoid.add(total, blocks.reduce(monoid, others, block))
     return result.value
 
 
