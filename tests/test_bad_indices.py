@@ -121,6 +121,20 @@ def test_the_first_bad_offset_is_named(backend, operation, row, rng):
     assert_still_works(backend)
 
 
+@pytest.mark.parametrize("row", [(), (8,)], ids=["flat", "F8"])
+def test_scrambled_offsets_give_the_same_error_on_both_back_ends(device_backend, row, rng):
+    x = SUM.draw(rng, (9000, *row))
+    for segments in (3, 300, 20_000):
+        for faults in (1, 5, segments):
+            offsets = np.r_[0, np.sort(rng.integers(0, len(x), segments - 1)), len(x)].astype(np.int32)
+            offsets[rng.integers(1, segments, faults)] = rng.integers(-100, len(x) + 100, faults)
+            offsets[rng.integers(1, segments)] = -1
+            with pytest.raises(ValueError, match="offsets") as on_host:
+                segmented_reduce(x, offsets)
+            with pytest.raises(ValueError, match=re.escape(str(on_host.value))):
+                run(device_backend, segmented_reduce, x, offsets)
+
+
 def test_one_fault_anywhere_in_a_long_array(backend):
     count = 140_000
     x = backend.to(np.ones(count, np.float32))

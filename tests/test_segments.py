@@ -35,6 +35,14 @@ def test_every_pattern_of_lengths(backend, operation, case, options, row, items,
         check(backend, operation, case, *segments(case, rng, lengths, row), **options)
 
 
+@each_case(SUM, CHAIN)
+def test_ends_on_the_edges_of_windows_and_of_batches_of_offsets(backend, case, rng):
+    evens = [[length] * (12_000 // length) for length in (2, 3, 4, 5, 16, 32, 511, 512, 513)]
+    crowds = [[items, *[0] * empties] for items in (255, 512) for empties in (30, 31, 32, 63, 126, 127, 128, 255, 256)]
+    for lengths in (*evens, np.concatenate(crowds * 2)):
+        check(backend, segmented_reduce, case, *segments(case, rng, lengths, dtype=np.int32))
+
+
 @each_form
 def test_every_row_width(backend, operation, case, options, rng):
     for row in [*zip(WIDTHS), (2, 4), (0,)]:

@@ -91,8 +91,15 @@ def products(*width: int) -> Cases:
 
 
 def segments() -> Cases:
-    x = numbers(1 << 26)
-    for name, length, stop in (("4", 4, 26), ("64", 64, 26), ("4096", 4096, 26), ("skewed", 16, 25)):
+    x = 2 * numbers(1 << 26) - 1  # of both signs, so that the longest sum stays exact
+    for name, length, stop in (
+        ("1", 1, 26),
+        ("4", 4, 26),
+        ("16", 16, 26),
+        ("64", 64, 26),
+        ("4096", 4096, 26),
+        ("skewed", 16, 25),
+    ):
         offsets = torch.from_numpy(np.r_[0 : 1 << stop : length, 1 << 26]).int().cuda()
         yield name, functools.partial(coopkit.segmented_reduce, x, offsets, check=False)
 

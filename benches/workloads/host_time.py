@@ -13,7 +13,7 @@ from benches.peers.libraries import in_torch
 from benches.workloads._small_calls import SmallCall
 
 # A batch stays well inside the driver's queue of launches, so that the host never waits for room.
-BATCHES, CALLS_PER_BATCH = 9, 50
+BATCHES, CALLS_PER_BATCH = 41, 50
 _HAVE_CHECK = ("scatter_add", "segmented_reduce")
 
 

@@ -68,7 +68,11 @@ class Segmented(_Flagged):
         return constant(False, bool_), *self.inner.zero()
 
     def add(self, a: State, b: State) -> State:
-        return a[0] | b[0], *where(b[0], b[1:], self.inner.add(a[1:], b[1:]))
+        return a[0] | b[0], *self.after(a[1:], b)
+
+    def after(self, earlier: State, flagged: State) -> State:
+        """The total of the open segment, if it was `earlier` before `flagged` came."""
+        return where(flagged[0], flagged[1:], self.inner.add(earlier, flagged[1:]))
 
 
 class WithIdentity(_Flagged):

@@ -5,8 +5,23 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from .._dtypes import int32, uint32
-from .._stage import Int, State, Value, Var, as_value, doubling, emitter, from_words, minimum, repeat, to_words, where
+from .._dtypes import int32, int64, uint32
+from .._stage import (
+    Int,
+    State,
+    Value,
+    Var,
+    as_value,
+    clamp,
+    doubling,
+    emitter,
+    from_words,
+    maximum,
+    minimum,
+    repeat,
+    to_words,
+    where,
+)
 from . import ptx
 from .monoids import Monoid, fold
 from .ptx import ALL_LANES, WARP
@@ -144,3 +159,17 @@ def search(team: Team, low: Value, high: Value, is_past: Callable[[Value, Value]
         first.value += ptx.lowest_bit(answers) * step
         last.value = minimum(last.value, first.value + step - 1)
     return first.value
+
+
+def bracket(team: Team, low: Value, high: Value, guess: Value, is_past: Callable[[Value, Value], Value]) -> State:
+    """Narrows the range of a `search` in one trip to memory, by trying ever further to each side of a guess."""
+    half = team.width // 2
+
+    def tried_by(rank: Value) -> Value:
+        distance = 1 << 3 * where(rank < half, half - 1 - rank, rank - half).to(int64)
+        return clamp(where(rank < half, guess - distance, guess + distance - 1), low, high)
+
+    tried = tried_by(team.rank)
+    answers = ptx.ballot((tried >= high) | is_past(tried, tried < high)) >> as_value(team.lane - team.rank, uint32)
+    first = ptx.lowest_bit(answers | 1 << team.width)
+    return where(first > 0, tried_by(maximum(first, 1) - 1) + 1, low), where(first < team.width, tried_by(first), high)

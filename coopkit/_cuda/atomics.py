@@ -32,7 +32,6 @@ from .._stage.function import Arguments
 from . import elementwise, tuning
 from .faults import Reporter
 from .kernel import kernel_that_waits_itself, wait_for_earlier_kernels
-from .memory import Global
 from .queue import Queue
 from .tiles import block_index
 from .tuning import Tuning
@@ -85,7 +84,7 @@ class _Pieces:
         x, keys, self.out = arguments.arrays((ring.inputs[0], index, self.dtype))
         self.size, self.reporter = arguments.integer(), Reporter(arguments)
         self._first_edge, first_item = arguments.integers(2)
-        self.x, self.index = Global(x.at(first_item), x.dtype), Global(keys.at(self._first_edge), index)
+        self.x, self.index = x.from_item(first_item), keys.from_item(self._first_edge)
         self.count, self.per_row, self._vector = arguments.integers(3, int32)
 
     def for_each_width(self, body: Callable[[int], None]) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .._coop.ptx import instruction
+from .._coop.ptx import computed_here, instruction
 from .._dtypes import DType, int64, uint32
 from .._stage import Bool, Int, State, Value, as_value, choose, emitter, when
 from .._stage.values import pack_run, unpack_run
@@ -34,6 +34,10 @@ class Global:
 
     def at(self, index: Int) -> Value:
         return self.address + as_value(index, int64) * self.dtype.size
+
+    def from_item(self, index: Int) -> Global:
+        """The rest of the array. Its address is worked out once, and not again at each access."""
+        return Global(computed_here(self.at(index)), self.dtype)
 
     def is_aligned(self, run: int) -> Value:
         return self.address & (min(VECTOR_BYTES, run * self.dtype.size) - 1) == 0

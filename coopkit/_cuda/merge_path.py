@@ -6,14 +6,26 @@ steps. Equal pieces of it are equal work, whether segments are empty, tiny or hu
 
 from __future__ import annotations
 
+import numpy as np
+
+from .._arrays.array import Array
 from .._coop import ptx, warp
 from .._coop.block import Block
 from .._coop.warp import Team
-from .._dtypes import DType, int32, int64
+from .._dtypes import DType, float64, int32, int64
 from .._faults import Fault
-from .._stage import Bool, Int, State, Value, clamp, loop, maximum, minimum, when, where
-from .._stage.function import Arguments
+from .._stage import Bool, Int, Value, clamp, maximum, minimum, when, where
+from .._stage.function import Arguments, scalar_words
 from .faults import Reporter
+from .queue import Queue
+
+
+def path_words(queue: Queue, offsets: Array, items: int) -> list[int]:
+    """The arguments of a `MergePath`."""
+    segments = offsets.shape[0] - 1
+    # The share of the steps that end a segment. Dividing in the kernel would make its warps' code look divergent.
+    share = np.float64(segments / (items + segments))
+    return [offsets.address, segments, *scalar_words(share), queue.reporter()]
 
 
 class MergePath:
@@ -21,6 +33,7 @@ class MergePath:
 
     def __init__(self, arguments: Arguments, dtype: DType, items: Value, is_trusted: bool) -> None:
         self.offsets, self.segments = arguments.array(dtype), arguments.integer()
+        self._share = arguments.scalar(float64)
         self.items, self.reporter, self._is_trusted = items, Reporter(arguments), is_trusted
 
     def offset(self, number: Int, when: Bool = True) -> Value:
@@ -29,37 +42,42 @@ class MergePath:
     def clip(self, step: Value) -> Value:
         return minimum(step, self.items + self.segments)
 
-    def segment_at(self, team: Team, step: Value) -> Value:
-        """How many segments end before `step`. The item there is `step` minus that."""
+    def segments_at(self, block: Block, first_step: Value, steps: Value) -> tuple[Value, Value]:
+        """How many segments end before a piece, and before the next. The item at a step is the step minus that.
+
+        A whole warp calls this, and each half of it finds one of the two.
+        """
+        half = Team.of(block.thread, ptx.WARP // 2)
+        step = self.clip(first_step + where(half.lane == half.rank, 0, steps))
+
+        def is_past(segment: Value, asked: Value) -> Value:
+            return self.offset(segment + 1, asked) >= step - segment
+
         low, high = maximum(step - self.items, 0), minimum(step, self.segments)
-        return warp.search(team, low, high, lambda segment, asked: self.offset(segment + 1, asked) >= step - segment)
+        low, high = warp.bracket(half, low, high, (step.to(float64) * self._share).to(int64), is_past)
+        found = (warp.search(half, low, high, is_past),)
+        return ptx.shuffle("idx", found, 0)[0], ptx.shuffle("idx", found, half.width)[0]
 
     def first_piece(self, segment: Value, steps: Value, piece: Value) -> Value:
         """Which piece of `steps` steps a segment starts in, given that this is at most `piece`."""
         step = clamp(self.offset(segment) + segment, 0, piece.to(int64) * steps)
         return (step // steps).to(int32)
 
-    def bounds(self, segment: Value, when: Bool = True, skip: int = 0) -> State:
-        """Where the segment `skip` past this one begins and ends, as stored. A plan's need no check, nor beginning."""
-        (end,) = self.offsets.load_run(segment, 1, when, skip=skip + 1)
-        return end if self._is_trusted else self.offsets.load_run(segment, 1, when, skip=skip)[0], end
+    def is_bad(self, begin: Value, end: Value) -> Bool:
+        """The quick test of a segment's offsets, in their own width. A plan's need none."""
+        largest = min(2**63, 1 << 8 * end.dtype.size - (end.dtype.kind == "i")) - 1
+        return not self._is_trusted and (end < begin) | (end > minimum(self.items, largest).to(end.dtype))
+
+    def checked_end(self, segment: Value) -> Value:
+        end = self.offsets.load(segment + 1)
+        if not self._is_trusted:
+            with when(self.is_bad(self.offsets.load(segment), end), likely=False):
+                self.reporter.report(Fault.OFFSETS, segment + 1, end, self.items)
+        return end
 
     def place(self, offset: Value, base: Value, low: Int, high: Int) -> Value:
         """How far past item `base` an offset lies. Good offsets lie from `low` to `high`; bad ones are moved there."""
         return clamp(offset.to(int32) - base.to(int32), low, high)
-
-    def check(self, segment: Value, begin: Value, end: Value) -> None:
-        """The quick test of a segment's `bounds`, in their own width."""
-        if not self._is_trusted:
-            largest = min(2**63, 1 << 8 * end.dtype.size - (end.dtype.kind == "i")) - 1
-            with when((end < begin) | (end > minimum(self.items, largest).to(end.dtype)), likely=False):
-                self.reporter.report(Fault.OFFSETS, segment + 1, end, self.items)
-
-    def check_all(self, block: Block, low: Value, high: Value) -> None:
-        """Bad offsets can give a piece more segments than it has steps, which it then does not walk."""
-        if not self._is_trusted:
-            for segment in loop(low + block.thread, high, block.threads):
-                self.check(segment, *self.bounds(segment))
 
     def check_ends(self, block: Block) -> None:
         if not self._is_trusted:

@@ -67,7 +67,7 @@ class Recording:
         return False
 
     def replay(self, words: list[int], stream: int | None) -> list[Any] | None:
-        """`words` are the addresses of the inputs and any given outputs. Gives the new outputs, or None if it cannot."""
+        """`words` are the inputs' and any given outputs' addresses. Gives the new outputs, or None to decline."""
         gpu, library, device, results = self._gpu, self._library, self._gpu.device, []
         if stream is None:
             stream = library.current_stream(device.ordinal)

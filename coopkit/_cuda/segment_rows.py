@@ -14,7 +14,6 @@ from .._coop import block as blocks
 from .._coop import ptx
 from .._coop.block import Block, SharedStates
 from .._coop.monoids import Segmented
-from .._coop.warp import Team
 from .._dtypes import DType, int32, int64, uint16
 from .._operands import Items, ItemTypes, StagedItems, addresses
 from .._ring import BoundRing
@@ -23,7 +22,6 @@ from .._stage import (
     State,
     Value,
     Var,
-    as_value,
     binary_search,
     ceil_div,
     clamp,
@@ -39,7 +37,7 @@ from .._stage.function import Arguments
 from . import tuning
 from .kernel import Kernel
 from .mailbox import LookBack
-from .merge_path import MergePath
+from .merge_path import MergePath, path_words
 from .queue import Queue
 from .tiles import Strip, block_index, columns_of, count_up_to, lanes_for, row_lane
 from .tuning import Tuning
@@ -72,12 +70,11 @@ class _Tile:
         steps: Value,
     ) -> None:
         self._items = items
-        cuts, half = ptx.shared(int64, 2), Team.of(block.thread, ptx.WARP // 2)
+        cuts = ptx.shared(int64, 2)
         with when(block.warp == 0):
-            side = block.thread // half.width
-            found = path.segment_at(half, path.clip(first_step + side * steps))
-            with when(half.leads):
-                cuts.store(side, found)
+            found = path.segments_at(block, first_step, steps)
+            with when(block.team.leads):
+                cuts.store_run(0, found)
         ptx.barrier()
         self.low, self.high = cuts.load(0), cuts.load(1)
         self.first_item = first_step - self.low
@@ -94,8 +91,7 @@ class _Tile:
         self._rows = ptx.shared(int32, size) if items.order or items.gather else None
         self._edges = ptx.shared(int32, size) if items.order and items.gather and needs_edges else None
         for segment in loop(self.low + block.thread, self.high, block.threads):
-            begin, end = path.bounds(segment)
-            path.check(segment, begin, end)
+            end = path.checked_end(segment)
             with when(segment - self.low < self.segments):
                 self._ends.store((segment - self.low).to(int32), path.place(end, self.first_item, 0, self.count))
         if self._rows:
@@ -214,7 +210,7 @@ def reduce_segment_rows(
     with when(tile.segments > 0):
         earlier = look_back.prefix(block, sequence, number, path.first_piece(tile.low, steps, number))
         with when(has_end):
-            carried = Segmented(monoid).add((as_value(False), *earlier), before)[1:]
+            carried = Segmented(monoid).after(earlier, before)
             write(tile.low + first_segment, monoid.add(carried, first_total.value))
 
 
@@ -230,7 +226,7 @@ def reduce(queue: Queue, ring: BoundRing, items: Items, offsets: Array, out: Arr
     team_steps = ceil_div(path * strips, teams * function.resident_blocks * tune.waves)
     team_steps = clamp(team_steps, _FEWEST_STEPS_PER_TEAM, _MOST_STEPS // teams)
     tiles = ceil_div(path, teams * team_steps)
-    words = [*items.words, offsets.address, segments, queue.reporter(), *addresses(out), lanes, strips, team_steps]
+    words = [*items.words, *path_words(queue, offsets, items.count), *addresses(out), lanes, strips, team_steps]
     queue.launch(
         function, tiles * strips, [*words, *queue.look_back(monoid.dtypes, tune.radix_bits, tiles, strips * lanes)]
     )

@@ -13,7 +13,7 @@ from .._coop.monoids import Columns
 from .._dtypes import UNSIGNED, DTypes, int32, int64, uint32
 from .._ring import BoundRing
 from .._stage import Bool, Int, State, Value, clamp, minimum, where
-from .memory import VECTOR_BYTES, Fields, Global, all_aligned, load_runs, store_runs
+from .memory import VECTOR_BYTES, Fields, all_aligned, load_runs, store_runs
 from .tuning import Tuning
 
 _MOST_VECTOR_WORDS = 16
@@ -104,7 +104,7 @@ class Strip:
         return all_aligned(arrays, self.monoid.count) & (self.width & (self.monoid.count - 1) == 0)
 
     def _own(self, arrays: Fields) -> Fields:
-        return [Global(ptx.computed_here(array.at(self._first)), array.dtype) for array in arrays]
+        return [array.from_item(self._first) for array in arrays]
 
     def load(self, arrays: Fields, rows: Sequence[Value], wanted: Sequence[Bool]) -> list[list[State]]:
         starts, counts = list(map(self._start, rows)), [self._count] * len(rows)
