@@ -7,6 +7,8 @@ import tempfile
 import numpy as np
 import pytest
 
+from coopkit._api import perform
+
 from .backends import CPU, EMULATOR, GPU, gpu_count
 
 pytest.register_assert_rewrite("tests.oracle", "tests.cases")
@@ -36,6 +38,12 @@ def backend(request):
 @pytest.fixture(params=_DEVICES)
 def device_backend(request):
     return request.param
+
+
+@pytest.fixture(autouse=True)
+def no_recordings():
+    """A replay of an earlier test's call would skip whatever this one has patched."""
+    perform.recordings.clear()
 
 
 @pytest.fixture

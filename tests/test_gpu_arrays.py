@@ -70,7 +70,8 @@ def test_broadcast_arrays(make):
 
 def test_lazily_conjugated_tensors():
     library = Torch()
-    assert coopkit.reduce(library.to(np.complex64([1 + 2j, 3 + 4j])).conj()).item() == 4 - 6j
+    x = library.to(np.complex64([1 + 2j, 3 + 4j]))
+    assert [coopkit.reduce(each).item() for each in [x, x.conj()] * 4] == [4 + 6j, 4 - 6j] * 4
 
 
 def test_jax_arrays(rng):

@@ -19,8 +19,8 @@ pytestmark = pytest.mark.gpu
 each_library = pytest.mark.parametrize("make", [Torch, CuPy])
 
 COUNT = 100_000
-# Compiling takes long enough to hide a missing wait, so each test makes a second round.
-ROUNDS = (1, 2)
+# Compiling takes long enough to hide a missing wait, and a repeated call takes another way from the third on.
+ROUNDS = (1, 2, 3, 4)
 
 
 def zeros(library, dtype=np.float32):
@@ -146,7 +146,8 @@ def test_graphs_replay_on_new_data(rng):
         scattered = coopkit.scatter_add(x, index, size), coopkit.scatter_add(x, index, size, deterministic=True)
         return *dense, *scattered, coopkit.ScatterPlan(index, size).reduce(x), plan.reduce(x)
 
-    compute()
+    for _ in ROUNDS:
+        compute()
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         results = compute()

@@ -12,6 +12,7 @@ import pytest
 
 import coopkit
 import rings
+from coopkit._api import perform
 from coopkit._cpu import launch
 
 from . import oracle
@@ -55,6 +56,7 @@ def test_the_number_of_threads_changes_no_bit(threads, monkeypatch, rng):
 
     usual = results()
     monkeypatch.setattr(launch, "THREADS", threads)
+    perform.recordings.clear()
     assert_same(results(), usual)
 
 

@@ -30,7 +30,7 @@ def cell(source, namespace=None):
 
 def test_a_global(backend, monkeypatch):
     ring = ring_of(lambda a, b: min(a + b, CAP))
-    for cap in (5, 7, 5):
+    for cap in (5, 5, 5, 7, 7, 5):  # repeats are replayed
         monkeypatch.setattr(sys.modules[__name__], "CAP", cap)
         assert run(backend, coopkit.reduce, X, ring) == cap
 

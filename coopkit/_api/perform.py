@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import marshal
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._arrays import HOST, Array, Arrays, Library, view
 from .._arrays.libraries import by_type
-from .._cuda.backend import CudaBackend
 from .._cuda.driver import stream_handle
-from .._cuda.replay import Recording
 from .._dtypes import DTypes
+from .._replay import Recording
 from .._ring import BoundRing, bind
 from .._ring.binding import Raw
 from .call import Call, fields, index_array
@@ -24,8 +23,17 @@ _PLAIN = frozenset({type(None), bool, int, float, complex, *np.sctypeDict.values
 _INDICES, _WEIGHTS = ("index", "offsets", "gather", "columns"), ("weights", "values")
 _OPTIONAL = ("gather", *_WEIGHTS)
 
-# For each signature, the dtypes of x and of the weights, and a recording for each ring.
-recordings: dict[tuple[Any, ...], tuple[DTypes, DTypes, dict[BoundRing, Recording]]] = {}
+
+class _Seen(NamedTuple):
+    """What is known of the calls with one signature."""
+
+    dtypes: DTypes
+    on_gpu: bool
+    weight_dtypes: DTypes
+    by_ring: dict[BoundRing, tuple[Recording, bool]]  # and whether the result is a tuple
+
+
+recordings: dict[tuple[Any, ...], _Seen] = {}
 
 
 class Operation:
@@ -45,12 +53,13 @@ class Operation:
         library, addresses, signature = by_type.get(kind), [], None  # type: ignore[var-annotated]
         if library and library.can_replay and (stream is None or out is not None):
             signature = _signature([self, kind, not check], options, library, kind, (*operands, out), addresses)
-        if (entry := recordings.get(signature)) is not None:  # type: ignore[arg-type]
-            bound = bind(ring, entry[0], True, entry[1])
-            if (recording := entry[2].get(bound)) is not None:
+        if (seen := recordings.get(signature)) is not None:  # type: ignore[arg-type]
+            dtypes, on_gpu, weight_dtypes, by_ring = seen
+            if (found := by_ring.get(bind(ring, dtypes, on_gpu, weight_dtypes))) is not None:
+                recording, returns_tuple = found
                 results = recording.replay(addresses, None if stream is None else stream_handle(stream))
                 if results:
-                    return tuple(results) if recording.returns_tuple else results[0]
+                    return tuple(results) if returns_tuple else results[0]
                 if results is not None:
                     return _written(library, out)  # type: ignore[arg-type]
         return self._in_full(ring, operands, options, out, stream, check, signature, addresses)
@@ -77,21 +86,20 @@ class Operation:
             applied.require_weights(weight_dtypes)
         with Call(x[0], "x", stream, check, given) as call:
             outputs = self._work(call, applied, *arrays.values(), *options)
-            inputs = [array for each in arrays.values() for array in each]
-            # A library may have handed over a copy, such as torch does for a lazily conjugated tensor.
-            is_as_seen = addresses[: len(inputs)] == [array.address for array in inputs]
-            if signature and is_as_seen and isinstance(call.backend, CudaBackend):
-                recording = call.backend.recording(inputs, outputs, applied.returns_tuple)
+            if (seen := recordings.get(signature)) is not None:  # type: ignore[arg-type]
+                inputs = [array for each in arrays.values() for array in each]
+                if recording := _recording(call, inputs, outputs, addresses):
+                    seen.by_ring[bound] = recording, applied.returns_tuple
+            elif signature:  # recording takes as long as a small call, and many shapes never come again
                 if len(recordings) >= _MOST_RECORDINGS:
                     recordings.clear()
-                if recording is not None:
-                    recordings.setdefault(signature, (dtypes, weight_dtypes, {}))[2][bound] = recording
+                recordings[signature] = _Seen(dtypes, on_gpu, weight_dtypes, {})
         if given is not None:
             for array in given:
                 array.library.mark_written(array.owner)
             return out
-        library = x[0].library
-        return tuple(map(library.result, outputs)) if applied.returns_tuple else library.result(outputs[0])
+        results = [x[0].library.result(array.owner) for array in outputs]
+        return tuple(results) if applied.returns_tuple else results[0]
 
 
 def operation(*names: str, is_raw: bool = False) -> Callable[[Callable[..., Arrays]], Operation]:
@@ -121,6 +129,14 @@ def _signature(
         else:
             return None
     return tuple(parts)
+
+
+def _recording(call: Call, inputs: Arrays, outputs: Arrays, addresses: list[int]) -> Recording | None:
+    # A library may have handed over a copy, such as torch does for a lazily conjugated tensor.
+    is_as_seen = addresses[: len(inputs)] == [array.address for array in inputs]
+    if is_as_seen and all(array.size for array in (*inputs, *outputs)):
+        return call.backend.recording(inputs, outputs)
+    return None
 
 
 def _written(library: Library, out: Any) -> Any:

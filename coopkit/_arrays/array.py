@@ -96,7 +96,7 @@ class Library:
         return 0
 
     def facts(self, value: Any) -> tuple[Any, ...] | None:
-        """All that `view` would find out but the address, or None unless it is a contiguous device array."""
+        """All that `view` would find out but the address, or None unless the array is contiguous."""
         raise NotImplementedError
 
     def address(self, value: Any) -> int:
@@ -113,6 +113,6 @@ class Library:
     def mark_written(self, value: Any) -> None:
         """Tells the library that a caller's array has new contents."""
 
-    def result(self, array: Array) -> Any:
-        """What a caller receives for an array that `empty` made."""
-        return array.owner
+    def result(self, value: Any) -> Any:
+        """What a caller receives for a new array."""
+        return value

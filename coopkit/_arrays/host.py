@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -35,6 +37,8 @@ def as_numpy(array: Array) -> np.ndarray:
 
 
 class NumPy(Library):
+    can_replay = True
+
     def view(self, value: Any, name: str) -> Array:
         array = value if type(value) is np.ndarray else _convert(value, name)
         if not (array.dtype.isnative and array.flags.aligned):
@@ -49,8 +53,18 @@ class NumPy(Library):
         array = np.empty(shape, numpy_dtype(dtype))
         return Array(array, self, HOST, array.ctypes.data, shape, dtype)
 
-    def result(self, array: Array) -> Any:
-        return array.owner if array.shape else array.owner[()]
+    def facts(self, value: Any) -> tuple[Any, ...] | None:
+        flags = value.flags
+        return (value.shape, value.dtype, flags.num) if type(value) is np.ndarray and flags.c_contiguous else None
+
+    def address(self, value: Any) -> int:
+        return value.ctypes.data
+
+    def maker(self, shape: tuple[int, ...], dtype: DType, device: int) -> Callable[[], Any]:
+        return functools.partial(np.empty, shape, numpy_dtype(dtype))
+
+    def result(self, value: Any) -> Any:
+        return value if value.shape else value[()]
 
 
 def _convert(value: Any, name: str) -> np.ndarray:

@@ -52,11 +52,15 @@ class Torch(Library):
         return Array(tensor, self, device, tensor.data_ptr(), shape, dtype)
 
     def facts(self, value: Any) -> tuple[Any, ...] | None:
-        device = value.get_device()
-        if device == HOST or value.layout is not self._torch.strided or not value.is_contiguous():
+        if not (value.is_cuda or value.is_cpu) or value.layout is not self._torch.strided or not value.is_contiguous():
             return None
         dtype, needs_gradient = value.dtype, value.requires_grad and self._torch.is_grad_enabled()
-        return value.shape, dtype, device, needs_gradient or value.is_neg() or (dtype.is_complex and value.is_conj())
+        return (
+            value.shape,
+            dtype,
+            value.get_device(),
+            needs_gradient or value.is_neg() or (dtype.is_complex and value.is_conj()),
+        )
 
     def maker(self, shape: tuple[int, ...], dtype: DType, device: int) -> Callable[[], Any]:
         # torch takes a microsecond longer to read a shape that is not passed by name.

@@ -14,7 +14,7 @@ from typing import Any
 import numba
 
 from .._dtypes import int64
-from .._stage import Value, Var, as_value, loop, repeat
+from .._stage import Value, Var, as_value, loop, repeat, when
 from .._stage.function import Arguments
 from .team import Team, compile_native
 
@@ -23,7 +23,7 @@ _ITEMS_WORTH_A_THREAD = 1 << 16
 _COUNTER_SPACING = 8  # words, so that each has a cache line to itself
 _ZERO_COUNTER = array("q", [0] * _COUNTER_SPACING)
 
-Task = Callable[[Value], None]
+Task = Callable[[Value], Value | None]
 
 
 @functools.cache
@@ -39,7 +39,7 @@ def threads_for(items: int) -> int:
 
 
 class Loop:
-    """`define(arguments, *options)` reads its arguments and returns the body of one task."""
+    """`define(arguments, *options)` reads its arguments and returns the body of one task, which may report a fault."""
 
     def __init__(self, define: Callable[..., Task], options: tuple[Any, ...]) -> None:
         def body(arguments: Arguments) -> None:
@@ -57,12 +57,15 @@ class Loop:
                     return claimed.value < stop
 
                 for _ in repeat(claim):
-                    task(claimed.value)
+                    if (is_faulty := task(claimed.value)) is not None:
+                        with when(is_faulty):
+                            counters.store((shares + 1) * _COUNTER_SPACING - 1, 1)
 
         key = f"{define.__module__} {define.__name__} {options}"
         self._address, self._function = compile_native(key, define.__name__, body)
 
-    def run(self, tasks: int, threads: int, words: Sequence[int]) -> None:
+    def run(self, tasks: int, threads: int, words: Sequence[int]) -> bool:
+        """Whether a task reported a fault, which it does in the last word of the counters."""
         shares = threads if threads <= tasks else tasks or 1
         counters = _ZERO_COUNTER * (shares + 1)  # of the tasks claimed from each share, and of the threads
         packed = array("q", [counters.buffer_info()[0], tasks, shares, *words])
@@ -71,6 +74,7 @@ class Loop:
             _team().run(self._address, address, shares - 1)
         else:
             self._function(address)
+        return counters[-1] != 0
 
 
 def compiled(define: Callable[..., Task]) -> Callable[..., Loop]:

@@ -14,8 +14,9 @@ from .._ring import BoundRing
 from .._stage import Value, Var, ceil_div, choose, loop, maximum, minimum, repeat, when
 from .._stage.function import Arguments
 from .fold import fold, fold_simply, longest_simple_run
+from .job import Job
 from .launch import Task, compiled, threads_for
-from .rows import COLUMNS_PER_TASK, ROWS_PER_SUBTOTAL, Columns, Rows, Segments, Totals, addresses_or_null, states
+from .rows import COLUMNS_PER_TASK, ROWS_PER_SUBTOTAL, Columns, Rows, Segments, Totals
 
 _ITEMS_PER_SPAN = 1 << 15
 _MOST_SPANS = 1024
@@ -92,7 +93,9 @@ def reduce_spans(
     return task
 
 
-def reduce(ring: BoundRing, items: Items, bounds: Array | int, segments: int, seed: Seed, out: Arrays) -> None:
+def reduce(
+    job: Job, ring: BoundRing, items: Items, bounds: Array | int, segments: int, seed: Seed, out: Arrays
+) -> None:
     """`bounds` is the offsets, or the length of every segment."""
     offsets, word = (bounds.dtype, bounds.address) if isinstance(bounds, Array) else (None, bounds)
     path, blocks = items.count + segments, ceil_div(items.columns, COLUMNS_PER_TASK)
@@ -101,9 +104,9 @@ def reduce(ring: BoundRing, items: Items, bounds: Array | int, segments: int, se
     # Spans of round lengths have round totals, so that counting in float32 stays exact far beyond 2^24.
     steps = ceil_div(path, spans * ROWS_PER_SUBTOTAL) * ROWS_PER_SUBTOTAL
     spans = ceil_div(path, steps)
-    pieces = states(ring, 2 * spans * items.columns) if spans > 1 else []
-    words = [*items.words, word, segments, *seed.words, *addresses(out), *addresses_or_null(ring, pieces), steps, spans]
+    pieces = job.states(ring, 2 * spans * items.columns if spans > 1 else 0)
+    words = [*items.words, word, segments, *seed.words, *addresses(out), *pieces, steps, spans]
     spans_loop = reduce_spans(ring, items.types, offsets, seed.types, items.columns > 1)
-    spans_loop.run(spans * blocks, threads_for(work), [*words, False])
+    job.run(spans_loop, spans * blocks, threads_for(work), [*words, False])
     if spans > 1:
-        spans_loop.run(spans * blocks, 1, [*words, True])
+        job.run(spans_loop, spans * blocks, 1, [*words, True])

@@ -7,10 +7,8 @@ from typing import Any
 
 from llvmlite import ir
 
-from .._arrays.array import Array
-from .._arrays.host import NUMPY
 from .._dtypes import DType, int32, int64
-from .._operands import ItemTypes, StagedItems, addresses, load, store
+from .._operands import ItemTypes, StagedItems, load, store
 from .._ring import BoundRing
 from .._ring.facts import NATIVE
 from .._stage import (
@@ -33,15 +31,6 @@ from .._stage.function import Arguments
 ROWS_PER_SUBTOTAL = 512
 COLUMNS_PER_TASK = 1024
 CACHE_LINE = 64
-
-
-def states(ring: BoundRing, count: int) -> list[Array]:
-    return [NUMPY.empty((count,), dtype) for dtype in ring.dtypes]
-
-
-def addresses_or_null(ring: BoundRing, arrays: list[Array]) -> list[int]:
-    """For the `states` that a small call does without."""
-    return addresses(arrays) or [0] * len(ring.dtypes)
 
 
 def add(ring: BoundRing, a: State, b: State) -> State:

@@ -7,6 +7,7 @@ from .._operands import Seed, SeedTypes, addresses, load, read_seed, store
 from .._ring import BoundRing
 from .._stage import Value, ceil_div, loop, minimum
 from .._stage.function import Arguments
+from .job import Job
 from .launch import Task, compiled, threads_for
 
 _ITEMS_PER_TASK = 1 << 16
@@ -24,6 +25,6 @@ def scale_items(arguments: Arguments, ring: BoundRing, factor: SeedTypes) -> Tas
     return task
 
 
-def scale(ring: BoundRing, x: Arrays, out: Arrays, count: int, factor: Seed) -> None:
+def scale(job: Job, ring: BoundRing, x: Arrays, out: Arrays, count: int, factor: Seed) -> None:
     words = [*addresses([*x, *out]), count, *factor.words]
-    scale_items(ring, factor.types).run(ceil_div(count, _ITEMS_PER_TASK), threads_for(count), words)
+    job.run(scale_items(ring, factor.types), ceil_div(count, _ITEMS_PER_TASK), threads_for(count), words)

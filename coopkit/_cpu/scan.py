@@ -9,8 +9,9 @@ from .._ring import BoundRing
 from .._stage import Int, State, Value, ceil_div, choose, loop, maximum, minimum, when
 from .._stage.function import Arguments
 from .fold import fold
+from .job import Job
 from .launch import Task, compiled, threads_for
-from .rows import COLUMNS_PER_TASK, ROWS_PER_SUBTOTAL, Columns, Rows, Segments, add, addresses_or_null, states
+from .rows import COLUMNS_PER_TASK, ROWS_PER_SUBTOTAL, Columns, Rows, Segments, add
 
 _ITEMS_PER_SPAN = 1 << 16
 _MOST_SPANS = 256
@@ -104,6 +105,7 @@ def scan_spans(
 
 
 def scan(
+    job: Job,
     ring: BoundRing,
     items: Items,
     bounds: Array | int,
@@ -123,8 +125,8 @@ def scan(
         length = ceil_div(length, word) * word
     spans = ceil_div(items.count, length)
     carries = spans > 1 and not is_whole
-    tails = states(ring, spans * items.columns) if carries else []
-    words = [*items.words, word, segments, *seed.words, *addresses(out), *addresses_or_null(ring, tails), length, spans]
+    tails = job.states(ring, spans * items.columns if carries else 0)
+    words = [*items.words, word, segments, *seed.words, *addresses(out), *tails, length, spans]
     spans_loop = scan_spans(ring, offsets, seed.types, exclusive, reverse, items.columns > 1)
     for is_second_pass in (False, True) if carries else (True,):
-        spans_loop.run(spans * blocks, threads_for(work), [*words, is_second_pass])
+        job.run(spans_loop, spans * blocks, threads_for(work), [*words, is_second_pass])

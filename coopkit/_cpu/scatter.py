@@ -11,9 +11,10 @@ from .._operands import Items, ItemTypes, Seed, SeedTypes, addresses, load, read
 from .._ring import BoundRing
 from .._stage import Int, Memory, State, Value, Var, as_value, ceil_div, choose, is_within, loop, minimum, when
 from .._stage.function import Arguments
+from .job import Job
 from .launch import Task, compiled, threads_for
 from .reduce import reduce
-from .rows import Columns, Rows, states
+from .rows import Columns, Rows
 
 _ITEMS_PER_TABLE = 1 << 16
 _MOST_TABLES = 1024
@@ -134,7 +135,7 @@ def group(index: Array, order: Array, offsets: Array) -> None:
     count_or_place(index.dtype, True).run(ranges, ranges, words)
 
 
-def scatter(ring: BoundRing, items: Items, index: Array, seed: Seed, out: Arrays, accumulate: bool) -> None:
+def scatter(job: Job, ring: BoundRing, items: Items, index: Array, seed: Seed, out: Arrays, accumulate: bool) -> None:
     size, work = out[0].shape[0], items.count * items.columns
     slots, threads = size * items.columns, threads_for(work)
     count = max(1, min(work // _ITEMS_PER_TABLE, items.count // (8 * size), _MOST_TABLES))
@@ -144,16 +145,17 @@ def scatter(ring: BoundRing, items: Items, index: Array, seed: Seed, out: Arrays
         dtype.size == 4 and dtype.kind == "f" for dtype in ring.dtypes
     ):
         order, offsets = NUMPY.empty(index.shape, int32), NUMPY.empty((size + 1,), int32)
+        job.is_repeatable = False
         group(index, order, offsets)
-        return reduce(ring, items._replace(order=order), offsets, size, seed, out)
+        return reduce(job, ring, items._replace(order=order), offsets, size, seed, out)
 
     is_direct = count == 1 and ring.outputs == ring.dtypes and not ring.has_finish
-    tables = out if is_direct else states(ring, count * slots)
+    tables = addresses(out) if is_direct else job.states(ring, count * slots)
     keys_per_range = ceil_div(size, ceil_div(_ranges_for(work, items.columns), count))
     ranges = ceil_div(size, keys_per_range)
     sizes = [size, ceil_div(items.count, count), ranges, keys_per_range, not (is_direct and accumulate)]
-    words = [*items.words, index.address, *addresses(tables), *sizes]
-    scatter_items(ring, index.dtype, items.columns > 1).run(count * ranges, threads, words)
+    words = [*items.words, index.address, *tables, *sizes]
+    job.run(scatter_items(ring, index.dtype, items.columns > 1), count * ranges, threads, words)
     if not is_direct:
-        words = [*addresses([*tables, *out]), *seed.words, slots, count]
-        merge_tables(ring, seed.types).run(ceil_div(slots, _TOTALS_PER_TASK), threads_for(count * slots), words)
+        words = [*tables, *addresses(out), *seed.words, slots, count]
+        job.run(merge_tables(ring, seed.types), ceil_div(slots, _TOTALS_PER_TASK), threads_for(count * slots), words)

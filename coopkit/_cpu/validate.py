@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import ctypes
-
 from .._arrays.array import Array
 from .._arrays.host import as_numpy
-from .._dtypes import UNSIGNED, DType, int64, uint8, uint64
+from .._dtypes import UNSIGNED, DType, int64, uint64
 from .._faults import Fault
-from .._stage import Value, Var, as_value, ceil_div, loop, maximum, minimum, when
+from .._stage import Value, Var, as_value, ceil_div, loop, maximum, minimum
 from .._stage.function import Arguments
+from .job import Job
 from .launch import Task, compiled, threads_for
 
 _ITEMS_PER_TASK = 1 << 16
@@ -18,7 +17,6 @@ _ITEMS_PER_TASK = 1 << 16
 @compiled
 def look_for_faults(arguments: Arguments, dtype: DType, are_offsets: bool) -> Task:
     array = arguments.array(dtype)
-    found = arguments.array(uint8)
     count, limit = arguments.integers(2)
 
     def check_offsets(first: Value, stop: Value) -> Value:
@@ -33,24 +31,13 @@ def look_for_faults(arguments: Arguments, dtype: DType, are_offsets: bool) -> Ta
             largest.value = maximum(largest.value, array.load(position).to(UNSIGNED[dtype.size]))
         return largest.value.to(dtype).to(int64).to(uint64) >= limit.to(uint64)
 
-    def task(number: Value) -> None:
-        check = check_offsets if are_offsets else check_indices
-        with when(check(number * _ITEMS_PER_TASK, minimum((number + 1) * _ITEMS_PER_TASK, count))):
-            found.store(0, 1)
-
-    return task
+    check = check_offsets if are_offsets else check_indices
+    return lambda number: check(number * _ITEMS_PER_TASK, minimum((number + 1) * _ITEMS_PER_TASK, count))
 
 
-def _is_sound(fault: Fault, array: Array, limit: int) -> bool:
-    count, found = array.shape[0], ctypes.c_uint8()
-    words = [array.address, ctypes.addressof(found), count, limit]
-    look = look_for_faults(array.dtype, fault is Fault.OFFSETS)
-    look.run(ceil_div(count, _ITEMS_PER_TASK), threads_for(count), words)
-    return not found.value
-
-
-def validate(fault: Fault, array: Array, limit: int) -> None:
-    if _is_sound(fault, array, limit):
+def validate(job: Job, fault: Fault, array: Array, limit: int) -> None:
+    count, look = array.shape[0], look_for_faults(array.dtype, fault is Fault.OFFSETS)
+    if not job.run(look, ceil_div(count, _ITEMS_PER_TASK), threads_for(count), [array.address, count, limit]):
         return
     values = as_numpy(array)
     if fault is Fault.OFFSETS:

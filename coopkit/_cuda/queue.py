@@ -11,7 +11,7 @@ from .driver import Function
 from .faults import Record
 from .gpu import gpus, open_gpu
 from .mailbox import slot_words, tree_levels, tree_slots
-from .replay import Launch, Recording
+from .replay import GpuRecording, Launch
 
 
 class Queue:
@@ -70,13 +70,13 @@ class Queue:
             self._mailbox = None
             self._gpu.lock.release()
 
-    def recording(self, inputs: Arrays, outputs: Arrays, returns_tuple: bool) -> Recording | None:
+    def recording(self, inputs: Arrays, outputs: Arrays) -> GpuRecording | None:
         """A way to repeat this call, unless it needed scratch memory, or waited anywhere but at its end."""
-        if not self._launches or self._held or not all(array.size for array in (*inputs, *outputs)):
+        if not self._launches or self._held:
             return None
         if self._was_to_wait and self._launches[-1].record is None:
             return None
-        return Recording(self._gpu, self._launches, inputs, outputs, returns_tuple)
+        return GpuRecording(self._gpu, self._launches, inputs, outputs)
 
     def start_afresh(self) -> None:
         """The next kernel does not start until all before it have ended."""
