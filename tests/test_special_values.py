@@ -133,6 +133,15 @@ def test_an_overflowing_slope_leaves_a_zero_state_at_zero(backend):
     assert_same(run(backend, scan, (slopes, offsets), rings.Affine, reverse=True)[1], offsets)
 
 
+@pytest.mark.parametrize("reset", [5, 512, 600])
+def test_a_slope_of_zero_forgets_the_state_however_large_the_later_slopes(backend, reset):
+    slopes, offsets = np.full(3000, 1e30, np.float32), np.zeros(3000, np.float32)
+    slopes[:reset], slopes[reset], offsets[0] = 1, 0, 1
+    expected = (np.arange(3000) < reset).astype(np.float32)
+    assert_same(run(backend, scan, (slopes, offsets), rings.Affine), (expected, expected))
+    assert run(backend, reduce, (slopes, offsets), rings.Affine) == (0, 0)
+
+
 def test_integer_paths_saturate(backend):
     top, bottom = 2**31 - 1, -(2**31)
     x = np.int32([top, top - 1, 5, bottom + 1])
