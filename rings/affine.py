@@ -22,7 +22,7 @@ class Affine(Typed):
     @staticmethod
     def add(first: Any, second: Any) -> Any:
         # A product of many slopes may overflow, and infinity times a slope or an offset of 0 would be NaN.
-        slope = first[0] if first[0] == 0 else second[0] if second[0] == 0 else first[0] * second[0]
+        slope = first[0] if first[0] == 0 else first[0] * second[0]
         return slope, second[1] if first[1] == 0 else second[0] * first[1] + second[1]
 
 
