@@ -20,7 +20,7 @@ from . import tuning
 from .boundaries import Boundaries
 from .kernel import Kernel
 from .mailbox import LookBack
-from .memory import Fields, all_aligned, load_runs, store_runs
+from .memory import all_aligned, load_runs, store_runs
 from .queue import Queue
 from .reduce import is_one_thread_each
 from .tiles import (
@@ -86,16 +86,6 @@ def _geometry(tune: Tuning, ring: BoundRing, options: Options) -> tuple[int, int
     return runs_of(tune, ring.inputs + ring.outputs, max(ring.words, ring.input_words) + options.is_segmented)
 
 
-def _prefetch(
-    block: Block, x: Fields, first: Value, size: Int, tiles: Int, options: Options, low: Int, high: Int
-) -> None:
-    """Asks for the tile that is `tiles` ahead of this one, so that memory stays busy while blocks look back."""
-    ahead = first + (-tiles if options.reverse else tiles) * size
-    with when(block.thread == 0):
-        for array in x:
-            array.prefetch(clamp(ahead, low, high), clamp(ahead + size, low, high))
-
-
 def _rows_and_positions(start: Value, run: int, length: Value) -> list[tuple[Value, Value]]:
     places = [(start // length, start % length)]
     for _ in range(run - 1):
@@ -129,7 +119,11 @@ def scan_items(arguments: Arguments, tune: Tuning, ring: BoundRing, options: Opt
     counts = [count - each for each in offsets]
     is_whole = count & (run - 1) == 0
     loaded = load_runs(x, starts, counts, run, all_aligned(x, run) & is_whole, padding(ring))
-    _prefetch(block, x, first, size, tune.prefetch, options, 0, items)
+    if tune.prefetch:
+        ahead = first + (-tune.prefetch if options.reverse else tune.prefetch) * size
+        with when(block.thread == 0):
+            for array in x:
+                array.prefetch(clamp(ahead, 0, items), clamp(ahead + size, 0, items))
 
     heads, positions = None, [[start + k for k in range(run)] for start in starts]
     if options.has_rows:
@@ -188,9 +182,6 @@ def scan_columns(arguments: Arguments, tune: Tuning, ring: BoundRing, options: O
             offset = size - held - offset
         rows = [first + offset + k for k in range(held)]
         states, heads = load(strip, matrix, rows), None
-        with when((strips == 1) & (sequences <= tune.prefetch)):  # whole rows, which lie together
-            start, stop = matrix * length * inner, (matrix + 1) * length * inner
-            _prefetch(block, x, start + first * inner, size * inner, tune.prefetch // sequences, options, start, stop)
         if boundaries:
             marks = boundaries.mark(block, first + int(options.reverse), size, tune.threads * held)
             heads = [[marks.load(offset + k) for k in range(held)]]
