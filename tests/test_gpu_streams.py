@@ -74,7 +74,7 @@ def test_an_argument_from_another_librarys_stream_is_waited_for():
     with cupy.new_stream():
         for group in ROUNDS:
             cupy.fill_late(index, group)
-            assert torch.back(coopkit.scatter_add(x, index, 3))[group] == COUNT
+            assert torch.back(coopkit.scatter_add(x, index, max(ROUNDS) + 1))[group] == COUNT
 
 
 @each_library
