@@ -53,7 +53,7 @@ def test_many_skewed_items_in_narrow_rows(backend, case, rng):
 def test_atomics_go_on_past_what_one_launch_can_number(device_backend, monkeypatch, items, rng):
     monkeypatch.setattr(atomics, "_MOST_ITEMS_PER_LAUNCH", items)
     monkeypatch.setattr(CudaBackend, "group", None)
-    for row in ((4,), (3,), (3,), (3,)):  # the last is a replay
+    for row in ((4,), (3,), (3,), (3,)):  # a replay would read the first call's arrays
         x, index = SUM.draw(rng, (items, *row)), skewed_index(rng, items, 90)
         check(device_backend, scatter_reduce, SUM, x, index, 90)
     index[[items - 9, items - 1]] = 90

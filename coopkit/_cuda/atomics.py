@@ -81,10 +81,8 @@ def _extreme_at(space: str, address: Value, operator: str, value: Value) -> None
 class _Pieces:
     def __init__(self, arguments: Arguments, ring: BoundRing, index: DType) -> None:
         self.ring, self.dtype = ring, ring.dtypes[0]
-        x, keys, self.out = arguments.arrays((ring.inputs[0], index, self.dtype))
-        self.size, self.reporter = arguments.integer(), Reporter(arguments)
-        self._first_edge, first_item = arguments.integers(2)
-        self.x, self.index = x.from_item(first_item), keys.from_item(self._first_edge)
+        self.x, self.index, self.out = arguments.arrays((ring.inputs[0], index, self.dtype))
+        self.size, self.reporter, self._first_edge = arguments.integer(), Reporter(arguments), arguments.integer()
         self.count, self.per_row, self._vector = arguments.integers(3, int32)
 
     def for_each_width(self, body: Callable[[int], None]) -> None:
@@ -183,11 +181,14 @@ def scatter(
         elementwise.fill(queue, ring, out)
     kernel, tune = (add_pieces_through_cache, tuning.CACHED_ATOMICS) if caches else (add_pieces, tuning.ATOMICS)
     function, per_row = kernel(device, tune, ring, index.dtype), items.columns // vector
-    edges = max(1, _MOST_ITEMS_PER_LAUNCH // items.columns)
+    edges, sources = max(1, _MOST_ITEMS_PER_LAUNCH // items.columns), [x.address, index.address]
     for first in range(0, items.count, edges):
+        if first:
+            queue.is_repeatable = False
+            sources = [x.address + first * items.columns * x.dtype.size, index.address + first * index.dtype.size]
         count = min(edges, items.count - first) * per_row
         blocks = ceil_div(count, tune.threads)
         if caches:
             blocks = clamp(blocks // (4 * _PIECES_IN_FLIGHT), 1, function.resident_blocks * tune.waves)
-        words = [x.address, index.address, out[0].address, size, queue.reporter(), first, first * items.columns]
-        queue.launch(function, blocks, [*words, count, per_row, vector])
+        words = [*sources, out[0].address, size, queue.reporter(), first, count, per_row, vector]
+        queue.launch(function, blocks, words)

@@ -24,6 +24,7 @@ class Queue:
         self._followed: set[int] | None = set() if stream is None else None
         self._waits = waits and not device.is_capturing(self.stream)
         self._was_to_wait = waits
+        self.is_repeatable = True  # for as long as the launches are given only the arrays' own addresses
         self._held: list[Array | int] = []
         self._record: Record | None = None
         self._launches: list[Launch] = []
@@ -72,7 +73,7 @@ class Queue:
 
     def recording(self, inputs: Arrays, outputs: Arrays) -> GpuRecording | None:
         """A way to repeat this call, unless it needed scratch memory, or waited anywhere but at its end."""
-        if not self._launches or self._held:
+        if not self.is_repeatable or not self._launches or self._held:
             return None
         if self._was_to_wait and self._launches[-1].record is None:
             return None
