@@ -13,7 +13,9 @@ from benches.peers.libraries import in_torch
 from benches.workloads._small_calls import SmallCall
 
 # A batch stays well inside the driver's queue of launches, so that the host never waits for room.
-BATCHES, CALLS_PER_BATCH = 41, 50
+CALLS_PER_BATCH = 50
+# On the CPU a call does the work itself, and so takes far longer.
+GPU_BATCHES, CPU_BATCHES = 41, 9
 _HAVE_CHECK = ("scatter_add", "segmented_reduce")
 
 
@@ -27,7 +29,7 @@ class HostTime(SmallCall):
     def measure(self, trial: Trial, timer: Timer) -> None:
         def run(launch: Callable[[], None]) -> None:
             samples = []
-            for _ in range(BATCHES):
+            for _ in range(GPU_BATCHES if self.machine.on_gpu else CPU_BATCHES):
                 start = time.perf_counter()
                 for _ in range(CALLS_PER_BATCH):
                     launch()
