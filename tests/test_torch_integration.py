@@ -4,7 +4,6 @@ import re
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -19,6 +18,7 @@ import coopkit.torch as ct
 from coopkit import ScatterPlan
 from coopkit.torch._sum import spread
 
+from .processes import ROOT
 from .test_torch_reference import (
     REDUCTIONS,
     gradients,
@@ -32,7 +32,6 @@ from .test_torch_reference import (
     same_with_gradients,
 )
 
-ROOT = Path(__file__).parents[1]
 on_cuda = pytest.mark.parametrize("device", [pytest.param("cuda", marks=needs_cuda)])
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from .._arrays import HOST, Array, Arrays, Library, view
 from .._arrays.libraries import by_type
 from .._cuda.driver import stream_handle
+from .._cuda.memory import VECTOR_BYTES
 from .._dtypes import DTypes
 from .._replay import Recording
 from .._ring import BoundRing, bind
@@ -18,7 +19,6 @@ from .._ring.binding import Raw
 from .call import Call, fields, index_array
 
 _MOST_RECORDINGS = 1024
-_VECTOR_BYTES = 16
 _PLAIN = frozenset({type(None), bool, int, float, complex, *np.sctypeDict.values()})
 _INDICES, _WEIGHTS = ("index", "offsets", "gather", "columns"), ("weights", "values")
 _OPTIONAL = ("gather", *_WEIGHTS)
@@ -121,7 +121,7 @@ def _signature(
             if (facts := library.facts(value)) is None:
                 return None
             addresses.append(address := library.address(value))
-            parts += facts, address % _VECTOR_BYTES
+            parts += facts, address % VECTOR_BYTES
         elif value is None:
             parts.append(None)
         elif type(value) is tuple and (inner := _signature([], (), library, kind, value, addresses)):

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from cuda.bindings import driver as cu
 
-LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
+LEGACY_STREAM = 1
 _MOST_ARGUMENTS = 480  # a kernel's parameters may take 4 KB
 
 _CONFIG = "7I4xQQI4x"  # a CUlaunchConfig

@@ -80,7 +80,7 @@ def subtract_neighbours(arguments: Arguments, tune: Tuning) -> None:
 
 def _tiles(tune: Tuning, ring: BoundRing, count: int) -> int:
     run, runs = _geometry(tune, ring)
-    return -(-count // (tune.threads * run * runs))
+    return ceil_div(count, tune.threads * run * runs)
 
 
 def scale(queue: Queue, ring: BoundRing, x: Arrays, out: Arrays, count: int, factor: Seed) -> None:

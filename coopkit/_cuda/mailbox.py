@@ -65,7 +65,7 @@ class Mailbox:
 
 
 def tree_levels(tiles: int, radix_bits: int) -> int:
-    return -(-(tiles - 1).bit_length() // radix_bits)
+    return ceil_div((tiles - 1).bit_length(), radix_bits)
 
 
 def _level_start(level: Int, tiles: Int, radix_bits: int) -> Int:

@@ -72,8 +72,8 @@ class Queue:
             self._gpu.lock.release()
 
     def recording(self, inputs: Arrays, outputs: Arrays) -> GpuRecording | None:
-        """A way to repeat this call, unless it needed scratch memory, or waited anywhere but at its end."""
-        if not self.is_repeatable or not self._launches or self._held:
+        """A way to repeat this call, unless it used other addresses, or waited anywhere but at its end."""
+        if not self.is_repeatable or not self._launches:
             return None
         if self._was_to_wait and self._launches[-1].record is None:
             return None
@@ -91,6 +91,7 @@ class Queue:
         array = self._library.scratch(size, self.device.ordinal, self.stream)
         address = self.device.allocate(size, self.stream) if array is None else array.address
         self._held.append(array or address)
+        self.is_repeatable = False
         return address
 
     def mailbox(self, slots: int, dtypes: DTypes) -> list[int]:

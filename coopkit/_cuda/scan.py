@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from .._arrays.array import Array, Arrays
@@ -20,7 +21,7 @@ from . import tuning
 from .boundaries import Boundaries
 from .kernel import Kernel
 from .mailbox import LookBack
-from .memory import all_aligned, load_runs, store_runs
+from .memory import Fields, all_aligned, load_runs, store_runs
 from .queue import Queue
 from .reduce import is_one_thread_each
 from .tiles import (
@@ -86,6 +87,15 @@ def _geometry(tune: Tuning, ring: BoundRing, options: Options) -> tuple[int, int
     return runs_of(tune, ring.inputs + ring.outputs, max(ring.words, ring.input_words) + options.is_segmented)
 
 
+def _read_operands(
+    arguments: Arguments, ring: BoundRing, options: Options
+) -> tuple[Fields, Fields, Callable[[Int], State], Boundaries | None]:
+    """The words that `scan` gives both kernels first."""
+    x, out = arguments.arrays(ring.inputs), arguments.arrays(ring.outputs)
+    initial = read_seed(arguments, ring, options.seed)
+    return x, out, initial, Boundaries(arguments, options.offsets) if options.offsets else None
+
+
 def _rows_and_positions(start: Value, run: int, length: Value) -> list[tuple[Value, Value]]:
     places = [(start // length, start % length)]
     for _ in range(run - 1):
@@ -98,10 +108,7 @@ def _rows_and_positions(start: Value, run: int, length: Value) -> list[tuple[Val
 @Kernel
 def scan_items(arguments: Arguments, tune: Tuning, ring: BoundRing, options: Options) -> None:
     """Along the last axis."""
-    x = arguments.arrays(ring.inputs)
-    out = arguments.arrays(ring.outputs)
-    initial = read_seed(arguments, ring, options.seed)
-    boundaries = Boundaries(arguments, options.offsets) if options.offsets else None
+    x, out, initial, boundaries = _read_operands(arguments, ring, options)
     rows, length = arguments.integers(2)
     look_back = LookBack(arguments, Segmented(ring) if options.is_segmented else ring, tune.radix_bits)
     block = Block.of(tune.threads)
@@ -151,10 +158,7 @@ def scan_items(arguments: Arguments, tune: Tuning, ring: BoundRing, options: Opt
 @Kernel
 def scan_columns(arguments: Arguments, tune: Tuning, ring: BoundRing, options: Options) -> None:
     """Along any other axis. A tile is a strip of `lanes` threads' columns; with no lanes, a thread walks alone."""
-    x = arguments.arrays(ring.inputs)
-    out = arguments.arrays(ring.outputs)
-    initial = read_seed(arguments, ring, options.seed)
-    boundaries = Boundaries(arguments, options.offsets) if options.offsets else None
+    x, out, initial, boundaries = _read_operands(arguments, ring, options)
     outer, length, inner = arguments.integers(3)
     lanes, strips = arguments.integers(2, int32)
     monoid, held, most_lanes = columns_of(tune, ring)

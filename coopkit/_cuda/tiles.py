@@ -12,7 +12,7 @@ from .._coop.block import Block
 from .._coop.monoids import Columns
 from .._dtypes import UNSIGNED, DTypes, int32, int64, uint32
 from .._ring import BoundRing
-from .._stage import Bool, Int, State, Value, clamp, minimum, where
+from .._stage import Bool, Int, State, Value, ceil_div, clamp, minimum, where
 from .memory import VECTOR_BYTES, Fields, all_aligned, load_runs, store_runs
 from .tuning import Tuning
 
@@ -61,9 +61,9 @@ def columns_of(tune: Tuning, ring: BoundRing) -> tuple[Columns, int, int]:
 
 def lanes_for(columns: int, vector: int, most: int) -> tuple[int, int]:
     """The lanes that share a row of `columns`, and how many such strips cover it."""
-    vectors = -(-columns // vector)
+    vectors = ceil_div(columns, vector)
     lanes = min(most, power_of_two_above(vectors))
-    return lanes, -(-vectors // lanes)
+    return lanes, ceil_div(vectors, lanes)
 
 
 def row_lane(block: Block) -> Value:
