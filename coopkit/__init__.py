@@ -3,16 +3,16 @@
 from typing import Any
 
 from . import block, compat, warp
+from ._api.check_ring.laws import check_ring
 from ._api.dense import reduce, scale, scan
 from ._api.scatter import ScatterPlan, scatter_add, scatter_reduce
 from ._api.segments import segmented_reduce, segmented_scan
 from ._api.sparse import spmv
-from ._cuda.gpu import synchronize
+from ._cuda.runtime.gpu import synchronize
 from ._ring import RingError
 from ._ring.binding import Raw as _Raw
-from ._ring.laws import check_ring
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "RingError",
     "ScatterPlan",

@@ -14,7 +14,7 @@ from numba import cuda
 from numba.cuda.cudadrv import nvvm
 
 from . import __version__, scan
-from ._numba import OLDEST_ARCH
+from ._compiler import OLDEST_ARCH
 
 _PACKAGES = ("numpy", "numba", "numba-cuda", "cuda-bindings", "cuda-bench", "cuda-cccl")
 _OPTIONAL_PACKAGES = ("torch", "cupy", "cupy-cuda12x", "cupy-cuda13x")

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from ._inkernel.combine import make_reduce, make_scan
-from ._inkernel.scopes import WarpScope
-from ._inkernel.transfer import make_transfer
+from ._bindings.combine import make_reduce, make_scan
+from ._bindings.scopes import WarpScope
+from ._bindings.transfer import make_transfer
 
 __all__ = ["load", "reduce", "scan", "store"]
 

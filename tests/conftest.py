@@ -9,9 +9,9 @@ import pytest
 
 from coopkit._api import perform
 
-from .backends import CPU, EMULATOR, GPU, gpu_count
+from .support.backends import CPU, EMULATOR, GPU, gpu_count
 
-pytest.register_assert_rewrite("tests.oracle", "tests.cases")
+pytest.register_assert_rewrite("tests.support.oracle", "tests.support.cases")
 
 _DEVICES = [pytest.param(EMULATOR, id="emulator"), pytest.param(GPU, id="gpu", marks=pytest.mark.gpu)]
 

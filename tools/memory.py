@@ -14,7 +14,7 @@ from cuda.bindings import driver
 from tune import LARGE, middle_axes, products, scatters, segments, vectors
 
 import coopkit
-from coopkit._cuda.gpu import gpus
+from coopkit._cuda.runtime.gpu import gpus
 
 
 def extra_bytes(call: Callable[[], Any], counts_result: bool) -> int:

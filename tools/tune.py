@@ -23,7 +23,8 @@ import torch
 import coopkit
 import rings
 from coopkit._api.perform import recordings
-from coopkit._cuda import kernel, tuning
+from coopkit._cuda import tuning
+from coopkit._cuda.runtime import kernel
 
 Cases = Iterator[tuple[str, Callable[[], Any]]]
 SCATTER = {

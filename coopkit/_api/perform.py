@@ -10,8 +10,8 @@ import numpy as np
 
 from .._arrays import HOST, Array, Arrays, Library, view
 from .._arrays.libraries import by_type
-from .._cuda.driver import stream_handle
-from .._cuda.memory import VECTOR_BYTES
+from .._arrays.streams import stream_handle
+from .._cuda.grid.memory import VECTOR_BYTES
 from .._dtypes import DTypes
 from .._replay import Recording
 from .._ring import BoundRing, bind

@@ -81,7 +81,8 @@ def unless_dense(shape: tuple[int, ...], strides: Sequence[int] | None, item_siz
 class Library:
     can_replay = False  # whether it has `facts`, `address`, `current_stream` and `maker`
 
-    def view(self, value: Any, name: str) -> Array:
+    def view(self, value: Any, name: str, stream: int | None) -> Array:
+        """`stream` is the one that the caller chose, if any. Whatever makes the array readable must happen on it."""
         raise NotImplementedError
 
     def empty(self, shape: tuple[int, ...], dtype: DType, device: int, stream: int) -> Array:

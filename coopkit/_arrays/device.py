@@ -8,12 +8,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numba import cuda
 
-from .._cuda import driver
 from .._dtypes import DType
 from .array import Array, Library, unless_dense
 from .host import numpy_dtype, read_dtype
+from .streams import LEGACY_STREAM, StreamHandle, stream_handle
 
 
 class CuPy(Library):
@@ -22,7 +21,7 @@ class CuPy(Library):
     def __init__(self, cupy: Any) -> None:
         self._cupy = cupy
 
-    def view(self, value: Any, name: str) -> Array:
+    def view(self, value: Any, name: str, stream: int | None) -> Array:
         memory, strides = value.data, None if value.flags.c_contiguous else value.strides
         return Array(value, self, memory.device_id, memory.ptr, value.shape, read_dtype(value.dtype, name), strides)
 
@@ -38,11 +37,11 @@ class CuPy(Library):
     def _wrap(self, stream: int) -> Any:
         runtime = self._cupy.cuda
         if hasattr(runtime.Stream, "from_external"):  # from CuPy 14 on
-            return runtime.Stream.from_external(driver.StreamHandle(stream))
+            return runtime.Stream.from_external(StreamHandle(stream))
         return runtime.ExternalStream(stream)
 
     def current_stream(self, device: int) -> int:
-        return driver.stream_handle(self._cupy.cuda.get_current_stream(device).ptr)
+        return stream_handle(self._cupy.cuda.get_current_stream(device).ptr)
 
     def facts(self, value: Any) -> tuple[Any, ...] | None:
         return (value.shape, value.dtype, value.data.device_id) if value.flags.c_contiguous else None
@@ -54,10 +53,25 @@ class CuPy(Library):
         return functools.partial(self._cupy.ndarray, shape, numpy_dtype(dtype))
 
 
+def _device_of(address: int) -> int:
+    """The device that holds `address`. An empty array has none, and counts as on the current device."""
+    from cuda.bindings import driver
+
+    if not address:
+        status, current = driver.cuCtxGetDevice()
+        return 0 if status else int(current)
+    status, device = driver.cuPointerGetAttribute(
+        driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address
+    )
+    if status:
+        raise ValueError(f"CUDA knows no memory at {address:#x}: {driver.CUresult(status).name}")
+    return int(device)
+
+
 class CudaArrayInterface(Library):
     """Results are Numba device arrays."""
 
-    def view(self, value: Any, name: str) -> Array:
+    def view(self, value: Any, name: str, stream: int | None) -> Array:
         interface = value.__cuda_array_interface__
         if interface.get("mask") is not None:
             raise TypeError(f"{name} has a mask, which would be ignored")
@@ -66,28 +80,30 @@ class CudaArrayInterface(Library):
         (address, read_only), shape = interface["data"], tuple(interface["shape"])
         strides = unless_dense(shape, interface.get("strides"), dtype.size)
         address = address or 0
-        device = driver.device_of(address if math.prod(shape) else 0)
+        device = _device_of(address if math.prod(shape) else 0)
         if any(each % dtype.size for each in (address, *(strides or ()))):
             raise ValueError(f"{name} is not aligned to the {dtype.size} bytes of its dtype")
         return Array(value, self, device, address, shape, dtype, strides, not read_only)
 
     def empty(self, shape: tuple[int, ...], dtype: DType, device: int, stream: int) -> Array:
+        from numba import cuda
+
         queue = cuda.external_stream(stream) if stream else 0
         with cuda.gpus[device]:
             array = cuda.device_array(shape, numpy_dtype(dtype), stream=queue)
         return Array(array, self, device, array.__cuda_array_interface__["data"][0] or 0, shape, dtype)
 
     def stream(self, array: Array) -> int:
-        return driver.stream_handle(array.owner.__cuda_array_interface__.get("stream") or 0)
+        return stream_handle(array.owner.__cuda_array_interface__.get("stream") or 0)
 
 
 class DeviceDLPack(CudaArrayInterface):
     """DLPack's consumer names the stream, and the producer makes its data ready there."""
 
-    def view(self, value: Any, name: str) -> Array:
+    def view(self, value: Any, name: str, stream: int | None) -> Array:
         from cuda.core.utils import StridedMemoryView
 
-        memory = StridedMemoryView.from_dlpack(value, driver.LEGACY_STREAM)
+        memory = StridedMemoryView.from_dlpack(value, LEGACY_STREAM)
         dtype, shape = read_dtype(memory.dtype, name), tuple(memory.shape)
         strides = unless_dense(shape, memory.strides and [step * dtype.size for step in memory.strides], dtype.size)
         return Array(memory, self, memory.device_id, memory.ptr, shape, dtype, strides, not memory.readonly)

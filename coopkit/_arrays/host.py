@@ -39,7 +39,7 @@ def as_numpy(array: Array) -> np.ndarray:
 class NumPy(Library):
     can_replay = True
 
-    def view(self, value: Any, name: str) -> Array:
+    def view(self, value: Any, name: str, stream: int | None) -> Array:
         array = value if type(value) is np.ndarray else _convert(value, name)
         if not (array.dtype.isnative and array.flags.aligned):
             array = array.astype(array.dtype.newbyteorder("="))

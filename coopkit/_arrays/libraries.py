@@ -41,6 +41,6 @@ def _find(value: Any, name: str) -> Library:
     return _INTERFACE if is_device_array else NUMPY
 
 
-def view(value: Any, name: str) -> Array:
+def view(value: Any, name: str, stream: int | None = None) -> Array:
     """`name` is the argument's, for error messages."""
-    return (by_type.get(type(value)) or _find(value, name)).view(value, name)
+    return (by_type.get(type(value)) or _find(value, name)).view(value, name, stream)

@@ -24,7 +24,7 @@ class Torch(Library):
             lambda device: torch.cuda.current_stream(device).cuda_stream
         )
 
-    def view(self, value: Any, name: str) -> Array:
+    def view(self, value: Any, name: str, stream: int | None) -> Array:
         dtype = self._from_torch.get(value.dtype)
         if dtype is None:
             raise TypeError(f"{name} has dtype {value.dtype}; the supported ones are {', '.join(BY_NAME)}")

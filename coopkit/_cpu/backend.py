@@ -12,9 +12,9 @@ from .._dtypes import DType
 from .._faults import Check
 from .._operands import Items, Seed, Shape
 from .._ring import BoundRing
-from . import reduce, scale, scan, scatter
-from .job import Job
-from .validate import validate
+from .ops import reduce, scale, scan, scatter
+from .ops.validate import validate
+from .runtime.job import Job
 
 
 class CpuBackend(Job):

@@ -10,8 +10,10 @@ from .._faults import Check
 from .._operands import Items, Seed, Shape
 from .._ring import BoundRing
 from .._stage import ceil_div, clamp
-from . import atomics, elementwise, faults, group, reduce, scan, segment_rows, segments, tuning
-from .queue import Queue
+from . import tuning
+from .ops import atomics, elementwise, radix_sort, reduce, scan, segment_rows, segments
+from .runtime import faults
+from .runtime.queue import Queue
 
 
 class CudaBackend(Queue):
@@ -20,7 +22,7 @@ class CudaBackend(Queue):
     scale = elementwise.scale
     pack = elementwise.pack
     differences = elementwise.differences
-    group = group.group
+    group = radix_sort.group
 
     def validate(self, checks: Sequence[Check], has_work: bool, protects_out: bool) -> None:
         """The kernels check as they go. A pass of its own comes first if none will, or if `out` must stay whole."""

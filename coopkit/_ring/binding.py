@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from .._compiler.guards import MISSING, Guards
+from .._compiler.snapshot import Snapshot
 from .._dtypes import DType, DTypes, bfloat16, bool_, int64, promote
 from .bound import BoundRing
 from .definition import Definition, RingError, ring_name
-from .guards import MISSING, Guards
-from .snapshot import Snapshot
 
 _RECENT_LIMIT = 512
 _SPELLED = (int, float, complex, str, np.generic)

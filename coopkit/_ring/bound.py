@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from .. import _numba
-from .._cache import cached
+from .. import _compiler
+from .._compiler.cache import cached
 from .._dtypes import BY_NAME, DType, DTypes, bool_, casts_safely, float32, int64, names
 from .._stage import Int, State, as_value, constant
 from .._stage.function import scalar_words
@@ -107,13 +107,13 @@ class BoundRing:
             return self.cast(item) if weight is None else self.mul(weight, item)
         data = _widened(item)
         if weight is not None:
-            data = _numba.call_compiled(self._compile("mul", _widened(weight), data), [_widened(weight), data])
+            data = _compiler.call_compiled(self._compile("mul", _widened(weight), data), [_widened(weight), data])
         extra = [as_value(position, int64)] if self.definition.lift_takes_position else []
         return self._call_for_state("lift", data, *extra)
 
     def finish(self, state: State) -> State:
         if self.has_finish:
-            result = _numba.call_compiled(self._compile("finish", self._packed(state)), [self._packed(state)])
+            result = _compiler.call_compiled(self._compile("finish", self._packed(state)), [self._packed(state)])
             state = result if isinstance(result, tuple) else (result,)
         return tuple(value.to(dtype) for value, dtype in zip(state, self.outputs, strict=True))
 
@@ -135,7 +135,7 @@ class BoundRing:
         return compiled
 
     def _call_for_state(self, member: str, *arguments: Any) -> State:
-        result = _numba.call_compiled(self._compile_for_state(member, *arguments), arguments)
+        result = _compiler.call_compiled(self._compile_for_state(member, *arguments), arguments)
         return self.cast(result if isinstance(result, tuple) else (result,))
 
     def _analyse(self) -> tuple[bool, tuple[str | None, ...], Any]:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from .._compiler.guards import MISSING, Guards
+from .._compiler.snapshot import Snapshot
 from .._dtypes import DTypes, as_dtype, fit
-from .guards import MISSING, Guards
-from .snapshot import Snapshot
 
 
 class RingError(ValueError):

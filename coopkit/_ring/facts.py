@@ -11,12 +11,12 @@ import operator
 import re
 from collections.abc import Callable
 
-from .. import _numba
+from .. import _compiler
+from .._compiler.scalars import extreme_of
 from .._dtypes import UNSIGNED, DType, DTypes, bool_
 from .._stage import State, Value, bitcast, emitter, maximum, minimum
 from .._stage.function import Arguments
 from .._stage.values import from_parts, parts
-from .scalars import extreme_of
 
 NATIVE: dict[str, Callable[[Value, Value], Value]] = {
     "or": operator.or_,
@@ -60,6 +60,6 @@ def prove(add: Callable[[State, State], State], dtypes: DTypes, on_gpu: bool) ->
             for name in _candidates(dtype, on_gpu):
                 claim(f"{name}_{k}", _same_bits(total[k], _apply(name, a[k], b[k])))
 
-    proven = set(re.findall(r"@claim_(\w+)\(i1 (?:noundef )?true\)", _numba.optimised_ir(body, on_gpu)))
+    proven = set(re.findall(r"@claim_(\w+)\(i1 (?:noundef )?true\)", _compiler.optimised_ir(body, on_gpu)))
     native = tuple(next((name for name in NATIVE if f"{name}_{k}" in proven), None) for k in range(len(dtypes)))
     return "commutes" in proven or all(native), native

@@ -7,25 +7,25 @@ from typing import Any
 
 from numba import types
 
-from .. import _numba
+from .. import _compiler
+from .._compiler import signedness
+from .._compiler.guards import MISSING
+from .._compiler.snapshot import Function, rebuild
 from .._dtypes import as_dtype
-from . import signedness
 from .definition import Definition, RingError
-from .guards import MISSING
-from .snapshot import Function, rebuild
 
 _compiled: dict[tuple[Any, ...], Any] = {}
 
 
 def compile_member(ring: Definition, member: str, arguments: tuple[Any, ...], on_gpu: bool) -> Any:
     """`arguments` holds a DType or a staged value, or a tuple of them, for each argument."""
-    argument_types = tuple(_numba.type_of(argument) for argument in arguments)
+    argument_types = tuple(_compiler.type_of(argument) for argument in arguments)
     key = (ring.key, member, argument_types, on_gpu)
     if key not in _compiled:
         if member not in ring.functions:
             raise RingError(f"ring {ring.name} has no member '{member}', which this operation needs")
         try:
-            compiled = _numba.compile_function(
+            compiled = _compiler.compile_function(
                 _entry(ring.functions[member], len(arguments), on_gpu), argument_types, on_gpu
             )
         except Exception as error:  # Numba raises at least five unrelated classes
@@ -45,7 +45,7 @@ def _entry(copy: Any, count: int, on_gpu: bool) -> Any:
     is_plain = isinstance(copy, Function) and copy.owner is MISSING and not copy.signatures
     if is_plain and copy.code.co_argcount == count:
         return function
-    return _numba.jit((lambda a: function(a)) if count == 1 else (lambda a, b: function(a, b)), on_gpu)
+    return _compiler.target(on_gpu).jit((lambda a: function(a)) if count == 1 else (lambda a, b: function(a, b)))
 
 
 def _cause(error: Exception) -> str:
@@ -59,14 +59,14 @@ def _cause(error: Exception) -> str:
     if isinstance(error, KeyError | AttributeError):
         cause = f"it uses something that Numba lacks there ({cause})"
     place = re.search(r'File "([^"]+)", line (\d+)', text)
-    return cause[:300] + (f" ({place[1]}, line {place[2]})" if place and "coopkit/_ring" not in place[1] else "")
+    return cause[:300] + (f" ({place[1]}, line {place[2]})" if place and "coopkit/_" not in place[1] else "")
 
 
 def result_dtypes(ring: Definition, member: str, compiled: Any) -> Any:
     """What a member returns: a DType or a tuple of them."""
     returned = compiled.signature.return_type
     try:
-        if _numba.is_tuple(returned):
+        if _compiler.is_tuple(returned):
             return tuple(as_dtype(types.unliteral(each)) for each in returned)
         return as_dtype(types.unliteral(returned))
     except TypeError:

@@ -13,12 +13,12 @@ from typing import Any, NoReturn
 from numba import types
 from numba.core.errors import TypingError
 
-from .. import _numba
+from .. import _compiler
+from .._bindings.combine import MOST_ITEMS, as_result, for_kernels, reduce_items, value_type
+from .._bindings.operands import ThreadItems, is_array, read_count, require_count
+from .._bindings.scopes import Scope, checked_count
+from .._bindings.transfer import Transfer
 from .._coop.monoids import WithIdentity
-from .._inkernel.combine import MOST_ITEMS, as_result, for_kernels, reduce_items, value_type
-from .._inkernel.operands import ThreadItems, is_array, read_count, require_count
-from .._inkernel.scopes import Scope, checked_count
-from .._inkernel.transfer import Transfer
 from .._ring import BoundRing, describe
 from .._stage import as_value, emitter
 
@@ -52,10 +52,10 @@ def _primitive(name: str, has_temp: Callable[[int, int], bool], typer: Callable[
         def unpacked(context: Any, packed: Any) -> Any:
             return body(context, *[emitter().builder.extract_value(packed, k) for k in range(skipped, len(kinds))])
 
-        return result_type(types.StarArgTuple.from_types(kinds)), _numba.staged_codegen(unpacked)
+        return result_type(types.StarArgTuple.from_types(kinds)), _compiler.staged_codegen(unpacked)
 
     call.__name__ = name
-    primitive = _numba.intrinsic(call)
+    primitive = _compiler.intrinsic(call)
     # Users size a shared array with this, and a size of 0 would mean dynamic shared memory.
     primitive.files, primitive.temp_storage_bytes, primitive.temp_storage_alignment = [], 16, 16
     return primitive

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .._inkernel.scopes import BlockScope
+from .._bindings.scopes import BlockScope
 from . import _primitives
 
 _REDUCE_ALGORITHMS = ("raking", "raking_commutative_only", "warp_reductions")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-from .._inkernel.scopes import WarpScope
+from .._bindings.scopes import WarpScope
 from . import _primitives, block
 
 

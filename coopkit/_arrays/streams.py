@@ -1,0 +1,27 @@
+"""The many ways of naming a CUDA stream."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+LEGACY_STREAM = 1
+
+
+class StreamHandle(NamedTuple):
+    handle: int
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.handle
+
+
+def stream_handle(stream: Any) -> int:
+    """Reads a handle or any library's stream. The legacy default stream is always 0."""
+    if not isinstance(stream, int):
+        protocol = getattr(stream, "__cuda_stream__", None)
+        if protocol is not None:
+            stream = (protocol() if callable(protocol) else protocol)[1]
+        else:
+            stream = next((getattr(stream, name) for name in ("cuda_stream", "ptr") if hasattr(stream, name)), stream)
+    if isinstance(stream, bool) or not isinstance(stream, int) or stream < 0:
+        raise TypeError(f"stream must be a CUDA stream or its handle, not {stream!r}")
+    return 0 if stream == LEGACY_STREAM else stream

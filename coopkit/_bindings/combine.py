@@ -1,0 +1,117 @@
+"""Reduce and scan, for either scope."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from numba import types
+
+from .. import _compiler
+from .._coop.monoids import Monoid, fold
+from .._dtypes import DTypes, int32
+from .._ring import BoundRing, Definition, describe
+from .._ring.binding import Raw, bind_definition, follows_data
+from .._stage import State, Value, ceil_div, clamp, emitter, where
+from .operands import ThreadItems, is_absent, read_count, require_count, signature_types
+from .scopes import Scope, checked_count
+
+MOST_ITEMS = 1024
+
+
+def for_kernels(definition: Definition) -> BoundRing:
+    return bind_definition(definition, definition.dtypes, on_gpu=True)
+
+
+class KernelRing:
+    """A ring's `add` and `zero`. If it takes the data's dtype, that of the argument decides."""
+
+    def __init__(self, ring: Any) -> None:
+        self._ring = ring if ring is None else Raw(ring, keeps_lift=False)
+        self._typed = None if follows_data(ring) else for_kernels(describe(self._ring))
+
+    def bind(self, kind: Any, count: int) -> tuple[BoundRing, ThreadItems]:
+        ring = self._typed
+        if ring is None:
+            dtypes = _leaves(kind)
+            ring = for_kernels(describe(self._ring, dtypes))
+        items = ThreadItems(kind, count, ring.definition.is_tuple)
+        items.require_fit(ring)
+        return ring, items
+
+
+def _leaves(kind: Any) -> DTypes:
+    if _compiler.is_tuple(kind):
+        return tuple(dtype for each in kind for dtype in _leaves(each))
+    return ThreadItems(kind, 1, is_tuple_ring=False).dtypes[0]
+
+
+def value_type(ring: BoundRing) -> Any:
+    return _compiler.type_of(ring.outputs if ring.definition.is_tuple else ring.outputs[0])
+
+
+def as_result(ring: BoundRing, state: State) -> Any:
+    values = ring.finish(state)
+    return values if ring.definition.is_tuple else values[0]
+
+
+def reduce_items(scope: Scope, monoid: Monoid, states: list[State], valid: Value | None, broadcast: bool) -> State:
+    """The total of the first `valid` items, taken as at least one. It needs no identity."""
+    rank = scope.rank()
+    if valid is None:
+        return scope.reduce(monoid, fold(monoid, states), None, broadcast)
+    count, total = clamp(valid, 1, scope.size * len(states)).to(int32), states[0]
+    for k, state in enumerate(states[1:], 1):
+        total = where(rank * len(states) + k < count, monoid.add(total, state), total)
+    return scope.reduce(monoid, total, ceil_div(count, len(states)), broadcast)
+
+
+def make_reduce(scope: Scope, ring: Any, items_per_thread: Any, broadcast: bool) -> Any:
+    kernel_ring = KernelRing(ring)
+    count = checked_count(items_per_thread, "items_per_thread", MOST_ITEMS)
+
+    def reduce(context: Any, x: Any, valid: Any = None) -> Any:
+        bound, items = kernel_ring.bind(x, count)
+        require_count(valid)
+
+        def body(context: Any, x_value: Any, valid_value: Any) -> Any:
+            limit = read_count(valid_value, valid)
+            total = reduce_items(scope, bound, list(map(bound.cast, items.read(context, x_value))), limit, broadcast)
+            return as_result(bound, total if limit is None else where(limit > 0, total, bound.zero()))
+
+        return value_type(bound)(*signature_types(x, valid)), _compiler.staged_codegen(body)
+
+    return _compiler.intrinsic(reduce)
+
+
+def make_scan(scope: Scope, ring: Any, items_per_thread: Any, exclusive: bool, total: bool) -> Any:
+    kernel_ring = KernelRing(ring)
+    count = checked_count(items_per_thread, "items_per_thread", MOST_ITEMS)
+
+    def scan(context: Any, x: Any, valid: Any = None, prefix: Any = None) -> Any:
+        bound, items = kernel_ring.bind(x, count)
+        require_count(valid)
+        start = None if is_absent(prefix) else ThreadItems(prefix, 1, bound.definition.is_tuple)
+        if start:
+            start.require_fit(bound)
+        result_type = items.result_type(value_type(bound))
+        if total:
+            result_type = types.BaseTuple.from_types([result_type, value_type(bound)])
+
+        def body(context: Any, x_value: Any, valid_value: Any, prefix_value: Any) -> Any:
+            rank, limit = scope.rank(), read_count(valid_value, valid)
+            states = list(map(bound.cast, items.read(context, x_value)))
+            if limit is not None:
+                states = [where(rank * count + k < limit, state, bound.zero()) for k, state in enumerate(states)]
+            scanned, whole = scope.scan(bound, states, exclusive)
+            if start:
+                first = bound.cast(start.read(context, prefix_value)[0])
+                scanned, whole = [bound.add(first, state) for state in scanned], bound.add(first, whole)
+            result = items.write(context, x_value, list(map(bound.finish, scanned)))
+            if not total:
+                return result
+            fields = [_compiler.to_numba(result), _compiler.to_numba(as_result(bound, whole))]
+            return context.make_tuple(emitter().builder, result_type, fields)
+
+        return result_type(*signature_types(x, valid, prefix)), _compiler.staged_codegen(body)
+
+    return _compiler.intrinsic(scan)

@@ -1,0 +1,28 @@
+"""Everything that leans on the internals of Numba and numba-cuda.
+
+`cpu` and `gpu` have the same functions, and `target` picks one. Only `gpu` needs the CUDA packages.
+"""
+
+import numpy as np
+
+from .functions import call_compiled, compile_function, intrinsic, optimised_ir, staged_codegen
+from .kinds import from_numba, is_tuple, to_numba, type_of
+from .targets import OLDEST_ARCH, target
+
+__all__ = [
+    "OLDEST_ARCH",
+    "call_compiled",
+    "compile_function",
+    "from_numba",
+    "intrinsic",
+    "is_tuple",
+    "optimised_ir",
+    "staged_codegen",
+    "target",
+    "to_numba",
+    "type_of",
+]
+
+# numba-cuda 0.30 refers to this alias, which NumPy 2.5 removed, on its first compile. That may be a user's kernel.
+if "row_stack" not in vars(np):
+    vars(np)["row_stack"] = np.vstack

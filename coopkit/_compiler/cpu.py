@@ -1,0 +1,78 @@
+"""Numba's compiler for the host."""
+
+from __future__ import annotations
+
+import functools
+import os
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import binding, ir
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import CPUDispatcher, cpu_target
+
+from .._stage.function import Arguments, Staged, stage
+
+Intrinsic = numba.extending._Intrinsic
+
+# A child forked in the middle of another thread's compile would inherit a lock that nobody releases.
+os.register_at_fork(
+    before=global_compiler_lock.acquire,
+    after_in_parent=global_compiler_lock.release,
+    after_in_child=global_compiler_lock.release,
+)
+
+
+def jit(function: Callable[..., Any]) -> Any:
+    # Not `njit`, which does nothing under NUMBA_DISABLE_JIT.
+    options = {"nopython": True, "error_model": "numpy", "no_cfunc_wrapper": True, "forceinline": True}
+    return CPUDispatcher(function, locals={}, targetoptions=options)
+
+
+def compile_signature(jitted: Any, arguments: tuple[Any, ...], result: Any = None) -> None:
+    jitted.compile(arguments if result is None else result(*arguments))
+
+
+def declare(compiled: Any, module: ir.Module) -> tuple[Any, ir.Function]:
+    """The calling convention of a compile result, and its declaration in `module`."""
+    return compiled.target_context.call_conv, compiled.target_context.declare_function(module, compiled.fndesc)
+
+
+def arch_being_compiled() -> int:
+    return 0
+
+
+def new_module() -> ir.Module:
+    return cpu_target.target_context.create_module("coopkit")
+
+
+def linked_ir(staged: Staged) -> list[str]:
+    """The IR of a staged function, then that of everything it calls."""
+    return [str(staged.function.module), *(library.get_llvm_str() for library in dict.fromkeys(staged.libraries))]
+
+
+@functools.cache
+def cpu_name() -> str:
+    return f"{binding.get_host_cpu_name()} {binding.get_host_cpu_features().flatten()} {numba.config.CPU_NAME}"
+
+
+def compile_for_cpu(name: str, body: Callable[[Arguments], Any]) -> tuple[str, Any]:
+    """A symbol and the machine code of a staged function, as plain data."""
+    name = f"{name}_{uuid.uuid4().hex}"  # all loaded code shares one table of symbols
+    with global_compiler_lock:
+        staged = stage(new_module(), name, 0, body)
+        library = cpu_target.target_context.codegen().create_library(name)
+        library.enable_object_caching()
+        library.add_ir_module(staged.function.module)
+        for linked in dict.fromkeys(staged.libraries):
+            library.add_linking_library(linked)
+        library.finalize()
+        return name, library.serialize_using_object_code()
+
+
+def load_for_cpu(name: str, code: Any) -> int:
+    """The address of the function that `compile_for_cpu` made. It stays loaded for the life of the process."""
+    with global_compiler_lock:
+        return cpu_target.target_context.codegen().unserialize_library(code).get_pointer_to_function(name)

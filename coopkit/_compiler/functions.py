@@ -1,0 +1,81 @@
+"""Numba's functions called from staged code, and staged code called from Numba's, on either back end."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from llvmlite import binding, ir
+from numba.core.compiler_lock import global_compiler_lock
+
+from .._stage import emitter, emitting
+from .._stage.function import Arguments, stage
+from .kinds import from_numba, to_numba
+from .targets import OLDEST_ARCH, target
+
+
+def declared_signatures(function: Any) -> tuple[Any, ...]:
+    """Those given to the decorator of a jitted function, which then takes no others."""
+    is_fixed = hasattr(function, "py_func") and not getattr(function, "_can_compile", True)
+    return tuple(compiled.signature for compiled in function.overloads.values()) if is_fixed else ()
+
+
+def restrict(jitted: Any, signatures: tuple[Any, ...], on_gpu: bool) -> None:
+    """The reverse of `declared_signatures`."""
+    for signature in signatures:
+        target(on_gpu).compile_signature(jitted, signature.args, signature.return_type)
+    if signatures:
+        jitted.disable_compile()
+
+
+def compile_function(jitted: Any, argument_types: tuple[Any, ...], on_gpu: bool) -> Any:
+    """Numba's compile result for one set of argument types."""
+    if argument_types not in jitted.overloads:
+        target(on_gpu).compile_signature(jitted, argument_types)
+    return jitted.overloads[argument_types]
+
+
+def call_compiled(compiled: Any, arguments: Sequence[Any]) -> Any:
+    """Calls a compile result from staged code."""
+    caller, signature = emitter(), compiled.signature
+    caller.libraries.append(compiled.library)
+    convention, function = target(caller.on_gpu).declare(compiled, caller.builder.module)
+    operands = [to_numba(argument) for argument in arguments]
+    _, result = convention.call_function(caller.builder, function, signature.return_type, signature.args, operands)
+    return from_numba(result, signature.return_type)
+
+
+def intrinsic(definition: Callable[..., Any], on_gpu: bool = True, prefer_literal: bool = False) -> Any:
+    """Makes `definition`, which returns a signature and a `staged_codegen`, callable from compiled code."""
+    made = target(on_gpu).Intrinsic(
+        definition.__name__, definition, prefer_literal=prefer_literal, target="cuda" if on_gpu else "cpu"
+    )
+    made._register()
+    return made
+
+
+def staged_codegen(body: Callable[..., Any], on_gpu: bool = True) -> Callable[..., Any]:
+    """`body(context, *arguments)` gets LLVM values, and returns one, staged values or None."""
+
+    def codegen(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Sequence[ir.Value]) -> ir.Value:
+        with emitting(builder, target(on_gpu).arch_being_compiled()) as caller:
+            result = body(context, *arguments)
+            context.add_linking_libs(caller.libraries)
+            return context.get_dummy_value() if result is None else to_numba(result)
+
+    return codegen
+
+
+def optimised_ir(body: Callable[[Arguments], None], on_gpu: bool) -> str:
+    """Stages `body` as a function named `probe`, and returns it as the optimiser leaves it."""
+    with global_compiler_lock:
+        staged = stage(target(on_gpu).new_module(), "probe", OLDEST_ARCH if on_gpu else 0, body)
+        modules = target(on_gpu).linked_ir(staged)
+        module = binding.parse_assembly(modules[0])
+        for text in modules[1:]:
+            module.link_in(binding.parse_assembly(text))
+        binding.initialize_native_target()
+        machine = binding.Target.from_default_triple().create_target_machine()
+        passes = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(speed_level=2))
+        passes.getModulePassManager().run(module, passes)
+        return str(module.get_function("probe"))

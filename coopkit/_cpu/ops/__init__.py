@@ -1,0 +1,1 @@
+"""The loops of each operation, and the host code that cuts them into tasks."""

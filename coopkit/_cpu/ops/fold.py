@@ -1,0 +1,138 @@
+"""Combines a run of consecutive items into one total for each column."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from ..._dtypes import int64, uint8
+from ..._operands import load, store
+from ..._ring import BoundRing
+from ..._stage import Int, Memory, State, Value, Var, emitter, loop, minimum, repeat, when
+from .rows import CACHE_LINE, ROWS_PER_SUBTOTAL, Columns, Rows, Totals, add, local_states, plain_loop
+
+_LANES, _SCALAR_LANES = 64, 4
+_FEWEST_VECTOR_LANES = 8
+_SHORT_RUN = 32
+_NARROW_ROW = 16
+_BYTES_AHEAD = 2048
+_PREFETCH_DISTANCE = 8
+
+
+def _compiler_vectorises(ring: BoundRing, rows: Rows) -> bool:
+    """Vector gathers are left out, because most processors do them more slowly than single loads."""
+    return all(ring.native) and all(dtype.kind != "c" for dtype in ring.dtypes) and not rows.is_indirect
+
+
+def _lanes(ring: BoundRing, rows: Rows) -> int:
+    """Among how many running totals, at least, a long column is shared out."""
+    if _compiler_vectorises(ring, rows):
+        return _FEWEST_VECTOR_LANES
+    return 1 if not ring.commutative else _SCALAR_LANES if rows.is_indirect else _LANES
+
+
+def longest_simple_run(ring: BoundRing, rows: Rows, is_wide: bool) -> int:
+    """Up to here `fold_simply` is as fast and as accurate as `fold`."""
+    return ROWS_PER_SUBTOTAL * _FEWEST_VECTOR_LANES if _compiler_vectorises(ring, rows) and not is_wide else _SHORT_RUN
+
+
+def fold_simply(ring: BoundRing, rows: Rows, columns: Columns, first: Value, stop: Value, shift: Value) -> Totals:
+    """`fold` in one loop, without subtotals."""
+    totals = columns.totals()
+    vectorises = columns.width is None and _compiler_vectorises(ring, rows)
+
+    def add_in_any_order(k: Int, state: State) -> None:
+        totals[k] = _add_in_any_order(ring, totals[k], state)
+
+    for k in columns:
+        totals[k] = ring.zero()
+    for item in (loop if vectorises else plain_loop)(first, stop):
+        if columns.width is not None:
+            rows.prefetch(item + _PREFETCH_DISTANCE, columns)
+        rows.visit(item, item + shift, columns, add_in_any_order if vectorises else totals.add)
+    return totals
+
+
+def _add_in_any_order(ring: BoundRing, a: State, b: State) -> State:
+    """Lets the compiler keep a float sum in vector registers, as it does an integer one unasked."""
+    return tuple(
+        Value(emitter().builder.fadd(x.llvm, y.llvm, flags=("reassoc",)), x.dtype) if x.dtype.kind == "f" else exact
+        for x, y, exact in zip(a, b, add(ring, a, b))
+    )
+
+
+def _add_to_lane(ring: BoundRing, lanes: list[Memory], lane: Value, k: Int, state: State) -> None:
+    store(lanes, lane, add(ring, load(lanes, lane), state))
+
+
+def _fold_column(ring: BoundRing, rows: Rows, columns: Columns, first: Value, stop: Value, shift: Value) -> Totals:
+    """Independent lanes do not wait for each other, but they reorder the items."""
+    if not ring.commutative or _compiler_vectorises(ring, rows):
+        return fold_simply(ring, rows, columns, first, stop, shift)
+    total, done = columns.totals(), Var(first)
+
+    def fold_in_vectors() -> None:
+        lanes = local_states(ring, _LANES)
+        done.value = stop - (stop - first) % _LANES
+        for lane in loop(0, _LANES):
+            store(lanes, lane, ring.zero())
+        for start in loop(first, done.value, _LANES):
+            for array in rows.x:  # the hardware's own prefetch stops at each page
+                for offset in range(0, _LANES * array.dtype.size, CACHE_LINE):
+                    array.offset(start).view(uint8).prefetch(offset + _BYTES_AHEAD)
+            for lane in loop(0, _LANES):
+                rows.visit(start + lane, start + lane + shift, columns, partial(_add_to_lane, ring, lanes, lane))
+        for start in plain_loop(0, _LANES, _SCALAR_LANES):
+            a, b, c, d = (load(lanes, start + lane) for lane in range(_SCALAR_LANES))
+            total.add(0, add(ring, add(ring, a, b), add(ring, c, d)))
+
+    def fold_in_registers() -> None:
+        lanes = [columns.totals() for _ in range(_SCALAR_LANES)]
+        begin, done.value = done.value, stop - (stop - done.value) % _SCALAR_LANES
+        for start in plain_loop(begin, done.value, _SCALAR_LANES):
+            for offset, lane in enumerate(lanes):
+                rows.visit(start + offset, start + offset + shift, columns, lane.add)
+        for lane in lanes:
+            total.add(0, lane[0])
+
+    if not rows.is_indirect:
+        with when(stop - first >= 4 * _LANES):
+            fold_in_vectors()
+    if len(ring.dtypes) == 1:
+        fold_in_registers()
+    total.add(0, fold_simply(ring, rows, columns, done.value, stop, shift)[0])
+    return total
+
+
+def _fold_narrow_rows(ring: BoundRing, rows: Rows, totals: Totals, first: Value, stop: Value, shift: Value) -> Value:
+    """Takes `_LANES` rows at a time as one long row, which fills the vectors. Returns the first row left over."""
+    width, end = rows.columns.to(int64), stop - (stop - first) % _LANES
+    lanes = local_states(ring, _LANES * _NARROW_ROW)
+    for lane in loop(0, _LANES * width):
+        store(lanes, lane, ring.zero())
+    for start in loop(first, end, _LANES):
+        for lane in loop(0, _LANES * width):
+            state = ring.lift(load(rows.x, start * width + lane), start + lane // width + shift)
+            _add_to_lane(ring, lanes, lane, 0, state)
+    for row in loop(0, _LANES):
+        for k in loop(0, width):
+            totals.add(k, load(lanes, row * width + k))
+    return end
+
+
+def fold(ring: BoundRing, rows: Rows, columns: Columns, first: Value, stop: Value, shift: Value) -> Totals:
+    """The totals of the items from `first` to `stop`, whose positions are `shift` above their numbers."""
+    totals = columns.totals()
+    for k in columns:
+        totals[k] = ring.zero()
+    done = Var(first)
+    if ring.commutative and columns.width is not None and not rows.is_indirect:
+        for _ in repeat(lambda: (rows.columns <= _NARROW_ROW) & (stop - done.value >= 4 * _LANES)):
+            end = minimum(done.value + _LANES * ROWS_PER_SUBTOTAL, stop)
+            done.value = _fold_narrow_rows(ring, rows, totals, done.value, end, shift)
+    step = ROWS_PER_SUBTOTAL * (_lanes(ring, rows) if columns.width is None else 1)
+    for start in loop(done.value, stop, step):
+        end = minimum(start + step, stop)
+        subtotals = (_fold_column if columns.width is None else fold_simply)(ring, rows, columns, start, end, shift)
+        for k in columns:
+            totals.add(k, subtotals[k])
+    return totals

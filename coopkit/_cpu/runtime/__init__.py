@@ -1,0 +1,1 @@
+"""From a loop to its tasks on threads, and replay."""

@@ -1,0 +1,1 @@
+"""What kernels share above the block: global memory, tiles, the mailbox, the look-back and the merge path."""

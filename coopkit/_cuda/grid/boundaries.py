@@ -1,0 +1,46 @@
+"""Where segments meet within a tile of items."""
+
+from __future__ import annotations
+
+from ..._coop import ptx, warp
+from ..._coop.block import Block
+from ..._coop.warp import Team
+from ..._dtypes import DType, bool_, int32, int64
+from ..._stage import Int, Memory, Value, as_value, binary_search, choose, is_within, loop, when, where
+from ..._stage.function import Arguments
+
+_MOST_OFFSETS_PER_ITEM = 8
+
+
+class Boundaries:
+    def __init__(self, arguments: Arguments, dtype: DType) -> None:
+        self._offsets, self._count = arguments.array(dtype), arguments.integer()
+
+    def _offset(self, number: Value, when: Value | bool = True) -> Value:
+        return self._offsets.load(number, when).to(int64)
+
+    def mark(self, block: Block, first: Value, size: Int, most: int) -> Memory:
+        """Shared flags that say, for `size` items from `first`, whether an offset equals the item's number."""
+        marks, half = ptx.shared(bool_, most), Team.of(block.thread, ptx.WARP // 2)
+        for item in loop(block.thread, size, block.threads):
+            marks.store(item, False)
+        target = where(half.lane == half.rank, first, first + size)
+        found = warp.search(half, as_value(0, int64), self._count, lambda k, asked: self._offset(k, asked) >= target)
+        low, high = (ptx.shuffle("idx", (found,), lane)[0] for lane in (0, half.width))
+        ptx.barrier()
+
+        def from_each_offset() -> None:
+            for number in loop(low + block.thread, high, block.threads):
+                item = self._offset(number) - first
+                with when(is_within(item, as_value(size))):
+                    marks.store(item.to(int32), True)
+
+        def from_each_item() -> None:
+            """Millions of empty segments may meet in one tile, too many for one block to walk."""
+            for item in loop(block.thread, size, block.threads):
+                number = binary_search(low, high - 1, lambda k, item=item: self._offset(k) >= first + item)  # type: ignore[misc]
+                marks.store(item, self._offset(number) == first + item)
+
+        choose(high - low <= _MOST_OFFSETS_PER_ITEM * size, from_each_offset, from_each_item)
+        ptx.barrier()
+        return marks

@@ -1,0 +1,138 @@
+"""How the blocks of one launch hand states to each other.
+
+Every 32 bits of a state travel in a 64-bit word beside the launch's tag. A word is thus its own proof of
+arrival: no fence is needed, and nothing has to be cleared between launches.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+
+from ..._coop import ptx, warp
+from ..._coop.block import Block, SharedStates
+from ..._coop.monoids import Monoid
+from ..._dtypes import DTypes, int32, uint32, uint64
+from ..._stage import Int, State, Value, Var, ceil_div, from_words, loop, maximum, minimum, repeat, to_words, when
+from ..._stage.function import Arguments
+
+
+def slot_words(dtypes: DTypes) -> int:
+    """Even, beyond 1, so that words can travel in pairs."""
+    words = sum(dtype.words for dtype in dtypes)
+    return words if words == 1 else words + words % 2
+
+
+class Mailbox:
+    def __init__(self, arguments: Arguments, dtypes: DTypes) -> None:
+        self._words, self._tag = arguments.array(uint64), arguments.integer(uint32)
+        self._dtypes = dtypes
+        self._size = slot_words(dtypes)
+
+    def post(self, slot: Int, state: State) -> None:
+        words = [word.to(uint64) | self._tag.to(uint64) << 32 for word in to_words(state)]
+        words += words[: self._size - len(words)]
+        text = (
+            "st.relaxed.gpu.global.b64 [$0], $1;" if self._size == 1 else "st.relaxed.gpu.global.v2.b64 [$0], {$1, $2};"
+        )
+        for k in range(0, self._size, 2):
+            ptx.instruction(text, (), self._words.at(slot * self._size + k), *words[k : k + 2])
+
+    def total(self, monoid: Monoid, slot_of: Callable[[Value], Int], first: Value, count: Int, stop: Int) -> State:
+        """A whole warp calls this. Each lane waits for and adds `count` states from its `first`, short of `stop`."""
+        total = Var(monoid.zero())
+        for k in loop(0, count):
+            total.value = monoid.add(total.value, self._await(slot_of(first + k), first + k < stop, monoid.zero()))
+        return total.value
+
+    def _await(self, slot: Int, is_wanted: Value, otherwise: State) -> State:
+        """The warp waits as one: lanes that left the loop apart would stay apart, and then shuffle very slowly."""
+        state, is_missing = Var(otherwise), Var(is_wanted)
+        for _ in repeat(lambda: ptx.ballot(is_missing.value) != 0):
+            with when(is_missing.value):
+                state.value, is_missing.value = self._read(slot)
+        return state.value
+
+    def _read(self, slot: Int) -> tuple[State, Value]:
+        """What a slot holds, and whether any of that is stale."""
+        pair = min(2, self._size)
+        text = "ld.relaxed.gpu.global.b64 $0, [$1];" if pair == 1 else "ld.relaxed.gpu.global.v2.b64 {$0, $1}, [$2];"
+        addresses = [self._words.at(slot * self._size + k) for k in range(0, self._size, 2)]
+        words = [word for address in addresses for word in ptx.instruction(text, (uint64,) * pair, address)]
+        is_stale = functools.reduce(operator.or_, [(word >> 32).to(uint32) != self._tag for word in words])
+        return from_words([word.to(uint32) for word in words], self._dtypes), is_stale
+
+
+def tree_levels(tiles: int, radix_bits: int) -> int:
+    return ceil_div((tiles - 1).bit_length(), radix_bits)
+
+
+def _level_start(level: Int, tiles: Int, radix_bits: int) -> Int:
+    return minimum(level, 1) * tiles + maximum(level - 1, 0) * ((tiles >> radix_bits) + 1)
+
+
+def tree_slots(tiles: int, radix_bits: int) -> int:
+    return int(_level_start(tree_levels(tiles, radix_bits), tiles, radix_bits))
+
+
+class LookBack:
+    """Gives each tile of a sequence the total of the tiles before it, in the same launch.
+
+    Every tile posts its total; the last of every 32 (the radix) also posts the group's, and so on up a tree.
+    A prefix is a few nodes from each level. No tile waits for another's prefix, so waits never form a chain,
+    and the order of additions is fixed, so floats repeat bit for bit. A tile only waits for blocks with lower
+    numbers, which the card starts first.
+
+    With segments, a total covers only the segment that is open at the tile's end, and `first` is the tile in
+    which the segment in question starts.
+    """
+
+    def __init__(self, arguments: Arguments, monoid: Monoid, radix_bits: int) -> None:
+        self._monoid, self._bits = monoid, radix_bits
+        self._mailbox = Mailbox(arguments, monoid.dtypes)
+        self.tiles, self._levels = arguments.integers(2, int32)
+        self._slots = arguments.integer()
+
+    def _slot(self, block: Block, sequence: Int, level: Int, node: Int) -> Int:
+        return block.slot(sequence * self._slots + _level_start(level, self.tiles, self._bits) + node)
+
+    def _earlier_siblings(self, block: Block, sequence: Int, level: Int, tile: Value, first: Int) -> State:
+        """One warp's work. The result is in its leading lanes."""
+        team, node = block.team, tile >> level * self._bits
+        start = maximum(node & -(1 << self._bits), first >> level * self._bits)
+        if block.most_columns == 1:
+            own = start + team.lane * ceil_div(1 << self._bits, ptx.WARP)
+            count = ceil_div(1 << self._bits, ptx.WARP)
+        else:
+            count = ceil_div(maximum(node - start, 0) * team.columns, ptx.WARP)
+            own = start + (team.lane >> ptx.lowest_bit(team.columns)) * count
+        total = self._mailbox.total(self._monoid, lambda k: self._slot(block, sequence, level, k), own, count, node)
+        return warp.reduce(self._monoid, total, team)
+
+    def publish(self, block: Block, sequence: Int, tile: Value, total: State, first: Int = 0) -> None:
+        """One whole warp calls this, with the total in its leading lanes, before it waits for anything else."""
+        level, running = Var(0), Var(total)
+        for _ in repeat(lambda: (level.value >= 0) & (tile < self.tiles - 1)):
+            node = tile >> level.value * self._bits
+            with when(block.team.leads):
+                self._mailbox.post(self._slot(block, sequence, level.value, node), running.value)
+            here, level.value = level.value, -1
+            with when((node + 1) & ((1 << self._bits) - 1) == 0):
+                running.value = self._monoid.add(
+                    self._earlier_siblings(block, sequence, here, tile, first), running.value
+                )
+                level.value = here + 1
+
+    def prefix(self, block: Block, sequence: Int, tile: Value, first: Int = 0) -> State:
+        """The whole block calls this, once. Each level is another warp's work, so their waits overlap."""
+        parts = SharedStates(self._monoid.dtypes, tree_levels(2**31, self._bits) * block.most_columns)
+        for level in loop(block.warp, self._levels, block.warps):
+            part = self._earlier_siblings(block, sequence, level, tile, first)
+            with when(block.team.leads):
+                parts[block.slot(level)] = part
+        ptx.barrier()
+        total = Var(self._monoid.zero())
+        for level in loop(0, self._levels):
+            total.value = self._monoid.add(parts[block.slot(level)], total.value)
+        return total.value

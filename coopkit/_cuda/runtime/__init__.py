@@ -1,0 +1,1 @@
+"""From a kernel to its launch: the driver, streams, scratch memory, faults and replay."""

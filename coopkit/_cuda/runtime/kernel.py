@@ -1,0 +1,81 @@
+"""From a staged function to a kernel loaded on a device, by way of the disk cache."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from importlib import metadata
+from typing import TYPE_CHECKING, Any
+
+from ..._compiler import target
+from ..._compiler.cache import cached
+from ..._coop.ptx import instruction
+from ..._ring import BoundRing
+from ..._stage import emitter
+from ..._stage.function import Arguments, stage
+from ..grid.memory import Global
+from ..tuning import Tuning
+
+if TYPE_CHECKING:
+    from .driver import Device, Function
+
+_ROOMY_STATE_WORDS = 2
+
+
+def wait_for_earlier_kernels() -> None:
+    """From sm_90 on, a kernel may be launched while the one before it still runs, and so may the next."""
+    if emitter().arch >= 90:
+        instruction("griddepcontrol.wait;", ())
+        instruction("griddepcontrol.launch_dependents;", ())
+
+
+@functools.cache
+def _toolkit() -> str:
+    names = ("nvidia-nvvm", "nvidia-cuda-nvcc-cu12", "nvidia-nvjitlink", "nvidia-nvjitlink-cu12")
+    return str([each.version for name in names for each in metadata.distributions(name=name)])
+
+
+class Kernel:
+    """`define(arguments, tune, *options)` is the kernel's body. Sizes are arguments, never options."""
+
+    def __init__(self, define: Callable[..., None], waits_itself: bool = False) -> None:
+        self.name = define.__name__
+        self._define = define
+        self._waits_itself = waits_itself
+        self._loaded: dict[tuple[Any, ...], Function] = {}
+
+    def ir(self, arch: int, tune: Tuning, *options: Any) -> tuple[list[str], int]:
+        """The kernel's LLVM modules, and how many arguments it takes."""
+
+        def body(arguments: Arguments) -> None:
+            if not self._waits_itself:
+                wait_for_earlier_kernels()
+            self._define(arguments, tune, *options)
+
+        staged = stage(target(on_gpu=True).new_module(), f"{self.name}_body", arch, body, Global)
+        # A cap that suits small states would push large ones out to local memory.
+        words = max((option.words for option in options if isinstance(option, BoundRing)), default=0)
+        resident = tune.resident if words <= _ROOMY_STATE_WORDS else 1
+        return target(on_gpu=True).kernel_ir(staged, self.name, tune.threads, resident), staged.argument_count
+
+    def compile(self, arch: int, tune: Tuning, *options: Any) -> tuple[bytes, int]:
+        def build() -> tuple[bytes, int]:
+            modules, argument_count = self.ir(arch, tune, *options)
+            compiler = target(on_gpu=True)
+            return compiler.ptx_to_cubin(compiler.ir_to_ptx(modules, arch), arch), argument_count
+
+        built: tuple[bytes, int] = cached(f"{self.name} {arch} {tune} {options} {_toolkit()}", build)
+        return built
+
+    def __call__(self, *key: Any) -> Function:
+        """Takes the device, the tuning and the options."""
+        function = self._loaded.get(key)
+        if function is None:
+            device: Device = key[0]
+            function = self._loaded[key] = device.load(self, *key[1:])
+        return function
+
+
+def kernel_that_waits_itself(define: Callable[..., None]) -> Kernel:
+    """For a kernel with work to do before it calls `wait_for_earlier_kernels`."""
+    return Kernel(define, waits_itself=True)

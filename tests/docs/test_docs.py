@@ -1,0 +1,51 @@
+"""The manual's code runs, and its links lead somewhere."""
+
+import re
+
+import pytest
+
+from ..support.processes import ROOT
+from ..support.snippets import emulate_kernels, run_snippet
+
+PAGES = {
+    str(path.relative_to(ROOT)): path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+}
+BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+CODE = {page: code for page, text in PAGES.items() if (code := "".join(BLOCK.findall(text)))}
+
+
+def run_page(page):
+    if "import torch" in CODE[page]:
+        pytest.importorskip("torch")
+    text, namespace = PAGES[page], {"__name__": "__manual__"}
+    for block in BLOCK.finditer(text):
+        # The blank lines make a traceback name the page's own line.
+        run_snippet("\n" * text.count("\n", 0, block.start(1)) + block[1], f"<{page}>", namespace)
+
+
+@pytest.mark.parametrize("page", CODE)
+def test_code_runs_with_kernels_on_the_emulator(page, monkeypatch):
+    if "from numba import cuda" in CODE[page]:
+        emulate_kernels(monkeypatch)
+    run_page(page)
+
+
+@pytest.mark.gpu
+@pytest.mark.filterwarnings("ignore:.*Grid size")
+@pytest.mark.parametrize("page", [page for page, code in CODE.items() if "cuda" in code])
+def test_code_runs_on_a_gpu(page):
+    run_page(page)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_to_a_file_and_a_heading(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", BLOCK.sub("", PAGES[page])):
+        path = (ROOT / page).parent / target if target else ROOT / page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+
+
+def test_the_readme_lists_every_page():
+    assert [page for page in PAGES if f"]({page})" not in PAGES["README.md"]] == ["README.md"]

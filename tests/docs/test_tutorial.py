@@ -1,0 +1,59 @@
+"""The tutorial notebook runs from top to bottom."""
+
+import json
+import sys
+
+import pytest
+from numba import cuda
+
+from ..support.backends import gpu_count
+from ..support.processes import ROOT
+from ..support.snippets import emulate_kernels, run_snippet
+
+NOTEBOOK = ROOT / "examples" / "tutorial.ipynb"
+CELLS = [cell for cell in json.loads(NOTEBOOK.read_text())["cells"] if cell["cell_type"] == "code"]
+AGREES = "The kernel agrees"
+
+
+def run_cells(without):
+    namespace = {"__name__": "__tutorial__"}
+    for number, cell in enumerate(CELLS):
+        source = "".join(cell["source"])
+        if not any(word in source for word in without):
+            run_snippet(source, f"<cell {number}>", namespace)
+    return namespace
+
+
+def test_it_is_stored_without_outputs():
+    assert CELLS and not any(cell["outputs"] or cell["execution_count"] for cell in CELLS)
+
+
+def test_in_jupyter(tmp_path, monkeypatch):
+    nbclient, nbformat, *_ = map(pytest.importorskip, ("nbclient", "nbformat", "ipykernel", "matplotlib"))
+    # A kernel named python3 may belong to any environment.
+    (tmp_path / "kernels" / "ours").mkdir(parents=True)
+    kernel = {"argv": [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"], "display_name": "ours"}
+    (tmp_path / "kernels" / "ours" / "kernel.json").write_text(json.dumps(kernel))
+    for name, value in {"JUPYTER_PATH": tmp_path, "IPYTHONDIR": tmp_path, "PYTHONPATH": ROOT}.items():
+        monkeypatch.setenv(name, str(value))
+    monkeypatch.delenv("MPLBACKEND", raising=False)
+
+    notebook = nbformat.read(NOTEBOOK, as_version=4)
+    nbclient.execute(notebook, cwd=str(tmp_path), kernel_name="ours", timeout=900)
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    printed = "".join(output.get("text", "") for output in outputs)
+    assert "add is not commutative" in printed and (AGREES if gpu_count() else "needs a GPU") in printed
+    assert {"text/html", "image/png"} <= {kind for output in outputs for kind in output.get("data", ())}
+
+
+def test_the_gpu_branches_on_the_emulator(monkeypatch, capsys):
+    emulate_kernels(monkeypatch)
+    monkeypatch.setattr(cuda, "is_available", lambda: True)
+    run_cells(without=["results"])
+    assert AGREES in capsys.readouterr().out
+
+
+@pytest.mark.gpu
+def test_on_a_gpu_without_jupyter(capsys):
+    results = run_cells(without=[".plot("])["results"]
+    assert AGREES in capsys.readouterr().out and "DrySpell" in repr(results)

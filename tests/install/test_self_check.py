@@ -1,0 +1,93 @@
+"""`python -m coopkit`, on this machine and on described ones."""
+
+import os
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import coopkit
+from coopkit import __main__ as self_check
+
+from ..support.backends import EMULATOR
+from ..support.processes import ROOT
+
+H100 = self_check.Card("NVIDIA H100", 90, 80 << 30)
+
+
+def run(**environment):
+    command = [sys.executable, "-m", "coopkit"]
+    return subprocess.run(command, cwd=ROOT, env=os.environ | environment, capture_output=True, text=True)
+
+
+@pytest.fixture
+def report(monkeypatch, capsys):
+    """Describes a machine, whose GPU is the emulator, and gives the exit status and the output."""
+
+    def on_emulator(ordinal, x):
+        return EMULATOR.back(coopkit.scan(EMULATOR.to(x), self_check._Largest))
+
+    def make(toolkit=(13, 0), driver=(13, 0), cards=(H100,), scan=on_emulator):
+        monkeypatch.setattr(self_check, "_toolkit_version", lambda: toolkit)
+        monkeypatch.setattr(self_check, "_driver_version", lambda: driver)
+        monkeypatch.setattr(self_check, "_cards", lambda: list(cards))
+        monkeypatch.setattr(self_check, "_scan_on_gpu", scan)
+        return self_check.main(), re.sub(" +", " ", capsys.readouterr().out)
+
+    return make
+
+
+def test_without_a_gpu_it_passes_and_says_what_works():
+    done = run(CUDA_VISIBLE_DEVICES="")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert f"numpy {np.__version__}" in done.stdout and re.search(r"CUDA toolkit +1[23]\.\d", done.stdout)
+    assert re.search("test on CPU +passed", done.stdout) and "Only host arrays will work" in done.stdout
+
+
+@pytest.mark.gpu
+def test_with_a_gpu_it_names_the_card_and_tests_it():
+    done = run()
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert re.search(r"GPU 0 +\w.*, sm_\d+, \d+ GiB", done.stdout) and re.search("test on GPU 0 +passed", done.stdout)
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "lines"),
+    [
+        (self_check.driver, "cuDriverGetVersion", ["driver not found", "install NVIDIA's driver"]),
+        (self_check.nvvm, "NVVM", ["CUDA toolkit not found", "pip install '.[cu1"]),
+        (self_check.nvvm, "LibDevice", ["CUDA toolkit not found", "pip install '.[cu1"]),
+        (self_check.nvjitlink, "version", ["CUDA toolkit not found", "pip install '.[cu1"]),
+    ],
+)
+def test_a_library_that_cannot_be_loaded_is_named_and_the_cpu_still_works(module, name, lines, monkeypatch, capsys):
+    def missing():
+        raise OSError("cannot open shared object file")
+
+    monkeypatch.setattr(module, name, missing)
+    monkeypatch.setattr(self_check, "_cards", list)
+    assert self_check.main() == 0
+    output = re.sub(" +", " ", capsys.readouterr().out)
+    assert all(line in output for line in [*lines, "test on CPU passed"]), output
+
+
+@pytest.mark.parametrize(
+    ("machine", "status", "lines"),
+    [
+        ({}, 0, ["GPU 0 NVIDIA H100, sm_90, 80 GiB", "test on GPU 0 passed"]),
+        ({"toolkit": (12, 9)}, 0, ["test on GPU 0 passed"]),
+        ({"toolkit": None}, 1, ["CUDA toolkit not found", "pip install '.[cu13]'"]),
+        ({"toolkit": None, "driver": (12, 4)}, 1, ["pip install '.[cu12]'"]),
+        ({"driver": (12, 4)}, 1, ["cannot run code from CUDA 13", "pip install '.[cu12]'"]),
+        ({"driver": (11, 8)}, 1, ["driver is too old"]),
+        ({"cards": [H100._replace(arch=70)]}, 1, ["GPU 0 is too old"]),
+        ({"cards": [H100._replace(arch=70), H100]}, 0, ["GPU 0 is too old", "test on GPU 1 passed"]),
+        ({"scan": lambda ordinal, x: x}, 1, ["test on GPU 0 FAILED: a scan gave the wrong result"]),
+        ({"scan": lambda ordinal, x: x[10**6]}, 1, ["test on GPU 0 FAILED: IndexError"]),
+    ],
+)
+def test_each_machine_gets_its_verdict(report, machine, status, lines):
+    code, output = report(**machine)
+    assert code == status and all(line in output for line in lines), output

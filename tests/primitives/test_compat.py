@@ -1,0 +1,123 @@
+"""Code written for cuda.coop."""
+
+import operator
+
+import numba
+import numpy as np
+import pytest
+from numba import cuda
+
+from coopkit import compat as coop
+
+from ..support.kernels import run_kernel
+
+THREADS = 72
+
+
+def last_odd(a, b):
+    """Associative, not commutative, and without an identity."""
+    return b if b % 2 else a if a % 2 else b
+
+
+def prefixes(function, values):
+    return np.frompyfunc(function, 2, 1).accumulate(np.array(values, object)).tolist()
+
+
+@pytest.mark.sanitize
+def test_every_form_of_reduce(device_backend, rng):
+    single = coop.block.reduce(numba.int32, THREADS, last_odd)
+    several = coop.block.make_reduce("int32", (8, 9), last_odd, 3, "raking")
+    block_sum = coop.block.sum(np.int32, threads_in_block=THREADS)
+    size = single.temp_storage_bytes
+    warp_max = coop.warp.reduce(numba.int32, max)
+    warp_sum = coop.warp.make_sum(numba.int32, threads_in_warp=8)
+
+    def kernel(x, out):
+        t, temp = cuda.threadIdx.x, cuda.shared.array(size, numba.uint8)
+        value = x[t, 0]
+        out[t, 0], out[t, 1] = single(value), single(temp, value)
+        out[t, 2], out[t, 3] = single(value, 35), single(temp, value, 35)
+        out[t, 4], out[t, 5] = several(x[t]), several(temp, x[t])
+        out[t, 6] = block_sum(value)
+        out[t, 7] = warp_max(value)
+        out[t, 8] = warp_sum(temp, value)
+
+    x = rng.integers(-999, -1, (THREADS, 3), dtype=np.int32)
+    out = np.zeros((THREADS, 9), np.int32)
+    run_kernel(
+        device_backend, kernel, 1, THREADS, x, out, **({"link": single.files} if device_backend.name == "gpu" else {})
+    )
+    column, whole = prefixes(last_odd, x[:, 0]), prefixes(last_odd, x.ravel())[-1]
+    assert out[0, :7].tolist() == [column[-1]] * 2 + [column[34]] * 2 + [whole] * 2 + [x[:, 0].sum()]
+    assert out[::32, 7].tolist() == np.maximum.reduceat(x[:, 0], [0, 32, 64]).tolist()
+    assert out[::8, 8].tolist() == x[:, 0].reshape(-1, 8).sum(1).tolist()
+
+
+def test_scans_of_one_item(device_backend, rng):
+    exclusive_sum = coop.block.exclusive_sum(numba.int32, THREADS, 1)
+    inclusive_sum = coop.block.make_inclusive_sum("np.int32", THREADS, 1)
+    exclusive = coop.block.exclusive_scan(np.int32, THREADS, last_odd, 1)
+    inclusive = coop.block.scan(np.int32, THREADS, 1, None, "inclusive", "max")
+    warp_sum = coop.warp.exclusive_sum(numba.int32, 8)
+
+    def kernel(x, out):
+        t, temp = cuda.threadIdx.x, cuda.shared.array(16, numba.uint8)
+        out[0, t], out[1, t] = exclusive_sum(x[t]), inclusive_sum(temp, x[t])
+        out[2, t], out[3, t] = exclusive(x[t]), exclusive(temp, x[t], 1)
+        out[4, t], out[5, t] = inclusive(x[t]), warp_sum(temp, x[t])
+
+    x, out = rng.integers(-999, -1, THREADS, dtype=np.int32), np.zeros((6, THREADS), np.int32)
+    run_kernel(device_backend, kernel, 1, THREADS, x, out)
+    assert (out[0] == x.cumsum() - x).all() and (out[1] == x.cumsum()).all()
+    assert out[2, 1:].tolist() == prefixes(last_odd, x)[:-1]
+    assert out[3].tolist() == prefixes(last_odd, [1, *x])[:-1]
+    assert (out[4] == np.maximum.accumulate(x)).all()
+    assert (out[5] == x.reshape(-1, 8).cumsum(1).ravel() - x).all()
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int64])
+def test_load_scan_and_store_several_items(device_backend, rng, dtype):
+    load = coop.block.load(dtype, THREADS, 4, "warp_transpose")
+    striped = coop.block.make_load(dtype, THREADS, 4, "striped")
+    store = coop.block.store(dtype, THREADS, 4)
+    total = coop.block.inclusive_sum(dtype, THREADS, 4)
+    xor = coop.block.exclusive_scan(dtype, THREADS, np.bitwise_xor, 4, initial_value=0)
+
+    def kernel(x, out):
+        items = cuda.local.array(4, dtype)
+        scanned = cuda.local.array(4, dtype)
+        temp = cuda.shared.array(16, numba.uint8)
+        load(x, items)
+        xor(temp, items, scanned, 5)
+        store(out[0], scanned)
+        total(items, items)
+        store(temp, out[1], items)
+        striped(temp, x, items)
+        store(out[2], items)
+
+    x, out = rng.integers(0, 99, 4 * THREADS).astype(dtype), np.zeros((3, 4 * THREADS), dtype)
+    run_kernel(device_backend, kernel, 1, THREADS, x, out)
+    assert out[0].tolist() == prefixes(operator.xor, [5, *x])[:-1]
+    assert (out[1] == x.cumsum(dtype=dtype)).all()
+    assert (out[2] == x.reshape(4, THREADS).T.ravel()).all()
+
+
+@pytest.mark.parametrize(
+    ("make", "error", "words"),
+    [
+        (lambda: coop.block.sum(np.int32, 32, algorithm="quick"), ValueError, "algorithm"),
+        (lambda: coop.block.scan(np.int32, 32, 1, mode="both"), ValueError, "mode"),
+        (lambda: coop.block.scan(np.int32, 32, 1, scan_op="-"), ValueError, "scan_op"),
+        (lambda: coop.block.inclusive_sum(np.int32, 32, 0), ValueError, "items_per_thread"),
+        (lambda: coop.block.scan(np.int32, 32, 2, initial_value=1), ValueError, "initial_value"),
+        (lambda: coop.block.inclusive_scan(np.int32, 32, "max", 1, initial_value=1), ValueError, "initial_value"),
+        (lambda: coop.block.exclusive_sum(np.int32, 32, 1, prefix_op=object()), NotImplementedError, "prefix="),
+        (lambda: coop.block.reduce(np.int32, 32, max, methods={}), NotImplementedError, "tuple dt"),
+        (lambda: coop.StatefulFunction(object, numba.int32), NotImplementedError, "total=True"),
+        (lambda: coop.block.radix_sort_keys(np.int32, 32, 1), NotImplementedError, "ScatterPlan"),
+        (lambda: coop.warp.sum(numba.int32)(1), NotImplementedError, "not usable in pure-python"),
+    ],
+)
+def test_what_is_refused(make, error, words):
+    with pytest.raises(error, match=words):
+        make()

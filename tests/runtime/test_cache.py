@@ -1,0 +1,138 @@
+"""The disk cache: a hit saves the compile, and any fault costs a compile and nothing else."""
+
+import errno
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from coopkit._compiler import cache
+from coopkit._dtypes import int32, int64
+from coopkit._ring import bind
+
+from ..support.processes import output_of, start
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("COOPKIT_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def test_a_result_is_computed_once_for_each_key(folder):
+    assert cache.cached("a", lambda: ("name", b"code")) == ("name", b"code")
+    assert cache.cached("a", lambda: "again") == ("name", b"code")
+    assert cache.cached("b", lambda: "other") == "other"
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda b: b"", lambda b: b[:10], lambda b: b[:32], lambda b: b[:-1], lambda b: b + b"\0", lambda b: b[:-1] + b"?"],
+    ids=["empty", "cut in the checksum", "cut after it", "one byte short", "one byte long", "one byte changed"],
+)
+def test_a_damaged_file_is_replaced(folder, damage):
+    cache.cached("key", lambda: b"first")
+    (path,) = folder.iterdir()
+    path.write_bytes(damage(path.read_bytes()))
+    assert cache.cached("key", lambda: b"second") == b"second"
+    assert cache.cached("key", lambda: b"third") == b"second"
+
+
+def test_readers_never_see_half_of_a_concurrent_write(folder):
+    payloads = [bytes([k]) * 200_000 for k in range(8)]
+    with ThreadPoolExecutor(8) as pool:
+        for turn in range(10):
+            results = pool.map(lambda payload, turn=turn: cache.cached(f"key {turn}", lambda: payload), payloads)
+            assert set(results) <= set(payloads)
+            assert cache.cached(f"key {turn}", lambda: b"lost") in payloads
+    assert len(list(folder.iterdir())) == 10
+
+
+def _failing(code):
+    def fail(*arguments, **options):
+        raise OSError(code, "refused")
+
+    return fail
+
+
+def test_a_read_only_folder_is_still_read(folder, monkeypatch):
+    cache.cached("old", lambda: 1)
+    monkeypatch.setattr(tempfile, "mkstemp", _failing(errno.EROFS))  # permissions would not stop root
+    assert [cache.cached("old", lambda: 2), cache.cached("new", lambda: 3), cache.cached("new", lambda: 4)] == [
+        1,
+        3,
+        4,
+    ]
+
+
+def test_a_full_disk_leaves_nothing_behind(folder, monkeypatch):
+    monkeypatch.setattr(cache.os, "replace", _failing(errno.ENOSPC))
+    assert cache.cached("key", lambda: 1) == 1
+    assert not list(folder.iterdir())
+
+
+def test_a_file_where_the_folder_should_be(folder):
+    folder.write_text("not a folder")
+    assert [cache.cached("key", lambda: 1), cache.cached("key", lambda: 2)] == [1, 2]
+
+
+def test_an_empty_setting_turns_the_cache_off(monkeypatch):
+    monkeypatch.setenv("COOPKIT_CACHE_DIR", "")
+    assert [cache.cached("key", lambda: 1), cache.cached("key", lambda: 2)] == [1, 2]
+
+
+def test_the_default_folder_follows_xdg(tmp_path, monkeypatch):
+    monkeypatch.delenv("COOPKIT_CACHE_DIR")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    assert cache.folder() == tmp_path / "coopkit"
+
+
+def test_another_toolchain_misses(folder, monkeypatch):
+    cache.cached("key", lambda: 1)
+    monkeypatch.setattr(cache, "_toolchain", lambda: "another release")
+    assert cache.cached("key", lambda: 2) == 2
+
+
+def test_a_key_that_holds_an_address_is_never_stored(folder):
+    assert [cache.cached(cache.PROCESS_LOCAL, lambda: 1), cache.cached(cache.PROCESS_LOCAL, lambda: 2)] == [1, 2]
+
+
+def test_the_key_tells_apart_all_that_changes_the_code():
+    def key(cap=5, helper=min, table=(1, 2), dt=np.int64, zero=0, data=int32, on_gpu=False):
+        steps = np.array(table)
+        ring = SimpleNamespace(dt=dt, zero=zero, add=lambda a, b: helper(a + b + steps[1], cap))
+        return bind(ring, (data,), on_gpu).key
+
+    changes = [{}, {"cap": 7}, {"helper": max}, {"helper": lambda a, b: a}, {"table": (1, 3)}, {"dt": np.int32}]
+    changes += [{"zero": 1}, {"data": int64}, {"on_gpu": True}]
+    assert len({key(**change) for change in changes}) == len(changes)
+    assert key() == key()
+    assert cache.PROCESS_LOCAL not in key()
+
+
+# Prints a capped sum for each cap, a maximum, and how many functions Numba had to compile.
+PROGRAM = """
+    import sys, numpy as np, coopkit, rings
+    from numba.core import event
+
+    def capped(cap):
+        def limit(x):
+            return min(x, cap)
+        return type("Capped", (), {"dt": np.int32, "zero": 0, "add": lambda a, b: limit(a + b)})
+
+    x = np.int32([3, 3, 3])
+    with event.install_recorder("numba:compile") as compiles:
+        print(coopkit.reduce(x, capped(int(sys.argv[1]))), coopkit.reduce(x, rings.Max()), bool(compiles.buffer))
+"""
+
+
+def test_processes_share_the_cache_safely(folder):
+    racing = [start(PROGRAM, 5, PYTHONHASHSEED=seed) for seed in (1, 2)]
+    assert [output_of(process)[:4] for process in racing] == ["5 3 "] * 2
+    same, changed = start(PROGRAM, 5, PYTHONHASHSEED=3), start(PROGRAM, 7)
+    assert (output_of(same), output_of(changed)) == ("5 3 False", "7 3 True")
+    for path in folder.iterdir():
+        path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    assert output_of(start(PROGRAM, 5)) == "5 3 True"

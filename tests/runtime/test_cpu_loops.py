@@ -1,0 +1,61 @@
+"""Where the CPU loops change their way of working: run lengths, index widths, and helpers that come and go."""
+
+import time
+
+import numpy as np
+import pytest
+
+import coopkit
+import rings
+from coopkit._cpu.runtime import launch
+
+from ..support.oracle import assert_same
+
+LENGTHS = [0, 1, 3, 4, 5, 31, 32, 33, 63, 64, 65, 255, 256, 257, 511, 513, 2049, 4095, 4096, 4097, 32769, 70_001]
+
+
+@pytest.mark.parametrize("tail", [(), (3,)], ids=["one column", "rows"])
+@pytest.mark.parametrize(("ring", "ufunc"), [(None, np.add), (rings.Max, np.maximum)], ids=["sum", "max"])
+def test_segments_of_every_length_class(ring, ufunc, tail, rng):
+    lengths = rng.permutation(LENGTHS * 3)
+    offsets = np.concatenate([[0], lengths.cumsum()])
+    x = rng.integers(-100, 100, (offsets[-1], *tail)).astype(np.float32)
+    gather = rng.permutation(len(x))
+
+    def expected(items):
+        zero = np.float32(0 if ring is None else -np.inf)
+        return np.stack([ufunc.reduce(each, initial=zero) for each in np.split(items, offsets[1:-1])])
+
+    assert_same(coopkit.segmented_reduce(x, offsets, ring), expected(x))
+    assert_same(
+        coopkit.spmv((offsets, gather, np.ones(len(x), np.float32)), x, ring, pattern=True), expected(x[gather])
+    )
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_scan_carries_positions_between_spans(reverse, rng):
+    weighted = type("Weighted", (), {"dt": np.int64, "zero": 0, "add": np.add, "lift": lambda x, at: x * at})
+    x, step = rng.integers(0, 100, (2, 300_001)), -1 if reverse else 1
+    expected = (x * np.arange(x.shape[1]))[:, ::step].cumsum(axis=1)[:, ::step]
+    assert_same(coopkit.scan(x, weighted, axis=1, reverse=reverse), expected)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int16, np.int32])
+def test_a_negative_index_is_refused_even_if_its_bits_would_fit(dtype):
+    index = np.zeros(200_000, dtype)
+    index[150_000] = -1
+    with pytest.raises(IndexError, match="150000"):
+        coopkit.scatter_add(np.ones(len(index)), index, 70_000)
+
+
+def test_an_unsigned_index_may_use_its_top_bit():
+    assert coopkit.scatter_add(np.ones(2), np.uint8([255, 255]), 256)[255] == 2
+
+
+def test_every_task_runs_once_while_helpers_come_and_go(monkeypatch, rng):
+    monkeypatch.setattr(launch, "THREADS", 5)
+    x = np.zeros(700_001, np.int32)
+    for turn, pause in enumerate(rng.uniform(0, 4e-4, 300), 1):
+        x += 1
+        time.sleep(pause)
+        assert coopkit.reduce(x) == turn * len(x)
