@@ -112,7 +112,7 @@ def test_primitives_in_a_users_kernel(arch):
 
 
 def test_a_new_shape_compiles_nothing(device_backend, monkeypatch):
-    from coopkit._cuda.runtime.kernel import Kernel
+    from coopkit._cuda.runtime.gpu import gpus
 
     def calls(rows, width):
         x = device_backend.to(np.ones((rows, width), np.float32))
@@ -128,7 +128,7 @@ def test_a_new_shape_compiles_nothing(device_backend, monkeypatch):
         return float(device_backend.back(results[0]))
 
     calls(8, 64)
-    monkeypatch.setattr(Kernel, "ir", None)
-    monkeypatch.setattr(Kernel, "compile", None)
+    for gpu in gpus.values():
+        monkeypatch.setattr(type(gpu.device), "load", None)  # not `compile`, which the disk cache may skip
     for rows, width in ((3, 2), (1000, 72), (2, 20001), (333, 5)):
         assert calls(rows, width) == rows * width - 1

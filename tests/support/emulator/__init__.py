@@ -1,26 +1,51 @@
 """Runs the real kernels without a GPU: their LLVM IR is compiled for the host, and their threads are coroutines."""
 
+import contextlib
 import functools
 
 import numba
 import numpy as np
 from numba.cuda.compiler import _compile_pyfunc_with_fixup
 
+from coopkit._api import perform
 from coopkit._compiler import gpu as gpu_compiler
+from coopkit._cuda.runtime import gpu
 
-from .device import ARCH, EmulatedArray, run, to_device
-from .retarget import HostKernel
+from .device import ARCH, ORDINAL, EmulatedArray, EmulatedDevice, run, to_device
+from .retarget import HostKernel, compile_for_host
 
-__all__ = ["EmulatedArray", "launch", "to_device"]
+__all__ = ["EmulatedArray", "architecture", "launch", "to_device"]
+
+_gpus = {ARCH: gpu.gpus[ORDINAL]}
+
+
+@contextlib.contextmanager
+def architecture(arch):
+    """Inside, the emulated card is another one, of this architecture."""
+
+    def switch_to(card):
+        gpu.gpus[ORDINAL] = card
+        perform.recordings.clear()  # they would launch the other card's kernels
+
+    if arch not in _gpus:
+        device = EmulatedDevice()
+        device.arch = arch
+        _gpus[arch] = gpu.Gpu(device)
+    before = gpu.gpus[ORDINAL]
+    switch_to(_gpus[arch])
+    try:
+        yield
+    finally:
+        switch_to(before)
 
 
 @functools.cache
-def _compile(function, signature, options):
+def _compile(function, signature, options, arch):
     with gpu_compiler._without_asking_the_device():
         library, _ = _compile_pyfunc_with_fixup(
-            function, signature, device=False, abi="numba", cc=divmod(ARCH, 10), **dict(options)
+            function, signature, device=False, abi="numba", cc=divmod(arch, 10), **dict(options)
         )
-    return HostKernel(library.llvm_strs, library._entry_name)
+    return HostKernel(*compile_for_host(library.llvm_strs, library._entry_name))
 
 
 def _words(value):
@@ -32,7 +57,6 @@ def _words(value):
 def launch(function, grid, block, *arguments, **options):
     """As `cuda.jit(**options)(function)[grid, block](*arguments)`."""
     values = [each.array if isinstance(each, EmulatedArray) else each for each in arguments]
-    kernel = _compile(
-        function, tuple(numba.cuda.typing.typeof.typeof(value) for value in values), tuple(options.items())
-    )
+    signature = tuple(numba.cuda.typing.typeof.typeof(value) for value in values)
+    kernel = _compile(function, signature, tuple(options.items()), gpu.gpus[ORDINAL].device.arch)
     run(kernel, np.atleast_1d(grid), np.atleast_1d(block), [word for value in values for word in _words(value)])

@@ -16,7 +16,7 @@ from coopkit._arrays.host import numpy_dtype, read_dtype
 from coopkit._cuda.runtime import gpu
 from coopkit._cuda.runtime.driver import Function
 
-from .retarget import HostKernel
+from .retarget import HostKernel, cached_for_emulator, compile_for_host
 
 ORDINAL = 1000  # no real card's
 ARCH = int(os.environ.get("COOPKIT_EMULATED_ARCH", 90))
@@ -54,11 +54,15 @@ class EmulatedDevice:
         self.memory = {}
 
     def load(self, kernel, tune, *options):
-        modules, count = kernel.ir(self.arch, tune, *options)
+        def build():
+            modules, _ = kernel.ir(self.arch, tune, *options)
+            with _running:
+                return compile_for_host(modules, kernel.name)
+
+        built = cached_for_emulator(f"{kernel.name} {self.arch} {tune} {options}", build)
         with _running:
-            return Function(
-                HostKernel(modules, kernel.name), tune.threads, struct.Struct(f"{count}q"), 4 * self.multiprocessors
-            )
+            host = HostKernel(*built)
+        return Function(host, tune.threads, struct.Struct(f"{host.argument_count}q"), 4 * self.multiprocessors)
 
     def launch(self, function, blocks, stream, words, overlaps):
         function.layout.pack(*words)

@@ -2,12 +2,16 @@
 
 import ctypes
 import functools
+import hashlib
+import platform
 import re
 import subprocess
 import tempfile
 from pathlib import Path
 
 from llvmlite import binding
+
+from coopkit._compiler.cache import cached
 
 _KINDS = "LOAD STORE POLL POST REDUCE SHUFFLE BALLOT REDUX WARP_BARRIER WIDEN NARROW TOUCH TRAP EXIT MATCH MOVE NOTHING"
 _OPERATORS = ["add", "min", "max", "and", "or", "xor"]
@@ -43,14 +47,28 @@ declare i32 @emulator_special(i32)
 
 
 @functools.cache
+def _own_source():
+    paths = sorted(path for path in Path(__file__).parent.iterdir() if path.suffix in (".py", ".c"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
+
+
+def cached_for_emulator(key, compute):
+    """coopkit's disk cache, under a key that an edit of the emulator changes too."""
+    return cached(f"emulator {_own_source()} {platform.machine()} {platform.libc_ver()} {key}", compute)
+
+
+@functools.cache
 def runtime():
+    def build():
+        flags = ["-O2", "-fwrapv", "-fno-strict-aliasing", "-shared", "-fPIC"]
+        subprocess.run(["cc", *flags, Path(__file__).with_name("threads.c"), "-o", built, "-lm"], check=True)
+        return built.read_bytes()
+
     with tempfile.TemporaryDirectory() as folder:
-        source, built = Path(__file__).with_name("threads.c"), f"{folder}/threads.so"
-        subprocess.run(
-            ["cc", "-O2", "-fwrapv", "-fno-strict-aliasing", "-shared", "-fPIC", source, "-o", built, "-lm"], check=True
-        )
-        binding.load_library_permanently(built)
-        return ctypes.PyDLL(built)
+        built = Path(folder, "threads.so")
+        built.write_bytes(cached_for_emulator("threads.c", build))
+        binding.load_library_permanently(str(built))
+        return ctypes.PyDLL(str(built))
 
 
 def _instruction(name, result, text, operands):
@@ -138,46 +156,53 @@ def _retarget(text, shared_arrays):
     return "\n".join([text, _PRELUDE, *(_instruction(name, *key) for key, name in instructions.items())])
 
 
-class HostKernel:
-    def __init__(self, modules, name):
-        runtime()
-        binding.initialize_native_target()
-        binding.initialize_native_asmprinter()
-        shared_arrays = []
-        module, *others = [binding.parse_assembly(_retarget(text, shared_arrays)) for text in modules]
-        for other in others:
-            module.link_in(other)
-        kinds = [str(argument.type) for argument in module.get_function(name).arguments]
-        self.argument_count = len(kinds)
-        lines = [
-            f'declare void @"{name}"({", ".join(kinds)})',
-            *(f"{array} = external global i8" for array, _ in shared_arrays),
-        ]
-        regions = [f"ptr {array}, ptr getelementptr ({kind}, ptr null, i32 1)" for array, kind in shared_arrays]
-        lines += [
-            f"@regions = global [{2 * len(regions)} x ptr] [{', '.join(regions)}]",
-            "define void @enter(ptr %words) {",
-        ]
-        for k, kind in enumerate(kinds):
-            lines += [f"%p{k} = getelementptr i64, ptr %words, i32 {k}", f"%a{k} = load {kind}, ptr %p{k}"]
-        lines += [f'call void @"{name}"({", ".join(f"{kind} %a{k}" for k, kind in enumerate(kinds))})', "ret void", "}"]
-        module.link_in(binding.parse_assembly("\n".join(lines)))
-        module.verify()
-        for function in module.functions:  # an unknown symbol would end the whole process
-            is_known = (
-                not function.is_declaration
-                or function.name.startswith("llvm.")
-                or binding.address_of_symbol(function.name)
-            )
-            assert (is_known or hasattr(runtime(), function.name)) and "nvvm" not in function.name, (
-                f"the emulator lacks {function.name}"
-            )
-        self._engine = binding.create_mcjit_compiler(
-            module, binding.Target.from_default_triple().create_target_machine(opt=0)
+def _machine():
+    runtime()
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    return binding.Target.from_default_triple().create_target_machine(opt=0, jit=True)
+
+
+def compile_for_host(modules, name):
+    """The arguments of a `HostKernel`, as plain data."""
+    machine = _machine()
+    shared_arrays = []
+    module, *others = [binding.parse_assembly(_retarget(text, shared_arrays)) for text in modules]
+    for other in others:
+        module.link_in(other)
+    kinds = [str(argument.type) for argument in module.get_function(name).arguments]
+    lines = [
+        f'declare void @"{name}"({", ".join(kinds)})',
+        *(f"{array} = external global i8" for array, _ in shared_arrays),
+    ]
+    regions = [f"ptr {array}, ptr getelementptr ({kind}, ptr null, i32 1)" for array, kind in shared_arrays]
+    lines += [
+        f"@regions = global [{2 * len(regions)} x ptr] [{', '.join(regions)}]",
+        "define void @enter(ptr %words) {",
+    ]
+    for k, kind in enumerate(kinds):
+        lines += [f"%p{k} = getelementptr i64, ptr %words, i32 {k}", f"%a{k} = load {kind}, ptr %p{k}"]
+    lines += [f'call void @"{name}"({", ".join(f"{kind} %a{k}" for k, kind in enumerate(kinds))})', "ret void", "}"]
+    module.link_in(binding.parse_assembly("\n".join(lines)))
+    module.verify()
+    for function in module.functions:  # an unknown symbol would end the whole process
+        is_known = (
+            not function.is_declaration or function.name.startswith("llvm.") or binding.address_of_symbol(function.name)
         )
+        assert (is_known or hasattr(runtime(), function.name)) and "nvvm" not in function.name, (
+            f"the emulator lacks {function.name}"
+        )
+    return machine.emit_object(module), len(kinds), len(regions)
+
+
+class HostKernel:
+    def __init__(self, code, argument_count, shared_count):
+        self.argument_count = argument_count
+        self._engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine())
+        self._engine.add_object_file(binding.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
         self._entry = ctypes.c_void_p(self._engine.get_function_address("enter"))
-        self._shared = ctypes.c_void_p(self._engine.get_global_value_address("regions")), len(regions)
+        self._shared = ctypes.c_void_p(self._engine.get_global_value_address("regions")), shared_count
 
     def run(self, grid, block, words, regions, seed):
         assert len(words) == self.argument_count, f"{len(words)} arguments for {self.argument_count} parameters"

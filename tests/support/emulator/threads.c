@@ -2,7 +2,9 @@
 
    Each warp runs as far as it can before the next gets a turn, so a missing barrier shows. A few blocks are
    resident at once, so waits between blocks really wait. Every access is checked against the live arrays. */
+#undef _FORTIFY_SOURCE /* its longjmp refuses to change stacks */
 #include <math.h>
+#include <setjmp.h>
 #include <stdarg.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -19,12 +21,12 @@ enum { LOAD, STORE, POLL, POST, REDUCE, SHUFFLE, BALLOT, REDUX, WARP_BARRIER, WI
 enum { ADD, MIN, MAX, AND, OR, XOR };
 
 typedef struct { u64 start, size; } Region;
-typedef struct { ucontext_t context; int state, kind; u32 mask, offered, seen[32]; } Thread;
+typedef struct { jmp_buf start, paused; int has_stack, is_new, state, kind; u32 mask, offered, seen[32]; } Thread;
 typedef struct { Thread threads[MOST_THREADS]; char shared[SHARED]; char *stacks; int number, alive; } Block;
 
 static Block blocks[RESIDENT], *block;
 static Thread *self;
-static ucontext_t scheduler;
+static jmp_buf scheduler;
 static void (*kernel)(u64 *);
 static u64 *arguments, random_state, idle_rounds;
 static Region *regions, *shared;
@@ -33,7 +35,12 @@ char message[512], printed[512];
 
 static u32 draw(u32 below) { return ((random_state = random_state * 6364136223846793005u + 1) >> 33) % below; }
 static int thread_number(void) { return self - block->threads; }
-static void pause_as(int state) { self->state = state; swapcontext(&self->context, &scheduler); }
+
+/* swapcontext makes a system call for each switch, so a context only gives a thread its stack, once. */
+static void pause_as(int state) {
+    self->state = state;
+    if (!_setjmp(self->paused)) _longjmp(scheduler, 1);
+}
 
 static void fail(const char *format, ...) {
     va_list rest;
@@ -135,19 +142,30 @@ void emulator_instruction(int kind, int op, int letter, int size, int count, u64
     }
 }
 
-static void thread_main(void) { kernel(arguments), pause_as(DONE); }
+static void thread_main(void) {
+    _setjmp(self->start);
+    kernel(arguments), pause_as(DONE);
+}
+
+static void resume(void) {
+    if (_setjmp(scheduler)) return;
+    if (!self->is_new) _longjmp(self->paused, 1);
+    self->is_new = 0;
+    if (self->has_stack) _longjmp(self->start, 1);
+    self->has_stack = 1;
+    static ucontext_t context;
+    int k = thread_number();
+    getcontext(&context);
+    context.uc_stack = (stack_t){.ss_sp = block->stacks + (u64)k * STACK, .ss_size = STACK - k % 64 * 1024};
+    makecontext(&context, thread_main, 0);
+    setcontext(&context);
+}
 
 static void start_block(Block *new, int number) {
     if (!new->stacks) new->stacks = mmap(0, (u64)STACK * MOST_THREADS, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     new->number = number, new->alive = thread_count;
     memset(new->shared, POISON, SHARED);
-    for (int k = 0; k < thread_count; k++) {
-        Thread *thread = new->threads + k;
-        getcontext(&thread->context);
-        thread->context.uc_stack = (stack_t){.ss_sp = new->stacks + (u64)k * STACK, .ss_size = STACK - k % 64 * 1024};
-        makecontext(&thread->context, thread_main, 0);
-        thread->state = READY;
-    }
+    for (int k = 0; k < thread_count; k++) new->threads[k].state = READY, new->threads[k].is_new = 1;
 }
 
 static void swap_shared(int inwards) {
@@ -163,7 +181,7 @@ static void run_warp(Thread *warp, int lanes) {
         for (int k = 0; k < 32 && !*message; k++) {
             self = warp + (k ^ flip);
             if ((k ^ flip) >= lanes || !(self->state == READY || (first_round && self->state == POLLING))) continue;
-            swapcontext(&scheduler, &self->context);
+            resume();
             if (self->state != POLLING) idle_rounds = 0;
             block->alive -= self->state == DONE;
         }
