@@ -10,25 +10,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from benches import _cpu_runner, _gpu_runner
+import coopkit
+from benches import _command_line, _cpu_runner, _gpu_runner
 from benches._execution import Execution
-from benches._machine import has_gpu
+from benches._machine import why_no_gpu
 from benches._results import Results
 from benches._rings import Subject, user_subject
 from benches._selection import UsageError, everything, select, value_of
-
-_OWN_FLAGS = """\
-coopkit's own flags:
-  --ring FILE.py:NAME   measure your own ring; MODULE:NAME also works
-  --cpu                 use the CPU back end even if there is a GPU
-  --progress            name each state on stderr as it starts
-"""
 
 
 def main(arguments: Sequence[str]) -> int:
     """Returns 0 if every result was right, 1 if any state failed and 2 for a bad command line."""
     try:
-        return _run(arguments)
+        return _run(_command_line.in_flags(arguments))
     except UsageError as error:
         print(f"python -m benches: {error}", file=sys.stderr)
         return 2
@@ -44,13 +38,17 @@ def _run(arguments: Sequence[str]) -> int:
             rest.append(token)
     # A result file on stdout must stay parseable.
     report = functools.partial(print, file=sys.stderr if "stdout" in rest else sys.stdout, flush=True)
-    on_gpu = "--cpu" not in arguments and has_gpu()
+    cause = "--cpu given" if "--cpu" in arguments else why_no_gpu()
+    on_gpu = cause is None
+    if "--version" in rest:
+        report(f"coopkit {coopkit.__version__}")
+        if not on_gpu:  # otherwise NVBench adds its own
+            return 0
     shared_flags, selections = select(rest, on_gpu, user)
     if not on_gpu:
-        cause = "--cpu given" if "--cpu" in arguments else "No GPU found"
         report(f"{cause}: running on the CPU back end at smaller sizes. These are not GPU timings.")
     if "-h" in rest or "--help" in rest:
-        report(_OWN_FLAGS)
+        report(_command_line.HELP)
     execution = Execution(selections, user, progress="--progress" in arguments)
     run = _gpu_runner.run if on_gpu else _cpu_runner.run
     results = Results(run(execution, everything(on_gpu, user), shared_flags))
@@ -62,8 +60,8 @@ def _run(arguments: Sequence[str]) -> int:
 def _load_ring(spec: str) -> Subject:
     try:
         return user_subject(_find_ring(spec))
-    except (OSError, ImportError, SyntaxError, TypeError, ValueError) as error:
-        raise UsageError(f"--ring {spec}: {error}") from None
+    except Exception as error:  # the user's file may raise anything
+        raise UsageError(f"--ring {spec}: {type(error).__name__}: {error}") from None
 
 
 def _find_ring(spec: str) -> Any:

@@ -16,29 +16,39 @@ jit = numba.njit(nogil=True, error_model="numpy")
 
 def compiled(function: Any) -> Callable[..., Any]:
     """`function` for Numba's CPU target, along with the Python helpers that it calls."""
+    if inspect.ismethod(function):
+        method, owner = compiled(function.__func__), _Attributes(function.__self__)
+        return jit(lambda *arguments: method(owner, *arguments))
     function = getattr(function, "py_func", function)
     if not inspect.isfunction(function):
         return jit(lambda a, b: function(a, b))  # a ufunc, a builtin or an operator
     names = function.__code__.co_names
-    scope = {name: _portable(value, names) if name in names else value for name, value in function.__globals__.items()}
-    cells = tuple(types.CellType(_portable(cell.cell_contents, names)) for cell in function.__closure__ or ())
+    scope = {name: _portable(value) if name in names else value for name, value in function.__globals__.items()}
+    cells = tuple(types.CellType(_portable(cell.cell_contents)) for cell in function.__closure__ or ())
     return jit(types.FunctionType(function.__code__, scope, function.__name__, function.__defaults__, cells))
 
 
-def _portable(value: Any, names: tuple[str, ...]) -> Any:
+class _Attributes(types.ModuleType):
+    """Numba reads attributes of modules only, so a class or an instance is presented as one."""
+
+    def __init__(self, owner: Any) -> None:
+        super().__init__(getattr(owner, "__name__", type(owner).__name__))
+        self.__owner = owner
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        setattr(self, name, _portable(getattr(self.__owner, name)))
+        return getattr(self, name)
+
+
+def _portable(value: Any) -> Any:
     home = value.__name__ if inspect.ismodule(value) else getattr(value, "__module__", None) or "numpy"
     if hasattr(value, "py_func"):
         return compiled(value)
     if home.partition(".")[0] in _LIBRARIES or isinstance(value, tuple):
         return value
-    if inspect.isfunction(value):
-        return compiled(value)
-    # Numba reads attributes of modules only, so a class or an instance is presented as one.
-    holder = types.ModuleType(home)
-    for name in names:
-        if hasattr(value, name):
-            setattr(holder, name, _portable(getattr(value, name), ()))
-    return holder
+    return compiled(value) if inspect.isfunction(value) or inspect.ismethod(value) else _Attributes(value)
 
 
 def _places(context: Any, builder: Any, kind: Any, arrays: Any, at: Any) -> list[tuple[Any, Any]]:

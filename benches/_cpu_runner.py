@@ -1,36 +1,47 @@
 """Runs the benchmarks on the CPU back end, where NVBench cannot load."""
 
 import argparse
-import json
+import os
 import sys
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from benches import _document
-from benches._execution import FORM, READ, WALL_TIME, WRITTEN, Execution
+from benches import _document, _formats
+from benches._command_line import NVBENCH_FLAGS
+from benches._execution import Execution
 from benches._machine import Host
+from benches._measurement import FORM, READ, WALL_TIME, WRITTEN
 from benches._selection import Selection, UsageError, axis_inputs, describe
 from benches._workload import Workload
 
 SAMPLES = 7
+_USAGE = "%(prog)s [run | list] [flags] [NAME [-a AXIS]...]..."
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message} (NVBench's other flags need a GPU; see --help)")
+        raise UsageError(message)
 
 
 def _parse(flags: list[str]) -> argparse.Namespace:
-    parser = _Parser(prog="python -m benches", allow_abbrev=False, usage="%(prog)s [flags] [-b NAME [-a AXIS]...]...")
+    parser = _Parser(prog="python -m benches", allow_abbrev=False, usage=_USAGE)
     parser.add_argument("-b", "--benchmark", metavar="NAME", help="run this benchmark; may be repeated")
     parser.add_argument("-a", "--axis", help="set an axis: Name=value, Name=[a,b] or Name[pow2]=[first:last:step]")
     parser.add_argument("-l", "--list", action="store_true", help="list the benchmarks and their axes")
     parser.add_argument("-q", "--quiet", action="store_true", help="print only the closing table")
-    parser.add_argument("--json", action="append", default=[], metavar="FILE", help="write NVBench's JSON there")
+    parser.add_argument("--version", action="store_true", help="print coopkit's version")
+    to_file: dict[str, Any] = {"action": "append", "default": [], "metavar": "FILE"}
+    parser.add_argument("--json", **to_file, help="write NVBench's JSON there; FILE may be stdout or stderr")
+    parser.add_argument("--csv", **to_file, help="write a line for each state there")
+    parser.add_argument("--md", "--markdown", **to_file, help="write a Markdown table of each benchmark there")
     parser.add_argument("--min-samples", type=int, default=SAMPLES, metavar="N", help="timed calls for each state")
-    options = parser.parse_args(flags)
+    options, others = parser.parse_known_args(flags)
+    if others and others[0] in NVBENCH_FLAGS:
+        raise UsageError(f"{others[0]} is one of NVBench's flags that need a GPU; see --help")
+    if others:
+        raise UsageError(f"there is no flag {others[0]}; see --help")
     if options.min_samples < 1:
         raise UsageError("--min-samples must be at least 1")
     return options
@@ -73,10 +84,10 @@ def run(execution: Execution, available: list[Selection], shared_flags: list[str
     if options.list:
         _print_list(available)
         raise SystemExit(0)
-    files = [Path(name) for name in options.json if name not in ("stdout", "stderr")]
-    for path in files:
-        _write(path, "")  # a bad path should fail now, not after the run
-    quiet = options.quiet or "stdout" in options.json
+    outputs = [(name, write) for flag, write in _formats.WRITERS.items() for name in getattr(options, flag)]
+    for name, _ in outputs:
+        _write(name, None)  # a bad path should fail now, not after the run
+    quiet = options.quiet or any(name == "stdout" for name, _ in outputs)
     machine, benchmarks = Host(), []
     for number, selection in enumerate(execution.selections):
         states = []
@@ -89,18 +100,24 @@ def run(execution: Execution, available: list[Selection], shared_flags: list[str
                 print(f"{selection.workload.name} [{name}]: {outcome}", flush=True)
         benchmarks.append(_document.benchmark(number, selection, states))
     document = _document.document(benchmarks)
-    text = json.dumps(document, indent=2) + "\n"
-    for path in files:
-        _write(path, text)
-    for stream in {"stdout", "stderr"}.intersection(options.json):
-        getattr(sys, stream).write(text)
+    for name, write in outputs:
+        _write(name, write(document))
     return document
 
 
-def _write(path: Path, text: str) -> None:
+def _write(name: str, text: str | None) -> None:
+    """With no text, only finds out whether it can: an interrupted run must not cost an earlier run's file."""
+    if name in ("stdout", "stderr"):
+        getattr(sys, name).write(text or "")
+        return
+    path = Path(name)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text)
+        is_new = not os.path.lexists(path)
+        with path.open("a" if text is None else "w", encoding="utf-8") as file:
+            file.write(text or "")
+        if text is None and is_new:
+            path.unlink()
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from None
 

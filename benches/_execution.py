@@ -1,5 +1,6 @@
 """Runs one state at a time for either runner: shares each case's data, and contains failures."""
 
+import re
 import sys
 import time
 import traceback
@@ -9,14 +10,10 @@ from typing import Any
 
 from benches._check import WrongResult
 from benches._machine import Machine
+from benches._measurement import FAILED
 from benches._rings import SUBJECTS, Subject
 from benches._selection import Selection
 from benches._workload import Point, Skip, Timer, Workload
-
-# Result files can only say that a state was skipped, so a failure is a skip whose reason starts with this.
-FAILED = "FAILED: "
-# The summaries that a state adds to NVBench's own.
-READ, WRITTEN, FORM, WALL_TIME = "Read", "Written", "Form", "Wall time (s)"
 
 
 class Execution:
@@ -53,8 +50,7 @@ class Execution:
             return f"{FAILED}wrong result: {error}"
         except Exception as error:
             traceback.print_exc()
-            first_line = str(error).strip().partition("\n")[0]
-            return f"{FAILED}{type(error).__name__}: {first_line}"
+            return f"{FAILED}{type(error).__name__}: {_cause(error)}"
         finally:
             self.seconds[workload.name] += time.perf_counter() - start
         return None
@@ -74,3 +70,9 @@ class Execution:
             raise self._case
         assert self._case is not None
         return self._case
+
+
+def _cause(error: Exception) -> str:
+    """The first line that says something: Numba starts with the name of its pass, and may use colours."""
+    text = re.sub(r"\x1b\[[0-9;]*m|Failed in \w+ mode pipeline \(step: [^)]*\)", "", str(error))
+    return text.strip().partition("\n")[0]

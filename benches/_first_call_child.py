@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numba import cuda
 
 import coopkit
 from benches._arrays import each, fields
@@ -16,13 +15,15 @@ from benches._arrays import each, fields
 def main(job: Path, answer: Path) -> None:
     device, call, arguments = pickle.loads(job.read_bytes())
     on_gpu = device is not None
+    if on_gpu:
+        from numba import cuda
+
+        cuda.select_device(device)
 
     def placed(argument: Any) -> Any:
         is_array = isinstance(fields(argument)[0], np.ndarray)
         return each(cuda.to_device, argument) if on_gpu and is_array else argument
 
-    if on_gpu:
-        cuda.select_device(device)
     arguments = [placed(argument) for argument in arguments]
     start = time.perf_counter()
     result = getattr(coopkit, call)(*arguments)

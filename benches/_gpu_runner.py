@@ -12,8 +12,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from benches._execution import FORM, READ, WALL_TIME, WRITTEN, Execution
+from benches._execution import Execution
 from benches._machine import Gpu
+from benches._measurement import FORM, READ, WALL_TIME, WRITTEN
 from benches._selection import Selection, UsageError, axis_inputs
 from benches._workload import Skip, Workload
 
@@ -101,7 +102,7 @@ def run(execution: Execution, available: list[Selection], shared_flags: list[str
     sys.stdout.flush()
     try:
         nvbench.run_all_benchmarks([*_command_line(execution.selections, shared_flags, flags), "--json", str(path)])
-        return json.loads(path.read_text())
+        return json.loads(path.read_bytes())
     except refusal as error:
         raise UsageError(str(error)) from None
     finally:

@@ -119,7 +119,11 @@ def _layout(array: Any) -> tuple[np.dtype, int]:
     return dtype, math.prod(interface["shape"]) * dtype.itemsize
 
 
-def has_gpu() -> bool:
-    from numba import cuda
+def why_no_gpu() -> str | None:
+    """None if there is a GPU to run on."""
+    try:
+        from numba import cuda
 
-    return bool(cuda.is_available())
+        return None if cuda.is_available() else "No GPU found"
+    except Exception as error:  # packages that do not match each other fail in many ways
+        return f"The CUDA packages do not load ({type(error).__name__}: {error}; see `python -m coopkit`)"

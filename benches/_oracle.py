@@ -182,7 +182,8 @@ class Oracle:
 def _map_loop(function: Any) -> Callable[..., None]:
     """A loop that applies a `lift` or a `finish`, with the item's position if it asks for one."""
     apply = compiled(function)
-    wants_position = len(inspect.signature(getattr(function, "py_func", function)).parameters) == 2
+    plain = function if inspect.ismethod(function) else getattr(function, "py_func", function)
+    wants_position = len(inspect.signature(plain).parameters) == 2
     call = apply if wants_position else jit(lambda item, position: apply(item))
 
     @jit

@@ -1,13 +1,8 @@
 """Draws bandwidth against size."""
 
-from __future__ import annotations
+from typing import Any
 
-from typing import TYPE_CHECKING, Any
-
-from benches._table import axis_text, grouped
-
-if TYPE_CHECKING:
-    from benches._results import Measurement
+from benches._measurement import Measurement, axis_text, grouped
 
 # Points that differ only along these axes belong to one series.
 _SIZE_AXES = ("Elements", "NumBlocks", "Scale", "Case")

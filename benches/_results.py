@@ -2,47 +2,11 @@
 
 import json
 import os
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from benches import _plot, _table
-from benches._execution import FAILED, FORM, READ, WALL_TIME, WRITTEN
-
-# How NVBench itself marks a state that raised or was interrupted.
-_NVBENCH_FAILED = "Unexpected error"
-
-
-@dataclass(frozen=True)
-class Measurement:
-    """One state. `seconds` is the median, and is None if the state was skipped or failed."""
-
-    benchmark: str
-    device: int
-    impl: str
-    case: dict[str, int | str]
-    form: str
-    seconds: float | None
-    bytes: int
-    # The device's theoretical bandwidth in bytes a second; a CPU has none.
-    peak: float | None
-    note: str
-
-    @property
-    def failed(self) -> bool:
-        return self.note.startswith((FAILED, _NVBENCH_FAILED))
-
-    @property
-    def ours(self) -> bool:
-        return self.impl.startswith("coopkit")
-
-    @property
-    def bandwidth(self) -> float | None:
-        return self.bytes / self.seconds if self.seconds and self.bytes else None
-
-    @property
-    def share_of_peak(self) -> float | None:
-        return self.bandwidth / self.peak if self.bandwidth and self.peak else None
+from benches._measurement import FORM, READ, WALL_TIME, WRITTEN, Measurement
 
 
 class Results:
@@ -60,8 +24,13 @@ class Results:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Results":
-        """Read a file written by `--json` or by `save`."""
-        return cls(json.loads(Path(path).read_text()))
+        """Read a file written by `--json` or by `save`. Any other file raises ValueError."""
+        content = Path(path).read_bytes()  # JSON is UTF-8, whatever the locale
+        try:
+            return cls(json.loads(content))
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error) if content else "it is empty"
+            raise ValueError(f"{path} is damaged, or is not a result file: {cause}") from error
 
     def save(self, path: str | os.PathLike[str]) -> None:
         Path(path).write_text(json.dumps(self.document, indent=2) + "\n")

@@ -11,6 +11,8 @@ from benches.workloads import WORKLOADS
 
 # A user's ring has no peers, so this one runs beside it as a yardstick.
 _YARDSTICK = "float32-sum"
+# A range such as [2^10:2^30] counts in steps of one, and would never end.
+_MOST_VALUES = 1 << 20
 
 
 class UsageError(ValueError):
@@ -112,8 +114,12 @@ def _narrow(selection: Selection, spec: str) -> None:
         selection.axes[name] = replace(axis, values=words, choices=choices)
         return
     numbers = _numbers(name, text)
-    if not numbers or min(numbers) < (0 if exponents else 1) or (exponents and max(numbers) > 62):
-        raise UsageError(f"{name} needs {'exponents from 0 to 62' if exponents else 'positive values'}, not {text!r}")
+    least, most = (0, 62) if exponents else (1, 1 << 62)
+    if not numbers or len(numbers) > _MOST_VALUES:
+        raise UsageError(f"{name} needs from 1 to {_MOST_VALUES} values, and {text!r} is {len(numbers)}")
+    if min(numbers) < least or max(numbers) > most:
+        wanted = "exponents from 0 to 62" if exponents else "positive values up to 2^62"
+        raise UsageError(f"{name} needs {wanted}, not {text!r}")
     values = tuple(1 << number if exponents else number for number in numbers)
     selection.axes[name] = replace(axis, values=values, powers_of_two=bool(exponents))
 
@@ -121,11 +127,17 @@ def _narrow(selection: Selection, spec: str) -> None:
 def _numbers(name: str, text: str) -> Sequence[int]:
     try:
         if ":" not in text:
-            return [int(word) for word in text.split(",")]
-        first, last, *step = map(int, text.split(":"))
-        return range(first, last + 1, *step)
+            return [_number(word) for word in text.split(",")]
+        first, last, *step = map(_number, text.split(":"))
+        return range(first, min(last, 1 << 62) + 1, *step)
     except (ValueError, TypeError):
         raise UsageError(f"{name} needs whole numbers, not {text!r}") from None
+
+
+def _number(word: str) -> int:
+    """The tables print powers of two as `2^10`."""
+    power = re.fullmatch(r"\s*2\^(\d\d?)\s*", word)
+    return 1 << int(power[1]) if power else int(word)
 
 
 def axis_inputs(axis: Axis) -> list[str | int]:

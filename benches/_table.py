@@ -1,29 +1,12 @@
 """The closing table: a line for each case, with coopkit beside the fastest peer."""
 
-from __future__ import annotations
-
 import html
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
 
-if TYPE_CHECKING:
-    from benches._results import Measurement
+from benches._measurement import Measurement, axis_text, grouped
 
 _LEGEND = "median times; ratio = the fastest peer's time / ours; BW = our share of peak memory bandwidth, or GB/s"
-
-
-def grouped(items: Iterable[Measurement], key: Callable[[Measurement], Hashable]) -> dict[Any, list[Measurement]]:
-    groups: dict[Any, list[Measurement]] = {}
-    for item in items:
-        groups.setdefault(key(item), []).append(item)
-    return groups
-
-
-def axis_text(value: int | str) -> str:
-    if isinstance(value, int) and value >= 1024 and value.bit_count() == 1:
-        return f"2^{value.bit_length() - 1}"
-    return str(value)
 
 
 def _duration(seconds: float) -> str:

@@ -7,7 +7,7 @@ import sys
 from matplotlib import pyplot
 
 from benches import Results
-from benches._table import axis_text, grouped
+from benches._measurement import axis_text, grouped
 
 SHOWN = ("reduce", "scan", "scatter_add", "segmented_reduce", "spmv")
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba import cuda
 
 import coopkit
 from benches._machine import Gpu, Machine
@@ -22,6 +21,8 @@ BITSET = SUBJECTS["bitset"]
 
 @functools.cache
 def user_kernel(threads: int, compat: bool) -> Any:
+    from numba import cuda
+
     if compat:
         from coopkit import compat as coop
 

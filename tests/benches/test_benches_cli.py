@@ -1,5 +1,6 @@
 """`python -m benches` and `benches.run`, on the CPU back end."""
 
+import csv
 import json
 import re
 import sys
@@ -10,9 +11,13 @@ import pytest
 import benches
 import coopkit
 from benches._cli import main
+from benches._command_line import in_flags
 from benches._selection import select
 from benches.workloads import WORKLOADS
 
+from ..support.processes import ROOT, output_of, start
+
+RELEASED = ROOT / "tests/released/0.1.0/cpu-results.json"
 SMALL_REDUCE = ["--cpu", "-b", "reduce", "-a", "Elements[pow2]=[8:10:2]", "-a", "Ring=int32-sum"]
 ONLY_NUMPY = ["-a", "Impl=[coopkit,numpy]"]
 FEWEST_STATES = {
@@ -55,12 +60,110 @@ def test_json_on_stdout_is_all_that_is_there(capsys):
     assert json.loads(capsys.readouterr().out)["benchmarks"][0]["name"] == "reduce"
 
 
-def test_list(capsys):
+@pytest.mark.parametrize("word", ["--list", "list"])
+def test_list(word, capsys):
     with pytest.raises(SystemExit) as exit:
-        main(["--cpu", "--list"])
+        main([word, "--cpu"])
     output = capsys.readouterr().out
     assert exit.value.code == 0
     assert all(f"] {workload.name} (" in output for workload in WORKLOADS)
+
+
+@pytest.mark.parametrize(
+    ("short", "full"),
+    [
+        ("run", ""),
+        ("run reduce -a Ring=max scan", "--benchmark reduce -a Ring=max --benchmark scan"),
+        ("--cpu run --quiet reduce", "--cpu --quiet --benchmark reduce"),
+        ("--json list --ring run -b scan", "--json list --ring run -b scan"),
+        ("--axis=Ring=max reduce", "--axis Ring=max --benchmark reduce"),
+        ("--new-flag 3 reduce", "--new-flag 3 --benchmark reduce"),
+    ],
+)
+def test_short_forms(short, full):
+    assert in_flags(short.split()) == full.split()
+
+
+def test_version(capsys):
+    assert main(["--cpu", "--version"]) == 0
+    assert capsys.readouterr().out == f"coopkit {coopkit.__version__}\n"
+
+
+def test_csv_and_markdown(tmp_path):
+    files = {flag: tmp_path / f"results.{flag}" for flag in ("json", "csv", "md")}
+    axes = ["-a", "Elements=[2^10,1000]", "-a", "Ring=saturating", *ONLY_NUMPY]
+    assert main(["run", "--cpu", "reduce", *axes, *(f"--{flag}={path}" for flag, path in files.items())]) == 0
+    measurements = benches.Results.load(files["json"]).measurements
+    rows = list(csv.DictReader(files["csv"].read_text().splitlines()))
+    assert [(row["Benchmark"], row["Impl"], row["Elements"], row["Skipped"]) for row in rows] == [
+        ("reduce", impl, elements, skipped)
+        for elements in ("1024", "1000")
+        for impl, skipped in (("coopkit", "No"), ("numpy", "Yes"))
+    ]
+    assert [float(row["Median (sec)"]) for row in rows[::2]] == pytest.approx([m.seconds for m in measurements[::2]])
+    table = files["md"].read_text()
+    assert "## reduce" in table
+    assert f"| coopkit | 1024 | saturating | No | {rows[0]['Median (sec)']} | 4100 |" in table
+
+
+def test_an_interrupted_run_leaves_files_as_they_were(tmp_path, monkeypatch):
+    def interrupt(*args, **options):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(coopkit, "reduce", interrupt)
+    earlier = tmp_path / "earlier.json"
+    earlier.write_text("kept")
+    with pytest.raises(KeyboardInterrupt):
+        main([*SMALL_REDUCE, "--json", str(earlier), "--csv", str(tmp_path / "new.csv")])
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["kept"]
+
+
+def test_the_cpu_needs_no_cuda_packages():
+    program = """
+        import sys
+
+        class Broken:
+            def find_spec(self, name, path, target=None):
+                if name.startswith(("cuda.", "numba.cuda")):
+                    raise ImportError("undefined symbol: cuBroken")
+
+        sys.meta_path.insert(0, Broken())
+        import benches._first_call_child
+        from benches._cli import main
+
+        sys.exit(main("reduce -a Impl=coopkit -a Elements=9 -a Ring=int32-sum".split()))
+    """
+    output = output_of(start(program))
+    assert output.startswith("The CUDA packages do not load (ImportError: undefined symbol: cuBroken")
+    assert "1 results checked and correct" in output
+
+
+def test_results_load_in_any_locale(tmp_path):
+    path = tmp_path / "results.json"
+    document = json.loads(RELEASED.read_bytes())
+    document["devices"][0]["name"] = "Zo\xeb's card"
+    path.write_bytes(json.dumps(document, ensure_ascii=False).encode())
+    program = "import sys, benches; print(ascii(benches.Results.load(sys.argv[1]).device))"
+    output = output_of(start(program, path, LC_ALL="C", PYTHONUTF8=0, PYTHONCOERCECLOCALE=0))
+    assert output == ascii("Zo\xeb's card")
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda text: b"", "it is empty"),
+        (lambda text: text[:3000], "line"),
+        (lambda text: b"\xff" + text, "utf-8"),
+        (lambda text: b"[1]", "list indices"),
+        (lambda text: text.replace(b'"states"', b'"other"'), "it lacks 'states'"),
+        (lambda text: text.replace(b'"Impl"', b'"Other"'), "it lacks 'Impl'"),
+    ],
+)
+def test_a_damaged_result_file(damage, cause, tmp_path):
+    path = tmp_path / "results.json"
+    path.write_bytes(damage(RELEASED.read_bytes()))
+    with pytest.raises(ValueError, match=rf"results\.json is damaged.*{cause}"):
+        benches.Results.load(path)
 
 
 def off_by_one(reduce, *args, out, **options):
@@ -131,7 +234,15 @@ def test_skips_give_their_reason(monkeypatch, capsys):
         (["-b", "reduce", "-a", "Elements=many"], "whole numbers"),
         (["-b", "reduce", "-a", "Elements[pow2]=4096"], "exponents"),
         (["-a", "Elements"], "cannot read the axis"),
-        (["--profile"], "need a GPU"),
+        (["--profile"], "--profile is one of NVBench's flags that need a GPU"),
+        (["--timeout", "3"], "--timeout is one of NVBench's flags that need a GPU"),
+        (["--jsno", "results.json"], "there is no flag --jsno"),
+        (["run", "redcue"], "there is no benchmark 'redcue'"),
+        (["--min-samples", "few"], "invalid int value: 'few'\n"),
+        (["reduce", "--csv"], "--csv needs a value"),
+        (["reduce", "--md", "."], "cannot write ."),
+        (["reduce", "-a", "Elements=2^63"], "up to 2^62"),
+        (["reduce", "-a", "Elements=[2^10:2^40]"], "from 1 to"),
         (["--ring", "Lonely"], "FILE.py:NAME"),
         (["--ring", "no_such_file.py:Ring"], "no_such_file.py"),
         (["--ring", "rings:Field"], "does not define Field"),
@@ -161,6 +272,24 @@ def test_ring_from_a_file(tmp_path, capsys):
     )
     assert main(["--cpu", "--ring", f"{source}:Xor", "-b", "scan", "-a", "Elements=999", "-a", "Ring=Xor"]) == 0
     assert re.search(r"Xor +999 +[\d.]+us", capsys.readouterr().out)
+
+
+def test_a_ring_of_methods(tmp_path, capsys):
+    source = tmp_path / "mine.py"
+    source.write_text(
+        "import numpy as np\n"
+        "class Modular:\n"
+        "    dt, zero = np.int64, 0\n"
+        "    def __init__(self): self.modulus = 7\n"
+        "    def add(self, a, b): return (a + b) % self.modulus\n"
+        "class Misspelt(Modular):\n"
+        "    def add(self, a, b): return (a + b) % self.modulos\n"
+    )
+    scan = ["--cpu", "scan", "-a", "Elements=999", "-a", "Impl=coopkit"]
+    assert main([*scan, "-a", "Ring=Modular", "--ring", f"{source}:Modular"]) == 0
+    assert "1 results checked and correct" in capsys.readouterr().out
+    assert main([*scan, "-a", "Ring=Misspelt", "--ring", f"{source}:Misspelt"]) == 1
+    assert re.search("FAILED: .*modulos", capsys.readouterr().out.splitlines()[-3])
 
 
 def test_run_from_a_notebook(capsys):

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import coopkit
-from benches import Results, _document, _gpu_runner, _machine
+from benches import Results, _cli, _document, _gpu_runner, _machine
 from benches._execution import Execution
 from benches._selection import UsageError, everything, select
 from benches.peers import kernels
@@ -161,6 +161,16 @@ def test_table_from_nvbench_results(nvbench):
     assert nvbench.log.count("exec batched=False") == nvbench.log.count("stream") == 2
     assert "sample-count" in nvbench.argv
     assert not Path(nvbench.argv[-1]).exists()
+
+
+def test_short_forms_reach_nvbench_as_its_flags(nvbench, monkeypatch):
+    monkeypatch.setattr(_cli, "why_no_gpu", lambda: None)
+    monkeypatch.setattr(Execution, "start_compiling", lambda *args: None)
+    monkeypatch.setattr(Execution, "run", lambda *args: "not measured")
+    assert _cli.main(["run", "--csv", "scan", "reduce", "-a", "Elements=2^10"]) == 0
+    assert " --csv scan --benchmark reduce --axis Impl=" in " ".join(nvbench.argv)
+    assert "Elements=[1024]" in nvbench.argv
+    assert "run" not in nvbench.argv
 
 
 def test_user_flags_keep_their_place_and_win(nvbench):

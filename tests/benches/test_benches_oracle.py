@@ -85,6 +85,33 @@ def test_oracle_takes_any_spelling_of_add(add):
     assert Oracle(subject).reduce(x)[0] == x.sum() > 0
 
 
+class Weighted:
+    dt, zero, offset = np.int64, 0, 100
+
+    def __init__(self, modulus, weights):
+        self.modulus, self.weights, self.helpers = modulus, weights, Helpers()
+
+    def wrapped(self, value):
+        return value % self.modulus
+
+    def lift(self, x, position):
+        return self.wrapped(x * self.weights[position % 2])
+
+    def add(self, a, b):
+        return self.wrapped(self.helpers.plus(a, b))
+
+    @classmethod
+    def finish(cls, total):
+        return total + cls.offset
+
+
+@pytest.mark.parametrize("modulus", [7, 11])
+def test_oracle_takes_methods(modulus):
+    x, weights = np.arange(50), np.array([2, 3])
+    right = (x * np.tile(weights, 25)).sum() % modulus + 100
+    assert Oracle(user_subject(Weighted(modulus, weights))).reduce(x)[0] == right
+
+
 def test_bitset_inputs_reach_the_high_word_without_filling_it():
     total = int(np.bitwise_or.reduce(SUBJECTS["bitset"].items((2**21,), span=2**21)))
     assert total >> 32

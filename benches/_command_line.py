@@ -1,0 +1,49 @@
+"""Rewrites the short forms of the command line in NVBench's flags, which is all that the runners read."""
+
+from collections.abc import Sequence
+
+from benches._selection import value_of
+
+# NVBench 0.3's flags, which must be known without loading it: it loads only where there is a GPU.
+_SWITCHES = {
+    *("-h", "--help", "--help-axes", "--help-axis", "--version", "-l", "--list", "--jsonlist-benches"),
+    *("--jsonlist-devices", "-q", "--quiet", "--color", "--profile", "--no-batch"),
+}
+_WITH_VALUE = {
+    *("-b", "--benchmark", "-a", "--axis", "-d", "--device", "--devices", "--json", "--jsonbin", "--csv", "--md"),
+    *("--markdown", "--persistence-mode", "--pm", "--lock-gpu-clocks", "--lgc", "--min-samples", "--timeout"),
+    *("--skip-time", "--cold-warmup-runs", "--cold-max-warmup-walltime", "--batch-target-time"),
+    *("--throttle-threshold", "--throttle-recovery-delay", "--stopping-criterion", "--min-time", "--max-noise"),
+    *("--max-angle", "--min-r2", "--target-samples"),
+}
+NVBENCH_FLAGS = _SWITCHES | _WITH_VALUE
+_COMMANDS = {"run": [], "list": ["--list"]}
+
+HELP = """\
+coopkit's own forms:
+  [run] NAME...         run these benchmarks, as -b NAME does; with no name, the usual ones
+  list                  list the benchmarks and their axes, as --list does
+  --ring FILE.py:NAME   measure your own ring; MODULE:NAME also works
+  --cpu                 use the CPU back end even if there is a GPU
+  --progress            name each state on stderr as it starts
+"""
+
+
+def in_flags(arguments: Sequence[str]) -> list[str]:
+    """Expands `run`, `list`, a bare benchmark name and `--flag=value`."""
+    flags: list[str] = []
+    tokens = iter(arguments)
+    may_be_a_value = False
+    for token in tokens:
+        if token in _WITH_VALUE or token == "--ring":
+            flags += [token, value_of(token, tokens)]
+        elif token.startswith("--"):
+            flags += token.split("=", 1)
+        elif token.startswith("-") or may_be_a_value:
+            flags.append(token)
+        else:
+            flags += _COMMANDS.get(token, ["--benchmark", token])
+        # A later NVBench may have more flags, and whether they take a value is for it to say.
+        is_known = token in NVBENCH_FLAGS or token in ("--ring", "--cpu", "--progress")
+        may_be_a_value = token.startswith("-") and not is_known and "=" not in token
+    return flags

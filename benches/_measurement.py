@@ -1,0 +1,57 @@
+"""One state of a result file, and the words by which the file says what it holds."""
+
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+# Result files can only say that a state was skipped, so a failure is a skip whose reason starts with this.
+FAILED = "FAILED: "
+# How NVBench itself marks a state that raised or was interrupted.
+_NVBENCH_FAILED = "Unexpected error"
+# The summaries that a state adds to NVBench's own.
+READ, WRITTEN, FORM, WALL_TIME = "Read", "Written", "Form", "Wall time (s)"
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """One state. `seconds` is the median, and is None if the state was skipped or failed."""
+
+    benchmark: str
+    device: int
+    impl: str
+    case: dict[str, int | str]
+    form: str
+    seconds: float | None
+    bytes: int
+    # The device's theoretical bandwidth in bytes a second; a CPU has none.
+    peak: float | None
+    note: str
+
+    @property
+    def failed(self) -> bool:
+        return self.note.startswith((FAILED, _NVBENCH_FAILED))
+
+    @property
+    def ours(self) -> bool:
+        return self.impl.startswith("coopkit")
+
+    @property
+    def bandwidth(self) -> float | None:
+        return self.bytes / self.seconds if self.seconds and self.bytes else None
+
+    @property
+    def share_of_peak(self) -> float | None:
+        return self.bandwidth / self.peak if self.bandwidth and self.peak else None
+
+
+def grouped(items: Iterable[Measurement], key: Callable[[Measurement], Hashable]) -> dict[Any, list[Measurement]]:
+    groups: dict[Any, list[Measurement]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
+
+
+def axis_text(value: int | str) -> str:
+    if isinstance(value, int) and value >= 1024 and value.bit_count() == 1:
+        return f"2^{value.bit_length() - 1}"
+    return str(value)
