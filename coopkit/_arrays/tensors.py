@@ -8,59 +8,101 @@ from typing import Any
 
 from .._dtypes import BY_NAME, DType, uint8
 from .array import HOST, Array, Library
+from .torch_internals import eagerness_test, stream_reader
+from .torch_memory import as_plain, has_address, has_own_operations, has_tangent, obstacle, require_real_execution
 
 
 class Torch(Library):
-    can_replay = True
-
     def __init__(self, torch: Any) -> None:
         self._torch = torch
         self._to_torch = {dtype: getattr(torch, name) for name, dtype in BY_NAME.items() if hasattr(torch, name)}
         self._from_torch = {theirs: ours for ours, theirs in self._to_torch.items()}
         self._devices: dict[int, Any] = {HOST: torch.device("cpu")}
-        # The public `current_stream` takes longer than a launch.
+        self._is_eager = eagerness_test(torch)
         self.address = torch.Tensor.data_ptr  # type: ignore[method-assign]
-        self.current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None) or (  # type: ignore[method-assign]
-            lambda device: torch.cuda.current_stream(device).cuda_stream
-        )
+        self.current_stream = stream_reader(torch)  # type: ignore[method-assign, assignment]
+
+    @property
+    def can_replay(self) -> bool:  # type: ignore[override]
+        """Asked once for each call, which is cheaper than asking in `facts` for each tensor."""
+        return self._is_eager()
 
     def view(self, value: Any, name: str, stream: int | None) -> Array:
+        torch, is_eager = self._torch, self._is_eager()
+        if not is_eager:
+            require_real_execution(torch)
         dtype = self._from_torch.get(value.dtype)
         if dtype is None:
             raise TypeError(f"{name} has dtype {value.dtype}; the supported ones are {', '.join(BY_NAME)}")
-        if value.requires_grad and self._torch.is_grad_enabled():
+        if value.requires_grad and torch.is_grad_enabled():
             raise ValueError(f"{name} requires a gradient, which this call would drop; use coopkit.torch, or detach it")
-        if value.layout is not self._torch.strided or not (value.is_cuda or value.is_cpu):
+        if value.is_nested:
+            raise TypeError(f"{name} must be a dense tensor, not a nested one; pass its values and offsets")
+        if value.layout is not torch.strided or not (value.is_cuda or value.is_cpu):
             raise TypeError(f"{name} must be a dense CPU or CUDA tensor, not {value.layout} on {value.device}")
-        writable = not (value.is_neg() or (dtype.kind == "c" and value.is_conj()))
-        if not writable:  # torch applies these two lazily, so the memory holds other numbers
-            value = value.resolve_conj().resolve_neg()
-        strides = None if value.is_contiguous() else tuple(step * dtype.size for step in value.stride())
-        return Array(value, self, value.get_device(), value.data_ptr(), tuple(value.shape), dtype, strides, writable)
+        plain = value
+        if what := obstacle(torch, value, name):
+            if name == "out":
+                raise ValueError(f"out must be writable memory, but is {what}")
+            plain = self._plain(value, name, stream)
+        if not is_eager and has_tangent(torch, value):
+            raise ValueError(f"{name} has a forward-mode tangent, which this call would drop; detach it")
+        strides = None if plain.is_contiguous() else tuple(step * dtype.size for step in plain.stride())
+        return Array(
+            plain, self, plain.get_device(), plain.data_ptr(), tuple(plain.shape), dtype, strides, plain is value
+        )
+
+    def _plain(self, value: Any, name: str, stream: int | None) -> Any:
+        torch = self._torch
+        if stream is None or not value.is_cuda:
+            return as_plain(torch, value, name)
+        chosen = self._stream(stream, value.get_device())
+        with torch.cuda.stream(chosen):
+            plain = as_plain(torch, value, name)
+        if not has_own_operations(torch, value) and has_address(value):
+            # Only the copy is handed on, so the original must be kept from reuse here until it has been read.
+            # That is said of its bytes, because a lazy view answers most operations by copying itself again.
+            bytes_read = torch.empty(0, dtype=torch.uint8, device=value.device).set_(value.untyped_storage())
+            bytes_read.record_stream(chosen)
+        return plain
 
     def _place(self, device: int) -> Any:
         return self._devices.get(device) or self._devices.setdefault(device, self._torch.device("cuda", device))
+
+    def _stream(self, handle: int, device: int) -> Any:
+        cuda, place = self._torch.cuda, self._place(device)
+        return cuda.ExternalStream(handle, place) if handle else cuda.default_stream(place)
 
     def empty(self, shape: tuple[int, ...], dtype: DType, device: int, stream: int) -> Array:
         torch, place = self._torch, self._place(device)
         if device == HOST or stream == self.current_stream(device):
             tensor = torch.empty(size=shape, dtype=self._to_torch[dtype], device=place)
         else:  # torch's pool reuses memory in the order of the stream that it was taken on
-            other = torch.cuda.ExternalStream(stream, place) if stream else torch.cuda.default_stream(place)
-            with torch.cuda.stream(other):
+            with torch.cuda.stream(self._stream(stream, device)):
                 tensor = torch.empty(size=shape, dtype=self._to_torch[dtype], device=place)
         return Array(tensor, self, device, tensor.data_ptr(), shape, dtype)
 
     def facts(self, value: Any) -> tuple[Any, ...] | None:
-        if not (value.is_cuda or value.is_cpu) or value.layout is not self._torch.strided or not value.is_contiguous():
+        """Each read here is paid on every warm call, so this only tells tensors apart, and leaves judging to `view`.
+
+        No call that `view` refused or gave a copy is recorded, and the tensor's class is part of the signature.
+        """
+        try:
+            storage, dtype = value.untyped_storage(), value.dtype
+            end = value.storage_offset() * dtype.itemsize + value.nbytes
+            if not (storage.data_ptr() and end <= storage.nbytes() and value.is_contiguous()):
+                return None
+            return (
+                value.shape,
+                dtype,
+                value.is_cuda,
+                value.get_device(),
+                (value.requires_grad and self._torch.is_grad_enabled())
+                or value.is_neg()
+                or (dtype.is_complex and value.is_conj()),
+            )
+        except RuntimeError:  # sparse, batched and nested tensors lack a storage or a shape
             return None
-        dtype, needs_gradient = value.dtype, value.requires_grad and self._torch.is_grad_enabled()
-        return (
-            value.shape,
-            dtype,
-            value.get_device(),
-            needs_gradient or value.is_neg() or (dtype.is_complex and value.is_conj()),
-        )
 
     def maker(self, shape: tuple[int, ...], dtype: DType, device: int) -> Callable[[], Any]:
         # torch takes a microsecond longer to read a shape that is not passed by name.
