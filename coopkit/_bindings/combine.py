@@ -11,9 +11,9 @@ from .._coop.monoids import Monoid, fold
 from .._dtypes import DTypes, int32
 from .._ring import BoundRing, Definition, describe
 from .._ring.binding import Raw, bind_definition, follows_data
-from .._stage import State, Value, ceil_div, clamp, emitter, where
+from .._stage import Bool, State, Value, ceil_div, clamp, emitter, when, where
 from .operands import ThreadItems, is_absent, read_count, require_count, signature_types
-from .scopes import Scope, checked_count
+from .scopes import Scope, checked_count, trap_if
 
 MOST_ITEMS = 1024
 
@@ -49,8 +49,20 @@ def value_type(ring: BoundRing) -> Any:
     return _compiler.type_of(ring.outputs if ring.definition.is_tuple else ring.outputs[0])
 
 
-def as_result(ring: BoundRing, state: State) -> Any:
+def finished(ring: BoundRing, state: State, counts: Bool = True) -> State:
+    """The values of a state. If a member failed on the way to it, and it `counts`, the launch ends with the cause."""
     values = ring.finish(state)
+    if not ring.can_fail:
+        return values
+    with when((values[-1] != 0) & counts, likely=False):
+        for code in ring.codes():
+            trap_if(values[-1] == code, str(ring.error(code)).replace("%", "%%"))
+        trap_if(True, f"ring {ring.name}: a member failed in a library function that it calls".replace("%", "%%"))
+    return values[:-1]
+
+
+def as_result(ring: BoundRing, state: State, counts: Bool = True) -> Any:
+    values = finished(ring, state, counts)
     return values if ring.definition.is_tuple else values[0]
 
 
@@ -76,7 +88,8 @@ def make_reduce(scope: Scope, ring: Any, items_per_thread: Any, broadcast: bool)
         def body(context: Any, x_value: Any, valid_value: Any) -> Any:
             limit = read_count(valid_value, valid)
             total = reduce_items(scope, bound, list(map(bound.cast, items.read(context, x_value))), limit, broadcast)
-            return as_result(bound, total if limit is None else where(limit > 0, total, bound.zero()))
+            total = total if limit is None else where(limit > 0, total, bound.zero())
+            return as_result(bound, total, broadcast or scope.rank() == 0)
 
         return value_type(bound)(*signature_types(x, valid)), _compiler.staged_codegen(body)
 
@@ -106,7 +119,7 @@ def make_scan(scope: Scope, ring: Any, items_per_thread: Any, exclusive: bool, t
             if start:
                 first = bound.cast(start.read(context, prefix_value)[0])
                 scanned, whole = [bound.add(first, state) for state in scanned], bound.add(first, whole)
-            result = items.write(context, x_value, list(map(bound.finish, scanned)))
+            result = items.write(context, x_value, [finished(bound, state) for state in scanned])
             if not total:
                 return result
             fields = [_compiler.to_numba(result), _compiler.to_numba(as_result(bound, whole))]

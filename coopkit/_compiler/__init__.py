@@ -5,7 +5,7 @@
 
 import numpy as np
 
-from .functions import call_compiled, compile_function, intrinsic, optimised_ir, staged_codegen
+from .functions import call_compiled, compile_function, intrinsic, jit, optimised_ir, staged_codegen
 from .kinds import from_numba, is_tuple, to_numba, type_of
 from .targets import OLDEST_ARCH, target
 
@@ -16,6 +16,7 @@ __all__ = [
     "from_numba",
     "intrinsic",
     "is_tuple",
+    "jit",
     "optimised_ir",
     "staged_codegen",
     "target",

@@ -11,7 +11,7 @@ from typing import Any
 import numba
 from llvmlite import binding, ir
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import CPUDispatcher, cpu_target
+from numba.core.registry import cpu_target
 
 from .._stage.function import Arguments, Staged, stage
 
@@ -23,12 +23,6 @@ os.register_at_fork(
     after_in_parent=global_compiler_lock.release,
     after_in_child=global_compiler_lock.release,
 )
-
-
-def jit(function: Callable[..., Any]) -> Any:
-    # Not `njit`, which does nothing under NUMBA_DISABLE_JIT.
-    options = {"nopython": True, "error_model": "numpy", "no_cfunc_wrapper": True, "forceinline": True}
-    return CPUDispatcher(function, locals={}, targetoptions=options)
 
 
 def compile_signature(jitted: Any, arguments: tuple[Any, ...], result: Any = None) -> None:

@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import binding, ir
 from numba.core.compiler_lock import global_compiler_lock
 
-from .._stage import emitter, emitting
+from .._dtypes import int32
+from .._stage import Value, emitter, emitting, where
 from .._stage.function import Arguments, stage
 from .kinds import from_numba, to_numba
 from .targets import OLDEST_ARCH, target
+
+
+def jit(function: Callable[..., Any], on_gpu: bool) -> Any:
+    """A dispatcher that compiles `function` by the rules of `strict`."""
+    target(on_gpu)  # explains a failed import
+    return importlib.import_module(".gpu_jit" if on_gpu else ".cpu_jit", __package__).jit(function)
 
 
 def declared_signatures(function: Any) -> tuple[Any, ...]:
@@ -35,14 +43,16 @@ def compile_function(jitted: Any, argument_types: tuple[Any, ...], on_gpu: bool)
     return jitted.overloads[argument_types]
 
 
-def call_compiled(compiled: Any, arguments: Sequence[Any]) -> Any:
-    """Calls a compile result from staged code."""
+def call_compiled(compiled: Any, arguments: Sequence[Any]) -> tuple[Any, Value]:
+    """Calls a compile result from staged code. Gives its result, and a status that is positive if it failed."""
     caller, signature = emitter(), compiled.signature
     caller.libraries.append(compiled.library)
     convention, function = target(caller.on_gpu).declare(compiled, caller.builder.module)
     operands = [to_numba(argument) for argument in arguments]
-    _, result = convention.call_function(caller.builder, function, signature.return_type, signature.args, operands)
-    return from_numba(result, signature.return_type)
+    status, result = convention.call_function(caller.builder, function, signature.return_type, signature.args, operands)
+    code = Value(status.code, int32)
+    # Only code that Numba compiles in its own way returns a negative status.
+    return from_numba(result, signature.return_type), where(code < 0, 1, code)
 
 
 def intrinsic(definition: Callable[..., Any], on_gpu: bool = True, prefer_literal: bool = False) -> Any:
@@ -74,6 +84,9 @@ def optimised_ir(body: Callable[[Arguments], None], on_gpu: bool) -> str:
         module = binding.parse_assembly(modules[0])
         for text in modules[1:]:
             module.link_in(binding.parse_assembly(text))
+        for function in module.functions:
+            if not function.is_declaration and not any(b"noinline" in each for each in function.attributes):
+                function.add_function_attribute("alwaysinline")  # a proof must not depend on a helper's size
         binding.initialize_native_target()
         machine = binding.Target.from_default_triple().create_target_machine()
         passes = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(speed_level=2))

@@ -19,10 +19,9 @@ import numpy as np
 from numba import types
 
 from .cache import PROCESS_LOCAL
-from .functions import declared_signatures, restrict
+from .functions import declared_signatures, jit, restrict
 from .guards import MISSING, Guards
 from .scalars import STAND_INS, extreme_function
-from .targets import target
 
 _LIBRARIES = {"builtins", "copy", "math", "cmath", "operator", "_operator", "numpy", "numba", "numba_cuda"}
 _PLAIN = (bool, int, float, complex, str, bytes, type(None), type(...), np.generic, np.dtype, types.Type)
@@ -191,11 +190,11 @@ def _rebuild_function(copy: Function, on_gpu: bool) -> Any:
     namespace: dict[str, Any] = {"__name__": "ring", "__builtins__": builtins}
     cells = tuple(CellType() for _ in copy.closure)
     defaults = tuple(rebuild(each, on_gpu) for each in copy.defaults)
-    function = target(on_gpu).jit(FunctionType(copy.code, namespace, None, defaults or None, cells))
+    function = jit(FunctionType(copy.code, namespace, None, defaults or None, cells), on_gpu)
     owner: Any = None
     # Recorded before its parts are rebuilt, because they may call it.
     is_method = copy.owner is not MISSING
-    copy.jitted[on_gpu] = target(on_gpu).jit(lambda *rest: function(owner, *rest)) if is_method else function
+    copy.jitted[on_gpu] = jit(lambda *rest: function(owner, *rest), on_gpu) if is_method else function
     owner = rebuild(copy.owner, on_gpu)
     namespace.update({name: rebuild(each, on_gpu) for name, each in copy.globals.items() if each is not MISSING})
     for cell, each in zip(cells, copy.closure):

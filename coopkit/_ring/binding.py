@@ -12,7 +12,8 @@ import numpy as np
 from .._compiler.guards import MISSING, Guards
 from .._compiler.snapshot import Snapshot
 from .._dtypes import DType, DTypes, bfloat16, bool_, int64, promote
-from .bound import BoundRing
+from .bound import BoundRing, failures_of_mul
+from .calls import Members
 from .definition import Definition, RingError, ring_name
 
 _RECENT_LIMIT = 512
@@ -115,9 +116,12 @@ def describe(ring: Any, dtypes: DTypes = (), needs_zero: bool = True) -> Definit
     return Definition(_specialise(ring, dtypes, guards)[0], guards, needs_zero)
 
 
-def bind(ring: Any, inputs: DTypes, on_gpu: bool, others: DTypes = ()) -> BoundRing:
-    """`others` are the dtypes of weights, which count when the ring takes the data's dtype."""
-    key = (id(ring), inputs, on_gpu, others)
+def bind(ring: Any, inputs: DTypes, on_gpu: bool, others: DTypes = (), scales: bool = False) -> BoundRing:
+    """`others` are the dtypes of weights, which count when the ring takes the data's dtype.
+
+    A call that has no weights and yet uses `mul` says so with `scales`.
+    """
+    key = (id(ring), inputs, on_gpu, others, scales)
     entry = _recent.get(key)
     if entry is not None and entry[1].hold():
         return entry[2]
@@ -127,7 +131,7 @@ def bind(ring: Any, inputs: DTypes, on_gpu: bool, others: DTypes = ()) -> BoundR
         return entry[2]
     guards = Guards()
     typed, half = _specialise(ring, inputs + others, guards)
-    bound = bind_definition(Definition(typed, guards), inputs, on_gpu, half)
+    bound = bind_definition(Definition(typed, guards), inputs, on_gpu, half, others, scales)
     if len(_recent) >= _RECENT_LIMIT:
         _recent.clear()
     _recent[key] = _recent[twin_key] = ring, guards, bound
@@ -149,8 +153,18 @@ def _spelling(value: Any) -> Any:
     return (type(value), str(value)) if isinstance(value, _SPELLED) else id(value)
 
 
-def bind_definition(definition: Definition, inputs: DTypes, on_gpu: bool, half: DType | None = None) -> BoundRing:
-    key = (definition.key, definition.name, inputs, half, on_gpu)
+def bind_definition(
+    definition: Definition,
+    inputs: DTypes,
+    on_gpu: bool,
+    half: DType | None = None,
+    weights: DTypes = (),
+    scales: bool = False,
+) -> BoundRing:
+    """Where multiplying adds no way to fail, calls that multiply share their ring, and their kernels, with the rest."""
+    by_mul = failures_of_mul(Members(definition, inputs, on_gpu), weights, scales)
+    key = (definition.key, definition.name, inputs, half, on_gpu, by_mul is None)
     if key not in _by_code:
-        _by_code[key] = BoundRing(definition, inputs, half, on_gpu)
+        _by_code[key] = BoundRing(definition, inputs, half, on_gpu, by_mul is not None)
+    _by_code[key].causes.update(by_mul or {})
     return _by_code[key]

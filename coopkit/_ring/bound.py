@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
-from .. import _compiler
 from .._compiler.cache import cached
-from .._dtypes import BY_NAME, DType, DTypes, bool_, casts_safely, float32, int64, names
-from .._stage import Int, State, as_value, constant
+from .._compiler.failures import Causes
+from .._dtypes import BY_NAME, DType, DTypes, casts_safely, float32, int32, int64, names
+from .._stage import Int, State, Value, as_value, constant, maximum
 from .._stage.function import scalar_words
+from .calls import Members, code_of, explain, first_failure
 from .definition import Definition, RingError
-from .facts import prove
-from .members import compile_member, result_dtypes
+from .facts import may_fail, prove_add
+from .members import causes_in
 
 _MOST_GPU_STATE_BYTES = 256
+
+_by_mul: dict[str, Causes | None] = {}
 
 
 class BoundRing:
@@ -21,19 +26,23 @@ class BoundRing:
 
     An *item* is a tuple of values as loaded. `lift` makes it a *state*, which `add` combines, and `finish` makes
     a state the tuple of values to store.
+
+    If the ring `can_fail`, a state ends in one more field: a failure code, or 0. Kernels also call members on padding
+    and on states that they then drop, so a failure counts only once it reaches a result that is stored.
     """
 
-    def __init__(self, definition: Definition, inputs: DTypes, half: DType | None, on_gpu: bool) -> None:
+    def __init__(
+        self, definition: Definition, inputs: DTypes, half: DType | None, on_gpu: bool, mul_can_fail: bool
+    ) -> None:
         """`half` is the 16-bit float that float32 results are stored as, if any."""
         self.definition = definition
         self.inputs = inputs
         self.on_gpu = on_gpu
-        self.dtypes = definition.state
-        self.key = f"{definition.key} {inputs} {half} {on_gpu}"
-        self.words = sum(dtype.words for dtype in self.dtypes)  # registers for a state
-        if on_gpu and 4 * self.words > _MOST_GPU_STATE_BYTES:
+        self.field_dtypes = definition.state
+        self.key = f"{definition.key} {inputs} {half} {on_gpu} {mul_can_fail}"
+        if on_gpu and (size := 4 * sum(dtype.words for dtype in self.field_dtypes)) > _MOST_GPU_STATE_BYTES:
             raise RingError(
-                f"ring {self.name}: a state takes {4 * self.words} bytes of registers, "
+                f"ring {self.name}: a state takes {size} bytes of registers, "
                 f"and the limit on a GPU is {_MOST_GPU_STATE_BYTES}"
             )
         self.input_words = sum(dtype.words for dtype in inputs)
@@ -43,7 +52,13 @@ class BoundRing:
         if not self.has_lift:
             self.require_castable(inputs, "the data")
 
-        commutes, self.native, finished = cached(f"facts {self.key}", self._analyse)
+        self._members = Members(definition, inputs, on_gpu)
+        commutes, native, finished, failing, causes = cached(f"facts {self._members.key}", self._analyse)
+        self.causes: Causes = causes
+        self.can_fail: bool = bool(failing) or mul_can_fail
+        self.dtypes: DTypes = self.field_dtypes + (int32,) * self.can_fail
+        self.words = sum(dtype.words for dtype in self.dtypes)  # registers for a state
+        self.native: tuple[str | None, ...] = native + (None if "add" in failing else "max",) * self.can_fail
         self.commutative: bool = commutes or definition.claims_commutative
         self.returns_tuple = definition.is_tuple if finished is None else isinstance(finished, tuple)
         self.outputs = tuple(half if half and dtype is float32 else dtype for dtype in definition.dtypes)
@@ -74,10 +89,7 @@ class BoundRing:
             )
 
     def can_hold(self, dtypes: DTypes) -> bool:
-        """Dropping a fraction or an imaginary part would give a wrong answer without a word."""
-        return len(dtypes) == len(self.dtypes) and all(
-            _rank(got) <= _rank(own) for got, own in zip(dtypes, self.dtypes)
-        )
+        return self._members.can_hold(dtypes)
 
     def require_weights(self, dtypes: DTypes) -> None:
         self.require_mul()
@@ -88,71 +100,89 @@ class BoundRing:
         if "mul" not in self.definition.functions:
             raise RingError(f"ring {self.name} has no member 'mul', which this operation needs")
 
+    def error(self, code: int) -> Exception:
+        """What to raise for a failure code."""
+        member, status = explain(code)
+        is_index, text = self.causes.get(status, (False, "failed in a library function that it calls"))
+        return (IndexError if is_index else ValueError)(f"ring {self.name}: {member} {text}")
+
+    def codes(self) -> list[int]:
+        """The failure codes that `error` has a cause for."""
+        return [code_of(member, status) for member in self.definition.functions for status in self.causes]
+
     def zero(self) -> State:
         assert self.definition.zero is not None
-        return tuple(map(constant, self.definition.zero, self.dtypes))
-
-    def add(self, a: State, b: State) -> State:
-        return self._call_for_state("add", self._packed(a), self._packed(b))
-
-    def mul(self, a: State, b: State) -> State:
-        return self._call_for_state("mul", self._packed(self.cast(a)), self._packed(self.cast(b)))
+        return self.cast(tuple(map(constant, self.definition.zero, self.field_dtypes)))
 
     def cast(self, item: State) -> State:
-        return tuple(value.to(dtype) for value, dtype in zip(item, self.dtypes, strict=True))
+        """The state of an item that has the ring's fields. A whole state keeps its failure code."""
+        padded = (*item, constant(0, int32)) if self.can_fail and len(item) == len(self.field_dtypes) else item
+        return tuple(value.to(dtype) for value, dtype in zip(padded, self.dtypes, strict=True))
+
+    def add(self, a: State, b: State) -> State:
+        return self._carrying(self._members.add, a, b)
+
+    def mul(self, a: State, b: State) -> State:
+        return self._carrying(self._members.mul, self.cast(a), self.cast(b))
 
     def lift(self, item: State, position: Int, weight: State | None = None) -> State:
         """The state of one item, or of `mul(weight, item)`."""
         if not self.has_lift:
             return self.cast(item) if weight is None else self.mul(weight, item)
-        data = _widened(item)
-        if weight is not None:
-            data = _compiler.call_compiled(self._compile("mul", _widened(weight), data), [_widened(weight), data])
-        extra = [as_value(position, int64)] if self.definition.lift_takes_position else []
-        return self._call_for_state("lift", data, *extra)
+        fields, code = self._members.lift(item, (as_value(position, int64),), weight)
+        return (*fields, code) if self.can_fail else fields
 
     def finish(self, state: State) -> State:
+        """The values to store, and then the failure code if the ring can fail."""
         if self.has_finish:
-            result = _compiler.call_compiled(self._compile("finish", self._packed(state)), [self._packed(state)])
-            state = result if isinstance(result, tuple) else (result,)
-        return tuple(value.to(dtype) for value, dtype in zip(state, self.outputs, strict=True))
+            state = self._carrying(self._members.finish, state)
+        return tuple(
+            value.to(dtype) for value, dtype in zip(state, self.outputs + (int32,) * self.can_fail, strict=True)
+        )
 
-    def _packed(self, fields: tuple[Any, ...]) -> Any:
-        return fields if self.definition.is_tuple else fields[0]
+    def _carrying(self, member: Callable[..., tuple[State, Value]], *states: State) -> State:
+        if not self.can_fail:
+            return member(*states)[0]
+        fields, code = member(*[state[:-1] for state in states])
+        return *fields, first_failure(functools.reduce(maximum, [state[-1] for state in states]), code)
 
-    def _compile(self, member: str, *arguments: Any) -> Any:
-        return compile_member(self.definition, member, arguments, self.on_gpu)
-
-    def _compile_for_state(self, member: str, *arguments: Any) -> Any:
-        compiled = self._compile(member, *arguments)
-        returned = result_dtypes(self.definition, member, compiled)
-        fields = returned if isinstance(returned, tuple) else (returned,)
-        if isinstance(returned, tuple) != self.definition.is_tuple or not self.can_hold(fields):
-            raise RingError(
-                f"ring {self.name}: {member} returns {names(fields)}, but dt is {names(self.definition.dtypes)}; "
-                "convert the result if that is meant"
-            )
-        return compiled
-
-    def _call_for_state(self, member: str, *arguments: Any) -> State:
-        result = _compiler.call_compiled(self._compile_for_state(member, *arguments), arguments)
-        return self.cast(result if isinstance(result, tuple) else (result,))
-
-    def _analyse(self) -> tuple[bool, tuple[str | None, ...], Any]:
-        """Compiles `add` and `finish`. Returns plain data, for the disk cache."""
-        state = self._packed(self.dtypes)
-        self._compile_for_state("add", state, state)
-        finished = None
+    def _analyse(self) -> tuple[bool, tuple[str | None, ...], Any, list[str], Causes]:
+        """Compiles the members but `mul`. Returns plain data, for the disk cache."""
+        members, on_gpu = self._members, self.on_gpu
+        commutes, native, add_can_fail = prove_add(members)
+        finished, failing = None, ["add"] * add_can_fail
         if self.has_finish:
-            returned = result_dtypes(self.definition, "finish", self._compile("finish", state))
+            returned = members.finished_dtypes()
             finished = tuple(each.name for each in returned) if isinstance(returned, tuple) else returned.name
-        return *prove(self.add, self.dtypes, self.on_gpu), finished
+            failing += ["finish"] * may_fail(members.finish, [self.field_dtypes], on_gpu)
+        if self.has_lift:
+            failing += ["lift"] * _may_fail_if_used(members.lift, [self.inputs, (int64,)], on_gpu)
+        return commutes, native, finished, failing, dict(causes_in(self.definition))
 
 
-def _widened(item: State) -> Any:
-    values = tuple(value.to(value.dtype.computed) for value in item)
-    return values if len(values) > 1 else values[0]
+def _may_fail_if_used(call: Callable[..., tuple[State, Value]], operands: list[DTypes], on_gpu: bool) -> bool:
+    """A member that does not compile is refused when a call comes to use it, after the checks of its arguments."""
+    try:
+        return may_fail(call, operands, on_gpu)
+    except RingError:
+        return False
 
 
-def _rank(dtype: DType) -> int:
-    return 0 if dtype is bool_ or dtype.is_integer else 1 if dtype.kind == "f" else 2
+def failures_of_mul(members: Members, weights: DTypes, scales: bool) -> Causes | None:
+    """The ring's causes of failure if a call with these weights, or one that scales, can fail by multiplying."""
+    functions = members.definition.functions
+    if "mul" not in functions or not (weights or scales):
+        return None
+    lifted_weights = weights if "lift" in functions else ()
+
+    def analyse() -> Causes | None:
+        if lifted_weights:
+            can_fail = _may_fail_if_used(members.lift, [members.inputs, (int64,), weights], members.on_gpu)
+        else:
+            can_fail = _may_fail_if_used(members.mul, [members.dtypes] * 2, members.on_gpu)
+        return dict(causes_in(members.definition)) if can_fail else None
+
+    key = f"mul {members.key} {lifted_weights}"
+    if key not in _by_mul:
+        _by_mul[key] = cached(key, analyse)
+    return _by_mul[key]

@@ -11,6 +11,8 @@ from .._compiler.guards import MISSING, Guards
 from .._compiler.snapshot import Snapshot
 from .._dtypes import DTypes, as_dtype, fit
 
+FUNCTIONS = ("add", "mul", "lift", "finish")
+
 
 class RingError(ValueError):
     """A ring is incomplete, cannot be compiled, or breaks a law."""
@@ -46,7 +48,7 @@ class Definition:
 
         snapshot = Snapshot(guards)
         self.functions: dict[str, Any] = {}
-        for name in ("add", "mul", "lift", "finish"):
+        for name in FUNCTIONS:
             if name in members:
                 if not callable(members[name]):
                     raise RingError(f"ring {self.name}: {name} must be a function, not {members[name]!r}")

@@ -1,4 +1,4 @@
-"""What the optimiser can prove about a ring's `add`.
+"""What the optimiser can prove about a ring: what its `add` is, and that its members cannot fail.
 
 Each claim is compiled as a comparison of bits. It holds only if the optimiser folds it to true, so the proof
 covers every input, and neither a function's name nor sampled values can mislead it.
@@ -9,7 +9,8 @@ from __future__ import annotations
 import functools
 import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from .. import _compiler
 from .._compiler.scalars import extreme_of
@@ -17,6 +18,7 @@ from .._dtypes import UNSIGNED, DType, DTypes, bool_
 from .._stage import State, Value, bitcast, emitter, maximum, minimum
 from .._stage.function import Arguments
 from .._stage.values import from_parts, parts
+from .calls import Members
 
 NATIVE: dict[str, Callable[[Value, Value], Value]] = {
     "or": operator.or_,
@@ -46,20 +48,42 @@ def _same_bits(a: Value, b: Value) -> Value:
     return bitcast(a, UNSIGNED[a.dtype.size]) == bitcast(b, UNSIGNED[a.dtype.size])
 
 
-def prove(add: Callable[[State, State], State], dtypes: DTypes, on_gpu: bool) -> tuple[bool, tuple[str | None, ...]]:
-    """Whether `add` commutes, and the single instruction, if any, that it is on each field."""
+def _claim(name: str, truth: Value) -> None:
+    emitter().call(f"claim_{name}", truth.llvm.type, [truth.llvm])
 
-    def claim(name: str, truth: Value) -> None:
-        emitter().call(f"claim_{name}", truth.llvm.type, [truth.llvm])
+
+def _proven(body: Callable[[Arguments], None], on_gpu: bool) -> set[str]:
+    """The optimiser may copy a claim into several branches, and then it must hold in all of them."""
+    claims = re.findall(r"@claim_(\w+)\(i1 (?:noundef )?(\S+)\)", _compiler.optimised_ir(body, on_gpu))
+    return {name for name, _ in claims} - {name for name, truth in claims if truth != "true"}
+
+
+def _unknown(arguments: Arguments, dtypes: DTypes) -> State:
+    return tuple(array.load(0) for array in arguments.arrays(dtypes))
+
+
+def prove_add(members: Members) -> tuple[bool, tuple[str | None, ...], bool]:
+    """Whether `add` commutes, the single instruction, if any, that it is on each field, and whether it can fail."""
+    dtypes, on_gpu = members.dtypes, members.on_gpu
 
     def body(arguments: Arguments) -> None:
-        a, b = (tuple(array.load(0) for array in arguments.arrays(dtypes)) for _ in range(2))
-        total = add(a, b)
-        claim("commutes", functools.reduce(operator.and_, map(_same_bits, total, add(b, a))))
+        a, b = _unknown(arguments, dtypes), _unknown(arguments, dtypes)
+        (total, code), (swapped, swapped_code) = members.add(a, b), members.add(b, a)
+        _claim("succeeds", code == 0)
+        _claim("commutes", functools.reduce(operator.and_, map(_same_bits, total, swapped), code == swapped_code))
         for k, dtype in enumerate(dtypes):
             for name in _candidates(dtype, on_gpu):
-                claim(f"{name}_{k}", _same_bits(total[k], _apply(name, a[k], b[k])))
+                _claim(f"{name}_{k}", _same_bits(total[k], _apply(name, a[k], b[k])) & (code == 0))
 
-    proven = set(re.findall(r"@claim_(\w+)\(i1 (?:noundef )?true\)", _compiler.optimised_ir(body, on_gpu)))
+    proven = _proven(body, on_gpu)
     native = tuple(next((name for name in NATIVE if f"{name}_{k}" in proven), None) for k in range(len(dtypes)))
-    return "commutes" in proven or all(native), native
+    return "commutes" in proven or all(native), native, "succeeds" not in proven
+
+
+def may_fail(call: Callable[..., tuple[Any, Value]], operands: Sequence[DTypes], on_gpu: bool) -> bool:
+    """Whether any operands of these dtypes might make `call`, a method of `Members`, give a failure code."""
+
+    def body(arguments: Arguments) -> None:
+        _claim("succeeds", call(*[_unknown(arguments, dtypes) for dtypes in operands])[1] == 0)
+
+    return "succeeds" not in _proven(body, on_gpu)

@@ -8,13 +8,19 @@ from typing import Any
 from numba import types
 
 from .. import _compiler
-from .._compiler import signedness
+from .._compiler import failures, signedness
 from .._compiler.guards import MISSING
 from .._compiler.snapshot import Function, rebuild
 from .._dtypes import as_dtype
 from .definition import Definition, RingError
 
 _compiled: dict[tuple[Any, ...], Any] = {}
+_causes: dict[str, failures.Causes] = {}
+
+
+def causes_in(ring: Definition) -> failures.Causes:
+    """The ways to fail in the members that this process has compiled so far."""
+    return _causes.setdefault(ring.key, {})
 
 
 def compile_member(ring: Definition, member: str, arguments: tuple[Any, ...], on_gpu: bool) -> Any:
@@ -25,9 +31,9 @@ def compile_member(ring: Definition, member: str, arguments: tuple[Any, ...], on
         if member not in ring.functions:
             raise RingError(f"ring {ring.name} has no member '{member}', which this operation needs")
         try:
-            compiled = _compiler.compile_function(
-                _entry(ring.functions[member], len(arguments), on_gpu), argument_types, on_gpu
-            )
+            with failures.recording(causes_in(ring)):
+                entry = _entry(ring.functions[member], len(arguments), on_gpu)
+                compiled = _compiler.compile_function(entry, argument_types, on_gpu)
         except Exception as error:  # Numba raises at least five unrelated classes
             where = "GPU" if on_gpu else "CPU"
             signature = f"{member}({', '.join(map(str, argument_types))})"
@@ -45,7 +51,7 @@ def _entry(copy: Any, count: int, on_gpu: bool) -> Any:
     is_plain = isinstance(copy, Function) and copy.owner is MISSING and not copy.signatures
     if is_plain and copy.code.co_argcount == count:
         return function
-    return _compiler.target(on_gpu).jit((lambda a: function(a)) if count == 1 else (lambda a, b: function(a, b)))
+    return _compiler.jit((lambda a: function(a)) if count == 1 else (lambda a, b: function(a, b)), on_gpu)
 
 
 def _cause(error: Exception) -> str:

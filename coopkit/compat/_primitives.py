@@ -14,7 +14,7 @@ from numba import types
 from numba.core.errors import TypingError
 
 from .. import _compiler
-from .._bindings.combine import MOST_ITEMS, as_result, for_kernels, reduce_items, value_type
+from .._bindings.combine import MOST_ITEMS, as_result, finished, for_kernels, reduce_items, value_type
 from .._bindings.operands import ThreadItems, is_array, read_count, require_count
 from .._bindings.scopes import Scope, checked_count
 from .._bindings.transfer import Transfer
@@ -77,7 +77,8 @@ def reduce(scope: Scope, dtype: Any, operation: Any, items_per_thread: Any, meth
 
         def body(context: Any, x_value: Any, valid_value: Any = None) -> Any:
             states = list(map(ring.cast, items.read(context, x_value)))
-            return as_result(ring, reduce_items(scope, ring, states, read_count(valid_value, valid), broadcast=False))
+            total = reduce_items(scope, ring, states, read_count(valid_value, valid), broadcast=False)
+            return as_result(ring, total, scope.rank() == 0)
 
         return value_type(ring), body
 
@@ -102,7 +103,7 @@ def scan(
             scanned, _ = scope.scan(monoid, present(items.read(context, source_value)), exclusive)
             for first in present(start.read(context, initial_value)) if start else ():
                 scanned = [monoid.add(first, state) for state in scanned]
-            result = results.write(context, target_value, [ring.finish(state[flag:]) for state in scanned])
+            result = results.write(context, target_value, [finished(ring, state[flag:]) for state in scanned])
             return None if results.arrays else result
 
         return types.none if results.arrays else value_type(ring), body

@@ -1,0 +1,44 @@
+"""Numba's dispatcher for a ring's code on the host, by the rules of `strict`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba.core import compiler, compiler_machinery
+from numba.core import ir as nodes
+from numba.core.callconv import CPUCallConv
+from numba.core.cpu import CPUContext
+from numba.core.registry import CPUDispatcher
+
+from .strict import StrictContext, StrictConvention, strict_pipeline
+
+
+class _Convention(StrictConvention, CPUCallConv):  # type: ignore[misc]
+    def mark_raised(self, builder: ir.IRBuilder) -> None:
+        self.set_static_user_exc(builder, Exception)
+
+
+class _Context(StrictContext, CPUContext):  # type: ignore[misc]
+    table_space = 0
+
+    def convention(self) -> _Convention:
+        return _Convention(self)
+
+    call_conv = property(convention)
+
+
+def jit(function: Callable[..., Any]) -> Any:
+    # Not `njit`, which does nothing under NUMBA_DISABLE_JIT. The bounds check is for indexing by arrays.
+    options = {"nopython": True, "error_model": "numpy", "no_cfunc_wrapper": True, "forceinline": True}
+    jitted = CPUDispatcher(function, {}, options | {"boundscheck": True}, _PIPELINE)
+    jitted.is_strict = True
+    return jitted
+
+
+def _prepare(state: Any) -> None:
+    state.targetctx = _Context.copy_of(state.targetctx)
+
+
+_PIPELINE = strict_pipeline(compiler.Compiler, compiler_machinery, nodes, jit, _prepare)

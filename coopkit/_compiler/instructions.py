@@ -1,0 +1,69 @@
+"""Defined results for the instructions that LLVM leaves undefined on some operands, and Python does not."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+
+from .failures import fail_if
+
+_WORD = ir.IntType(64)
+
+
+def _require_below(context: Any, builder: ir.IRBuilder, value: ir.Value, limit: float) -> None:
+    is_low = builder.fcmp_unordered("<", value, value.type(-(2.0**63)))
+    is_high = builder.fcmp_unordered(">=", value, value.type(limit))
+    message = "cannot convert NaN, an infinity or so large a float to an integer"
+    fail_if(context, builder, builder.or_(is_low, is_high), ValueError, message)
+
+
+def check_rounding(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[ir.Value]) -> None:
+    """Numba compiles some of its functions from floats to integers apart, where `DefinedBuilder` does not see them."""
+    is_float = values and isinstance(values[0].type, ir.FloatType | ir.DoubleType)
+    if is_float and isinstance(signature.return_type, types.Integer):
+        _require_below(context, builder, values[0], 2.0**63)
+
+
+class DefinedBuilder(ir.IRBuilder):  # type: ignore[misc]
+    """Sums and products wrap, shifts follow NumPy, and a float that is no integer of 64 bits is a failure."""
+
+    context: Any
+
+    @classmethod
+    def adopt(cls, builder: ir.IRBuilder, context: Any) -> None:
+        builder.__class__, builder.context = cls, context
+
+    def add(self, lhs: ir.Value, rhs: ir.Value, name: str = "", flags: Any = ()) -> ir.Value:
+        return super().add(lhs, rhs, name)
+
+    def sub(self, lhs: ir.Value, rhs: ir.Value, name: str = "", flags: Any = ()) -> ir.Value:
+        return super().sub(lhs, rhs, name)
+
+    def mul(self, lhs: ir.Value, rhs: ir.Value, name: str = "", flags: Any = ()) -> ir.Value:
+        return super().mul(lhs, rhs, name)
+
+    def _is_short(self, count: ir.Value) -> ir.Value:
+        return self.icmp_unsigned("<", count, count.type(count.type.width))
+
+    def shl(self, lhs: ir.Value, rhs: ir.Value, name: str = "", flags: Any = ()) -> ir.Value:
+        return self.select(self._is_short(rhs), super().shl(lhs, rhs), lhs.type(0), name)
+
+    def lshr(self, lhs: ir.Value, rhs: ir.Value, name: str = "", flags: Any = ()) -> ir.Value:
+        return self.select(self._is_short(rhs), super().lshr(lhs, rhs), lhs.type(0), name)
+
+    def ashr(self, lhs: ir.Value, rhs: ir.Value, name: str = "", flags: Any = ()) -> ir.Value:
+        return super().ashr(lhs, self.select(self._is_short(rhs), rhs, rhs.type(rhs.type.width - 1)), name)
+
+    def fptosi(self, value: ir.Value, typ: ir.Type, name: str = "") -> ir.Value:
+        _require_below(self.context, self, value, 2.0**63)
+        return self.trunc(super().fptosi(value, _WORD), typ, name)
+
+    def fptoui(self, value: ir.Value, typ: ir.Type, name: str = "") -> ir.Value:
+        _require_below(self.context, self, value, 2.0**64)
+        is_negative = self.fcmp_ordered("<", value, value.type(0))
+        return self.trunc(
+            self.select(is_negative, super().fptosi(value, _WORD), super().fptoui(value, _WORD)), typ, name
+        )

@@ -1,0 +1,101 @@
+"""What is changed in Numba's pipeline for a ring's code, on both back ends, so that it means what its Python means.
+
+Users' other functions are compiled as ever: only copies of Numba's objects are altered.
+"""
+
+from __future__ import annotations
+
+import copy
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+from . import tables
+from .failures import ReturnsStatus, simplify_raises
+from .instructions import DefinedBuilder, check_rounding
+
+# What must hold of a function's arguments, where Numba takes it on trust.
+_CHECKS: dict[Any, Callable[..., None]] = {
+    **dict.fromkeys((operator.getitem, operator.setitem), tables.check_index),
+    **dict.fromkeys((int, round, math.floor, math.ceil, math.trunc), check_rounding),
+}
+
+
+class StrictConvention(ReturnsStatus):
+    """Mixed into either of Numba's calling conventions."""
+
+    context: Any
+
+    def init_call_helper(self, builder: ir.IRBuilder) -> Any:
+        """This is where Numba first shows the builder of a function."""
+        DefinedBuilder.adopt(builder, self.context)
+        return super().init_call_helper(builder)  # type: ignore[misc]
+
+
+class StrictContext:
+    """Mixed into either of Numba's target contexts."""
+
+    table_space: int  # the address space of constant arrays
+    cached_internal_func: dict[Any, Any]  # compiled library routines, which others must not get from us
+
+    def __init_subclass__(cls) -> None:
+        cls.cached_internal_func = {}
+
+    @classmethod
+    def copy_of(cls, context: Any) -> Any:
+        strict = copy.copy(context)
+        strict.__class__ = cls
+        del strict.cached_internal_func
+        return strict
+
+    def make_constant_array(self, builder: ir.IRBuilder, kind: Any, array: np.ndarray) -> ir.Value:
+        return tables.embed(self, builder, kind, array, self.table_space)
+
+    def get_function(self, function: Any, signature: Any, _firstcall: bool = True) -> Any:
+        lower = super().get_function(function, signature, _firstcall)  # type: ignore[misc]
+        check = _CHECKS.get(getattr(function, "typing_key", function))
+        if check is None or not _firstcall:
+            return lower
+
+        def checked(builder: ir.IRBuilder, values: Any, loc: Any = None) -> Any:
+            check(self, builder, signature, values)
+            return lower(builder, values, loc)
+
+        return checked
+
+
+def strict_pipeline(base: Any, machinery: Any, nodes: Any, jit: Callable[[Any], Any], prepare: Any) -> Any:
+    """A subclass of the compiler `base`. `machinery` and `nodes` are its modules of passes and of IR nodes."""
+
+    @machinery.register_pass(mutates_CFG=False, analysis_only=False)
+    class Tighten(machinery.FunctionPass):  # type: ignore[misc]
+        _name = f"coopkit_{base.__name__}"
+
+        def __init__(self) -> None:
+            super().__init__()
+
+        def run_pass(self, state: Any) -> bool:
+            simplify_raises(state.func_ir, nodes)
+            # Numba has just made dispatchers of its own for the nested functions that it could not inline.
+            for block in state.func_ir.blocks.values():
+                for statement in block.body:
+                    value: Any = getattr(statement, "value", None)
+                    nested: Any = value.value if type(value).__name__ == "Global" else None
+                    if hasattr(nested, "py_func") and not hasattr(nested, "is_strict"):
+                        value.value = jit(nested.py_func)
+            return True
+
+    class Strict(base):  # type: ignore[misc]
+        def define_pipelines(self) -> Any:
+            prepare(self.state)
+            (passes,) = super().define_pipelines()
+            after = next(each for each, _ in passes.passes if each.__name__ == "MakeFunctionToJitFunction")
+            passes.add_pass_after(Tighten, after)
+            passes.finalize()
+            return [passes]
+
+    return Strict

@@ -1,0 +1,65 @@
+"""Constant arrays in a ring's code, and the check before every read by index."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+
+from .failures import fail_if
+
+_WORD = ir.IntType(64)
+
+
+def embed(context: Any, builder: ir.IRBuilder, kind: Any, array: np.ndarray, address_space: int) -> ir.Value:
+    """Makes `array` part of the code. Numba would compile in a large one's address, or use a GPU's 64 KB bank."""
+    array = np.asarray(array, order="F" if kind.layout == "F" else "C")
+    raw = bytearray(array.tobytes("A") or b"\0")
+    contents = ir.Constant(ir.ArrayType(ir.IntType(8), len(raw)), raw)
+    table = ir.GlobalVariable(builder.module, contents.type, builder.module.get_unique_name("table"), address_space)
+    table.initializer, table.linkage, table.align = contents, "internal", 16
+    table.global_constant = table.unnamed_addr = True
+    start = builder.addrspacecast(table, ir.IntType(8).as_pointer()) if address_space else table
+    made = context.make_array(kind)(context, builder)
+    context.populate_array(
+        made,
+        data=builder.bitcast(start, made.data.type),
+        shape=list(map(_WORD, array.shape)),
+        strides=list(map(_WORD, array.strides)),
+        itemsize=_WORD(array.itemsize),
+        meminfo=None,
+    )
+    return made._getvalue()
+
+
+def _lengths(context: Any, builder: ir.IRBuilder, kind: Any, table: ir.Value) -> list[ir.Value]:
+    """Those of the axes. Other containers check their indices themselves."""
+    if isinstance(kind, types.BaseTuple):
+        return [_WORD(len(kind))]
+    if isinstance(kind, types.NumpyFlatType):
+        array = context.make_helper(builder, kind, table).array
+        return [context.make_array(kind.array_type)(context, builder, array).nitems]
+    if isinstance(kind, types.Array):
+        shape = context.make_array(kind)(context, builder, table).shape
+        return [builder.extract_value(shape, axis) for axis in range(kind.ndim)]
+    return []
+
+
+def check_index(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[ir.Value]) -> None:
+    """The arguments begin with a table and an index, which may be a tuple with slices in it."""
+    kinds = signature.args
+    lengths, parts = _lengths(context, builder, kinds[0], values[0]), [(kinds[1], values[1])]
+    if isinstance(kinds[1], types.BaseTuple):
+        parts = [(kind, builder.extract_value(values[1], k)) for k, kind in enumerate(kinds[1]) if kind != types.none]
+    axis = 0
+    for number, (kind, value) in enumerate(parts if lengths else ()):
+        if isinstance(kind, types.Integer):
+            index, length = context.cast(builder, value, kind, types.intp), lengths[axis]
+            if kind.signed:
+                index, length = builder.add(index, length), builder.add(length, length)  # from -length up
+            is_outside = builder.icmp_unsigned(">=", index, length)
+            fail_if(context, builder, is_outside, IndexError, "an index is out of its table's bounds")
+        axis = number + 1 - len(parts) if axis < 0 or kind == types.ellipsis else axis + 1

@@ -1,0 +1,97 @@
+"""Calls of a ring's members from staged code. Each gives its result and a failure code, which is 0 if all went well."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .. import _compiler
+from .._compiler.failures import STATUS_BITS
+from .._dtypes import DType, DTypes, bool_, names
+from .._stage import Int, State, Value, where
+from .definition import FUNCTIONS, Definition, RingError
+from .members import compile_member, result_dtypes
+
+
+def code_of(member: str, status: Int) -> Int:
+    return status | FUNCTIONS.index(member) << STATUS_BITS
+
+
+def explain(code: int) -> tuple[str, int]:
+    """The reverse of `code_of`."""
+    return FUNCTIONS[code >> STATUS_BITS], code % 2**STATUS_BITS
+
+
+def first_failure(earlier: Value, later: Value) -> Value:
+    """What a member makes of a failed operand's garbage must not hide the cause."""
+    code: Value = where(earlier != 0, earlier, later)
+    return code
+
+
+class Members:
+    """States here are the ring's own fields, of `dtypes`."""
+
+    def __init__(self, definition: Definition, inputs: DTypes, on_gpu: bool) -> None:
+        self.definition, self.inputs, self.on_gpu = definition, inputs, on_gpu
+        self.dtypes = definition.state
+        self.key = f"{definition.key} {inputs if 'lift' in definition.functions else ''} {on_gpu}"
+
+    def can_hold(self, dtypes: DTypes) -> bool:
+        """Dropping a fraction or an imaginary part would give a wrong answer without a word."""
+        return len(dtypes) == len(self.dtypes) and all(
+            _rank(got) <= _rank(own) for got, own in zip(dtypes, self.dtypes)
+        )
+
+    def add(self, a: State, b: State) -> tuple[State, Value]:
+        return self._call_for_state("add", self._packed(a), self._packed(b))
+
+    def mul(self, a: State, b: State) -> tuple[State, Value]:
+        return self._call_for_state("mul", self._packed(a), self._packed(b))
+
+    def lift(self, item: State, position: State, weight: State | None = None) -> tuple[State, Value]:
+        """`position` has one field."""
+        extra = position if self.definition.lift_takes_position else ()
+        if weight is None:
+            return self._call_for_state("lift", _widened(item), *extra)
+        product, code = self._call("mul", _widened(weight), _widened(item))
+        state, later = self._call_for_state("lift", product, *extra)
+        return state, first_failure(code, later)
+
+    def finish(self, state: State) -> tuple[State, Value]:
+        result, code = self._call("finish", self._packed(state))
+        return result if isinstance(result, tuple) else (result,), code
+
+    def finished_dtypes(self) -> Any:
+        """A DType or a tuple of them."""
+        return self._returned("finish", self._packed(self.dtypes))
+
+    def _packed(self, fields: tuple[Any, ...]) -> Any:
+        return fields if self.definition.is_tuple else fields[0]
+
+    def _returned(self, member: str, *arguments: Any) -> Any:
+        return result_dtypes(self.definition, member, compile_member(self.definition, member, arguments, self.on_gpu))
+
+    def _call(self, member: str, *arguments: Any) -> tuple[Any, Value]:
+        self._returned(member, *arguments)  # refuses what is not made of numbers
+        compiled = compile_member(self.definition, member, arguments, self.on_gpu)
+        result, status = _compiler.call_compiled(compiled, arguments)
+        return result, where(status != 0, code_of(member, status), 0)
+
+    def _call_for_state(self, member: str, *arguments: Any) -> tuple[State, Value]:
+        ring, returned = self.definition, self._returned(member, *arguments)
+        fields = returned if isinstance(returned, tuple) else (returned,)
+        if isinstance(returned, tuple) != ring.is_tuple or not self.can_hold(fields):
+            raise RingError(
+                f"ring {ring.name}: {member} returns {names(fields)}, but dt is {names(ring.dtypes)}; "
+                "convert the result if that is meant"
+            )
+        result, code = self._call(member, *arguments)
+        return tuple(value.to(dtype) for value, dtype in zip(result if ring.is_tuple else (result,), self.dtypes)), code
+
+
+def _widened(item: State) -> Any:
+    values = tuple(value.to(value.dtype.computed) for value in item)
+    return values if len(values) > 1 else values[0]
+
+
+def _rank(dtype: DType) -> int:
+    return 0 if dtype is bool_ or dtype.is_integer else 1 if dtype.kind == "f" else 2
