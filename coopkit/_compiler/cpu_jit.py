@@ -30,9 +30,9 @@ class _Context(StrictContext, CPUContext):  # type: ignore[misc]
 
 
 def jit(function: Callable[..., Any]) -> Any:
-    # Not `njit`, which does nothing under NUMBA_DISABLE_JIT. The bounds check is for indexing by arrays.
+    # Not `njit`, which does nothing under NUMBA_DISABLE_JIT.
     options = {"nopython": True, "error_model": "numpy", "no_cfunc_wrapper": True, "forceinline": True}
-    jitted = CPUDispatcher(function, {}, options | {"boundscheck": True}, _PIPELINE)
+    jitted = CPUDispatcher(function, {}, options, _PIPELINE)
     jitted.is_strict = True
     return jitted
 

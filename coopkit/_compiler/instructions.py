@@ -27,6 +27,21 @@ def check_rounding(context: Any, builder: ir.IRBuilder, signature: Any, values: 
         _require_below(context, builder, values[0], 2.0**63)
 
 
+def floor_divide(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> tuple[ir.Value, ir.Value]:
+    """The quotient and the remainder of signed integers. Numba's give 0 for the lowest value over -1."""
+    zero, one = b.type(0), b.type(1)
+    is_special = builder.icmp_unsigned("<=", builder.add(b, one), one)  # -1 or 0, on which a CPU may trap
+    divisor = builder.select(is_special, one, b)
+    quotient, rest = builder.sdiv(a, divisor), builder.srem(a, divisor)
+    is_negative = builder.icmp_signed("<", divisor, zero)
+    overshoots = builder.select(is_negative, builder.icmp_signed(">", rest, zero), builder.icmp_signed("<", rest, zero))
+    quotient = builder.select(overshoots, builder.sub(quotient, one), quotient)
+    rest = builder.select(overshoots, builder.add(rest, divisor), rest)
+    # The optimiser does not see this itself, and needs it to prove that `TABLE[x % 7]` cannot fail.
+    builder.assume(builder.or_(is_negative, builder.icmp_unsigned("<", rest, divisor)))
+    return builder.select(is_special, builder.mul(a, b), quotient), rest
+
+
 class DefinedBuilder(ir.IRBuilder):  # type: ignore[misc]
     """Sums and products wrap, shifts follow NumPy, and a float that is no integer of 64 bits is a failure."""
 

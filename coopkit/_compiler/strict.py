@@ -13,16 +13,22 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
+from numba import types
 
 from . import tables
 from .failures import ReturnsStatus, simplify_raises
-from .instructions import DefinedBuilder, check_rounding
+from .instructions import DefinedBuilder, check_rounding, floor_divide
 
 # What must hold of a function's arguments, where Numba takes it on trust.
 _CHECKS: dict[Any, Callable[..., None]] = {
     **dict.fromkeys((operator.getitem, operator.setitem), tables.check_index),
     **dict.fromkeys((int, round, math.floor, math.ceil, math.trunc), check_rounding),
 }
+_DIVISIONS = {operator.floordiv: 0, operator.ifloordiv: 0, operator.mod: 1, operator.imod: 1}
+
+
+def _is_signed(kind: Any) -> bool:
+    return isinstance(kind, types.Integer) and kind.signed
 
 
 class StrictConvention(ReturnsStatus):
@@ -39,6 +45,8 @@ class StrictConvention(ReturnsStatus):
 class StrictContext:
     """Mixed into either of Numba's target contexts."""
 
+    enable_boundscheck = False  # Numba's own check misses large unsigned indices, and only serves arrays of indices
+    subtarget: Any
     table_space: int  # the address space of constant arrays
     cached_internal_func: dict[Any, Any]  # compiled library routines, which others must not get from us
 
@@ -56,8 +64,13 @@ class StrictContext:
         return tables.embed(self, builder, kind, array, self.table_space)
 
     def get_function(self, function: Any, signature: Any, _firstcall: bool = True) -> Any:
+        key = getattr(function, "typing_key", function)
+        if key in _DIVISIONS and _is_signed(signature.return_type) and {*signature.args} == {signature.return_type}:
+            return lambda builder, values, loc=None: floor_divide(builder, *values)[_DIVISIONS[key]]
+        check = _CHECKS.get(key)
+        if check is tables.check_index and tables.picks_many(signature.args[1]) and not self.enable_boundscheck:
+            return self.subtarget(enable_boundscheck=True).get_function(function, signature)
         lower = super().get_function(function, signature, _firstcall)  # type: ignore[misc]
-        check = _CHECKS.get(getattr(function, "typing_key", function))
         if check is None or not _firstcall:
             return lower
 

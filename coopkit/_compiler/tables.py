@@ -48,6 +48,12 @@ def _lengths(context: Any, builder: ir.IRBuilder, kind: Any, table: ir.Value) ->
     return []
 
 
+def picks_many(index: Any) -> bool:
+    """Whether an index of this type holds an array or a list of positions."""
+    parts = index if isinstance(index, types.BaseTuple) else [index]
+    return any(isinstance(each, types.Array | types.List) for each in parts)
+
+
 def check_index(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[ir.Value]) -> None:
     """The arguments begin with a table and an index, which may be a tuple with slices in it."""
     kinds = signature.args

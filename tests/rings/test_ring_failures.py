@@ -16,6 +16,7 @@ from coopkit._operands import load, store
 from coopkit._ring import bind
 from coopkit._stage import Var, loop
 
+from ..support.catalogue import ring_kernels
 from ..support.processes import output_of, start
 
 each_target = pytest.mark.parametrize("on_gpu", [False, True], ids=["for-cpu", "for-gpu"])
@@ -129,6 +130,13 @@ def test_a_float_that_is_no_integer_fails_as_in_python():
             fold(ring, [bad], np.float64)
 
 
+def test_an_array_of_indices_is_checked_too():
+    ring = ring_of(lift=lambda v: TABLE[GRID[0] + v].sum())
+    assert fold(ring, [1]) == 90
+    with pytest.raises(IndexError, match="lift"):
+        fold(ring, [2])
+
+
 def test_the_first_cause_survives_what_follows_from_it():
     ring = ring_of(lambda a, b: a + asserted(b - 1), lift=lambda v: TABLE[v], finish=lambda total: positive(total - 1))
     with pytest.raises(IndexError, match="lift"):
@@ -166,7 +174,7 @@ def test_the_code_is_one_more_field_of_the_state(on_gpu):
 
 SAFE = {
     "masked": lambda v: TABLE[v & 3],
-    "remainder": lambda v: ROW[v % 4],
+    "remainder": lambda v: ROW[v % 3] + TABLE[v % 7 // 2],
     "clamped": lambda v: TABLE[min(max(v, -4), 3)],
     "tested": lambda v: TABLE[v] if 0 <= v < len(TABLE) else 0,
     "unreachable raise": lambda v: positive(v & 255),
@@ -248,3 +256,10 @@ def test_a_users_kernel_traps_with_the_cause(device_backend, call, thread):
         output = "".join(process.communicate(timeout=600))
     assert process.returncode != 0 and output.startswith("total 40\n"), output
     assert output.count(": add raised ArithmeticError: 100%") == 1, output
+
+
+def test_tables_past_the_size_of_constant_memory_assemble_for_a_gpu():
+    table = np.arange(30_011)
+    ring = bind(ring_of(lift=lambda v: table[v % len(table)]), (int64,), True)
+    kernel, tune, *options = ring_kernels(ring)["reduce"]
+    assert not ring.can_fail and table.tobytes() in kernel.compile(75, tune, *options)[0]
