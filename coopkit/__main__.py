@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import ctypes
+import importlib
 import platform
+import shlex
 import sys
 from collections.abc import Callable
 from importlib import metadata
 from typing import Any, NamedTuple
 
 import numpy as np
-from cuda.bindings import driver, nvjitlink
-from numba import cuda
-from numba.cuda.cudadrv import nvvm
 
 from . import __version__, scan
-from ._compiler import OLDEST_ARCH
+from ._compiler import OLDEST_ARCH, target
 
-_PACKAGES = ("numpy", "numba", "numba-cuda", "cuda-bindings", "cuda-bench", "cuda-cccl")
+# Nothing of CUDA's is imported up here, since this must run when those packages are broken.
+_CUDA_MODULES = ("cuda.bindings.driver", "cuda.bindings.nvjitlink", "cuda.core.utils")
+_CUDA_BOUNDS = {"numba-cuda": ">=0.30.4,<0.31", "cuda-bindings": ">=12.9.3,<14", "cuda-core": ">=0.5.1,<1.3"}
+_PACKAGES = ("numpy", "numba", *_CUDA_BOUNDS, "cuda-bench", "cuda-cccl")
 _OPTIONAL_PACKAGES = ("torch", "cupy", "cupy-cuda12x", "cupy-cuda13x")
 
 Version = tuple[int, int]
@@ -28,57 +31,79 @@ class Card(NamedTuple):
     memory: int
 
 
+class Toolkit(NamedTuple):
+    nvvm: Version
+    nvjitlink: Version
+
+
 class _Largest:
     dt, zero, add = np.int32, 0, max
 
 
+def _installed(name: str) -> str | None:
+    return next((each.version for each in metadata.distributions(name=name)), None)
+
+
 def _versions(names: tuple[str, ...]) -> list[str]:
-    return [f"{name} {each.version}" for name in names for each in list(metadata.distributions(name=name))[:1]]
+    return [f"{name} {version}" for name in names if (version := _installed(name))]
 
 
-def _first_line(error: Exception) -> str:
+def _first_line(error: BaseException) -> str:
     return f"{type(error).__name__}: {next(iter(str(error).strip().splitlines()), '')}"
 
 
-def _answer(result: tuple[Any, ...]) -> Any:
-    if result[0] != driver.CUresult.CUDA_SUCCESS:
-        raise RuntimeError(f"the driver reports {driver.CUresult(result[0]).name}")
-    return result[-1]
+def _import_fault() -> str | None:
+    try:
+        for name in _CUDA_MODULES:
+            importlib.import_module(name)
+        target(on_gpu=True)
+    except Exception as error:  # mismatched binary packages fail with all manner of classes
+        return _first_line(error.__cause__ or error)
+    return None
 
 
 def _driver_version() -> Version | None:
-    """The newest CUDA that the driver runs."""
+    """The newest CUDA that the driver runs. It decides which packages to install, so it is read without them."""
+    number = ctypes.c_int()
     try:
-        number = _answer(driver.cuDriverGetVersion())
-    except Exception:  # the class depends on the release of cuda-bindings
+        status = ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(number))
+    except OSError:
         return None
-    return number // 1000, number % 1000 // 10
+    return None if status else (number.value // 1000, number.value % 1000 // 10)
 
 
 def _cards() -> list[Card]:
+    from cuda.bindings import driver
+
+    def answer(result: tuple[Any, ...]) -> Any:
+        if result[0] != driver.CUresult.CUDA_SUCCESS:
+            raise RuntimeError(f"the driver reports {driver.CUresult(result[0]).name}")
+        return result[-1]
+
     def card(ordinal: int) -> Card:
-        device, names = _answer(driver.cuDeviceGet(ordinal)), driver.CUdevice_attribute
-        major = _answer(driver.cuDeviceGetAttribute(names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device))
-        minor = _answer(driver.cuDeviceGetAttribute(names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device))
-        name = _answer(driver.cuDeviceGetName(256, device)).partition(b"\0")[0].decode()
-        return Card(name, 10 * major + minor, _answer(driver.cuDeviceTotalMem(device)))
+        device, names = answer(driver.cuDeviceGet(ordinal)), driver.CUdevice_attribute
+        major = answer(driver.cuDeviceGetAttribute(names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device))
+        minor = answer(driver.cuDeviceGetAttribute(names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device))
+        name = answer(driver.cuDeviceGetName(256, device)).partition(b"\0")[0].decode()
+        return Card(name, 10 * major + minor, answer(driver.cuDeviceTotalMem(device)))
 
-    _answer(driver.cuInit(0))
-    return [card(ordinal) for ordinal in range(_answer(driver.cuDeviceGetCount()))]
+    answer(driver.cuInit(0))
+    return [card(ordinal) for ordinal in range(answer(driver.cuDeviceGetCount()))]
 
 
-def _toolkit_version() -> Version | None:
+def _toolkit() -> Toolkit | None:
     """A kernel needs all three of NVVM, its maths library and nvJitLink."""
+    from cuda.bindings import nvjitlink
+
     try:
-        nvvm.NVVM()
-        nvvm.LibDevice()
-        major, minor = nvjitlink.version()
+        return Toolkit(target(on_gpu=True).nvvm_release(), nvjitlink.version())
     except Exception:  # each of the three has a class of its own
         return None
-    return major, minor
 
 
 def _scan_on_gpu(ordinal: int, x: np.ndarray) -> Any:
+    from numba import cuda
+
     with cuda.gpus[ordinal]:
         return scan(cuda.to_device(x), _Largest).copy_to_host()
 
@@ -97,16 +122,40 @@ def _say(label: str, text: str) -> None:
     print(f"{label:<15}{text}", flush=True)
 
 
-def _toolkit_advice(toolkit: Version | None, supported: Version | None) -> str | None:
+def _install_command(supported: Version | None, *more: str) -> str:
+    """Stays with the installed CUDA if the driver runs it, and then names torch, so that pip respects its pins."""
+    installed = int((_installed("cuda-bindings") or "0").partition(".")[0])
+    newest = min(supported[0], 13) if supported else 13
+    major = installed if 12 <= installed <= newest else newest
+    extras = {"numba-cuda": f"[cu{major}]"}
+    wanted = [name + extras.get(name, "") + bounds for name, bounds in _CUDA_BOUNDS.items()]
+    if major == installed and (torch := _installed("torch")):
+        wanted.append(f"torch=={torch}")
+    return "\n    " + shlex.join([sys.executable, "-m", "pip", "install", *wanted, *more])
+
+
+def _obstacle(fault: str | None, toolkit: Toolkit | None, supported: Version | None) -> str | None:
+    """What to do about anything that keeps every GPU from working."""
     if supported and supported[0] < 12:
         return "The driver is too old: install one for CUDA 12 or later."
-    major = min(supported[0], 13) if supported else 13
-    command = f"run `pip install '.[cu{major}]'` in a checkout of coopkit"
+    command = _install_command(supported)
+    if fault:
+        damaged = f"If that changes nothing, their files are damaged: uninstall {', '.join(_CUDA_BOUNDS)} first."
+        return f"A GPU needs CUDA packages that fit each other. Run:{command}\n{damaged}"
     if toolkit is None:
-        return f"To compile GPU kernels, {command}."
-    if supported and toolkit[0] > supported[0]:
-        return f"The driver cannot run code from CUDA {toolkit[0]}: update it, or {command}, in a new environment."
+        return f"To compile GPU kernels, run:{command}"
+    if supported and (major := toolkit.nvjitlink[0]) > supported[0]:
+        return f"The driver cannot run code from CUDA {major}. Update it, or in a new environment run:{command}"
     return None
+
+
+def _mismatch_advice(toolkit: Toolkit, supported: Version | None) -> str:
+    """coopkit's own kernels get round an nvJitLink that is merely older, but numba-cuda does not."""
+    return (
+        "nvJitLink is older than NVVM, so kernels of your own will not assemble. To take NVVM back to its release, run:"
+        + _install_command(supported, "cuda-toolkit=={}.{}.*".format(*toolkit.nvjitlink))
+        + "\nIf that release is older than the GPU, upgrade nvJitLink, and any torch that pins it, instead."
+    )
 
 
 def main() -> int:
@@ -114,12 +163,17 @@ def main() -> int:
     _say("coopkit", f"{__version__} on Python {platform.python_version()}, {platform.system()} {platform.machine()}")
     _say("packages", ", ".join(_versions(_PACKAGES)))
     _say("optional", ", ".join(_versions(_OPTIONAL_PACKAGES)) or "neither torch nor CuPy")
-    toolkit, supported, cards, advice = _toolkit_version(), _driver_version(), [], []
-    _say("CUDA toolkit", "{}.{}".format(*toolkit) if toolkit else "not found")
+    fault, supported, cards, advice = _import_fault(), _driver_version(), [], []
+    toolkit = None if fault else _toolkit()
+    if fault:
+        _say("CUDA packages", f"do not load: {fault}")
+    else:
+        parts = toolkit and "NVVM {}.{}, nvJitLink {}.{}".format(*toolkit.nvvm, *toolkit.nvjitlink)
+        _say("CUDA toolkit", parts or "not found")
     _say("driver", "for CUDA {}.{}".format(*supported) if supported else "not found")
     if supported is None:
         advice.append("Only host arrays will work. For a GPU, install NVIDIA's driver for CUDA 12 or later.")
-    else:
+    elif not fault:
         try:
             cards = _cards()
         except RuntimeError as error:
@@ -129,15 +183,17 @@ def main() -> int:
         _say(f"GPU {ordinal}", f"{card.name}, sm_{card.arch}, {card.memory / 2**30:.0f} GiB")
         if card.arch < OLDEST_ARCH:
             advice.append(f"GPU {ordinal} is too old: coopkit needs sm_{OLDEST_ARCH} or later.")
-    if problem := _toolkit_advice(toolkit, supported):
+    if problem := _obstacle(fault, toolkit, supported):
         advice.append(problem)
+    elif toolkit and toolkit.nvvm > toolkit.nvjitlink:
+        advice.append(_mismatch_advice(toolkit, supported))
 
     works = _self_test("test on CPU", lambda x: scan(x, _Largest))
     # One card is enough, and a context on every card would take memory from other people's jobs.
     usable = next((ordinal for ordinal, card in enumerate(cards) if card.arch >= OLDEST_ARCH), None)
     if usable is not None and not problem:
         works &= _self_test(f"test on GPU {usable}", lambda x: _scan_on_gpu(usable, x))
-    elif cards:
+    elif cards or (fault and supported):
         works = False
     for line in advice:
         print(line)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -107,20 +108,51 @@ def ir_to_ptx(modules: list[str], arch: int) -> str:
     return ptx.decode().rstrip("\0")
 
 
-def ptx_to_cubin(ptx: str, arch: int) -> bytes:
-    """Done here and not by the driver, which refuses PTX from a newer toolkit than its own."""
+def nvvm_release() -> tuple[int, int]:
+    """The toolkit that NVVM came from. Only the header of its output tells."""
+    major, minor = re.findall(r"release (\d+)\.(\d+)", ir_to_ptx([str(new_module())], OLDEST_ARCH))[0]
+    return int(major), int(minor)
+
+
+def _link(ptx: str, arch: int, flags: tuple[str, ...]) -> tuple[bytes | None, str]:
     from cuda.bindings import nvjitlink
 
-    source, linker = ptx.encode(), nvjitlink.create(1, [f"-arch=sm_{arch}"])
+    def fetch(size: Callable[[int], int], get: Callable[[int, bytearray], None]) -> bytes:
+        contents = bytearray(size(linker))
+        if contents:
+            get(linker, contents)
+        return bytes(contents)
+
+    source = ptx.encode()
+    try:
+        linker = nvjitlink.create(1 + len(flags), [f"-arch=sm_{arch}", *flags])
+    except nvjitlink.nvJitLinkError as error:
+        return None, str(error)
     try:
         nvjitlink.add_data(linker, nvjitlink.InputType.PTX, source, len(source), "coopkit")
         nvjitlink.complete(linker)
-        cubin = bytearray(nvjitlink.get_linked_cubin_size(linker))
-        nvjitlink.get_linked_cubin(linker, cubin)
-        return bytes(cubin)
-    except nvjitlink.nvJitLinkError as error:
-        log = bytearray(nvjitlink.get_error_log_size(linker))
-        nvjitlink.get_error_log(linker, log)
-        raise RuntimeError(f"a kernel could not be assembled for sm_{arch}: {log.decode().rstrip(chr(0))}") from error
+        cubin = fetch(nvjitlink.get_linked_cubin_size, nvjitlink.get_linked_cubin)
+        log = fetch(nvjitlink.get_info_log_size, nvjitlink.get_info_log)
+    except nvjitlink.nvJitLinkError:
+        cubin, log = None, fetch(nvjitlink.get_error_log_size, nvjitlink.get_error_log)
     finally:
         nvjitlink.destroy(linker)
+    return cubin, log.decode().strip("\0\n ")
+
+
+def assemble(ptx: str, arch: int, *flags: str) -> tuple[bytes, str]:
+    """The cubin, and nvJitLink's log."""
+    cubin, log = _link(ptx, arch, flags)
+    # torch pins nvJitLink but not NVVM, which marks its output with its own version whatever the code uses. A lower
+    # mark changes no instruction's meaning, and the assembler still refuses any instruction that is newer than it.
+    if cubin is None and (newest := re.search(r"Unsupported \.version .*current version is '([\d.]+)'", log)):
+        cubin, log = _link(re.sub(r"(?m)^\.version .*", f".version {newest[1]}", ptx, count=1), arch, flags)
+    if cubin is None:
+        advice = "If the CUDA toolkit's parts are too old or do not match, `python -m coopkit` says what to install."
+        raise RuntimeError(f"a kernel could not be assembled for sm_{arch}: {log}\n{advice}")
+    return cubin, log
+
+
+def ptx_to_cubin(ptx: str, arch: int) -> bytes:
+    """Done here and not by the driver, which refuses PTX from a newer toolkit than its own."""
+    return assemble(ptx, arch)[0]

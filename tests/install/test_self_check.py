@@ -4,9 +4,12 @@ import os
 import re
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from cuda.bindings import nvjitlink
+from numba.cuda.cudadrv import nvvm
 
 import coopkit
 from coopkit import __main__ as self_check
@@ -15,6 +18,7 @@ from ..support.backends import EMULATOR
 from ..support.processes import ROOT
 
 H100 = self_check.Card("NVIDIA H100", 90, 80 << 30)
+TORCH_ON_12 = {"torch": "2.10.0", "cuda-bindings": "12.9.4"}
 
 
 def run(**environment):
@@ -29,8 +33,10 @@ def report(monkeypatch, capsys):
     def on_emulator(ordinal, x):
         return EMULATOR.back(coopkit.scan(EMULATOR.to(x), self_check._Largest))
 
-    def make(toolkit=(13, 0), driver=(13, 0), cards=(H100,), scan=on_emulator):
-        monkeypatch.setattr(self_check, "_toolkit_version", lambda: toolkit)
+    def make(toolkit=(13, 0), nvvm=None, driver=(13, 0), cards=(H100,), scan=on_emulator, fault=None, installed=None):
+        monkeypatch.setattr(self_check, "_installed", (installed or {}).get)
+        monkeypatch.setattr(self_check, "_import_fault", lambda: fault)
+        monkeypatch.setattr(self_check, "_toolkit", lambda: toolkit and self_check.Toolkit(nvvm or toolkit, toolkit))
         monkeypatch.setattr(self_check, "_driver_version", lambda: driver)
         monkeypatch.setattr(self_check, "_cards", lambda: list(cards))
         monkeypatch.setattr(self_check, "_scan_on_gpu", scan)
@@ -42,7 +48,7 @@ def report(monkeypatch, capsys):
 def test_without_a_gpu_it_passes_and_says_what_works():
     done = run(CUDA_VISIBLE_DEVICES="")
     assert done.returncode == 0, done.stdout + done.stderr
-    assert f"numpy {np.__version__}" in done.stdout and re.search(r"CUDA toolkit +1[23]\.\d", done.stdout)
+    assert f"numpy {np.__version__}" in done.stdout and re.search(r"CUDA toolkit +NVVM 1[23]\.\d", done.stdout)
     assert re.search("test on CPU +passed", done.stdout) and "Only host arrays will work" in done.stdout
 
 
@@ -56,17 +62,17 @@ def test_with_a_gpu_it_names_the_card_and_tests_it():
 @pytest.mark.parametrize(
     ("module", "name", "lines"),
     [
-        (self_check.driver, "cuDriverGetVersion", ["driver not found", "install NVIDIA's driver"]),
-        (self_check.nvvm, "NVVM", ["CUDA toolkit not found", "pip install '.[cu1"]),
-        (self_check.nvvm, "LibDevice", ["CUDA toolkit not found", "pip install '.[cu1"]),
-        (self_check.nvjitlink, "version", ["CUDA toolkit not found", "pip install '.[cu1"]),
+        (self_check, "ctypes", ["driver not found", "install NVIDIA's driver"]),
+        (nvvm, "NVVM", ["CUDA toolkit not found", "pip install 'numba-cuda[cu1"]),
+        (nvvm, "LibDevice", ["CUDA toolkit not found", "pip install 'numba-cuda[cu1"]),
+        (nvjitlink, "version", ["CUDA toolkit not found", "pip install 'numba-cuda[cu1"]),
     ],
 )
 def test_a_library_that_cannot_be_loaded_is_named_and_the_cpu_still_works(module, name, lines, monkeypatch, capsys):
-    def missing():
+    def missing(*arguments):
         raise OSError("cannot open shared object file")
 
-    monkeypatch.setattr(module, name, missing)
+    monkeypatch.setattr(module, name, SimpleNamespace(c_int=int, CDLL=missing) if name == "ctypes" else missing)
     monkeypatch.setattr(self_check, "_cards", list)
     assert self_check.main() == 0
     output = re.sub(" +", " ", capsys.readouterr().out)
@@ -78,9 +84,17 @@ def test_a_library_that_cannot_be_loaded_is_named_and_the_cpu_still_works(module
     [
         ({}, 0, ["GPU 0 NVIDIA H100, sm_90, 80 GiB", "test on GPU 0 passed"]),
         ({"toolkit": (12, 9)}, 0, ["test on GPU 0 passed"]),
-        ({"toolkit": None}, 1, ["CUDA toolkit not found", "pip install '.[cu13]'"]),
-        ({"toolkit": None, "driver": (12, 4)}, 1, ["pip install '.[cu12]'"]),
-        ({"driver": (12, 4)}, 1, ["cannot run code from CUDA 13", "pip install '.[cu12]'"]),
+        ({"toolkit": None}, 1, ["CUDA toolkit not found", "pip install 'numba-cuda[cu13]"]),
+        ({"toolkit": None, "driver": (12, 4)}, 1, ["pip install 'numba-cuda[cu12]"]),
+        ({"driver": (12, 4)}, 1, ["cannot run code from CUDA 13", "pip install 'numba-cuda[cu12]"]),
+        ({"fault": "OSError: no", "driver": (12, 4)}, 1, ["do not load: OSError: no", "'numba-cuda[cu12]"]),
+        ({"fault": "OSError: no", "driver": None}, 0, ["test on CPU passed", "'numba-cuda[cu13]"]),
+        ({"fault": "OSError: no", "installed": TORCH_ON_12}, 1, ["'numba-cuda[cu12]", " torch==2.10.0"]),
+        (
+            {"toolkit": (12, 8), "nvvm": (12, 9), "installed": TORCH_ON_12},
+            0,
+            ["test on GPU 0 passed", "nvJitLink is older than NVVM", "torch==2.10.0 'cuda-toolkit==12.8.*'"],
+        ),
         ({"driver": (11, 8)}, 1, ["driver is too old"]),
         ({"cards": [H100._replace(arch=70)]}, 1, ["GPU 0 is too old"]),
         ({"cards": [H100._replace(arch=70), H100]}, 0, ["GPU 0 is too old", "test on GPU 1 passed"]),
@@ -91,3 +105,8 @@ def test_a_library_that_cannot_be_loaded_is_named_and_the_cpu_still_works(module
 def test_each_machine_gets_its_verdict(report, machine, status, lines):
     code, output = report(**machine)
     assert code == status and all(line in output for line in lines), output
+
+
+def test_it_advises_the_bounds_that_are_declared():
+    declared = (ROOT / "pyproject.toml").read_text()
+    assert all(f'"{name}{bounds}"' in declared for name, bounds in self_check._CUDA_BOUNDS.items())
