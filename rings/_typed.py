@@ -1,57 +1,94 @@
-"""What the built-in rings share: a dtype that may be left to the data."""
+"""What the built-in rings share: a dtype that may be left to the data, and members that follow from it."""
 
 from __future__ import annotations
 
 import copy
+import functools
 import math
-from types import FunctionType
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 
-class Typed:
-    """A subclass sets `dt` and whatever depends on it in `_set_dtype`."""
+class Derived:
+    """A member that is `make(*attributes)`, for the ring's attributes of these names as they are now.
+
+    It is never stored in the ring, so it cannot go stale, and an attribute of a subclass or an instance hides it as
+    it would hide a method. Equal attributes give the same object, by which a call knows that nothing has changed.
+    """
+
+    def __init__(self, make: Callable[..., Any], *names: str) -> None:
+        self._read: Callable[[Any], Any] = operator.attrgetter(*names) if names else lambda ring: ()
+        self._make = make if len(names) == 1 else lambda values: make(*values)
+        self._cached = functools.lru_cache(maxsize=256)(self._make)
+
+    def __get__(self, ring: Any, owner: Any = None) -> Any:
+        if ring is None:
+            return self
+        try:
+            return self._cached(self._read(ring))
+        except TypeError:  # an attribute that cannot be hashed, such as a list
+            return self._make(self._read(ring))
+
+
+def is_derived(ring: Any, name: str) -> bool:
+    return name not in vars(ring) and isinstance(getattr(type(ring), name, None), Derived)
+
+
+class Editable:
+    """A ring that counts the changes to its attributes.
+
+    A call is compiled from the copy that `for_dtype` makes, and is compiled again when something that `for_dtype`
+    reads has changed. It reads this count, which stands for every attribute, even one that is not there yet.
+    """
+
+    _edits = 0
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        vars(self)["_edits"] = self._edits + 1
+
+    def __delattr__(self, name: str) -> None:
+        super().__delattr__(name)
+        vars(self)["_edits"] = self._edits + 1
+
+
+class Typed(Editable):
+    """`dt` is all that it stores of its dtype. Whatever depends on that is `Derived`."""
 
     dt: Any = None
     _kinds = "biufc"
 
     def __init__(self, dtype: Any = None) -> None:
-        self._follows_data = dtype is None
         if dtype is not None:
             self._adopt(dtype)
 
+    @property
+    def _follows_data(self) -> bool:
+        return self.dt is None
+
     def for_dtype(self, dtype: Any) -> Any:
-        """This ring for data of `dtype`: itself, if it was given a dtype of its own."""
+        """This ring for data of `dtype`: itself, if it has a dtype of its own."""
         if not self._follows_data:
             return self
         typed = copy.copy(self)
-        typed._follows_data = False
-        typed._adopt(self._dtype_for(np.dtype(dtype)))
+        typed._edits = self._edits
+        typed._follow(dtype)
         return typed
 
+    def _follow(self, data: Any) -> None:
+        self._adopt(self._dtype_for(np.dtype(data)))
+
     def _adopt(self, dtype: Any) -> None:
-        # Numba's and torch's types print as NumPy's names.
-        name = dtype.__name__ if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
-        is_bfloat16 = name == "bfloat16"  # NumPy lacks it, but it is computed in float32
-        dtype = np.dtype(np.float32 if is_bfloat16 else dtype if isinstance(dtype, type) else name)
-        if dtype.kind not in self._kinds:
-            raise TypeError(f"ring {type(self).__name__} is not defined for dtype {name}")
-        self._set_dtype(dtype)
-        self._dtype = name if is_bfloat16 else dtype.name
-        if is_bfloat16:
+        stored = numpy_dtype(dtype)
+        if stored.kind not in self._kinds:
+            raise TypeError(f"ring {type(self).__name__} is not defined for dtype {_name(dtype)}")
+        self._set_dtype(stored)
+        if _name(dtype) == "bfloat16":
             is_tuple = isinstance(self.dt, tuple)
-            self.dt = tuple(name if each is np.float32 else each for each in self.dt) if is_tuple else name
-
-    def __getstate__(self) -> dict[str, Any]:
-        """pickle cannot store the closures made for a dtype, so they are made again."""
-        return {name: value for name, value in vars(self).items() if not _is_our_closure(value)}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if not self._follows_data:
-            self._adopt(self._dtype)
-            vars(self).update(state)
+            self.dt = tuple("bfloat16" if each is np.float32 else each for each in self.dt) if is_tuple else "bfloat16"
 
     def _dtype_for(self, data: np.dtype) -> np.dtype:
         return data
@@ -59,24 +96,58 @@ class Typed:
     def _set_dtype(self, dtype: np.dtype) -> None:
         self.dt = dtype.type
 
+    def __getstate__(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_follows_data" in state:
+            self._forget_stored_defaults()
+
+    def _forget_stored_defaults(self) -> None:
+        """A pickle of version 0.1.0 holds the derived members too, where they would hide a subclass's own."""
+        built_in = next(each for each in type(self).__mro__ if each.__module__.startswith(f"{__package__}."))
+        own = vars(self)
+        as_made = built_in(own.pop("_dtype", None))
+        for name in ("zero", "one", "dt") if own.pop("_follows_data") else ("zero", "one"):
+            if name in own and is_derived(as_made, name) and repr(own[name]) == repr(getattr(as_made, name, None)):
+                del own[name]
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}({'' if self._follows_data else self.dt})"
 
 
-def _is_our_closure(value: Any) -> bool:
-    return isinstance(value, FunctionType) and value.__module__.startswith(f"{__package__}.")
+def _name(dtype: Any) -> str:
+    """Numba's and torch's types print as NumPy's names."""
+    return dtype.__name__ if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
 
 
-def lowest(dtype: np.dtype) -> Any:
-    return -math.inf if dtype.kind == "f" else False if dtype.kind == "b" else dtype.type(np.iinfo(dtype).min)
+def numpy_dtype(dtype: Any) -> np.dtype:
+    """NumPy lacks bfloat16, which is computed in float32."""
+    if dtype is None:
+        raise AttributeError("the ring has this member only once it has a dtype")
+    name = _name(dtype)
+    return np.dtype(np.float32 if name == "bfloat16" else dtype if isinstance(dtype, type) else name)
 
 
-def highest(dtype: np.dtype) -> Any:
-    return math.inf if dtype.kind == "f" else True if dtype.kind == "b" else dtype.type(np.iinfo(dtype).max)
+def field(dt: Any, index: int) -> Any:
+    """One field of a tuple `dt` that may not be known yet."""
+    return None if dt is None else dt[index]
 
 
-def computed(dtype: np.dtype) -> Any:
-    """The scalar type that a ring's functions see: float16 is computed in float32."""
+def lowest(dt: Any) -> Any:
+    dtype = numpy_dtype(dt)
+    return -math.inf if dtype.kind in "fc" else False if dtype.kind == "b" else dtype.type(np.iinfo(dtype).min)
+
+
+def highest(dt: Any) -> Any:
+    dtype = numpy_dtype(dt)
+    return math.inf if dtype.kind in "fc" else True if dtype.kind == "b" else dtype.type(np.iinfo(dtype).max)
+
+
+def computed(dt: Any) -> Any:
+    """The scalar type that a ring's functions see: 16-bit floats are computed in float32."""
+    dtype = numpy_dtype(dt)
     return np.float32 if dtype == np.float16 else dtype.type
 
 

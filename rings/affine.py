@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ._typed import Typed, computed
+from ._typed import Derived, Editable, Typed, computed, field, is_derived, numpy_dtype
 
 
 class Affine(Typed):
@@ -21,43 +22,18 @@ class Affine(Typed):
 
     @staticmethod
     def add(first: Any, second: Any) -> Any:
-        # A product of many slopes may overflow, and infinity times a slope or an offset of 0 would be NaN.
-        slope = first[0] if first[0] == 0 else first[0] * second[0]
-        return slope, second[1] if first[1] == 0 else second[0] * first[1] + second[1]
+        # A product of many slopes may overflow where a loop's state would not, so 0 times anything must be 0.
+        forgets = second[0] == 0
+        slope = second[0] * first[0] if (first[0] != 0) & (second[0] != 0) else second[0] if forgets else first[0]
+        return slope, second[1] if forgets | (first[1] == 0) else second[0] * first[1] + second[1]
 
 
-class Matrix:
-    """The product of k-by-k matrices over `base`, with the fields row by row and the earlier item on the left."""
-
-    dt: Any = None
-
-    def __init__(self, base: Any, k: int) -> None:
-        if k not in (1, 2, 3, 4):
-            raise ValueError(f"Matrix takes k from 1 to 4, not {k!r}")
-        self.base, self.k = base() if isinstance(base, type) else base, k
-        if getattr(self.base, "dt", None) is None and hasattr(self.base, "for_dtype"):
-            return
-        for member in ("dt", "zero", "one", "add", "mul"):
-            if not hasattr(self.base, member):
-                raise TypeError(f"the base of a Matrix needs '{member}', which {type(self.base).__name__} lacks")
-        if isinstance(self.base.dt, tuple):
-            raise TypeError("the base of a Matrix must be a scalar ring")
-        self.dt = (self.base.dt,) * (k * k)
-        self.zero = tuple(self.base.one if row == column else self.base.zero for row in range(k) for column in range(k))
-        self.add = _product(self.base, k)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.base, self.k)
-
-    def for_dtype(self, dtype: Any) -> Matrix:
-        """This ring for data of `dtype`: itself, if its base has a dtype of its own."""
-        base = self.base.for_dtype(dtype) if hasattr(self.base, "for_dtype") else self.base
-        return self if base is self.base else Matrix(base, self.k)
+def _identity(zero: Any, one: Any, k: int) -> tuple[Any, ...]:
+    return tuple(one if row == column else zero for row in range(k) for column in range(k))
 
 
-def _product(base: Any, k: int) -> Callable[[Any, Any], Any]:
-    add, mul = base.add, base.mul
-    scalar = computed(np.dtype(base.dt if isinstance(base.dt, type) else str(base.dt).replace("bfloat", "float")))
+def _product(dt: Any, add: Any, mul: Any, k: int) -> Callable[[Any, Any], Any]:
+    scalar = computed(field(dt, 0))
 
     def cell(a: Any, b: Any, row: int, column: int) -> Any:
         total = scalar(mul(a[row * k], b[column]))
@@ -78,3 +54,44 @@ def _product(base: Any, k: int) -> Callable[[Any, Any], Any]:
         lambda a, b: line(a, b, 0) + line(a, b, 1) + line(a, b, 2),
         lambda a, b: line(a, b, 0) + line(a, b, 1) + line(a, b, 2) + line(a, b, 3),
     )[k - 1]
+
+
+def _checked_base(base: Any) -> Any:
+    base = base() if isinstance(base, type) else base
+    if getattr(base, "dt", None) is None and hasattr(base, "for_dtype"):
+        return base
+    for member in ("dt", "zero", "one", "add", "mul"):
+        if not hasattr(base, member):
+            raise TypeError(f"the base of a Matrix needs '{member}', which {type(base).__name__} lacks")
+    if isinstance(base.dt, tuple):
+        raise TypeError("the base of a Matrix must be a scalar ring")
+    return base
+
+
+class Matrix(Editable):
+    """The product of k-by-k matrices over `base`, with the fields row by row and the earlier item on the left."""
+
+    dt = Derived(lambda dt, k: None if dt is None else (dt,) * (k * k), "base.dt", "k")
+    zero = Derived(_identity, "base.zero", "base.one", "k")
+    add = Derived(_product, "dt", "base.add", "base.mul", "k")
+
+    def __init__(self, base: Any, k: int) -> None:
+        self.k, self.base = k, base
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "k" and value not in (1, 2, 3, 4):
+            raise ValueError(f"Matrix takes k from 1 to 4, not {value!r}")
+        super().__setattr__(name, _checked_base(value) if name == "base" else value)
+
+    def for_dtype(self, dtype: Any) -> Matrix:
+        """This ring for data of `dtype`: itself, if its base has a dtype of its own."""
+        if not hasattr(self.base, "for_dtype"):
+            return self
+        if not is_derived(self, "dt") and self.dt is not None:
+            dtype = numpy_dtype(self.dt[0])
+        base = self.base().for_dtype(dtype) if isinstance(self.base, type) else self.base.for_dtype(dtype)
+        if base is self.base:
+            return self
+        typed = copy.copy(self)
+        typed.base, typed._edits = base, self._edits
+        return typed

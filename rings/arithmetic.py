@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from typing import Any
 
 import numpy as np
 
-from ._typed import Typed, computed, floating
+from ._typed import Derived, Typed, computed, floating
 
 
 class PlusTimes(Typed):
@@ -39,8 +38,9 @@ class Product(Typed):
         return a * b
 
 
-@functools.cache
-def _log_add(real: Any) -> Any:
+def _log_add(dt: Any) -> Any:
+    real = computed(dt)
+
     def add(a: Any, b: Any) -> Any:
         gap = real(0) if a == b else -abs(a - b)  # the difference of two equal infinities is NaN
         return max(a, b) + math.log1p(math.exp(gap))
@@ -54,12 +54,10 @@ class LogSumExp(Typed):
     _kinds = "f"
     zero, one = -math.inf, 0.0
     commutative = True
+    add = Derived(_log_add, "dt")
 
     def _dtype_for(self, data: np.dtype) -> np.dtype:
         return floating(data)
-
-    def _set_dtype(self, dtype: np.dtype) -> None:
-        self.dt, self.add = dtype.type, _log_add(computed(dtype))
 
     @staticmethod
     def mul(a: Any, b: Any) -> Any:

@@ -6,20 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from ._typed import Typed
+from ._typed import Derived, Typed, computed, is_derived
 
 
 class _Bitwise(Typed):
     """Each bit of an integer is a ring of its own. uint64 until a dtype or the data says otherwise."""
 
     _kinds = "biu"
+    dt = Derived(lambda: np.uint64)
+    zero = Derived(lambda dt: computed(dt)(0), "dt")
+    one = Derived(lambda dt: ~computed(dt)(0), "dt")
 
-    def __init__(self, dtype: Any = None) -> None:
-        self._set_dtype(np.dtype(np.uint64))
-        super().__init__(dtype)
-
-    def _set_dtype(self, dtype: np.dtype) -> None:
-        self.dt, self.zero, self.one = dtype.type, dtype.type(0), ~dtype.type(0)
+    @property
+    def _follows_data(self) -> bool:
+        return is_derived(self, "dt")
 
     @staticmethod
     def mul(a: Any, b: Any) -> Any:

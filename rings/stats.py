@@ -1,27 +1,30 @@
-"""Statistics that take one pass."""
+"""Statistics that take one pass. Their `add` runs once for each item, so it selects where it could branch."""
 
 from __future__ import annotations
 
-import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ._typed import Typed, computed, floating, highest, lowest
+from ._typed import Derived, Typed, computed, field, floating, highest, lowest
 
 
-def _pick(a: Any, b: Any, b_is_better: bool) -> Any:
+def _pick(a: Any, b: Any, a_is_as_good: bool, b_is_as_good: bool) -> Any:
     """NaN beats numbers, and the lower position wins a tie. As unsigned, the -1 of an empty state is the highest."""
-    a_is_nan, b_is_nan = a[0] != a[0], b[0] != b[0]
-    is_tie = (a[0] == b[0]) | (a_is_nan & b_is_nan)
-    b_is_first = np.uint64(b[1]) < np.uint64(a[1])
-    return b if (b_is_first if is_tie else b_is_better | b_is_nan) else a
+    a_may_win, b_may_win = a_is_as_good | (a[0] != a[0]), b_is_as_good | (b[0] != b[0])
+    # Where the compiler knows the order of the positions, half of the comparisons fold away.
+    b_wins = b_may_win if np.uint64(b[1]) < np.uint64(a[1]) else not a_may_win
+    return b if b_wins else a
 
 
 class _Arg(Typed):
     _kinds = "biuf"
     commutative = True
+
+    def _set_dtype(self, dtype: np.dtype) -> None:
+        self.dt = (dtype.type, np.int64)
 
     @staticmethod
     def lift(x: Any, position: int) -> Any:
@@ -31,47 +34,69 @@ class _Arg(Typed):
 class ArgMin(_Arg):
     """`(value, position)` of the smallest item: the first of ties, and the first NaN if there is one."""
 
-    def _set_dtype(self, dtype: np.dtype) -> None:
-        self.dt, self.zero = (dtype.type, np.int64), (highest(dtype), -1)
+    zero = Derived(lambda dt: (highest(field(dt, 0)), -1), "dt")
 
     @staticmethod
     def add(a: Any, b: Any) -> Any:
-        return _pick(a, b, b[0] < a[0])
+        return _pick(a, b, a[0] <= b[0], b[0] <= a[0])
 
 
 class ArgMax(_Arg):
     """`(value, position)` of the largest item: the first of ties, and the first NaN if there is one."""
 
-    def _set_dtype(self, dtype: np.dtype) -> None:
-        self.dt, self.zero = (dtype.type, np.int64), (lowest(dtype), -1)
+    zero = Derived(lambda dt: (lowest(field(dt, 0)), -1), "dt")
 
     @staticmethod
     def add(a: Any, b: Any) -> Any:
-        return _pick(a, b, b[0] > a[0])
+        return _pick(a, b, a[0] >= b[0], b[0] >= a[0])
 
 
-@functools.cache
-def _welford(real: Any, ddof: int) -> tuple[Any, Any, Any]:
+def _moments_of_one(dt: Any) -> Callable[[Any], Any]:
+    real = computed(field(dt, 1))
+
     def lift(x: Any) -> Any:
         return 1, real(x), real(x) - real(x)  # the spread of an infinity is NaN
 
+    return lift
+
+
+def _merged_moments(dt: Any) -> Callable[[Any, Any], Any]:
+    real = computed(field(dt, 1))
+    whole = np.nextafter(real(1), real(2))  # above any share, so that what is left of it never rounds to 0
+
     def add(a: Any, b: Any) -> Any:
-        if a[0] == 0:
-            return b
-        if b[0] == 0:
-            return a
-        count, gap = a[0] + b[0], b[1] - a[1]
-        share = real(b[0]) / real(count)
+        # These depend on the counts alone, so they fold away where the counts are constants.
+        count, a_is_empty, b_is_empty = a[0] + b[0], a[0] == 0, b[0] == 0
+        # A GPU takes a slow path for a division that involves 0.
+        share = (real(1) if b_is_empty else real(b[0])) / (real(1) if b_is_empty else real(count))
+        weight = share * real(a[0])
+
+        gap = b[1] - a[1]
         # The second form keeps an infinite mean, which the first would turn into NaN.
-        mean = a[1] + gap * share if abs(gap) < real(math.inf) else a[1] * (real(1) - share) + b[1] * share
-        return count, mean, a[2] + b[2] + gap * gap * share * real(a[0])
+        mean = a[1] + gap * share if abs(gap) < real(math.inf) else a[1] * (whole - share) + b[1] * share
+        squares = a[2] + b[2] + gap * weight * gap
+        mean = b[1] if a_is_empty else a[1] if b_is_empty else mean
+        return count, mean, b[2] if a_is_empty else a[2] if b_is_empty else squares
+
+    return add
+
+
+def _statistics(dt: Any, ddof: int) -> Callable[[Any], Any]:
+    real = computed(field(dt, 1))
 
     def finish(total: Any) -> Any:
         count, mean, squares = total
         variance = squares / real(count - ddof) if count > max(ddof, 0) else real(math.nan)
         return count, mean if count > 0 else real(math.nan), variance
 
-    return lift, add, finish
+    return finish
+
+
+class _Unstated(int):
+    """The default of an argument, which leaves a subclass's attribute in force where a caller's 0 would not."""
+
+
+_UNSTATED = _Unstated(0)
 
 
 class Welford(Typed):
@@ -79,10 +104,15 @@ class Welford(Typed):
 
     _kinds = "f"
     zero = (0, 0.0, 0.0)
+    ddof = 0
     commutative = True
+    lift = Derived(_moments_of_one, "dt")
+    add = Derived(_merged_moments, "dt")
+    finish = Derived(_statistics, "dt", "ddof")
 
-    def __init__(self, dtype: Any = None, ddof: int = 0) -> None:
-        self.ddof = ddof
+    def __init__(self, dtype: Any = None, ddof: int = _UNSTATED) -> None:
+        if ddof is not _UNSTATED:
+            self.ddof = ddof
         super().__init__(dtype)
 
     def _dtype_for(self, data: np.dtype) -> np.dtype:
@@ -90,4 +120,3 @@ class Welford(Typed):
 
     def _set_dtype(self, dtype: np.dtype) -> None:
         self.dt = (np.int64, dtype.type, dtype.type)
-        self.lift, self.add, self.finish = _welford(computed(dtype), self.ddof)

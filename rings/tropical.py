@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ._typed import Typed, highest, lowest
+from ._typed import Derived, Typed, highest, lowest, numpy_dtype
 
 
 def _smaller(a: Any, b: Any) -> Any:
@@ -19,12 +18,13 @@ def _larger(a: Any, b: Any) -> Any:
     return np.maximum(a, b)
 
 
-@functools.cache
-def _path_sum(dtype: np.dtype, unreachable: Any) -> Callable[[Any, Any], Any]:
-    """Addition in which `unreachable` absorbs everything. Integers saturate, so that it acts as infinity."""
+def _path_sum(dt: Any, zero: Any) -> Callable[[Any, Any], Any]:
+    """Addition in which `zero` absorbs everything. Integers saturate, so that it acts as infinity."""
+    dtype = numpy_dtype(dt)
     if dtype.kind == "f":
         return lambda a, b: a + b
     low, high, integer = lowest(dtype), highest(dtype), dtype.type
+    unreachable = integer(zero) if low <= zero <= high else zero  # a call refuses a `zero` that does not fit
 
     def saturating(a: Any, b: Any) -> Any:
         if a == unreachable or b == unreachable:
@@ -44,9 +44,7 @@ class Min(Typed):
     _kinds = "biuf"
     commutative = True
     add = staticmethod(_smaller)
-
-    def _set_dtype(self, dtype: np.dtype) -> None:
-        self.dt, self.zero = dtype.type, highest(dtype)
+    zero = Derived(highest, "dt")
 
 
 class Max(Typed):
@@ -55,9 +53,7 @@ class Max(Typed):
     _kinds = "biuf"
     commutative = True
     add = staticmethod(_larger)
-
-    def _set_dtype(self, dtype: np.dtype) -> None:
-        self.dt, self.zero = dtype.type, lowest(dtype)
+    zero = Derived(lowest, "dt")
 
 
 class MinPlus(Min):
@@ -65,10 +61,7 @@ class MinPlus(Min):
 
     _kinds = "iuf"
     one = 0
-
-    def _set_dtype(self, dtype: np.dtype) -> None:
-        super()._set_dtype(dtype)
-        self.mul = _path_sum(dtype, self.zero)
+    mul = Derived(_path_sum, "dt", "zero")
 
 
 class MaxPlus(Max):
@@ -76,17 +69,11 @@ class MaxPlus(Max):
 
     _kinds = "if"
     one = 0
-
-    def _set_dtype(self, dtype: np.dtype) -> None:
-        super()._set_dtype(dtype)
-        self.mul = _path_sum(dtype, self.zero)
+    mul = Derived(_path_sum, "dt", "zero")
 
 
 class MaxMin(Max):
     """Widest paths."""
 
     mul = staticmethod(_smaller)
-
-    def _set_dtype(self, dtype: np.dtype) -> None:
-        super()._set_dtype(dtype)
-        self.one = highest(dtype)
+    one = Derived(highest, "dt")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import rings
-from coopkit import reduce, scale, scan, scatter_add, scatter_reduce, segmented_reduce, segmented_scan, spmv
+from coopkit import raw, reduce, scale, scan, scatter_add, scatter_reduce, segmented_reduce, segmented_scan, spmv
 
 from ..support import cases
 from ..support.backends import CPU, GPU
@@ -28,6 +28,18 @@ def test_nan_wins_wherever_it_stands(backend, ring):
         x[place] = nan
         assert np.isnan(run(backend, reduce, x, ring))
         assert_same(run(backend, scan, x, ring), np.minimum.accumulate(x))
+
+
+def test_every_spelling_of_an_extreme_lets_nan_win_and_orders_zeros(backend):
+    def mul(a, b):
+        return min(a[0], b[0]), max(a[1], b[1]), np.minimum(a[2], b[2]), np.maximum(a[3], b[3])
+
+    ring = SimpleNamespace(dt=(np.float32,) * 4, zero=(0,) * 4, add=lambda a, b: b, mul=mul)
+    assert np.isnan(run(backend, scale, (np.float32([1]),) * 4, (nan,) * 4, ring)).all()
+    assert np.isnan(run(backend, scale, (np.float32([nan]),) * 4, (1,) * 4, ring)).all()
+    for zero in (0.0, -0.0):
+        result = run(backend, scale, (np.float32([zero]),) * 4, (-zero,) * 4, ring)
+        assert np.signbit(result).ravel().tolist() == [True, False, True, False]
 
 
 def test_nan_stays_in_its_own_group(backend):
@@ -103,12 +115,13 @@ def test_two_infinities_meet_in_log_sum_exp(backend):
         assert_same(run(backend, scan, np.float32(x), rings.LogSumExp()), np.float32(expected), tolerance=1e-6)
 
 
-def test_arg_min_follows_numpy(backend):
+@pytest.mark.parametrize(("ring", "find", "sign"), [(rings.ArgMin, np.argmin, 1), (rings.ArgMax, np.argmax, -1)])
+def test_positions_of_extremes_follow_numpy(backend, ring, find, sign):
     for length, place in PLACES:
-        for background, special in ((1, 0), (1, nan), (inf, inf), (-inf, nan), (nan, nan)):
-            x = np.full(length, background, np.float32)
-            x[place:] = special
-            assert_same(run(backend, reduce, x, rings.ArgMin()), (x[x.argmin()], np.int64(x.argmin())))
+        for background, special in ((1, 0), (1, nan), (inf, inf), (-inf, nan), (nan, nan), (0.0, -0.0)):
+            x = np.full(length, sign * background, np.float32)
+            x[place:] = sign * special
+            assert_same(run(backend, reduce, x, ring), (x[find(x)], np.int64(find(x))))
 
 
 def test_arg_max_of_the_lowest_integer_is_not_empty(backend):
@@ -123,9 +136,29 @@ def test_welford_survives_a_large_mean(backend, rng):
     np.testing.assert_allclose(variance, x.var(dtype=float), rtol=1e-2)
 
 
-def test_welford_of_few_items_and_of_infinities():
-    for x, ddof, expected in (([5], 1, (1, 5, nan)), ([1, 3], 1, (2, 2, 2)), ([1, inf, 2], 0, (3, inf, nan))):
-        np.testing.assert_array_equal(reduce(np.float64(x), rings.Welford(ddof=ddof)), expected)
+def test_welford_of_few_items_and_of_infinities(backend):
+    for x, expected in (
+        ([], (0, nan, nan)),
+        ([5], (1, 5, nan)),
+        ([1, 3], (2, 2, 2)),
+        ([1, inf, 2], (3, inf, nan)),
+        ([-inf] * 70, (70, -inf, nan)),
+        ([3e38] * 70, (70, np.float32(3e38), 0)),
+        ([0.1] * 7001, (7001, np.float32(0.1), 0)),
+    ):
+        np.testing.assert_array_equal(run(backend, reduce, np.float32(x), rings.Welford(ddof=1)), expected)
+
+
+def test_welford_merges_lopsided_and_empty_states():
+    merge = raw(rings.Welford(np.float32))
+    for first, second, expected in (
+        ((1, inf, nan), (2**40, 1, 0), (2**40 + 1, inf, nan)),
+        ((0, nan, nan), (3, 1, 2), (3, 1, 2)),
+        ((1, -3e38, 0), (3, 3e38, 0), (4, 1.5e38, inf)),
+    ):
+        for pair in ((first, second), (second, first)):
+            states = tuple(np.array(each, dtype) for each, dtype in zip(zip(*pair), ("int64", "float32", "float32")))
+            np.testing.assert_allclose(reduce(states, merge), expected, rtol=1e-6)
 
 
 def test_an_overflowing_slope_leaves_a_zero_state_at_zero(backend):
@@ -140,6 +173,69 @@ def test_a_slope_of_zero_forgets_the_state_however_large_the_later_slopes(backen
     expected = (np.arange(3000) < reset).astype(np.float32)
     assert_same(run(backend, scan, (slopes, offsets), rings.Affine), (expected, expected))
     assert run(backend, reduce, (slopes, offsets), rings.Affine) == (0, 0)
+
+
+def every_grouping(add, items):
+    if len(items) == 1:
+        return items
+    halves = [(every_grouping(add, items[:k]), every_grouping(add, items[k:])) for k in range(1, len(items))]
+    return [add(a, b) for left, right in halves for a in left for b in right]
+
+
+def test_a_slope_of_zero_ends_an_overflow_in_every_grouping():
+    steps = list(zip(np.float32([1, 1e30, 1e10, 0, 2]), np.float32([1e-30, 0, 0, 1, 1])))
+    with np.errstate(all="ignore"):
+        assert set(every_grouping(rings.Affine.add, steps)) == {(0, 3)}
+
+
+@pytest.mark.parametrize("place", [0, 1, 2, 3, 30, 4094])
+def test_a_slope_of_zero_ends_an_overflow(backend, place):
+    slopes, offsets = np.ones(place + 4, np.float32), np.zeros(place + 4, np.float32)
+    slopes[place:], offsets[place:] = [1e30, 1e10, 0, 2], [0, 0, 1, 1]
+    assert run(backend, scan, (slopes, offsets), rings.Affine, initial=(1, 1e-30))[1][-2:].tolist() == [1, 3]
+    assert run(backend, reduce, (slopes, offsets), rings.Affine, initial=(1, 1e-30)) == (0, 3)
+
+
+def test_nan_in_an_affine_map_lasts_until_a_slope_of_zero(backend):
+    slopes, offsets = np.float32([nan, 2, 2, 0, inf, 3, nan, 2, 0]), np.float32([0, nan, 1, 0, 0, 5, 0, 1, 4])
+    expected = np.float32([nan, nan, nan, 0, 0, 0, 0, 0, 0]), np.float32([0, nan, nan, 0, 0, 5, nan, nan, 4])
+    assert_same(run(backend, scan, (slopes, offsets), rings.Affine), expected)
+
+
+def test_zero_times_infinity_is_nan_and_a_wider_dtype_avoids_the_overflow(backend):
+    assert np.isnan(run(backend, reduce, np.float32([0, inf]), rings.Product()))
+    assert np.isnan(run(backend, scale, np.float32([inf]), 0))
+    assert np.isnan(run(backend, reduce, (np.float32([0, inf]),), rings.Matrix(rings.PlusTimes, 1))).all()
+    assert_same(run(backend, reduce, np.float32([0] + [1e30] * 7), rings.Product(np.float64)), np.float64(0))
+
+
+@pytest.mark.parametrize("ring", [rings.MinPlus, rings.MaxPlus])
+def test_opposite_infinities_in_a_path_give_nan(backend, ring):
+    assert_same(run(backend, scale, np.float32([-inf, 1, inf]), inf, ring), np.float32([nan, inf, inf]))
+
+
+def test_float_division_by_zero_follows_ieee(backend):
+    ring = SimpleNamespace(dt=np.float32, zero=0, add=max, mul=lambda a, b: b / a)
+    assert_same(run(backend, scale, np.float32([2, 0, -3]), 0, ring), np.float32([inf, nan, -inf]))
+
+
+def test_integers_wrap_around_unless_the_ring_is_wider(backend):
+    x = np.int8([100, 100])
+    assert_same(run(backend, reduce, x), np.int8(-56))
+    assert_same(run(backend, reduce, x, rings.Product()), np.int8(16))
+    assert_same(run(backend, reduce, np.int64([2**63 - 1, 1])), np.int64(-(2**63)))
+    assert_same(run(backend, reduce, x, rings.PlusTimes(np.int64)), np.int64(200))
+
+
+def test_only_a_ring_with_a_lift_takes_an_unsafe_cast(backend):
+    with pytest.raises(TypeError, match="does not cast safely"):
+        run(backend, reduce, np.float64([1, 3]), rings.PlusTimes(np.float32))
+    assert_same(run(backend, reduce, np.float64([1, 3]), rings.ArgMax(np.float32)), (np.float32(3), np.int64(1)))
+
+
+def test_longest_integer_paths_saturate(backend):
+    assert_same(run(backend, scale, np.int8([-128, -120, 100]), 100, rings.MaxPlus()), np.int8([-128, -20, 127]))
+    assert_same(run(backend, scale, np.int8([-128, -120, 100]), -9, rings.MaxPlus()), np.int8([-128, -128, 91]))
 
 
 def test_integer_paths_saturate(backend):
