@@ -56,8 +56,11 @@ class _WallTimer:
     def for_case(self, case: Workload, form: str) -> "_WallTimer":
         self._case = case
         if form:
-            self.summaries.append(_document.summary(f"nv/python/{FORM}", form))
+            self.note(FORM, form)
         return self
+
+    def note(self, name: str, value: int | float | str) -> None:
+        self.summaries.append(_document.summary(f"nv/python/{name}", value))
 
     def time(self, launch: Callable[[], None]) -> None:
         samples = []
@@ -75,7 +78,7 @@ class _WallTimer:
 
     def record(self, seconds: Sequence[float]) -> None:
         self.samples = seconds
-        self.summaries.append(_document.summary(f"nv/python/{WALL_TIME}", _document.median(seconds)))
+        self.note(WALL_TIME, _document.median(seconds))
 
 
 def run(execution: Execution, available: list[Selection], shared_flags: list[str]) -> dict[str, Any]:
@@ -126,6 +129,8 @@ def _print_list(available: list[Selection]) -> None:
     for number, selection in enumerate(available):
         print(f"\n[{number}] {selection.workload.name} ({sum(1 for _ in selection.points())} states)")
         for axis in selection.axes.values():
-            values = ", ".join(map(str, axis_inputs(axis)))
+            inputs = axis_inputs(axis)
+            is_count = len(inputs) > 9 and inputs == list(range(1, len(inputs) + 1))
+            values = f"1 to {len(inputs)}" if is_count else ", ".join(map(str, inputs))
             others = ", ".join(choice for choice in axis.choices if choice not in axis.values)
             print(f"    {axis.name}{'[pow2]' if axis.powers_of_two else ''}: {values}{others and f' (also {others})'}")

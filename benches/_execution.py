@@ -27,6 +27,10 @@ class Execution:
         self._case: Workload | Exception | None = None
 
     def start_compiling(self, machine: Machine) -> None:
+        start = time.perf_counter()
+        for selection in self.selections:
+            selection.workload.prepare(machine, list(selection.points()))
+        self.seconds["preparing"] += time.perf_counter() - start
         for selection in self.selections:
             for point in selection.points():
                 selection.workload.start_compiling(machine, point, self._subject(selection.workload, point))
@@ -36,9 +40,11 @@ class Execution:
     ) -> str | None:
         """Measure and check one state with `timer(case, form)`. Returns why it has no result, if it has none."""
         self._started += 1
+        label = workload.label(point, machine.on_gpu)
+        about = label and f" ({label})"
         if self._progress:
-            label = " ".join(f"{name}={value}" for name, value in point.items())
-            print(f"[{self._started}/{self._total}] {workload.name} {label}", file=sys.stderr, flush=True)
+            axes = " ".join(f"{name}={value}" for name, value in point.items())
+            print(f"[{self._started}/{self._total}] {workload.name} {axes}{about}", file=sys.stderr, flush=True)
         start = time.perf_counter()
         try:
             case = self._case_for(machine, workload, point)
@@ -47,10 +53,10 @@ class Execution:
         except Skip as reason:
             return str(reason)
         except WrongResult as error:
-            return f"{FAILED}wrong result: {error}"
+            return f"{FAILED}wrong result: {error}{about}"
         except Exception as error:
             traceback.print_exc()
-            return f"{FAILED}{type(error).__name__}: {_cause(error)}"
+            return f"{FAILED}{type(error).__name__}: {_cause(error)}{about}"
         finally:
             self.seconds[workload.name] += time.perf_counter() - start
         return None

@@ -6,13 +6,14 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from benches._measurement import Measurement, grouped
+from benches._measurement import LABEL, PART, Measurement, grouped
 from benches._results import Results
 
 
 def _rows(measurements: list[Measurement]) -> list[dict[str, Any]]:
     """They all have the same keys, so a benchmark's row is blank under the axes of the others."""
     axes = dict.fromkeys((axis for m in measurements for axis in m.case), "")
+    has_labels = any(m.label for m in measurements)
     return [
         {
             "Benchmark": m.benchmark,
@@ -23,6 +24,7 @@ def _rows(measurements: list[Measurement]) -> list[dict[str, Any]]:
             "Median (sec)": f"{m.seconds:.9g}" if m.seconds else "",
             "Bytes": m.bytes or "",
             "Note": m.note,
+            **({LABEL: m.label, PART: m.part} if has_labels else {}),
         }
         for m in measurements
     ]

@@ -32,7 +32,10 @@ class _StateTimer:
     def __init__(self, state: Any, machine: Gpu, flags: set[str], case: Workload, form: str) -> None:
         self._state, self._machine, self._flags, self._case = state, machine, flags, case
         if form:
-            state.add_summary(FORM, form)
+            self.note(FORM, form)
+
+    def note(self, name: str, value: int | float | str) -> None:
+        self._state.add_summary(name, value)
 
     def time(self, launch: Callable[[], None]) -> None:
         state, case = self._state, self._case
@@ -53,7 +56,7 @@ class _StateTimer:
                 raise
 
     def record(self, seconds: Sequence[float]) -> None:
-        self._state.add_summary(WALL_TIME, float(statistics.median(seconds)))
+        self.note(WALL_TIME, float(statistics.median(seconds)))
 
     def _duration(self, launch: Callable[[], None]) -> float:
         start = time.perf_counter()
@@ -121,5 +124,8 @@ def _command_line(selections: list[Selection], shared_flags: list[str], flags: s
         for axis in selection.axes.values():
             values = ",".join(map(str, axis_inputs(axis)))
             arguments += ["--axis", f"{axis.name}{'[pow2]' if axis.powers_of_two else ''}=[{values}]"]
+        if selection.workload.samples and not flags & _SAMPLING_FLAGS:
+            count = str(selection.workload.samples)
+            arguments += ["--min-samples", count, "--target-samples", count]
         arguments += selection.flags
     return arguments

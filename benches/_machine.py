@@ -91,6 +91,9 @@ class Gpu:
     def synchronize(self) -> None:
         self._call("cuCtxSynchronize")
 
+    def free_bytes(self) -> int:
+        return int(self._cuda.current_context().get_memory_info().free)
+
     @contextlib.contextmanager
     def deferring_frees(self) -> Iterator[None]:
         gc.disable()

@@ -10,6 +10,10 @@ FAILED = "FAILED: "
 _NVBENCH_FAILED = "Unexpected error"
 # The summaries that a state adds to NVBench's own.
 READ, WRITTEN, FORM, WALL_TIME = "Read", "Written", "Form", "Wall time (s)"
+LABEL, PART = "Label", "Part"
+
+# A title and rows, the first of them the heading.
+Table = tuple[str, list[list[str]]]
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,10 @@ class Measurement:
     # The device's theoretical bandwidth in bytes a second; a CPU has none.
     peak: float | None
     note: str
+    # Says what the case is, where its axes do not.
+    label: str = ""
+    # A slow peer is measured on a case this many times smaller, so its time is a lower bound.
+    part: int = 1
 
     @property
     def failed(self) -> bool:
@@ -55,3 +63,15 @@ def axis_text(value: int | str) -> str:
     if isinstance(value, int) and value >= 1024 and value.bit_count() == 1:
         return f"2^{value.bit_length() - 1}"
     return str(value)
+
+
+def duration_text(seconds: float) -> str:
+    unit, size = ("s", 1.0) if seconds >= 1 else ("ms", 1e-3) if seconds >= 1e-2 else ("us", 1e-6)
+    value = seconds / size
+    return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f}{unit}"
+
+
+def bandwidth_text(m: Measurement) -> str:
+    if m.share_of_peak:
+        return f"{m.share_of_peak:.0%}"
+    return f"{m.bandwidth / 1e9:.1f}" if m.bandwidth else "-"

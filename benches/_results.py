@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from benches import _plot, _table
-from benches._measurement import FORM, READ, WALL_TIME, WRITTEN, Measurement
+from benches._measurement import FORM, LABEL, PART, READ, WALL_TIME, WRITTEN, Measurement
 
 
 class Results:
@@ -52,6 +52,7 @@ class Results:
                 "bytes_per_second": m.bandwidth,
                 "share_of_peak": m.share_of_peak,
                 "note": m.note,
+                **({"label": m.label, "bytes": m.bytes, "part": m.part} if m.label else {}),
             }
             for m in self.measurements
         )
@@ -91,4 +92,6 @@ def _measurement(benchmark: str, state: dict[str, Any], device: dict[str, Any]) 
         bytes=summaries.get(f"nv/gmem/reads/{READ}", 0) + summaries.get(f"nv/gmem/writes/{WRITTEN}", 0),
         peak=device.get("global_memory_bus_bandwidth"),
         note=note,
+        label=summaries.get(f"nv/python/{LABEL}", ""),
+        part=summaries.get(f"nv/python/{PART}", 1),
     )

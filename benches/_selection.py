@@ -81,7 +81,7 @@ def _find(name: str, on_gpu: bool, user: Subject | None) -> Selection:
 
 
 def _that_accept(specs: list[str], on_gpu: bool, user: Subject | None) -> list[Selection]:
-    """With no `-b`: every benchmark that has these axes and values."""
+    """With no `-b`: every benchmark that has these axes and values. A costly one counts only if no other does."""
     accepted, refusals = [], []
     for selection in everything(on_gpu, user):
         if user and "Ring" not in selection.axes:
@@ -94,7 +94,7 @@ def _that_accept(specs: list[str], on_gpu: bool, user: Subject | None) -> list[S
             refusals.append(refusal)
     if not accepted:
         raise refusals[0]
-    return accepted
+    return [selection for selection in accepted if selection.workload.runs_by_default] or accepted
 
 
 def _narrow(selection: Selection, spec: str) -> None:
@@ -114,11 +114,11 @@ def _narrow(selection: Selection, spec: str) -> None:
         selection.axes[name] = replace(axis, values=words, choices=choices)
         return
     numbers = _numbers(name, text)
-    least, most = (0, 62) if exponents else (1, 1 << 62)
+    least, most = (0, 62) if exponents else (axis.least, 1 << 62)
     if not numbers or len(numbers) > _MOST_VALUES:
         raise UsageError(f"{name} needs from 1 to {_MOST_VALUES} values, and {text!r} is {len(numbers)}")
     if min(numbers) < least or max(numbers) > most:
-        wanted = "exponents from 0 to 62" if exponents else "positive values up to 2^62"
+        wanted = "exponents from 0 to 62" if exponents else f"{'positive ' if least else ''}values up to 2^62"
         raise UsageError(f"{name} needs {wanted}, not {text!r}")
     values = tuple(1 << number if exponents else number for number in numbers)
     selection.axes[name] = replace(axis, values=values, powers_of_two=bool(exponents))

@@ -4,30 +4,27 @@ import html
 from collections import Counter
 from collections.abc import Iterator
 
-from benches._measurement import Measurement, axis_text, grouped
+from benches import _sweep_table
+from benches._measurement import Measurement, Table, axis_text, bandwidth_text, duration_text, grouped
 
 _LEGEND = "median times; ratio = the fastest peer's time / ours; BW = our share of peak memory bandwidth, or GB/s"
-
-
-def _duration(seconds: float) -> str:
-    unit, size = ("s", 1.0) if seconds >= 1 else ("ms", 1e-3) if seconds >= 1e-2 else ("us", 1e-6)
-    value = seconds / size
-    return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f}{unit}"
 
 
 def _our_cells(ours: Measurement | None, peer: Measurement | None) -> list[str]:
     if ours is None or ours.seconds is None:
         return ["-", "-", "-"]
     ratio = f"{peer.seconds / ours.seconds:.2f}x" if peer and peer.seconds else "-"
-    if ours.share_of_peak:
-        return [_duration(ours.seconds), ratio, f"{ours.share_of_peak:.0%}"]
-    return [_duration(ours.seconds), ratio, f"{ours.bandwidth / 1e9:.1f}" if ours.bandwidth else "-"]
+    return [duration_text(ours.seconds), ratio, bandwidth_text(ours)]
 
 
-def _tables(measurements: list[Measurement]) -> Iterator[tuple[str, list[list[str]]]]:
-    """A title and rows, the first of them the heading, for each benchmark and form."""
+def _tables(measurements: list[Measurement]) -> Iterator[Table]:
+    """One for each benchmark and form."""
     measured = [m for m in measurements if m.seconds is not None]
     for (benchmark, form, device), members in grouped(measured, lambda m: (m.benchmark, m.form, m.device)).items():
+        title = benchmark + (f" ({form})" if form else "") + (f" on device {device}" if device else "")
+        if members[0].label:
+            yield from _sweep_table.tables(title, members)
+            continue
         our_names = list(dict.fromkeys(m.impl for m in members if m.ours))
         axes = [axis for axis in members[0].case if axis != "Scale" or any(m.case[axis] != 1 for m in members)][::-1]
         rows = [[*axes, *(cell for name in our_names for cell in (name, "ratio", "BW")), "fastest peer", "time"]]
@@ -37,10 +34,9 @@ def _tables(measurements: list[Measurement]) -> Iterator[tuple[str, list[list[st
             rows.append(
                 [axis_text(states[0].case[axis]) for axis in axes]
                 + [cell for name in our_names for cell in _our_cells(by_name.get(name), peer)]
-                + ([peer.impl, _duration(peer.seconds or 0)] if peer else ["-", "-"])
+                + ([peer.impl, duration_text(peer.seconds or 0)] if peer else ["-", "-"])
             )
         filled = [column for column in zip(*rows) if set(column[1:]) != {"-"}]
-        title = benchmark + (f" ({form})" if form else "") + (f" on device {device}" if device else "")
         yield title, [list(row) for row in zip(*filled)]
 
 
@@ -70,8 +66,9 @@ def as_html(measurements: list[Measurement], device: str) -> str:
 
     parts = [f"<p><b>{html.escape(device)}</b>: {html.escape(_LEGEND)}</p>"]
     for title, (heading, *body) in _tables(measurements):
+        caption = html.escape(title).replace("\n", "<br>")
         parts.append(
-            f"<table><caption>{html.escape(title)}</caption><thead>{row('th', heading)}</thead>"
+            f"<table><caption>{caption}</caption><thead>{row('th', heading)}</thead>"
             f"<tbody>{''.join(row('td', cells) for cells in body)}</tbody></table>"
         )
     return "\n".join([*parts, "<p>" + "<br>".join(map(html.escape, _notes(measurements))) + "</p>"])

@@ -30,6 +30,7 @@ class Axis:
     # Every value that a string axis accepts, where that is more than its default ones.
     choices: tuple[str, ...] = ()
     powers_of_two: bool = False
+    least: int = 1
 
     @property
     def is_text(self) -> bool:
@@ -90,6 +91,9 @@ class Timer(Protocol):
     def record(self, seconds: Sequence[float]) -> None:
         """Take wall-clock samples that the workload measured itself."""
 
+    def note(self, name: str, value: int | str) -> None:
+        """Keep a fact about the state in the result file."""
+
 
 class Workload:
     """A subclass is a benchmark; an instance holds one case's inputs and answer, shared by its implementations."""
@@ -97,6 +101,10 @@ class Workload:
     name: ClassVar[str]
     # The ring of a benchmark that has no `Ring` axis.
     default_ring: ClassVar[str] = "float32-sum"
+    # Whether a command line that names no benchmark includes this one.
+    runs_by_default: ClassVar[bool] = True
+    # How many samples a state gets on a GPU, where that is not the runner's usual number.
+    samples: ClassVar[int | None] = None
     # How many items the case has and the least traffic that it needs; `expect` sets these.
     elements = bytes_read = bytes_written = 0
     out: Arrays
@@ -120,6 +128,15 @@ class Workload:
     @classmethod
     def start_compiling(cls, machine: Machine, point: Point, subject: Subject) -> None:
         """Called for each state before the first is run, so that slow peers can compile in the background."""
+
+    @classmethod
+    def prepare(cls, machine: Machine, points: list[Point]) -> None:
+        """Called once before any state is run on a GPU, for work that must not overlap a measurement."""
+
+    @classmethod
+    def label(cls, point: Point, on_gpu: bool) -> str:
+        """What the case is, where its axes do not say."""
+        return ""
 
     def set_up(self, point: Point) -> None:
         raise NotImplementedError
@@ -161,9 +178,14 @@ class Workload:
 
         launch()
         self.machine.synchronize()
-        each(self.machine.poison, find(latest[0]))
+        self.poison(find(latest[0]))
         self.machine.synchronize()
         run(launch)
         coopkit.synchronize()
-        expected = self.expected if trial.expected is None else trial.expected
-        check(self.machine, find(latest[0]), expected, self.subject.exact)
+        self.compare(find(latest[0]), self.expected if trial.expected is None else trial.expected)
+
+    def poison(self, result: Arrays) -> None:
+        each(self.machine.poison, result)
+
+    def compare(self, result: Arrays, expected: Any) -> None:
+        check(self.machine, result, expected, self.subject.exact)

@@ -10,8 +10,10 @@ from benches.workloads.scan import Scan, ScanMiddleAxis
 from benches.workloads.scatter import ScatterAdd, ScatterPlanBuild, ScatterReduce
 from benches.workloads.segmented import SegmentedReduce
 from benches.workloads.spmv import Spmv
+from benches.workloads.sweep.workload import Sweep
 
-# The wall-clock ones come last, when nothing is compiling in the background any more.
+# The wall-clock ones come late, when nothing is compiling in the background any more. `-b` also takes a place in
+# this list, so a new benchmark goes at its end.
 WORKLOADS: tuple[type[Workload], ...] = (
     MultiBlock,
     Reduce,
@@ -25,4 +27,5 @@ WORKLOADS: tuple[type[Workload], ...] = (
     ScanMiddleAxis,
     HostTime,
     FirstCall,
+    Sweep,
 )

@@ -30,6 +30,8 @@ FEWEST_STATES = {
 
 @pytest.mark.parametrize("workload", WORKLOADS, ids=lambda workload: workload.name)
 def test_every_benchmark_runs_and_is_right(workload, tmp_path):
+    if workload.name == "sweep":
+        pytest.importorskip("torch")
     axes = {axis.name: axis for axis in workload.axes(on_gpu=False)}
     chosen = {name: value for name, value in FEWEST_STATES.items() if name in axes}
     if "Case" in axes:

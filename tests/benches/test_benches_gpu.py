@@ -18,6 +18,7 @@ from benches import Results, _cli, _document, _gpu_runner, _machine
 from benches._execution import Execution
 from benches._selection import UsageError, everything, select
 from benches.peers import kernels
+from benches.workloads import Sweep
 
 PEAK = 1e12
 
@@ -185,6 +186,17 @@ def test_slow_calls_get_few_samples_unless_the_user_asks(nvbench, monkeypatch, f
     monkeypatch.setattr(_gpu_runner, "SLOW_CALL", 0)
     run_under_nvbench(*flags, *REDUCE)
     assert ("timeout" in nvbench.log) == cut_short
+
+
+@pytest.mark.parametrize("flags", [(), ("--target-samples", "50")])
+def test_the_sweep_under_nvbench(nvbench, monkeypatch, flags):
+    pytest.importorskip("torch")
+    prepared = []
+    monkeypatch.setattr(Sweep, "prepare", lambda machine, points: prepared.append(len(points)))
+    results = run_under_nvbench(*flags, "-b", "sweep", "-a", "Case=[1,15]")
+    assert prepared == [8]
+    assert "geometric mean 3.00x, median 3.00x, 0 of 2 cases under" in repr(results)
+    assert ("--min-samples 7 --target-samples 7" in " ".join(nvbench.argv)) == (not flags)
 
 
 def test_a_failure_under_nvbench_is_kept(nvbench, monkeypatch):
