@@ -9,7 +9,15 @@ from typing import Any
 from .._dtypes import BY_NAME, DType, uint8
 from .array import HOST, Array, Library
 from .torch_internals import eagerness_test, stream_reader
-from .torch_memory import as_plain, has_address, has_own_operations, has_tangent, obstacle, require_real_execution
+from .torch_memory import (
+    as_plain,
+    has_address,
+    has_own_operations,
+    has_tangent,
+    obstacle,
+    require_dense,
+    require_real_execution,
+)
 
 
 class Torch(Library):
@@ -36,10 +44,9 @@ class Torch(Library):
             raise TypeError(f"{name} has dtype {value.dtype}; the supported ones are {', '.join(BY_NAME)}")
         if value.requires_grad and torch.is_grad_enabled():
             raise ValueError(f"{name} requires a gradient, which this call would drop; use coopkit.torch, or detach it")
-        if value.is_nested:
-            raise TypeError(f"{name} must be a dense tensor, not a nested one; pass its values and offsets")
-        if value.layout is not torch.strided or not (value.is_cuda or value.is_cpu):
-            raise TypeError(f"{name} must be a dense CPU or CUDA tensor, not {value.layout} on {value.device}")
+        require_dense(torch, value, name)
+        if not (value.is_cuda or value.is_cpu):
+            raise TypeError(f"{name} must be a dense CPU or CUDA tensor, but is on {value.device}")
         plain = value
         if what := obstacle(torch, value, name):
             if name == "out":

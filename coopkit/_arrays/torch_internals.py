@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -13,8 +14,19 @@ def stream_reader(torch: Any) -> Callable[[int], int]:
     )
 
 
+def is_traced(torch: Any) -> bool:
+    """Whether `torch.jit.trace`, `make_fx` or an export is recording this thread's operations."""
+    if torch.jit.is_tracing():
+        return True
+    proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")  # slow to import, and loaded by whoever traces
+    if proxies is None:
+        return False
+    current_tracer = getattr(proxies, "get_proxy_mode", None) or proxies.get_innermost_proxy_mode  # before torch 2.5
+    return current_tracer() is not None
+
+
 def eagerness_test(torch: Any) -> Callable[[], bool]:
-    """Tells that no tracer, mode, transform or forward-mode derivative is active, so that a call may take shortcuts.
+    """Tells that no tracer, dispatch mode, transform or forward-mode derivative is active, so shortcuts are safe.
 
     Without the private names the answer is always no. That is slower and still right, since the long way is public.
     """
@@ -28,15 +40,24 @@ def eagerness_test(torch: Any) -> Callable[[], bool]:
         int(forward_ad._current_level)
     except AttributeError:
         return lambda: False
-    return lambda: (
-        not (
-            dispatch_modes()
-            or has_function_modes()
-            or is_tracing()
-            or has_transforms()
-            or forward_ad._current_level >= 0
-        )
-    )
+
+    def is_eager() -> bool:
+        if dispatch_modes() or is_tracing() or has_transforms() or forward_ad._current_level >= 0:
+            return False
+        # An export shows only as a function mode, but so does a harmless `torch.set_default_device`.
+        return not (has_function_modes() and is_traced(torch))
+
+    return is_eager
+
+
+def export_test(torch: Any) -> Callable[[], bool]:
+    """Tells an export from a compilation, or says yes to both, which makes a slower graph that is still right.
+
+    The public function arrived in torch 2.7, and in its first releases says yes inside `torch.compile` too.
+    """
+    if hasattr(torch.compiler, "_is_exporting_flag"):
+        return lambda: torch.compiler._is_exporting_flag
+    return getattr(torch.compiler, "is_exporting", torch.compiler.is_compiling)
 
 
 def assumption_maker(torch: Any) -> Callable[[Any], None]:

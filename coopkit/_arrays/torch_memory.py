@@ -7,8 +7,16 @@ numbers, and is refused if it has none. So no subclass or transform needs to be 
 
 from __future__ import annotations
 
-import sys
 from typing import Any
+
+from .torch_internals import is_traced
+
+
+def require_dense(torch: Any, value: Any, name: str) -> None:
+    if value.is_nested:
+        raise TypeError(f"{name} must be a dense tensor, not a nested one; pass its values and offsets")
+    if value.layout != torch.strided:
+        raise TypeError(f"{name} must be a dense CPU or CUDA tensor, not {value.layout}")
 
 
 def has_own_operations(torch: Any, value: Any) -> bool:
@@ -77,8 +85,7 @@ def has_tangent(torch: Any, value: Any) -> bool:
 
 def require_real_execution(torch: Any) -> None:
     """A tracer would record that a result is allocated, and not the kernel that fills it."""
-    proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")  # slow to import, and loaded by whoever traces
-    if torch.jit.is_tracing() or (proxies is not None and proxies.get_proxy_mode() is not None):
+    if is_traced(torch):
         raise RuntimeError(
             "coopkit's plain API cannot be traced by torch.jit.trace, make_fx or torch.export; use coopkit.torch"
         )

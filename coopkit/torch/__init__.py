@@ -1,5 +1,6 @@
 """Differentiable operations for PyTorch, with the names and signatures of torch-scatter."""
 
+from . import _version  # noqa: F401
 from ._composite import scatter_log_softmax, scatter_logsumexp, scatter_softmax, scatter_std
 from ._recurrence import linear_recurrence
 from ._scatter import ScatterAdd, scatter, scatter_add, scatter_max, scatter_mean, scatter_min, scatter_mul, scatter_sum

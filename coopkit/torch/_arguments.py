@@ -10,16 +10,23 @@ from torch import Tensor
 
 from .._api.call import whole_number
 from .._api.scatter import ScatterPlan
+from .._arrays.torch_internals import assumption_maker, is_traced
+from .._arrays.torch_memory import as_plain, has_own_operations, require_dense, require_whole_storage
 from ._groups import Groups
+from ._tracing import size_in
 
 Index = Tensor | ScatterPlan
 
+_assume = assumption_maker(torch)
+
 
 def require_data(value: Any, name: str) -> None:
+    """Any tensor that torch can compute with will do: what reaches a kernel is checked again by the plain API."""
     if not isinstance(value, Tensor):
         raise TypeError(f"{name} must be a torch tensor, not {type(value).__name__}")
-    if value.dtype is torch.bool:
-        raise TypeError(f"{name} has dtype torch.bool; convert it to a numeric dtype first")
+    require_dense(torch, value, name)
+    if not (torch.compiler.is_compiling() or has_own_operations(torch, value) or is_traced(torch)):
+        require_whole_storage(value, name)
 
 
 def require_one_device(first: Tensor, first_name: str, second: Tensor, name: str) -> None:
@@ -29,6 +36,8 @@ def require_one_device(first: Tensor, first_name: str, second: Tensor, name: str
 
 def require_out(out: Any, src: Tensor, shape: Sequence[int], dtype: torch.dtype) -> None:
     require_data(out, "out")
+    if not torch.compiler.is_compiling() and has_own_operations(torch, out) and not has_own_operations(torch, src):
+        as_plain(torch, out, "out")  # no operator sees `out`, so nothing else would refuse a masked one
     require_one_device(src, "src", out, "out")
     if out.dtype != dtype:
         raise TypeError(f"out has dtype {out.dtype}, but the result has {dtype}")
@@ -45,6 +54,8 @@ def checked_axis(dim: Any, shape: Sequence[int]) -> int:
 
 def checked_size(size: Any, name: str) -> int:
     number: int = size if type(size) is int or isinstance(size, torch.SymInt) else whole_number(size, name)
+    if isinstance(size, Tensor) and torch.jit.is_tracing():
+        number = size_in(size)
     if number < 0:
         raise ValueError(f"{name} must not be negative, but is {number}")
     return number
@@ -52,8 +63,7 @@ def checked_size(size: Any, name: str) -> int:
 
 def checked_index(index: Any, name: str, src: Tensor) -> Tensor:
     """As int32 or int64, which are what torch indexes with."""
-    if not isinstance(index, Tensor):
-        raise TypeError(f"{name} must be a torch tensor, not {type(index).__name__}")
+    require_data(index, name)
     require_one_device(src, "src", index, name)
     dtype = index.dtype
     if dtype is torch.int64 or dtype is torch.int32:
@@ -81,7 +91,6 @@ def group_count(keys: Tensor, beyond_largest: int, remedy: str) -> int:
         return 0
     if not torch.compiler.is_compiling() and keys.is_cuda and torch.cuda.is_current_stream_capturing():
         raise ValueError(f"the size of the result cannot be read from the GPU during graph capture; pass {remedy}")
-    count: int = (keys.max().long() + beyond_largest).clamp(min=0).item()
-    if torch.compiler.is_compiling():
-        torch._check(count >= 0)
+    count = size_in((keys.max().long() + beyond_largest).clamp(min=0))
+    _assume(count >= 0)
     return count

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ._gathered import message_dtype
-from ._groups import GROUPS, Groups, reduce_groups, with_spare_row, within
+from ._groups import GROUPS, Groups, reduce_groups, widened, with_spare_row, within
 from ._operator import operator
 from ._rings import LARGEST, SMALLEST
 
@@ -28,13 +28,18 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> N
 
 
 def _add_at(rows: int, targets: Tensor, values: Tensor) -> Tensor:
-    """Column by column. Empty groups point one past the last row, and are dropped."""
-    return values.new_zeros((rows + 1, *values.shape[1:])).scatter_add(0, targets, values)[:rows]
+    """Column by column. Empty groups point one past the last row, and are dropped.
+
+    In place, because a GPU's autocast would refuse the other form the 16-bit float that is not being cast to.
+    """
+    return values.new_zeros((rows + 1, *values.shape[1:])).scatter_add_(0, targets, values)[:rows]
 
 
 def _backward(ctx: Any, grad: Tensor, _: Any) -> tuple[Any, ...]:
     src, weights, gather, edge = ctx.saved_tensors
     rows, no_gradients = ctx.shape[0], (None,) * 6
+    if gather is not None:  # many groups may add to one gradient; autograd casts the total back
+        grad = widened(grad)
     # The -1 after the last edge sends empty groups past the last row too.
     row = edge if gather is None else within(torch.cat([gather, gather.new_full((1,), -1)]).long(), rows)[edge]
     if weights is None:
@@ -50,7 +55,7 @@ def _backward(ctx: Any, grad: Tensor, _: Any) -> tuple[Any, ...]:
         grad_src = _add_at(rows, row, grad * with_spare_row(weights).flatten()[slot].view(grad.shape))
     if ctx.needs_input_grad[1]:
         products = (grad * with_spare_row(src).gather(0, row)).flatten()
-        totals = products.new_zeros((edges + 1) * heads).scatter_add(0, slot, products)
+        totals = products.new_zeros((edges + 1) * heads).scatter_add_(0, slot, products)
         grad_weights = totals[: edges * heads].view(weights.shape)
     return grad_src, grad_weights, *no_gradients
 

@@ -6,6 +6,7 @@ trip a device assert, which ends the CUDA context.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -28,6 +29,12 @@ class Groups(NamedTuple):
 
 
 def reduce_groups(src: Tensor, ring: Any, groups: Groups, gather: Any = None, weights: Any = None) -> Any:
+    """A `ring` of None is torch's sum, which keeps the dtype. So truth values are joined by "or", and not counted."""
+    result = _reduce(src, ring, groups, gather, weights)
+    return result != 0 if ring is None and src.dtype is torch.bool else result
+
+
+def _reduce(src: Tensor, ring: Any, groups: Groups, gather: Any, weights: Any) -> Any:
     index, order, offsets, size = groups
     src = src.contiguous()
     if index is None:
@@ -57,9 +64,17 @@ def within(index: Tensor, size: int) -> Tensor:
     return index.clamp(-1, size).remainder_(size + 1)
 
 
+def joined(parts: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """`torch.cat`, which under the CPU's autocast refuses the 16-bit float that is not being cast to."""
+    if not torch.is_autocast_enabled("cpu"):
+        return torch.cat(parts, dim)
+    with torch.autocast("cpu", enabled=False):
+        return torch.cat(parts, dim)
+
+
 def with_spare_row(rows: Tensor) -> Tensor:
     """A last row of zeros, for the entries that `within` sends there."""
-    return torch.cat([rows, rows.new_zeros((1, *rows.shape[1:]))])
+    return joined([rows, rows.new_zeros((1, *rows.shape[1:]))])
 
 
 def with_trailing_axes(tensor: Tensor, dimensions: int) -> Tensor:

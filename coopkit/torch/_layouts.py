@@ -14,8 +14,9 @@ from torch import Tensor
 
 from .._api.scatter import ScatterPlan
 from ._arguments import Index, checked_index, checked_size, group_count, length_along, plan_groups
-from ._groups import Groups, report_faults, with_spare_row, with_trailing_axes
+from ._groups import Groups, joined, report_faults, with_spare_row, with_trailing_axes
 from ._operator import operator
+from ._tracing import is_unguarded
 
 
 class Layout:
@@ -84,7 +85,7 @@ class _Segmented(_Flattened):
 
     def group_rows(self, groups: Tensor) -> Tensor:
         spare = groups.new_zeros((*self.shape[: self.dim], 1, *self.shape[self.dim + 1 :]))
-        return self.item_rows(torch.cat([spare, groups, spare], self.dim))
+        return self.item_rows(joined([spare, groups, spare], self.dim))
 
     def as_groups(self, rows: Tensor) -> Tensor:
         padded = rows.reshape((*self.shape[: self.dim], self.size + 2, *self.shape[self.dim + 1 :]))
@@ -157,9 +158,13 @@ def index_layout(src: Tensor, shape: Sequence[int], index: Index, dim: int, out:
             raise ValueError(f"index has length {index.shape[0]}, but there are {shape[dim]} items along dim {dim}")
         line = index if index.shape[0] == shape[dim] else index.expand(shape[dim])
     else:
+        # A traced graph may be given a full index where its example was an expanded one.
+        untrusted = index.dim() if is_unguarded() else 0
         index = _expanded(index, "index", shape, with_trailing_axes(index, len(shape)))
         varying = [
-            axis for axis in range(len(shape)) if shape[axis] == 0 or (shape[axis] > 1 and index.stride(axis) != 0)
+            axis
+            for axis in range(len(shape))
+            if axis < untrusted or shape[axis] == 0 or (shape[axis] > 1 and index.stride(axis) != 0)
         ]
         if any(axis != dim for axis in varying):
             size, axes = _size(src, index, dim, out, dim_size), max(varying[-1], dim) + 1
@@ -173,7 +178,5 @@ def index_layout(src: Tensor, shape: Sequence[int], index: Index, dim: int, out:
 
 def segment_layout(shape: Sequence[int], indptr: Tensor) -> Layout:
     dim, size = indptr.dim() - 1, indptr.shape[-1] - 1
-    if size < 0:
-        raise ValueError("indptr is empty, but needs one entry more than there are segments")
     offsets = flat_offsets(_expanded(indptr, "indptr", (*shape[:dim], size + 1), indptr), shape[dim])
     return _Segmented(Groups(None, None, offsets, offsets.shape[0] - 1), shape, dim, size, dim + 1)

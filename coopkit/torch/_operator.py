@@ -7,20 +7,25 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 from torch.nn import Parameter
+
+from .._arrays.torch_internals import eagerness_test
+from .._arrays.torch_memory import has_tangent
+from ._tracing import size_in
 
 Function = Callable[..., Any]
 
 # `torch.library.custom_op` would do the same, with several more layers of Python on every call.
-_LIBRARY = torch.library.Library("coopkit", "DEF")
+_LIBRARY = torch.library.Library("coopkit", "FRAGMENT")
 
 # Backward formulas call these, never the shortcut: a gradient may be a lazy tensor that has no memory.
 ops = torch.ops.coopkit
 
+_is_eager = eagerness_test(torch)
+
 
 def _inspect(arguments: tuple[Any, ...]) -> tuple[bool, bool]:
-    """Whether no tracer, transform or tensor subclass has to see the call, and whether it needs a gradient."""
+    """Whether no tensor subclass has to see the call, and whether it needs a gradient."""
     needs_gradient = False
     for argument in arguments:
         kind = type(argument)
@@ -28,9 +33,24 @@ def _inspect(arguments: tuple[Any, ...]) -> tuple[bool, bool]:
             needs_gradient = needs_gradient or argument.requires_grad
         elif argument is not None and kind is not int and isinstance(argument, Tensor):
             return False, False
-    state = torch._C
-    is_watched = state._len_torch_dispatch_stack() or state._are_functorch_transforms_active() or state._is_tracing()
-    return not (is_watched or arguments[0].is_meta), needs_gradient and torch.is_grad_enabled()
+    return not arguments[0].is_meta, needs_gradient and torch.is_grad_enabled()
+
+
+def _outside_inference(value: Any) -> Any:
+    return value.clone() if isinstance(value, Tensor) and value.is_inference() else value
+
+
+def _saving_copies(save: Function) -> Function:
+    """Autograd cannot keep a tensor that was made under `inference_mode`, such as a plan from a validation pass."""
+
+    def setup(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        for each in inputs:
+            if each is not None and type(each) is not int and isinstance(each, Tensor) and each.is_inference():
+                inputs = tuple(_outside_inference(value) for value in inputs)
+                break
+        save(ctx, inputs, output)
+
+    return setup
 
 
 def _recorder(kernel: Function, backward: Function, save: Function | None) -> Function:
@@ -53,21 +73,23 @@ def operator(
     """`fake` makes the outputs without data, and `save(ctx, inputs, output)` keeps what `backward` needs."""
 
     def register(kernel: Function) -> Function:
-        name = kernel.__name__
+        name, setup = kernel.__name__, save and _saving_copies(save)
+        sizes = [place for place, parameter in enumerate(signature.split(", ")) if parameter.startswith("SymInt")]
         _LIBRARY.define(name + signature, tags=(torch.Tag.pt2_compliant_tag,))
         for device in ("CPU", "CUDA"):
             _LIBRARY.impl(name, kernel, device)
         torch.library.register_fake(f"coopkit::{name}", fake, lib=_LIBRARY)
         if backward is not None:
-            torch.library.register_autograd(f"coopkit::{name}", backward, setup_context=save, lib=_LIBRARY)
+            torch.library.register_autograd(f"coopkit::{name}", backward, setup_context=setup, lib=_LIBRARY)
         registered = getattr(ops, name).default
-        recorded = registered if backward is None else _recorder(kernel, backward, save)
+        recorded = registered if backward is None else _recorder(kernel, backward, setup)
 
         def call(*arguments: Any) -> Any:
             if torch.compiler.is_compiling():
                 return registered(*arguments)
-            if forward_ad._current_level >= 0:
+            if not _is_eager():
                 _refuse_tangents(arguments)
+                return registered(*_with_numbers(arguments, sizes))
             is_plain, needs_gradient = _inspect(arguments)
             return (registered if not is_plain else recorded if needs_gradient else kernel)(*arguments)
 
@@ -76,7 +98,14 @@ def operator(
     return register
 
 
+def _with_numbers(arguments: tuple[Any, ...], sizes: list[int]) -> list[Any]:
+    """`torch.jit.trace` makes tensors of sizes, but records an operator's numbers as constants."""
+    return [
+        size_in(each) if place in sizes and isinstance(each, Tensor) else each for place, each in enumerate(arguments)
+    ]
+
+
 def _refuse_tangents(arguments: tuple[Any, ...]) -> None:
     """torch would drop them without a word."""
-    if any(isinstance(each, Tensor) and forward_ad.unpack_dual(each).tangent is not None for each in arguments):
+    if any(isinstance(each, Tensor) and has_tangent(torch, each) for each in arguments):
         raise NotImplementedError("coopkit.torch has no forward-mode derivatives")

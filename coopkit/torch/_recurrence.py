@@ -10,6 +10,7 @@ from torch import Tensor
 
 from .._api.dense import scan
 from ._arguments import checked_axis, require_data, require_one_device
+from ._groups import joined
 from ._operator import operator, ops
 from ._rings import RECURRENCE
 
@@ -28,7 +29,7 @@ def _one_step_later(steps: Tensor, first: Tensor | None, dim: int, reverse: bool
     length = steps.shape[dim]
     start = torch.zeros_like(steps.narrow(dim, 0, 1)) if first is None else first.unsqueeze(dim)
     parts = [steps.narrow(dim, 1, length - 1), start] if reverse else [start, steps.narrow(dim, 0, length - 1)]
-    return torch.cat(parts, dim)
+    return joined(parts, dim)
 
 
 def _backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:

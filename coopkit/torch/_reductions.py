@@ -12,6 +12,7 @@ from ._extreme import group_extreme
 from ._gathered import gathered_sum, message_dtype
 from ._groups import Groups, widened, with_trailing_axes
 from ._layouts import Layout
+from ._mean import long_mean
 from ._product import group_product
 from ._sum import group_sum
 
@@ -53,12 +54,20 @@ def _result_dtype(src: Tensor, layout: Layout, out: Any, messages: Messages | No
 
 def _mean(src: Tensor, layout: Layout, out: Any, messages: Messages | None, rounding: str) -> Tensor:
     dtype = _result_dtype(src, layout, out, messages)
-    # A sum of 16-bit floats can overflow where their mean does not.
-    totals = _sum(layout.item_rows(widened(src)), layout.groups, messages)
-    if out is not None:
-        totals = totals + layout.group_rows(out)
-    mode = None if dtype.is_floating_point or dtype.is_complex else rounding
-    means = layout.as_groups(torch.div(totals, divisors(layout.groups, totals), rounding_mode=mode).to(dtype))
+    if dtype is torch.bool:
+        raise TypeError("a mean of torch.bool is not a truth value; convert src to a floating-point dtype first")
+    groups, rows, held = layout.groups, layout.item_rows(src), None if out is None else layout.group_rows(out)
+    counts, is_integer = divisors(groups, rows), not (dtype.is_floating_point or dtype.is_complex)
+    if is_integer and dtype.itemsize == 8 and (messages is None or messages.weights is None):
+        means = long_mean(lambda half: _sum(half, groups, messages), rows, held, counts, rounding)
+    else:  # a sum of narrow numbers can overflow where their mean does not
+        if is_integer and messages is not None and messages.weights is not None:
+            messages = Messages(messages.sources, messages.weights.long())
+        totals = _sum(rows.long() if is_integer else widened(rows), groups, messages)
+        if held is not None:
+            totals = totals + held.to(totals.dtype)
+        means = torch.div(totals, counts, rounding_mode=rounding if is_integer else None)
+    means = layout.as_groups(means.to(dtype))
     return means if out is None else out.copy_(means)
 
 
@@ -88,6 +97,7 @@ def reduction(
         return extreme(src, layout, out, reduce == "max", messages)[0]
     if out is not None:
         _result_dtype(src, layout, out, messages)
+        src = widened(src)  # so that nothing is rounded, or overflows, before it meets what `out` holds
     if reduce == "mul":
         products = layout.as_groups(group_product(layout.item_rows(src), *layout.groups))
         return products if out is None else out.mul_(products)

@@ -64,9 +64,9 @@ def _scatter_messages(
 ) -> Tensor:
     if reduce == "mul":
         raise ValueError('gather and weights work with every reduction but "mul"')
-    if isinstance(index, Tensor) and index.dim() != 1:
-        raise ValueError(f"with gather or weights, index must have one dimension, not shape {tuple(index.shape)}")
     require_data(src, "src")
+    if not isinstance(index, ScatterPlan) and checked_index(index, "index", src).dim() != 1:
+        raise ValueError(f"with gather or weights, index must have one dimension, not shape {tuple(index.shape)}")
     dim = checked_axis(dim, src.shape)
     sources = _sources(src, gather, dim)
     shape = (*src.shape[:dim], sources.keys.shape[0], *src.shape[dim + 1 :])
@@ -89,7 +89,9 @@ def _is_plain(src: Any, index: Any, dim: Any, dim_size: Any) -> bool:
         and type(dim_size) is int
         and dim == 0
         and dim_size >= 0
-        and src.dtype is not torch.bool
+        and not src.is_nested
+        and src.layout is torch.strided
+        and src.is_contiguous()
         and index.dtype in (torch.int64, torch.int32)
         and index.ndim == 1
         and src.ndim > 0

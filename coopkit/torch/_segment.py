@@ -27,8 +27,14 @@ def _checked_keys(src: Tensor, keys: Tensor, name: str) -> tuple[Tensor, int]:
     return keys, keys.dim() - 1
 
 
+def _checked_indptr(src: Tensor, indptr: Tensor) -> tuple[Tensor, int]:
+    """One with no entries means no segments, as one with a single entry does."""
+    indptr, dim = _checked_keys(src, indptr, "indptr")
+    return indptr.new_zeros((*indptr.shape[:dim], 1)) if indptr.shape[dim] == 0 else indptr, dim
+
+
 def _csr_layout(src: Tensor, indptr: Tensor) -> Layout:
-    indptr, _ = _checked_keys(src, indptr, "indptr")
+    indptr, _ = _checked_indptr(src, indptr)
     return segment_layout(src.shape, indptr)
 
 
@@ -64,7 +70,7 @@ def segment_coo(
 
 def gather_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor:
     """Repeats each item of `src` over its segment. Places outside every segment hold 0, or what `out` held."""
-    indptr, dim = _checked_keys(src, indptr, "indptr")
+    indptr, dim = _checked_indptr(src, indptr)
     if indptr.shape[dim] != src.shape[dim] + 1:
         raise ValueError(f"indptr has {indptr.shape[dim]} entries, but the {src.shape[dim]} items of src need one more")
     length = group_count(indptr[..., -1], 0, "out") if out is None else length_along(out, dim, src)

@@ -122,6 +122,7 @@ def samples(device):
         "gathered_sum": [(x, w, *plan, *sources, 4), (x, None, *index, k.gather, None, None, 4)],
         "edge_dot": [(totals, x, *plan, *sources, 1)],
         "affine_scan": [(x, leaf(x + 1), leaf(w[:2]), 0, False), (x, leaf(x + 1), None, 0, True)],
+        "require_size": [(torch.tensor(4, device=device), 4)],
         "flat_index": [(k.each, 0, 4)],
         "flat_offsets": [(k.indptr, 6), (k.indptr.repeat(2, 1), 6)],
     }
@@ -148,9 +149,22 @@ def test_compiled_positions_with_and_without_a_size(device, dim_size, compiled):
     function = compiled(lambda x, index: ct.scatter_min(x, index, 0, dim_size=dim_size))
     x, _ = operands(device)
     for index in (Keys(device).index, Keys(device).index // 2):
-        (values, positions), expected = function(x, index), ct.scatter_min(x, index, 0, dim_size=dim_size)
+        with torch._dynamo.config.patch(capture_scalar_outputs=True):  # implied by fullgraph in newer releases
+            values, positions = function(x, index)
+        expected = ct.scatter_min(x, index, 0, dim_size=dim_size)
         same(positions, expected[1])
         same_with_gradients(values, expected[0], x)
+
+
+@pytest.mark.skipif(not hasattr(torch.compiler, "is_exporting"), reason="cannot be told from an export")
+def test_a_compiled_expanded_index_stays_one_line_until_it_changes(compiled):
+    x, full, graphs = normal(6, 2), Keys("cpu").each, []
+    function = compiled(
+        lambda x, index: ct.scatter(x, index, 0, dim_size=4), lambda graph, _: graphs.append(graph.code) or graph
+    )
+    for index in (full[:, :1].expand(6, 2), full):
+        same(function(x, index), x.new_zeros(4, 2).scatter_add_(0, index, x))
+    assert ["flat_index" in code for code in graphs] == [False, True]
 
 
 def test_a_graph_break_for_the_size(compiled):
@@ -165,7 +179,7 @@ def test_new_sizes_do_not_recompile(device, compiled):
     for turn, (edges, size, width) in enumerate([(20, 5, 3), (31, 7, 4)]):
         x, w = leaf(normal(edges, width, device=device)), leaf(normal(edges, device=device, seed=1))
         index = integers(size, edges, device=device)
-        with torch.compiler.set_stance("fail_on_recompile" if turn else "default"):
+        with torch._dynamo.config.patch(error_on_recompile=turn > 0):
             result = function(x, ScatterPlan(index, size), w)
         same_with_gradients(result, reference(x * w[:, None], index, 0, size, "mean"), x, w)
 

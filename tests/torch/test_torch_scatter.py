@@ -256,7 +256,7 @@ X, INDEX = torch.zeros(3, 2), torch.tensor([0, 1, 1])
     ("call", "error", "message"),
     [
         (lambda: ct.scatter(X.numpy(), INDEX, 0), TypeError, "src must be a torch tensor"),
-        (lambda: ct.scatter(X.bool(), INDEX, 0), TypeError, "torch.bool"),
+        (lambda: ct.scatter_mean(X.bool(), INDEX, 0), TypeError, "mean of torch.bool"),
         (lambda: ct.scatter(X, [0, 1, 1], 0), TypeError, "index must be a torch tensor"),
         (lambda: ct.scatter(X, INDEX.float(), 0), TypeError, "index must hold integers"),
         (lambda: ct.scatter(X, INDEX.to("meta"), 0), TypeError, "src is on cpu but index is on meta"),

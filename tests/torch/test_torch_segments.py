@@ -65,6 +65,17 @@ def test_csr_overwrites_out_and_coo_combines(device):
 
 
 @on_both_devices
+@pytest.mark.parametrize("reduce", ["sum", "mean", "min", "max"])
+@pytest.mark.parametrize(("shape", "lines"), [((0,), ()), ((0, 0, 0, 16), ()), ((4, 2), ()), ((3, 0, 2), (3,))])
+def test_an_indptr_without_entries_has_no_segments(device, reduce, shape, lines):
+    src, indptr = leaf(normal(*shape, device=device)), torch.zeros((*lines, 0), dtype=torch.int64, device=device)
+    result = ct.segment_csr(src, indptr, reduce=reduce)
+    assert result.shape == (*lines, 0, *shape[len(lines) + 1 :])
+    assert ct.gather_csr(result, indptr).shape == result.shape
+    same(torch.autograd.grad(result.sum(), src)[0], torch.zeros_like(src))
+
+
+@on_both_devices
 def test_no_segments_or_no_items(device):
     src = normal(4, 2, device=device)
     assert ct.segment_csr(src, torch.tensor([2], device=device)).shape == (0, 2)
@@ -103,7 +114,6 @@ def test_gathering_a_few_rows_of_many(device):
         ([[0, 1], [0, 1], [1, 4]], r"indptr\[2, 1\] = 4"),
         ([[0, 1], [0, 1]], "does not broadcast"),
         ([[[0, 1]]], "from 1 to 2 dimensions"),
-        ([], "indptr is empty"),
     ],
 )
 def test_bad_indptr_is_named(indptr, message):

@@ -119,7 +119,7 @@ TRACERS = {
 
 @pytest.mark.parametrize("name", TRACERS)
 def test_tracing_is_refused(name):
-    with pytest.raises(RuntimeError, match="cannot be traced"):
+    with pytest.raises(RuntimeError, match=r"plain API cannot .*use coopkit\.torch"):
         TRACERS[name](warm())
 
 

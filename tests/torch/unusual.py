@@ -100,3 +100,6 @@ READABLE = [
     (lambda x: x.as_subclass(Labelled), 1),
     (lambda x: torch.nn.Parameter(x, requires_grad=False), 1),
 ]
+
+# What tracers hand to a function, which `coopkit.torch` answers with more of the same.
+TRACED = [fake, functional]

@@ -1,0 +1,134 @@
+"""Releases of torch that are too old, or that have dropped a private name."""
+
+import importlib
+import re
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+pytest.importorskip("torch")
+
+import torch
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
+
+import coopkit
+import coopkit.torch as ct
+from coopkit._arrays import libraries, torch_internals
+from coopkit._arrays.tensors import Torch
+from coopkit.torch import _arguments, _operator, _tracing
+
+from ..support.processes import ROOT
+from .test_torch_reference import leaf, needs_cuda
+from .test_torch_unusual import TRACERS
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+
+PRIVATE = {
+    "_is_tracing": torch._C,
+    "_are_functorch_transforms_active": torch._C,
+    "_len_torch_dispatch_stack": torch._C,
+    "_is_torch_function_mode_enabled": torch._C,
+    "_current_level": forward_ad,
+    "_cuda_getCurrentRawStream": torch._C,
+    "_check": torch,
+    "_is_exporting_flag": torch.compiler,
+}
+
+
+def private_names(path):
+    uses = re.findall(
+        r"(?<![\w.])(?:self\._)?(?:torch|forward_ad|proxies)((?:\.\w+)*)(?:, \"(\w+)\")?", path.read_text()
+    )
+    return {name for chain, text in uses for name in (*chain.split("."), text) if re.match("_[^_]", name)}
+
+
+def test_one_module_holds_every_private_name():
+    found = {path.name: names for path in (ROOT / "coopkit").rglob("*.py") if (names := private_names(path))}
+    assert found == {"torch_internals.py": {"_C", *PRIVATE}}
+
+
+@pytest.fixture
+def hide(monkeypatch):
+    """Sets coopkit up again while a name is gone. It then comes back, because this torch needs it itself."""
+
+    def without(name):
+        with pytest.MonkeyPatch.context() as hidden:
+            hidden.delattr(PRIVATE[name], name, raising=False)
+            monkeypatch.setitem(libraries.by_type, torch.Tensor, Torch(torch))
+            monkeypatch.setattr(_operator, "_is_eager", torch_internals.eagerness_test(torch))
+            monkeypatch.setattr(_arguments, "_assume", torch_internals.assumption_maker(torch))
+            monkeypatch.setattr(_tracing, "_is_exporting", torch_internals.export_test(torch))
+
+    return without
+
+
+@pytest.mark.parametrize("name", PRIVATE)
+def test_results_and_refusals_need_no_private_name(hide, name):
+    hide(name)
+    x, index = torch.tensor([1.0, 2, 3]), torch.tensor([1, 0, 1])
+    for _ in range(4):
+        assert coopkit.scan(x).tolist() == [1, 3, 6]
+    for trace in (lambda: torch.jit.trace(lambda x: coopkit.scan(x), x), lambda: make_fx(lambda x: coopkit.scan(x))(x)):
+        with pytest.raises(RuntimeError, match="cannot be traced"):
+            trace()
+    with forward_ad.dual_level():
+        with pytest.raises(ValueError, match="tangent"):
+            coopkit.scan(forward_ad.make_dual(x, x))
+        with pytest.raises(NotImplementedError, match="forward-mode"):
+            ct.scatter(forward_ad.make_dual(x, x), index)
+
+    def total(x):
+        return ct.scatter(x, index, dim_size=2)
+
+    assert make_fx(total)(x)(x + 1).tolist() == [3, 6]
+    assert torch.vmap(total)(x[None]).tolist() == [[2, 4]]
+    assert torch.autograd.grad(total(y := leaf(x))[1], y)[0].tolist() == [1, 0, 1]
+
+
+def test_a_size_that_depends_on_data_compiles_without_check(hide):
+    hide("_check")
+    torch.compiler.reset()
+    with torch._dynamo.config.patch(capture_scalar_outputs=True):
+        function = torch.compile(ct.scatter_sum, fullgraph=True, backend="aot_eager")
+        assert function(torch.ones(3), torch.tensor([2, 0, 2])).tolist() == [1, 0, 2]
+    torch.compiler.reset()
+
+
+@pytest.mark.parametrize("name", ["export", "strict export"])
+def test_an_export_is_noticed_without_its_flag(hide, name):
+    hide("_is_exporting_flag")
+    x, expanded = torch.ones(1, 2), torch.zeros(1, 1, dtype=torch.int64).expand(1, 2)
+    graph = TRACERS[name](lambda x, index: ct.scatter(x, index, 0, dim_size=2), x, expanded)
+    assert graph(x, torch.tensor([[0, 1]])).tolist() == [[1, 0], [0, 1]]
+
+
+def test_the_public_way_to_the_stream():
+    cuda = SimpleNamespace(current_stream=lambda device: SimpleNamespace(cuda_stream=70 + device))
+    assert torch_internals.stream_reader(SimpleNamespace(_C=SimpleNamespace(), cuda=cuda))(1) == 71
+
+
+@pytest.mark.parametrize("device", [pytest.param("cuda", marks=needs_cuda)])
+def test_both_ways_find_the_same_stream(hide, device):
+    quick = Torch(torch).current_stream
+    hide("_cuda_getCurrentRawStream")
+    public = libraries.by_type[torch.Tensor].current_stream
+    with torch.cuda.stream(stream := torch.cuda.Stream()):
+        assert public is not quick and public(0) == quick(0) == stream.cuda_stream
+        assert coopkit.reduce(torch.ones(5, device=device)).item() == 5
+
+
+@pytest.mark.parametrize(
+    ("version", "is_old"), [("1.13.1", True), ("2.4.1+cu121", True), ("2.5.0a0+git1", False), ("2.10.0", False)]
+)
+def test_an_old_torch_is_named(monkeypatch, version, is_old):
+    monkeypatch.setattr(torch, "__version__", version)
+    for module in ("coopkit.torch", "coopkit.torch._version"):
+        monkeypatch.delitem(sys.modules, module)
+    monkeypatch.setattr(coopkit, "torch", ct)  # so that it is put back
+    if is_old:
+        with pytest.raises(ImportError, match=rf"needs torch 2\.5 or newer, but this is {re.escape(version)}"):
+            importlib.import_module("coopkit.torch")
+    else:
+        assert importlib.import_module("coopkit.torch").scatter is ct.scatter
