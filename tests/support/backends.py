@@ -32,6 +32,14 @@ class Backend:
     def back(self, result):
         return tuple(map(self.back, result)) if isinstance(result, tuple) else self._download(result)
 
+    def can_replay(self, array):
+        """Whether calls on what `to` makes of this NumPy array are recorded."""
+        return True
+
+    def erase(self, value):
+        """Fills an array of this back end with zeros, and leaves anything else alone."""
+        raise NotImplementedError
+
     def _upload(self, array):
         raise NotImplementedError
 
@@ -46,6 +54,10 @@ class Cpu(Backend):
     name = "cpu"
     is_device = False
 
+    def erase(self, value):
+        if isinstance(value, np.ndarray):
+            value[...] = 0
+
     def _upload(self, array):
         return array
 
@@ -57,6 +69,9 @@ class Cpu(Backend):
 class Emulator(Backend):
     name = "emulator"
 
+    def erase(self, value):
+        CPU.erase(getattr(value, "array", None))
+
     def _upload(self, array):
         from .emulator import to_device
 
@@ -67,6 +82,14 @@ class Gpu(Backend):
     """CuPy's arrays if it is installed, or else Numba's. bfloat16 goes through torch, which has always had it."""
 
     name = "gpu"
+
+    def can_replay(self, array):
+        """Numba's arrays are never replayed, nor is a mix of torch's and CuPy's."""
+        return array.dtype.name != "bfloat16" and bool(importlib.util.find_spec("cupy"))
+
+    def erase(self, value):
+        if type(value).__module__.partition(".")[0] in ("cupy", "torch"):
+            value[...] = 0
 
     def _upload(self, array):
         if array.dtype.name == "bfloat16":

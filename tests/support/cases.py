@@ -14,7 +14,7 @@ import pytest
 import coopkit
 import rings
 
-from . import oracle
+from . import oracle, replays
 from .oracle import Model, assert_same, fields
 
 INTEGERS = ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
@@ -237,11 +237,23 @@ def _context(arguments, options):
 
 
 def check(backend, operation, case, *arguments, into=None, **options):
-    """`operation(*arguments, ring, **options)` on the back end must give the oracle's answer."""
+    """`operation(*arguments, ring, **options)` on the back end must give the oracle's answer, replayed too."""
     ours, theirs = ({}, {}) if into is None else ({"out": into, "accumulate": True}, {"into": into})
-    got = run(backend, operation, *arguments, case.ring, **options, **ours)
-    expected = expected_of(operation, case, *arguments, **options, **theirs)
-    assert_same(got, expected, case.tolerance, _context(arguments, options))
+
+    def place():
+        moved = {name: _moved(backend, value) for name, value in (options | ours).items()}
+        return (*_moved(backend, arguments), case.ring), moved
+
+    given, named = place()
+    first = operation(*given, **named)  # kept, so that a later result cannot inherit its memory and its values
+    expected, context = expected_of(operation, case, *arguments, **options, **theirs), _context(arguments, options)
+    assert_same(backend.back(first), expected, case.tolerance, context)
+    if replays.is_worth_repeating(backend, arguments):
+        third, was_replayed = replays.third_call(backend, operation, place)
+        assert_same(backend.back(third), expected, case.tolerance, f"the third call with {context}")
+        assert was_replayed or not replays.must_replay(backend, operation, arguments, options, expected), (
+            f"the third call with {context} was not replayed"
+        )
 
 
 class Window:
