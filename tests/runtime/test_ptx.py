@@ -1,12 +1,12 @@
 """What the kernels compile to, on every generation of card. No GPU is needed."""
 
-import functools
 import re
 from types import SimpleNamespace
 
 import numba
 import numpy as np
 import pytest
+from cuda.bindings import nvjitlink
 from numba import cuda
 
 import coopkit
@@ -14,6 +14,7 @@ import rings
 from coopkit import compat
 from coopkit._compiler import gpu as gpu_compiler
 
+from ..support.assembled import ptx_of, resources_of_ptx
 from ..support.catalogue import all_kernels, bound, ring_kernels
 
 ARCHS = [75, 80, 86, 89, 90, 100, 120]
@@ -22,14 +23,30 @@ READS_VECTORS = ["reduce", "reduce-columns", "segments", "plan-rows", "spmv", "s
 WRITES_VECTORS = ["scan", "scan-rows", "scan-segments", "scan-columns", "scale", "plan-rows", "spmv-rows"]
 
 
-def to_ptx(entry, arch):
-    kernel, *options = entry
-    return gpu_compiler.ir_to_ptx(kernel.ir(arch, *options)[0], arch)
+# The bytes that a thread spills, by the assembler of CUDA 13.5. The entries may only shrink, and go.
+KNOWN_SPILLS = {
+    (75, 80, 86, 89): {
+        **{"scan": 72, "scan-rows": 248, "scan-segments": 36, "scan-columns": 480, "move-first": 128, "move": 148},
+        **{"segments": 188, "plan-rows": 184, "spmv": 184, "spmv-rows": 188},
+    },
+    (90,): {
+        **{"scan-columns": 80, "cached-atomics": 12, "move": 4},
+        **{"uint8 scan-columns": 132, "uint8 plan-rows": 452, "float16 scan-columns": 8, "float16 plan-rows": 132},
+    },
+    (100,): {"scan-segments": 88, "cached-atomics": 28, "move": 60},
+    (120,): {"scan": 8, "scan-segments": 68, "cached-atomics": 72, "move": 60},
+}
+IS_TABLES_RELEASE = gpu_compiler.nvvm_release() == nvjitlink.version() == (13, 5)
+SLACK = 0 if IS_TABLES_RELEASE else 128  # other releases allocate registers a little differently
 
 
-@functools.cache
-def catalogue_ptx(arch):
-    return {name: to_ptx(entry, arch) for name, entry in all_kernels().items()}
+def check_local_memory(name, ptx, arch):
+    known = next(table for archs, table in KNOWN_SPILLS.items() if arch in archs).get(name, 0)
+    used = resources_of_ptx(ptx, arch)
+    assert ".local" not in ptx, f"{name} keeps an array in local memory"
+    assert used.spills <= known + SLACK and (used.spills or not used.stack), f"{name} spills: {used}"
+    assert used.spills or not known or not IS_TABLES_RELEASE, f"{name} no longer spills: take it out of the table"
+    return used
 
 
 def user_ptx(function, signature, arch):
@@ -38,12 +55,21 @@ def user_ptx(function, signature, arch):
 
 @pytest.mark.parametrize("arch", ARCHS)
 def test_every_kernel_assembles_with_vectors_and_no_local_memory(arch):
-    for name, ptx in catalogue_ptx(arch).items():
-        assert f".target sm_{arch}" in ptx and ".local" not in ptx, name
-        assert gpu_compiler.ptx_to_cubin(ptx, arch).startswith(b"\x7fELF"), name
+    for name, entry in all_kernels().items():
+        ptx = ptx_of(entry, arch)
+        assert f".target sm_{arch}" in ptx, name
+        check_local_memory(name, ptx, arch)
         assert name not in READS_VECTORS + WRITES_VECTORS or re.search(VECTOR_LOAD, ptx), name
         assert name not in WRITES_VECTORS or re.search(VECTOR_STORE, ptx), name
-    assert ("red.global.add.v4.f32" in catalogue_ptx(arch)["atomics"]) == (arch >= 90)
+        assert name != "atomics" or ("red.global.add.v4.f32" in ptx) == (arch >= 90)
+
+
+def test_a_kernel_short_of_registers_is_caught():
+    kernel, tune, *options = all_kernels()["scan"]
+    cramped = ptx_of((kernel, tune._replace(resident=2048 // tune.threads), *options), 90)  # 32 registers a thread
+    assert resources_of_ptx(cramped, 90).registers <= 32
+    with pytest.raises(AssertionError, match="cramped spills"):
+        check_local_memory("cramped", cramped, 90)
 
 
 def test_the_catalogue_has_every_kernel():
@@ -69,9 +95,8 @@ def test_the_catalogue_has_every_kernel():
 )
 def test_any_state_stays_in_registers_and_fits_shared_memory(ring, dtypes):
     for name, entry in ring_kernels(bound(ring, *dtypes)).items():
-        ptx = to_ptx(entry, 90)
-        assert ".local" not in ptx, name
-        assert sum(map(int, re.findall(r"\.shared .*\[(\d+)\];", ptx))) <= 48 << 10, name
+        used = check_local_memory(f"{np.dtype(dtypes[0])} {name}", ptx_of(entry, 90), 90)
+        assert used.shared <= 48 << 10, name
 
 
 def test_the_largest_state_runs(device_backend):
@@ -84,7 +109,7 @@ def test_the_largest_state_runs(device_backend):
 def test_a_users_own_operator_gets_the_native_instruction_and_an_impostor_does_not(arch):
     def has_redux(add):
         ring = bound(SimpleNamespace(dt=np.int32, zero=0, add=add), np.int32)
-        return "redux.sync" in to_ptx(ring_kernels(ring)["reduce"], arch)
+        return "redux.sync" in ptx_of(ring_kernels(ring)["reduce"], arch)
 
     assert has_redux(lambda a, b: b + a) == (arch >= 80)
     assert not has_redux(lambda a, b: min(a + b, 1000))
@@ -105,10 +130,9 @@ def test_primitives_in_a_users_kernel(arch):
         x[0] = welford((1, x[cuda.threadIdx.x], 0.0))[2]
 
     ptx = user_ptx(kernel, (numba.float32[::1], numba.uint64[::1]), arch)
-    assert ".local" not in ptx
+    assert check_local_memory("a user's kernel", ptx, arch).shared > 0
     assert re.search(r"ld\.global\.v4", ptx) and re.search(r"st\.global\.v4", ptx)
     assert ptx.count("redux.sync.or") == (2 if arch >= 80 else 0)
-    assert gpu_compiler.ptx_to_cubin(ptx, arch).startswith(b"\x7fELF")
 
 
 def test_a_new_shape_compiles_nothing(device_backend, monkeypatch):
