@@ -1,4 +1,4 @@
-"""The `backend` fixtures, the skipping of GPU tests, and a disk cache that is not the user's."""
+"""The `backend` fixtures, the skipping of GPU tests, `--quick`, and a disk cache that is not the user's."""
 
 import contextlib
 import os
@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 from coopkit._api import perform
+from coopkit._cpu.runtime import launch
 
+from .support import quick
 from .support.backends import CPU, EMULATOR, GPU, gpu_count
 
 pytest.register_assert_rewrite("tests.support.oracle", "tests.support.cases")
@@ -24,6 +26,18 @@ def _trim(folder):
             room -= path.stat().st_size
             if room < 0:
                 path.unlink()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="run only a few tests of each file on each back end")
+
+
+@pytest.hookimpl(trylast=True)  # so that it samples what -k and -m have left
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("quick"):
+        kept = quick.sample(items)
+        config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+        items[:] = [item for item in items if item in kept]
 
 
 def pytest_configure(config):
@@ -55,6 +69,19 @@ def device_backend(request):
 def no_recordings():
     """A replay of an earlier test's call would skip whatever this one has patched."""
     perform.recordings.clear()
+
+
+@pytest.fixture
+def use_threads(monkeypatch):
+    """Sets how many threads the CPU loops use. The pool and the recordings keep the old number, so both go."""
+
+    def use(count):
+        monkeypatch.setattr(launch, "THREADS", count)
+        launch._helpers.cache_clear()
+        perform.recordings.clear()
+
+    yield use
+    launch._helpers.cache_clear()
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """Where the CPU loops change their way of working: run lengths, index widths, and helpers that come and go."""
 
+import threading
 import time
 
 import numpy as np
@@ -7,7 +8,6 @@ import pytest
 
 import coopkit
 import rings
-from coopkit._cpu.runtime import launch
 
 from ..support.oracle import assert_same
 
@@ -52,10 +52,12 @@ def test_an_unsigned_index_may_use_its_top_bit():
     assert coopkit.scatter_add(np.ones(2), np.uint8([255, 255]), 256)[255] == 2
 
 
-def test_every_task_runs_once_while_helpers_come_and_go(monkeypatch, rng):
-    monkeypatch.setattr(launch, "THREADS", 5)
-    x = np.zeros(700_001, np.int32)
+def test_every_task_runs_once_while_helpers_come_and_go(use_threads, rng):
+    """In place, a task that runs twice or never leaves its items at another power of 3."""
+    use_threads(5)
+    before, x = set(threading.enumerate()), np.ones(700_001, np.uint32)
     for turn, pause in enumerate(rng.uniform(0, 4e-4, 300), 1):
-        x += 1
         time.sleep(pause)
-        assert coopkit.reduce(x) == turn * len(x)
+        coopkit.scale(x, 3, out=x)
+        assert x.min() == x.max() == pow(3, turn, 2**32)
+    assert 2 <= len(set(threading.enumerate()) - before) <= 4, "the pool did not grow to the size that was asked for"
