@@ -5,14 +5,17 @@
 
 import numpy as np
 
-from .functions import call_compiled, compile_function, intrinsic, jit, optimised_ir, staged_codegen
+from .functions import call_compiled, compile_function, compiler_for, intrinsic, jit, optimised_ir, staged_codegen
 from .kinds import from_numba, is_tuple, to_numba, type_of
 from .targets import OLDEST_ARCH, target
+from .toolkit import compiler_version, toolkit
 
 __all__ = [
     "OLDEST_ARCH",
     "call_compiled",
     "compile_function",
+    "compiler_for",
+    "compiler_version",
     "from_numba",
     "intrinsic",
     "is_tuple",
@@ -21,6 +24,7 @@ __all__ = [
     "staged_codegen",
     "target",
     "to_numba",
+    "toolkit",
     "type_of",
 ]
 

@@ -15,7 +15,6 @@ from typing import Any
 
 import llvmlite
 import numba
-import numba_cuda
 import numpy as np
 
 # A key that holds this describes an object by its address, which means nothing to another process.
@@ -23,12 +22,16 @@ PROCESS_LOCAL = "<process-local>"
 _CHECKSUM_BYTES = 32
 
 
+class ProcessLocal(tuple[Any, ...]):
+    """A result that is right for this process alone, and so is not stored."""
+
+
 def folder() -> Path | None:
     """`COOPKIT_CACHE_DIR` moves the cache; an empty value turns it off."""
     chosen = os.environ.get("COOPKIT_CACHE_DIR")
     if chosen is not None:
-        return Path(chosen) if chosen else None
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "coopkit"
+        return Path(os.path.expanduser(chosen)) if chosen else None
+    return Path(os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or "~/.cache")) / "coopkit"
 
 
 @functools.cache
@@ -37,7 +40,7 @@ def _toolchain() -> str:
     digest = hashlib.sha256()
     for path in sorted(Path(__file__).parents[1].rglob("*.py")):
         digest.update(path.read_bytes())
-    versions = [module.__version__ for module in (numba, numba_cuda, llvmlite, np)]
+    versions = [module.__version__ for module in (numba, llvmlite, np)]
     settings = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_") and "THREAD" not in item[0])
     return f"{digest.hexdigest()} {sys.version} {versions} {settings}"
 
@@ -53,8 +56,9 @@ def cached(key: str, compute: Callable[[], Any]) -> Any:
         if stored[:_CHECKSUM_BYTES] == hashlib.sha256(stored[_CHECKSUM_BYTES:]).digest():
             return marshal.loads(stored[_CHECKSUM_BYTES:])
     result = compute()
-    with contextlib.suppress(OSError):
-        _write(path, marshal.dumps(result))
+    if not isinstance(result, ProcessLocal):
+        with contextlib.suppress(OSError):
+            _write(path, marshal.dumps(result))
     return result
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import os
 import uuid
@@ -10,10 +11,12 @@ from typing import Any
 
 import numba
 from llvmlite import binding, ir
+from numba._helperlib import c_helpers
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
 from .._stage.function import Arguments, Staged, stage
+from .cache import ProcessLocal
 
 Intrinsic = numba.extending._Intrinsic
 
@@ -52,6 +55,20 @@ def cpu_name() -> str:
     return f"{binding.get_host_cpu_name()} {binding.get_host_cpu_features().flatten()} {numba.config.CPU_NAME}"
 
 
+def _is_in_every_process(symbol: str) -> bool:
+    """The C library and Numba's mathematical helpers are. Its allocator is set up only by a compile."""
+    if symbol.startswith("numba_"):
+        return symbol.removeprefix("numba_") in c_helpers
+    return symbol.startswith("llvm.") or hasattr(ctypes.CDLL("libm.so.6"), symbol)
+
+
+def _stands_alone(library: Any, linked: list[Any]) -> bool:
+    """Whether the code needs nothing that is only in this process, by address or by name."""
+    module = binding.parse_assembly(library.get_llvm_str())
+    needed = [each.name for each in (*module.functions, *module.global_variables) if each.is_declaration]
+    return not any(each.has_dynamic_globals for each in linked) and all(map(_is_in_every_process, needed))
+
+
 def compile_for_cpu(name: str, body: Callable[[Arguments], Any]) -> tuple[str, Any]:
     """A symbol and the machine code of a staged function, as plain data."""
     name = f"{name}_{uuid.uuid4().hex}"  # all loaded code shares one table of symbols
@@ -63,7 +80,8 @@ def compile_for_cpu(name: str, body: Callable[[Arguments], Any]) -> tuple[str, A
         for linked in dict.fromkeys(staged.libraries):
             library.add_linking_library(linked)
         library.finalize()
-        return name, library.serialize_using_object_code()
+        code = name, library.serialize_using_object_code()
+        return code if _stands_alone(library, staged.libraries) else ProcessLocal(code)
 
 
 def load_for_cpu(name: str, code: Any) -> int:

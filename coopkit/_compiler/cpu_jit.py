@@ -14,6 +14,8 @@ from numba.core.registry import CPUDispatcher
 
 from .strict import StrictContext, StrictConvention, strict_pipeline
 
+_LARGEST_EMBEDDED_TABLE = 10**6  # bytes
+
 
 class _Convention(StrictConvention, CPUCallConv):  # type: ignore[misc]
     def mark_raised(self, builder: ir.IRBuilder) -> None:
@@ -27,6 +29,11 @@ class _Context(StrictContext, CPUContext):  # type: ignore[misc]
         return _Convention(self)
 
     call_conv = property(convention)
+
+    def make_constant_array(self, builder: ir.IRBuilder, kind: Any, array: Any) -> ir.Value:
+        """A huge table would slow the compiler down, so Numba compiles in its address, and the code is not cached."""
+        base = CPUContext if array.nbytes > _LARGEST_EMBEDDED_TABLE else StrictContext
+        return base.make_constant_array(self, builder, kind, array)
 
 
 def jit(function: Callable[..., Any]) -> Any:

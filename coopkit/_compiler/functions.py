@@ -6,6 +6,7 @@ import importlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numba
 from llvmlite import binding, ir
 from numba.core.compiler_lock import global_compiler_lock
 
@@ -16,15 +17,24 @@ from .kinds import from_numba, to_numba
 from .targets import OLDEST_ARCH, target
 
 
+def compiler_for(on_gpu: bool) -> Any:
+    """`target`, with an error that says why if it cannot compile."""
+    if on_gpu and numba.config.ENABLE_CUDASIM:
+        raise RuntimeError(
+            "coopkit's GPU code cannot run under Numba's CUDA simulator; unset NUMBA_ENABLE_CUDASIM, or use host arrays"
+        )
+    return target(on_gpu)
+
+
 def jit(function: Callable[..., Any], on_gpu: bool) -> Any:
     """A dispatcher that compiles `function` by the rules of `strict`."""
-    target(on_gpu)  # explains a failed import
+    compiler_for(on_gpu)
     return importlib.import_module(".gpu_jit" if on_gpu else ".cpu_jit", __package__).jit(function)
 
 
 def declared_signatures(function: Any) -> tuple[Any, ...]:
     """Those given to the decorator of a jitted function, which then takes no others."""
-    is_fixed = hasattr(function, "py_func") and not getattr(function, "_can_compile", True)
+    is_fixed = not getattr(function, "_can_compile", True)
     return tuple(compiled.signature for compiled in function.overloads.values()) if is_fixed else ()
 
 
@@ -57,7 +67,7 @@ def call_compiled(compiled: Any, arguments: Sequence[Any]) -> tuple[Any, Value]:
 
 def intrinsic(definition: Callable[..., Any], on_gpu: bool = True, prefer_literal: bool = False) -> Any:
     """Makes `definition`, which returns a signature and a `staged_codegen`, callable from compiled code."""
-    made = target(on_gpu).Intrinsic(
+    made = compiler_for(on_gpu).Intrinsic(
         definition.__name__, definition, prefer_literal=prefer_literal, target="cuda" if on_gpu else "cpu"
     )
     made._register()

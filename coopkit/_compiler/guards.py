@@ -5,13 +5,16 @@ from __future__ import annotations
 import builtins
 import functools
 import keyword
-from collections.abc import Callable
-from types import MethodType
+import operator
+from collections.abc import Callable, Mapping
+from types import CellType, FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 MISSING = object()
+CONTAINERS = (tuple, list, dict, set)
+_DEEPEST_SPELLING = 6
 
 
 class Guards:
@@ -20,6 +23,7 @@ class Guards:
     def __init__(self) -> None:
         self._conditions: dict[str, None] = {}
         self._objects: dict[str, Any] = {"MISSING": MISSING}
+        self._opened: set[int] = set()
 
     def _name(self, value: Any) -> str:
         name = f"object_{id(value):x}"
@@ -33,8 +37,10 @@ class Guards:
     def attribute(self, owner: Any, name: str) -> Any:
         try:
             value = getattr(owner, name, MISSING)
-        except ValueError:  # a closure's cell that is still empty
-            return MISSING
+        except ValueError:
+            if isinstance(owner, CellType):  # one that is still empty
+                return MISSING
+            raise
         if value is MISSING and type(owner) is type:  # a class is slow to say that it lacks an attribute
             for base in owner.__mro__[:-1]:
                 self._require(f"{name!r} not in {self._name(vars(base))}")
@@ -46,18 +52,31 @@ class Guards:
         elif isinstance(value, MethodType):
             self._require(f"{read} == {self._name(value)}")
         else:  # a property that makes a new object each time
-            self._require(f"{self._name(_spelled)}({read}) == {self._name(_spelled(value))}")
+            self._name(value)  # so that the ids in its spelling stay taken
+            self._require(f"{self._name(spelled)}({read}) == {self._name(spelled(value))}")
         return value
 
-    def global_(self, namespace: dict[str, Any], name: str) -> Any:
+    def global_(self, namespace: Mapping[str, Any], name: str) -> Any:
         if name not in namespace:
             self._require(f"{name!r} not in {self._name(namespace)}")
             return vars(builtins).get(name, MISSING)
         self._require(f"{self._name(namespace)}[{name!r}] is {self._name(namespace[name])}")
         return namespace[name]
 
-    def contents(self, container: Any) -> None:
-        self._require(f"{self._name(_spelled)}({self._name(container)}) == {self._name(_spelled(container))}")
+    def contents(self, value: Any) -> None:
+        """Guards an array or a container against changes in place, at any depth. Other values need no guard."""
+        if not isinstance(value, (np.ndarray, *CONTAINERS)) or id(value) in self._opened:
+            return
+        self._opened.add(id(value))
+        name = self._name(value)
+        if isinstance(value, np.ndarray):
+            self._require(f"{self._name(spelled)}({name}) == {self._name(spelled(value))}")
+            return
+        items = items_of(value)
+        if not isinstance(value, tuple):
+            self._require(f"{self._name(_has_items)}({name}, {self._name(items)})")
+        for item in items:
+            self.contents(item)
 
     @functools.cached_property
     def hold(self) -> Callable[[], bool]:
@@ -71,11 +90,46 @@ _HOLD = """
 def hold():
     try:
         return {}
-    except (AttributeError, KeyError, ValueError):  # something was deleted
+    except Exception:  # something was deleted, or a property has come to raise
         return False
 """
 
 
-def _spelled(value: Any) -> Any:
-    """An array's `repr` rounds, and leaves out the middle."""
-    return (value.tobytes(), value.shape, value.dtype) if isinstance(value, np.ndarray) else repr(value)
+def items_of(container: Any) -> list[Any]:
+    return [*container, *dict.values(container)] if isinstance(container, dict) else list(container)
+
+
+def _has_items(container: Any, items: list[Any]) -> bool:
+    now = items_of(container)
+    return len(now) == len(items) and all(map(operator.is_, now, items))
+
+
+def spelled(value: Any, depth: int = _DEEPEST_SPELLING) -> Any:
+    """Equal for two objects that hold the same. A `repr` may round, leave things out, or give only an address."""
+    kind = type(value)
+    if isinstance(value, np.ndarray | np.generic):
+        return kind, value.tobytes(), value.shape, value.dtype
+    if isinstance(value, int | float | complex | str):
+        return kind, repr(value)
+    if not depth or isinstance(value, type):
+        return id(value)
+    if isinstance(value, CONTAINERS):
+        parts = items_of(value)
+    elif kind is FunctionType:
+        cells = [cell.cell_contents for cell in value.__closure__ or ()]
+        parts = [id(value.__code__), value.__defaults__, value.__kwdefaults__, *cells]
+    elif kind is MethodType:
+        parts = [value.__func__, value.__self__]
+    elif kind is functools.partial:
+        parts = [value.func, value.args, value.keywords]
+    elif has_plain_state(kind):
+        parts = [vars(value)]
+    else:
+        return id(value)
+    return kind, *[spelled(part, depth - 1) for part in parts]
+
+
+def has_plain_state(kind: Any) -> bool:
+    """Whether all that tells two instances apart is in their `__dict__`."""
+    is_plain = kind.__new__ is object.__new__ or kind.__new__ is SimpleNamespace.__new__
+    return bool(is_plain and kind.__dictoffset__ and not hasattr(kind, "__slots__"))

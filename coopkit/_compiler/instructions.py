@@ -27,6 +27,26 @@ def check_rounding(context: Any, builder: ir.IRBuilder, signature: Any, values: 
         _require_below(context, builder, values[0], 2.0**63)
 
 
+def check_power(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[ir.Value]) -> None:
+    """Numba gives 0 where Python gives a fraction and NumPy refuses."""
+    if isinstance(signature.return_type, types.Integer) and getattr(signature.args[1], "signed", False):
+        is_negative = builder.icmp_signed("<", values[1], values[1].type(0))
+        fail_if(context, builder, is_negative, ValueError, "an integer cannot be raised to a negative power")
+
+
+def complex_divide(a: complex, b: complex) -> complex:
+    """Smith's method, as in NumPy. Numba's raises on zero."""
+    if b == 0:
+        return complex(a.real / abs(b.real), a.imag / abs(b.imag))
+    if abs(b.real) >= abs(b.imag):
+        ratio = b.imag / b.real
+        size = b.real + b.imag * ratio
+        return complex((a.real + a.imag * ratio) / size, (a.imag - a.real * ratio) / size)
+    ratio = b.real / b.imag
+    size = b.real * ratio + b.imag
+    return complex((a.real * ratio + a.imag) / size, (a.imag * ratio - a.real) / size)
+
+
 def floor_divide(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> tuple[ir.Value, ir.Value]:
     """The quotient and the remainder of signed integers. Numba's give 0 for the lowest value over -1."""
     zero, one = b.type(0), b.type(1)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import cmath
 import functools
 import math
 import operator
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,8 @@ from numba import types
 
 from .._dtypes import UNSIGNED, as_dtype
 from .._stage import Value, bitcast, constant, emitter, maximum, minimum, where
-from .functions import intrinsic, staged_codegen
+from .attributes import attribute_function
+from .functions import intrinsic, jit, staged_codegen
 from .kinds import from_numba, is_tuple
 
 
@@ -45,6 +48,35 @@ def _clip(x: Any, low: Any, high: Any) -> Any:
     return min(max(x, low), high)
 
 
+def _sum(items: Any, start: Any = 0) -> Any:
+    total = start
+    for item in items:
+        total = total + item
+    return total
+
+
+def _divmod(a: Any, b: Any) -> Any:
+    return a // b, a % b
+
+
+def _complex_expm1(z: Any) -> Any:
+    """`exp(z) - 1` would lose the digits of a small `z`."""
+    half_sine = math.sin(z.imag / 2)
+    return complex(math.expm1(z.real) * math.cos(z.imag) - 2 * half_sine**2, math.exp(z.real) * math.sin(z.imag))
+
+
+def _complex_log1p(z: Any) -> Any:
+    return complex(math.log(math.hypot(1 + z.real, z.imag)), math.atan2(z.imag, 1 + z.real))
+
+
+# What a ufunc is for a real number and for a complex one.
+_BY_KIND: dict[Any, tuple[Any, Any]] = {
+    np.exp: (math.exp, cmath.exp),
+    np.expm1: (math.expm1, _complex_expm1),
+    np.log1p: (math.log1p, _complex_log1p),
+    np.sqrt: (math.sqrt, cmath.sqrt),
+}
+
 STAND_INS: dict[Any, Callable[..., Any]] = {
     np.add: operator.add,
     np.subtract: operator.sub,
@@ -55,10 +87,8 @@ STAND_INS: dict[Any, Callable[..., Any]] = {
     np.negative: operator.neg,
     np.abs: abs,
     np.fabs: math.fabs,
-    np.exp: math.exp,
-    np.expm1: math.expm1,
-    np.log1p: math.log1p,
-    np.sqrt: math.sqrt,
+    sum: _sum,
+    divmod: _divmod,
     np.copysign: math.copysign,
     np.minimum: min,
     np.maximum: max,
@@ -96,7 +126,7 @@ def _common_type(context: Any, operands: tuple[Any, ...]) -> Any:
 
 
 @functools.cache
-def extreme_function(largest: bool, on_gpu: bool) -> Any:
+def _extreme_function(largest: bool, on_gpu: bool) -> Any:
     """`min` or `max` for compiled code."""
 
     def extreme(context: Any, *operands: Any) -> Any:
@@ -115,3 +145,34 @@ def extreme_function(largest: bool, on_gpu: bool) -> Any:
 
     extreme.__name__ = "max" if largest else "min"
     return intrinsic(extreme, on_gpu, prefer_literal=True)
+
+
+@functools.cache
+def _function_by_kind(ufunc: Any, on_gpu: bool) -> Any:
+    real, for_complex = _BY_KIND[ufunc]
+    for_complex = jit(for_complex, on_gpu) if isinstance(for_complex, FunctionType) else for_complex
+
+    def by_kind(typing: Any, x: Any) -> Any:
+        is_complex = isinstance(x, types.Complex)
+        function = typing.resolve_value_type(for_complex if is_complex else real)
+        signature = typing.resolve_function_type(function, (x,), {})
+        result = x if is_complex else signature.return_type
+
+        def codegen(context: Any, builder: Any, _: Any, values: Any) -> Any:
+            argument = context.cast(builder, values[0], x, signature.args[0])
+            computed = context.get_function(function, signature)(builder, [argument])
+            return context.cast(builder, computed, signature.return_type, result)
+
+        return result(x), codegen
+
+    by_kind.__name__ = ufunc.__name__
+    return intrinsic(by_kind, on_gpu)
+
+
+def for_target(value: Any, on_gpu: bool) -> Any:
+    """`value`, unless it is a library function that each back end needs its own version of."""
+    if value is min or value is max:
+        return _extreme_function(value is max, on_gpu)
+    if value is getattr or value is hasattr:
+        return attribute_function(value is getattr, on_gpu)
+    return _function_by_kind(value, on_gpu) if isinstance(value, np.ufunc) and value in _BY_KIND else value

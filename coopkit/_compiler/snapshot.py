@@ -6,27 +6,26 @@ refuse plain helpers, and would freeze globals without noticing when they change
 
 from __future__ import annotations
 
-import builtins
-import dis
 import enum
 import functools
 import hashlib
 from dataclasses import dataclass, field
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType
-from typing import Any
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from typing import Any, NoReturn
 
 import numpy as np
 from numba import types
 
+from . import bytecode
+from .bytecode import WHOLE, Attributes
 from .cache import PROCESS_LOCAL
-from .functions import declared_signatures, jit, restrict
-from .guards import MISSING, Guards
-from .scalars import STAND_INS, extreme_function
+from .functions import declared_signatures
+from .guards import MISSING, Guards, spelled
+from .libraries import ARRAY_LIBRARIES, is_dispatcher, library_name, package_of
+from .scalars import STAND_INS
 
-_LIBRARIES = {"builtins", "copy", "math", "cmath", "operator", "_operator", "numpy", "numba", "numba_cuda"}
-_PLAIN = (bool, int, float, complex, str, bytes, type(None), type(...), np.generic, np.dtype, types.Type)
-
-Attributes = dict[str, "Attributes"]  # the attributes read from an object, and those read from each in turn
+_PLAIN = (bool, int, float, complex, str, bytes, type(None), type(...), np.generic, np.dtype, types.Type, enum.Enum)
+_HARMLESS_METHODS = {"__new__", "__init__", "__repr__", "__str__", "__format__", "__hash__", "__getnewargs__"}
 
 
 @dataclass(eq=False)
@@ -36,168 +35,228 @@ class Function:
     globals: dict[str, Any] = field(default_factory=dict)
     closure: list[Any] = field(default_factory=list)
     defaults: tuple[Any, ...] = ()
-    owner: Any = MISSING  # a bound method's `self`
-    jitted: dict[bool, Any] = field(default_factory=dict)  # for each back end, the code with `self` filled in
+    keyword_defaults: dict[str, Any] = field(default_factory=dict)
+    built: dict[bool, Any] = field(default_factory=dict)  # for each back end
+
+
+@dataclass(eq=False)
+class Partial:
+    """A function with some of its arguments filled in, as a method's `self` is."""
+
+    function: Any = None
+    arguments: tuple[Any, ...] = ()
+    keywords: dict[str, Any] = field(default_factory=dict)
+    built: dict[bool, Any] = field(default_factory=dict)
 
 
 @dataclass(eq=False)
 class Namespace:
-    """A module, class or instance, reduced to the attributes that are read from it."""
+    """A module, class or instance, reduced to the attributes that may be read from it."""
 
     original: Any
-    attributes: dict[str, Any]
+    attributes: dict[str, Any] = field(default_factory=dict)
+    built: dict[bool, Any] = field(default_factory=dict)
 
 
-@functools.lru_cache(maxsize=1024)
-def _reads(code: CodeType) -> tuple[dict[str, Attributes], dict[str, Attributes]]:
-    """The globals and the variables that `code` loads, nested functions included."""
-    global_reads: dict[str, Attributes] = {}
-    variable_reads: dict[str, Attributes] = {}
+@dataclass(eq=False)
+class Refused:
+    """Something that compiled code would get wrong. It is an error only if the code really uses it."""
 
-    def visit(code: CodeType) -> None:
-        chain: Attributes = {}
-        for instruction in dis.get_instructions(code):
-            kind, name = instruction.opname, instruction.argval
-            if kind == "LOAD_GLOBAL":
-                chain = global_reads.setdefault(name, {})
-            elif kind == "LOAD_DEREF" or "LOAD_FAST" in kind:
-                chain = variable_reads.setdefault(name[-1] if isinstance(name, tuple) else name, {})
-            elif kind in ("LOAD_ATTR", "LOAD_METHOD"):
-                chain = chain.setdefault(name, {})
-            elif kind != "EXTENDED_ARG":
-                chain = {}
-        for constant in code.co_consts:
-            if isinstance(constant, CodeType):
-                visit(constant)
+    reason: str
 
-    visit(code)
-    return global_reads, variable_reads
+    @property
+    def _numba_type_(self) -> NoReturn:
+        raise TypeError(self.reason)
 
 
-def _code_text(code: CodeType) -> str:
-    """Leaves out names and line numbers, so that a ring redefined unchanged reads the same."""
-    constants = [_code_text(each) if isinstance(each, CodeType) else repr(each) for each in code.co_consts]
-    return f"{code.co_code.hex()} {constants} {code.co_names} {code.co_freevars} {code.co_varnames} {code.co_argcount}"
+def _has_own_operators(kind: type) -> bool:
+    """Numba treats a subclass of a number, a tuple or an array as its base."""
+    return any(
+        name.startswith("__") and name not in _HARMLESS_METHODS and package_of(method) not in ("collections", "enum")
+        for base in kind.__mro__
+        for name, method in vars(base).items()
+        if isinstance(method, FunctionType) and not library_name(base)
+    )
 
 
-def _library_name(value: Any) -> str | None:
-    if isinstance(value, np.ufunc):
-        ufunc = value.__name__
-        return f"ufunc {ufunc}" if getattr(np, ufunc, None) is value else None
-    module = getattr(value, "__name__" if isinstance(value, ModuleType) else "__module__", None)
-    name = getattr(value, "__qualname__", getattr(value, "__name__", None))
-    if module == "builtins" and isinstance(value, type) and getattr(builtins, value.__name__, None) is not value:
-        return None  # a class that `exec` made in a namespace without a name
-    return f"{module} {name}" if name and str(module).partition(".")[0] in _LIBRARIES else None
+def _is_namespace(value: Any) -> bool:
+    """Whether compiled code can do nothing with `value` but read its attributes."""
+    if isinstance(value, ModuleType | SimpleNamespace):
+        return True
+    kind = value if isinstance(value, type) else type(value)
+    is_known_to_numba = issubclass(kind, tuple | enum.Enum) or hasattr(kind, "class_type") or library_name(kind)
+    return not (is_known_to_numba or hasattr(kind, "_numba_type_") or (callable(value) and kind is not value))
 
 
 class Snapshot:
     def __init__(self, guards: Guards) -> None:
         self._guards = guards
-        self._seen: dict[Any, tuple[int, Function]] = {}
+        self._seen: dict[Any, tuple[int, Any, Any]] = {}  # a number, the copy, and the original, to keep its id taken
+        self._whole: list[Namespace] = []  # objects that are passed around, so that any code may read from them
+        self._names: dict[str, None] = {}  # whatever any code could name as an attribute
         self._text: list[str] = []
         self._kept: list[Any] = []  # objects named by address, which must not be reused
 
     @property
     def fingerprint(self) -> str:
         text = "\n".join(self._text)
-        return hashlib.sha256(text.encode()).hexdigest() + (PROCESS_LOCAL if self._kept else "")
+        return hashlib.sha256(text.encode(errors="replace")).hexdigest() + (PROCESS_LOCAL if self._kept else "")
 
-    def take(self, value: Any, attributes: Attributes | None = None) -> Any:
-        if callable(value) and not isinstance(value, type):
-            if signatures := declared_signatures(value):
-                return self._function(value.py_func, signatures)
-            value = getattr(value, "py_func", value)  # from either of Numba's dispatchers
-            value = next((new for old, new in STAND_INS.items() if old is value), value)
-        library_name = _library_name(value)
-        if isinstance(value, FunctionType | MethodType) and not library_name:
-            return self._function(value)
+    def take(self, value: Any) -> Any:
+        copy = self._take(value)
+        while unread := [(each, name) for each in self._whole for name in self._names if name not in each.attributes]:
+            for namespace, name in unread:
+                self._text.append(f"{self._whole.index(namespace)}.{name}")
+                namespace.attributes[name] = self._take(self._guess(namespace.original, name))
+        return copy
+
+    def _guess(self, owner: Any, name: str) -> Any:
+        """An attribute that the code may well not read."""
+        if library_name(owner) and isinstance(owner, ModuleType) and name not in vars(owner):
+            return MISSING  # asking would import submodules, and warn of old names
+        try:
+            return self._guards.attribute(owner, name)
+        except Exception as error:  # a property may raise anything
+            return Refused(f"reading {name} raises {type(error).__name__}: {error}")
+
+    def _take(self, value: Any, attributes: Attributes | None = None) -> Any:
+        """Without `attributes`, the value may be used in any way."""
+        named = attributes if attributes and WHOLE not in attributes else None
+        if is_dispatcher(value):
+            return self._function(value.py_func, declared_signatures(value))
+        value = next((new for old, new in STAND_INS.items() if old is value), value)
+        if value is MISSING or isinstance(value, Refused):
+            self._text.append("missing" if value is MISSING else "refused")
+            return value
+        is_data = isinstance(value, (*_PLAIN, tuple, np.ndarray))
+        is_record = isinstance(value, tuple) and not all(hasattr(tuple, each) for each in named or ())
+        if is_data and not is_record:
+            return self._data(value)
+        if named:
+            self._text.append(f"{library_name(value)} {list(named)}")
+            found = {name: self._guards.attribute(value, name) for name in named}
+            return Namespace(value, {name: self._take(each, named[name]) for name, each in found.items()})
+        if callable(value) and (function := self._callable(value)) is not None:
+            return function
+        if _is_namespace(value):
+            return self._namespace(value)
+        self._guards.contents(value)
+        self._kept.append(value)
+        self._text.append(f"{id(value)} {spelled(value)}")
+        return value
+
+    def _data(self, value: Any) -> Any:
+        if not isinstance(value, types.Type) and _has_own_operators(type(value)):
+            return self._take(Refused(f"the operators of {type(value).__name__} cannot be compiled"))
         if isinstance(value, np.ndarray):
             self._guards.contents(value)
-            self._text.append(f"{value.dtype} {value.shape} {hashlib.sha256(value.tobytes()).hexdigest()}")
+            self._text.append(
+                f"{type(value)} {value.dtype} {value.shape} {hashlib.sha256(value.tobytes()).hexdigest()}"
+            )
             return value.copy()
         if isinstance(value, tuple):
             self._text.append(f"tuple {len(value)} {getattr(value, '_fields', '')}")
-            return tuple.__new__(type(value), [self.take(each) for each in value])
-        if isinstance(value, (*_PLAIN, enum.Enum)):
-            self._text.append(f"{type(value).__name__} {value!r} {getattr(value, 'value', '')}")
-        elif attributes:
-            self._text.append(f"{library_name} {list(attributes)}")
-            found = {name: self._guards.attribute(value, name) for name in attributes}
-            return Namespace(value, {name: self.take(each, attributes[name]) for name, each in found.items()})
-        elif library_name and not isinstance(value, ModuleType):
-            self._text.append(library_name)
-        elif value is MISSING:
-            self._text.append("missing")
-        elif isinstance(type(value).__call__, FunctionType) and not _library_name(type(value)):
-            return self._function(self._guards.attribute(value, "__call__"))
-        else:
-            self._opaque(value)
+            return tuple.__new__(type(value), [self._take(each) for each in value])
+        if isinstance(value, str) and value.isidentifier():
+            self._names[value] = None
+        self._text.append(f"{type(value).__name__} {value!r} {getattr(value, 'value', '')}")
+        if isinstance(value, np.generic):
+            self._text.append(value.tobytes().hex())  # its repr follows NumPy's print options
         return value
 
-    def _opaque(self, value: Any) -> None:
-        if isinstance(value, list | dict):
-            self._guards.contents(value)
-        self._kept.append(value)
-        self._text.append(f"{id(value)}")
-        # A module or class that is passed around whole may have any of its attributes read.
-        if isinstance(value, ModuleType) and not _library_name(value):
-            for name in [name for name, each in vars(value).items() if isinstance(each, _PLAIN)]:
-                self.take(self._guards.attribute(value, name))
+    def _callable(self, value: Any) -> Any:
+        """None for a class that only holds attributes, and for what only Numba may know how to call."""
+        if (
+            package_of(value) in ARRAY_LIBRARIES
+            or str(getattr(value, "__module__", "")).split(".")[0] in ARRAY_LIBRARIES
+        ):
+            name = f"{value.__module__}.{getattr(value, '__name__', type(value).__name__)}"
+            return self._take(Refused(f"{name} works on whole arrays; use math, operator or a NumPy ufunc"))
+        if name := library_name(value):
+            self._text.append(name)
+            return value
+        if isinstance(value, FunctionType):
+            return self._function(value)
+        if isinstance(value, MethodType):
+            return self._method(value)
+        if type(value) is functools.partial:
+            self._guards.contents(value.keywords)
+            self._text.append(f"partial {list(value.keywords)}")
+            keywords = {name: self._take(each) for name, each in value.keywords.items()}
+            return Partial(self._take(value.func), self._take(value.args), keywords)
+        if isinstance(value, type):
+            if issubclass(value, BaseException):
+                self._text.append(f"exception {value.__name__}")
+                return value
+            if issubclass(value, tuple) and (_has_own_operators(value) or "_fields" not in _maker_of(value)):
+                return self._take(Refused(f"the methods of {value.__name__} cannot be compiled"))
+        elif isinstance(type(value).__call__, FunctionType) and not library_name(type(value)):
+            return self._take(self._guards.attribute(value, "__call__"))
+        return None
 
-    def _function(self, function: Any, signatures: tuple[Any, ...] = ()) -> Function:
-        owner = function.__self__ if isinstance(function, MethodType) else MISSING
-        plain = getattr(function, "__func__", function)
-        identity = (id(plain), id(owner), signatures)
-        if identity in self._seen:
-            self._text.append(f"function {self._seen[identity][0]}")
-            return self._seen[identity][1]
-        code = self._guards.attribute(plain, "__code__")
-        copy = Function(code, signatures)
-        self._seen[identity] = len(self._seen), copy
-        self._text.append(f"{_code_text(code)} {signatures}")
-        global_reads, variable_reads = _reads(code)
-        for name, attributes in global_reads.items():
-            copy.globals[name] = self.take(self._guards.global_(plain.__globals__, name), attributes)
-        for name, cell in zip(code.co_freevars, plain.__closure__ or ()):
-            copy.closure.append(self.take(self._guards.attribute(cell, "cell_contents"), variable_reads.get(name)))
-        if plain.__defaults__:
-            copy.defaults = self.take(self._guards.attribute(plain, "__defaults__"))
-        if owner is not MISSING:
-            members = variable_reads.get(code.co_varnames[0])
-            copy.owner = self.take(owner, members) if members else None
+    def _earlier(self, identity: Any) -> Any:
+        number, copy, _ = self._seen.get(identity, (None, None, None))
+        self._text.append(f"as {number}")
+        return copy
+
+    def _namespace(self, value: Any) -> Any:
+        if (copy := self._earlier(id(value))) is None:
+            self._text.append(f"whole {library_name(value)}")
+            self._whole.append(copy := Namespace(value))
+            self._seen[id(value)] = len(self._seen), copy, value
+        return copy
+
+    def _method(self, method: MethodType) -> Any:
+        function, owner = method.__func__, method.__self__
+        if (copy := self._earlier(identity := (id(function), id(owner)))) is None:
+            self._seen[identity] = len(self._seen), (copy := Partial()), method
+            uses: Attributes | None = {WHOLE: {}}
+            if isinstance(function, FunctionType):
+                copy.function = self._function(function, owner=owner)
+                code = copy.function.code
+                uses = bytecode.reads(code).variables.get(code.co_varnames[0]) if code.co_argcount else uses
+            else:
+                copy.function = self._take(function)
+            copy.arguments = (self._take(owner, uses) if uses else None,)
+        return copy
+
+    def _function(self, function: Any, signatures: tuple[Any, ...] = (), owner: Any = MISSING) -> Any:
+        """`owner` is what `super()` stands for a part of."""
+        if (copy := self._earlier(identity := (id(function), id(owner), signatures))) is not None:
+            return copy
+        guards = self._guards
+        code, supers = bytecode.without_super(guards.attribute(function, "__code__"))
+        self._seen[identity] = len(self._seen), (copy := Function(code, signatures)), (function, owner)
+        self._text.append(f"{bytecode.code_text(code)} {signatures}")
+        reads, cells = bytecode.reads(code), dict(zip(code.co_freevars, function.__closure__ or ()))
+        self._names |= reads.attributes | reads.words
+
+        def value_of(name: str) -> Any:
+            if name in supers:
+                arguments = [value_of(each) for each in supers[name].arguments or ("__class__", code.co_varnames[0])]
+                if any(each is MISSING for each in arguments):
+                    return Refused("super() needs a method that is called on its object")
+                return guards.attribute(super(*arguments), supers[name].attribute)
+            if name in cells:
+                return guards.attribute(cells[name], "cell_contents")
+            if name in code.co_varnames:
+                return owner if name == code.co_varnames[0] else MISSING
+            return guards.global_(function.__globals__, name)
+
+        for name, uses in reads.globals.items():
+            value = value_of(name) if name in supers else guards.global_(function.__globals__, name)
+            copy.globals[name] = self._take(value, uses)
+        for name in cells:
+            copy.closure.append(self._take(value_of(name), reads.variables[name]) if name in reads.variables else None)
+        if function.__defaults__:
+            copy.defaults = self._take(guards.attribute(function, "__defaults__"))
+        if function.__kwdefaults__:
+            guards.contents(keywords := guards.attribute(function, "__kwdefaults__"))
+            self._text.append(f"{list(keywords)}")
+            copy.keyword_defaults = {name: self._take(each) for name, each in keywords.items()}
         return copy
 
 
-def rebuild(copy: Any, on_gpu: bool) -> Any:
-    """A part of a snapshot, as something that Numba can compile for one back end."""
-    if isinstance(copy, Function):
-        return copy.jitted.get(on_gpu) or _rebuild_function(copy, on_gpu)
-    if isinstance(copy, Namespace):
-        attributes = {name: rebuild(each, on_gpu) for name, each in copy.attributes.items()}
-        # Numba types some attributes, such as `cuda.threadIdx`, only on the real module.
-        if _library_name(copy.original) and all(getattr(copy.original, k, MISSING) is v for k, v in attributes.items()):
-            return copy.original
-        module = ModuleType(getattr(copy.original, "__name__", type(copy.original).__name__))
-        vars(module).update({name: each for name, each in attributes.items() if each is not MISSING})
-        return module
-    if copy is min or copy is max:
-        return extreme_function(copy is max, on_gpu)
-    return copy
-
-
-def _rebuild_function(copy: Function, on_gpu: bool) -> Any:
-    namespace: dict[str, Any] = {"__name__": "ring", "__builtins__": builtins}
-    cells = tuple(CellType() for _ in copy.closure)
-    defaults = tuple(rebuild(each, on_gpu) for each in copy.defaults)
-    function = jit(FunctionType(copy.code, namespace, None, defaults or None, cells), on_gpu)
-    owner: Any = None
-    # Recorded before its parts are rebuilt, because they may call it.
-    is_method = copy.owner is not MISSING
-    copy.jitted[on_gpu] = jit(lambda *rest: function(owner, *rest), on_gpu) if is_method else function
-    owner = rebuild(copy.owner, on_gpu)
-    namespace.update({name: rebuild(each, on_gpu) for name, each in copy.globals.items() if each is not MISSING})
-    for cell, each in zip(cells, copy.closure):
-        cell.cell_contents = rebuild(each, on_gpu)
-    restrict(function, copy.signatures, on_gpu)
-    return copy.jitted[on_gpu]
+def _maker_of(kind: type) -> Any:
+    """The attributes of the class whose `__new__` makes a `kind`."""
+    return next(vars(base) for base in kind.__mro__ if "__new__" in vars(base))

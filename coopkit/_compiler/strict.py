@@ -17,12 +17,13 @@ from numba import types
 
 from . import tables
 from .failures import ReturnsStatus, simplify_raises
-from .instructions import DefinedBuilder, check_rounding, floor_divide
+from .instructions import DefinedBuilder, check_power, check_rounding, complex_divide, floor_divide
 
 # What must hold of a function's arguments, where Numba takes it on trust.
 _CHECKS: dict[Any, Callable[..., None]] = {
     **dict.fromkeys((operator.getitem, operator.setitem), tables.check_index),
     **dict.fromkeys((int, round, math.floor, math.ceil, math.trunc), check_rounding),
+    **dict.fromkeys((pow, operator.pow, operator.ipow), check_power),
 }
 _DIVISIONS = {operator.floordiv: 0, operator.ifloordiv: 0, operator.mod: 1, operator.imod: 1}
 
@@ -46,7 +47,7 @@ class StrictContext:
     """Mixed into either of Numba's target contexts."""
 
     enable_boundscheck = False  # Numba's own check misses large unsigned indices, and only serves arrays of indices
-    subtarget: Any
+    compile_internal: Any
     table_space: int  # the address space of constant arrays
     cached_internal_func: dict[Any, Any]  # compiled library routines, which others must not get from us
 
@@ -60,6 +61,11 @@ class StrictContext:
         del strict.cached_internal_func
         return strict
 
+    def subtarget(self, **options: Any) -> Any:
+        """Library routines must not raise on a division by zero either."""
+        options.pop("error_model", None)
+        return super().subtarget(**options)  # type: ignore[misc]
+
     def make_constant_array(self, builder: ir.IRBuilder, kind: Any, array: np.ndarray) -> ir.Value:
         return tables.embed(self, builder, kind, array, self.table_space)
 
@@ -67,6 +73,10 @@ class StrictContext:
         key = getattr(function, "typing_key", function)
         if key in _DIVISIONS and _is_signed(signature.return_type) and {*signature.args} == {signature.return_type}:
             return lambda builder, values, loc=None: floor_divide(builder, *values)[_DIVISIONS[key]]
+        if key in (operator.truediv, operator.itruediv) and isinstance(signature.return_type, types.Complex):
+            return lambda builder, values, loc=None: self.compile_internal(builder, complex_divide, signature, values)
+        if key is operator.is_ and all(isinstance(each, types.Module | types.Callable) for each in signature.args):
+            return lambda builder, values, loc=None: ir.IntType(1)(signature.args[0] == signature.args[1])
         check = _CHECKS.get(key)
         if check is tables.check_index and tables.picks_many(signature.args[1]) and not self.enable_boundscheck:
             return self.subtarget(enable_boundscheck=True).get_function(function, signature)

@@ -2,118 +2,42 @@
 
 from __future__ import annotations
 
-import functools
-import operator
-from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from .._compiler.guards import MISSING, Guards
-from .._compiler.snapshot import Snapshot
-from .._dtypes import DType, DTypes, bfloat16, bool_, int64, promote
+from .._compiler.guards import Guards, has_plain_state
+from .._dtypes import DType, DTypes
 from .bound import BoundRing, failures_of_mul
 from .calls import Members
-from .definition import Definition, RingError, ring_name
+from .definition import Definition, read_member
+from .forms import Raw, instance_of, specialise
+
+__all__ = ["Raw", "bind", "bind_definition", "describe", "follows_data"]  # pickles of version 0.1.0 find Raw here
 
 _RECENT_LIMIT = 512
 _SPELLED = (int, float, complex, str, np.generic)
-_RAW_MEMBERS = ("dt", "zero", "one", "add", "mul", "commutative")
 
 _by_code: dict[tuple[Any, ...], BoundRing] = {}
 # Each entry holds its ring, so that no other object can take its id.
 _recent: dict[tuple[Any, ...], tuple[Any, Guards, BoundRing]] = {}
 
 
-class PlusTimes:
-    """The ring of `ring=None`."""
-
-    zero, one = 0, 1
-    add, mul = operator.add, operator.mul
-
-    def __init__(self, dt: DType) -> None:
-        self.dt = dt
-
-
-class Raw:
-    """`ring` without its `finish`, and without its `lift` unless that is kept."""
-
-    def __init__(self, ring: Any, keeps_lift: bool) -> None:
-        self.ring = ring
-        self.keeps_lift = keeps_lift
-        self.__name__ = ring_name(ring)
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in _RAW_MEMBERS and not (name == "lift" and self.keeps_lift):
-            raise AttributeError(name)
-        return getattr(self.ring() if isinstance(self.ring, type) else self.ring, name)
-
-
-def _instance(ring: Any, guards: Guards) -> Any:
-    """A class stands for its instance, unless it has every member itself and none of them needs a `self`."""
-    if not isinstance(ring, type):
-        return ring
-    if isinstance(guards.attribute(ring, "__init__"), FunctionType):
-        Snapshot(guards).take(vars(ring).get("__init__", ring.__init__))  # type: ignore[misc]
-        try:
-            return ring()
-        except TypeError as error:
-            raise RingError(
-                f"ring {ring.__name__} cannot be made without arguments, so pass an instance: {error}"
-            ) from None
-    instance, members = ring(), SimpleNamespace(__name__=ring.__name__)
-    for name in ("dt", "zero", "one", "commutative", "add", "mul", "lift", "finish", "for_dtype"):
-        member = guards.attribute(ring, name)
-        if isinstance(member, property) or _takes_self(member):
-            member = guards.attribute(instance, name)
-        setattr(members, name, member)
-    return members
-
-
-def _takes_self(member: Any) -> bool:
-    return isinstance(member, FunctionType) and member.__code__.co_varnames[:1] == ("self",)
-
-
-def _specialise(ring: Any, dtypes: DTypes, guards: Guards) -> tuple[Any, DType | None]:
-    """The ring for data of `dtypes`, and bfloat16 if results are stored as that, which NumPy cannot name."""
-    if isinstance(ring, Raw):
-        inner, half = _specialise(ring.ring, dtypes if ring.keeps_lift else _state_hint(dtypes), guards)
-        members = {name: guards.attribute(inner, name) for name in (*_RAW_MEMBERS, *["lift"] * ring.keeps_lift)}
-        return SimpleNamespace(__name__=ring.__name__, **members), half
-    if ring is None:
-        dtype = functools.reduce(promote, dtypes)
-        return PlusTimes(int64 if dtype is bool_ else dtype), None
-    ring = _instance(ring, guards)
-    for_dtype = guards.attribute(ring, "for_dtype")
-    if for_dtype is MISSING or not dtypes:
-        return ring, None
-    dtype = functools.reduce(promote, dtypes)
-    Snapshot(guards).take(for_dtype)
-    for name in getattr(ring, "__dict__", ()):
-        guards.attribute(ring, name)
-    typed = for_dtype(dtype.numpy)
-    return typed, bfloat16 if dtype is bfloat16 and typed is not ring else None
-
-
-def _state_hint(dtypes: DTypes) -> DTypes:
-    """Partial results mix the data's type with int64 counts and positions."""
-    return tuple(dtype for dtype in dtypes if dtype is not int64) or dtypes
-
-
 def follows_data(ring: Any) -> bool:
     """Whether the ring has no dtype until it sees data."""
     if isinstance(ring, Raw):
         return follows_data(ring.ring)
-    instance = _instance(ring, Guards())
-    return ring is None or (
-        getattr(instance, "dt", None) in (None, MISSING) and callable(getattr(instance, "for_dtype", None))
-    )
+    if ring is None:
+        return True
+    guards = Guards()
+    instance = instance_of(ring, guards)
+    return read_member(instance, "dt", guards) is None and callable(read_member(instance, "for_dtype", guards))
 
 
 def describe(ring: Any, dtypes: DTypes = (), needs_zero: bool = True) -> Definition:
     """Checks a ring's members without compiling them. `dtypes` serves a ring that takes the data's."""
     guards = Guards()
-    return Definition(_specialise(ring, dtypes, guards)[0], guards, needs_zero)
+    return Definition(specialise(ring, dtypes, guards)[0], guards, needs_zero)
 
 
 def bind(ring: Any, inputs: DTypes, on_gpu: bool, others: DTypes = (), scales: bool = False) -> BoundRing:
@@ -130,7 +54,7 @@ def bind(ring: Any, inputs: DTypes, on_gpu: bool, others: DTypes = (), scales: b
     if entry is not None and entry[1].hold():
         return entry[2]
     guards = Guards()
-    typed, half = _specialise(ring, inputs + others, guards)
+    typed, half = specialise(ring, inputs + others, guards, keeps_precision=not scales)
     bound = bind_definition(Definition(typed, guards), inputs, on_gpu, half, others, scales)
     if len(_recent) >= _RECENT_LIMIT:
         _recent.clear()
@@ -140,7 +64,9 @@ def bind(ring: Any, inputs: DTypes, on_gpu: bool, others: DTypes = (), scales: b
 
 def _contents(ring: Any) -> Any:
     """Equal for instances that cannot be told apart, such as the `Max()` that a loop makes on every turn."""
-    if isinstance(ring, (type, ModuleType, tuple)) or not hasattr(ring, "__dict__") or hasattr(ring, "__slots__"):
+    if type(ring) is Raw:
+        return Raw, _contents(ring.ring), ring.keeps_lift, ring.rounds
+    if not has_plain_state(type(ring)) or hasattr(type(ring), "__getattr__"):
         return id(ring)
     attributes = vars(ring)
     return type(ring), *attributes, *map(_spelling, attributes.values())

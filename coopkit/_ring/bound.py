@@ -39,7 +39,8 @@ class BoundRing:
         self.inputs = inputs
         self.on_gpu = on_gpu
         self.field_dtypes = definition.state
-        self.key = f"{definition.key} {inputs} {half} {on_gpu} {mul_can_fail}"
+        self._members = Members(definition, inputs, on_gpu)
+        self.key = f"{self._members.key} {inputs} {half} {mul_can_fail}"
         if on_gpu and (size := 4 * sum(dtype.words for dtype in self.field_dtypes)) > _MOST_GPU_STATE_BYTES:
             raise RingError(
                 f"ring {self.name}: a state takes {size} bytes of registers, "
@@ -52,7 +53,6 @@ class BoundRing:
         if not self.has_lift:
             self.require_castable(inputs, "the data")
 
-        self._members = Members(definition, inputs, on_gpu)
         commutes, native, finished, failing, causes = cached(f"facts {self._members.key}", self._analyse)
         self.causes: Causes = causes
         self.can_fail: bool = bool(failing) or mul_can_fail

@@ -33,7 +33,9 @@ class Members:
     def __init__(self, definition: Definition, inputs: DTypes, on_gpu: bool) -> None:
         self.definition, self.inputs, self.on_gpu = definition, inputs, on_gpu
         self.dtypes = definition.state
-        self.key = f"{definition.key} {inputs if 'lift' in definition.functions else ''} {on_gpu}"
+        self.key = (
+            f"{definition.key} {inputs if 'lift' in definition.functions else ''} {_compiler.compiler_version(on_gpu)}"
+        )
 
     def can_hold(self, dtypes: DTypes) -> bool:
         """Dropping a fraction or an imaginary part would give a wrong answer without a word."""

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 from typing import Any
 
 import numpy as np
 
 from .._compiler.guards import MISSING, Guards
+from .._compiler.libraries import is_dispatcher
 from .._compiler.snapshot import Snapshot
 from .._dtypes import DTypes, as_dtype, fit
 
@@ -21,7 +23,19 @@ class RingError(ValueError):
 
 
 def ring_name(ring: Any) -> str:
-    return str(getattr(ring, "__name__", type(ring).__name__))
+    with contextlib.suppress(Exception):  # `__getattr__` may raise anything
+        if isinstance(ring.__name__, str):
+            return ring.__name__
+    return type(ring).__name__
+
+
+def read_member(ring: Any, name: str, guards: Guards) -> Any:
+    """None if the ring lacks it."""
+    try:
+        value = guards.attribute(ring, name)
+    except Exception as error:
+        raise RingError(f"ring {ring_name(ring)}: reading {name} raises {type(error).__name__}: {error}") from error
+    return None if value is MISSING else value
 
 
 class Definition:
@@ -29,22 +43,20 @@ class Definition:
 
     def __init__(self, ring: Any, guards: Guards, needs_zero: bool = True) -> None:
         self.name = ring_name(ring)
-        members = {name: guards.attribute(ring, name) for name in ("dt", "zero", "one", "add", "mul", "lift", "finish")}
-        members = {name: value for name, value in members.items() if value is not MISSING and value is not None}
+        members = {name: read_member(ring, name, guards) for name in ("dt", "zero", "one", *FUNCTIONS)}
+        members = {name: value for name, value in members.items() if value is not None}
         for name in ("dt", "zero", "add") if needs_zero else ("dt", "add"):
             if name not in members:
                 raise RingError(f"ring {self.name} has no member '{name}': a ring needs dt, zero and add")
         for value in members.values():
-            if isinstance(value, list):
-                guards.contents(value)
+            guards.contents(value)
 
         self.is_tuple = isinstance(members["dt"], tuple | list)
         self.dtypes = self._read_dtypes(members["dt"])
         self.state: DTypes = tuple(dtype.computed for dtype in self.dtypes)
         self.zero = self._read_identity("zero", members["zero"]) if "zero" in members else None
         self.one = self._read_identity("one", members["one"]) if "one" in members else None
-        claim = guards.attribute(ring, "commutative")
-        self.claims_commutative = claim is not MISSING and bool(claim)
+        self.claims_commutative = bool(read_member(ring, "commutative", guards))
 
         snapshot = Snapshot(guards)
         self.functions: dict[str, Any] = {}
@@ -52,12 +64,17 @@ class Definition:
             if name in members:
                 if not callable(members[name]):
                     raise RingError(f"ring {self.name}: {name} must be a function, not {members[name]!r}")
-                self.functions[name] = snapshot.take(members[name])
+                try:
+                    self.functions[name] = snapshot.take(members[name])
+                except Exception as error:  # it runs the user's properties
+                    cause = f"{type(error).__name__}: {error}"
+                    raise RingError(f"ring {self.name}: {name} reads something that raises {cause}") from error
         self.lift_takes_position = "lift" in members and _required_arguments(members["lift"]) > 1
         self._snapshot = snapshot
+        identities = [[each.tobytes().hex() for each in identity or ()] for identity in (self.zero, self.one)]
         self.key = (
             f"{snapshot.fingerprint} {list(self.functions)} {self.dtypes} {self.is_tuple} "
-            f"{[each.tobytes().hex() for each in self.zero or ()]} {self.claims_commutative}"
+            f"{identities} {self.claims_commutative} {self.lift_takes_position}"
         )
 
     def _read_dtypes(self, dt: Any) -> DTypes:
@@ -81,8 +98,11 @@ class Definition:
 def _required_arguments(function: Any) -> int:
     if isinstance(function, np.ufunc):
         return function.nin
+    function = function.py_func if is_dispatcher(function) else function
     try:
-        parameters = inspect.signature(getattr(function, "py_func", function)).parameters.values()
+        parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
+        if any(each.kind is each.VAR_POSITIONAL for each in parameters):  # a decorator that passes them on
+            parameters = inspect.signature(function).parameters.values()
     except ValueError:  # a builtin without a signature, such as a type
         return 1
     return sum(each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD for each in parameters)

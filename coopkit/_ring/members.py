@@ -9,8 +9,7 @@ from numba import types
 
 from .. import _compiler
 from .._compiler import failures, signedness
-from .._compiler.guards import MISSING
-from .._compiler.snapshot import Function, rebuild
+from .._compiler.rebuild import entry
 from .._dtypes import as_dtype
 from .definition import Definition, RingError
 
@@ -32,8 +31,8 @@ def compile_member(ring: Definition, member: str, arguments: tuple[Any, ...], on
             raise RingError(f"ring {ring.name} has no member '{member}', which this operation needs")
         try:
             with failures.recording(causes_in(ring)):
-                entry = _entry(ring.functions[member], len(arguments), on_gpu)
-                compiled = _compiler.compile_function(entry, argument_types, on_gpu)
+                jitted = entry(ring.functions[member], len(arguments), on_gpu)
+                compiled = _compiler.compile_function(jitted, argument_types, on_gpu)
         except Exception as error:  # Numba raises at least five unrelated classes
             where = "GPU" if on_gpu else "CPU"
             signature = f"{member}({', '.join(map(str, argument_types))})"
@@ -43,15 +42,6 @@ def compile_member(ring: Definition, member: str, arguments: tuple[Any, ...], on
         _refuse_mixed_signs(ring, member, compiled)
         _compiled[key] = compiled
     return _compiled[key]
-
-
-def _entry(copy: Any, count: int, on_gpu: bool) -> Any:
-    """Only a plain function of exactly `count` arguments can be compiled as it is."""
-    function = rebuild(copy, on_gpu)
-    is_plain = isinstance(copy, Function) and copy.owner is MISSING and not copy.signatures
-    if is_plain and copy.code.co_argcount == count:
-        return function
-    return _compiler.jit((lambda a: function(a)) if count == 1 else (lambda a, b: function(a, b)), on_gpu)
 
 
 def _cause(error: Exception) -> str:

@@ -1,5 +1,6 @@
 """A ring that cannot work gets a short error that names the ring and the member."""
 
+import numba
 import numpy as np
 import pytest
 
@@ -10,6 +11,7 @@ from coopkit._dtypes import float32
 from coopkit._ring import bind
 
 from ..support.cases import run
+from ..support.processes import output_of, start
 
 each_target = pytest.mark.parametrize("on_gpu", [False, True], ids=["for-cpu", "for-gpu"])
 
@@ -81,10 +83,46 @@ def test_a_class_that_needs_arguments():
         coopkit.reduce(np.ones(3), rings.Matrix)
 
 
-@pytest.mark.parametrize("ring", ["sum", 0, np.add, max, lambda a, b: a + b, int, np.float32])
-def test_things_that_are_not_rings(ring):
-    with pytest.raises(RingError, match="no member 'dt'"):
-        coopkit.reduce(np.ones(3), ring)
+@pytest.mark.parametrize(
+    ("things", "message"),
+    [
+        (["sum", 0], "no member 'dt'"),
+        ([np.maximum, max, lambda a, b: a + b], "is a function, not a ring; .* rings.Max"),
+        ([np.float32, np.dtype("float32"), "float32", numba.float32], "float32 is a dtype, not a ring; .*PlusTimes"),
+    ],
+)
+def test_things_that_are_not_rings(things, message):
+    for ring in things:
+        with pytest.raises(RingError, match=message):
+            coopkit.reduce(np.ones(3), ring)
+        with pytest.raises(RingError, match=message):
+            coopkit.block.reduce(ring, 32)
+
+
+@pytest.mark.parametrize(("library", "name"), [("jax.numpy", "maximum"), ("jax.numpy", "hypot"), ("torch", "maximum")])
+def test_a_function_of_an_array_library_is_refused(library, name):
+    module = pytest.importorskip(library)
+    function = getattr(module, name)
+    for add in (staticmethod(function), lambda a, b: function(a, b), lambda a, b: module.maximum(a, b)):
+        with pytest.raises(RingError, match=r"Broken: add.*works on whole arrays"):
+            coopkit.reduce(np.float32([1, 2]), broken(add=add))
+
+
+def test_the_simulator_is_named_as_the_cause():
+    program = """
+        import numpy as np, coopkit, coopkit.compat, rings
+        for make in (
+            lambda: coopkit.block.reduce(rings.Max(np.int32), 32),
+            lambda: coopkit.warp.scan(None),
+            lambda: coopkit.block.load(np.int32, 32),
+            lambda: coopkit.compat.block.reduce(np.int32, 32, max),
+        ):
+            try:
+                make()
+            except RuntimeError as error:
+                print(error)
+    """
+    assert output_of(start(program, NUMBA_ENABLE_CUDASIM=1)).count("cannot run under Numba's CUDA simulator") == 4
 
 
 CAP = 2**63 + 12345

@@ -91,6 +91,47 @@ CHANGES = {
         "CAP = 5\n" + _METHOD.format("self.top") + " top = property(lambda self: np.int32(CAP))\nring = Ring()",
         "CAP = 7",
     ),
+    "class attribute copied by __init__": (
+        _METHOD.format("self.top") + " def __init__(self): self.top = self.cap\nring = Ring",
+        "Ring.cap = 7",
+    ),
+    "class attribute copied by a base's __init__": (
+        _METHOD.format("self.top") + " def __init__(self): self.top = type(self).cap\n"
+        "class Derived(Ring):\n def __init__(self): super().__init__()\nring = Derived",
+        "Derived.cap = 7",
+    ),
+    "nested container read by __init__": (
+        "class Caps: top = 5\nCONFIG = {'caps': [Caps()]}\n"
+        + _METHOD.format("self.cap")
+        + " def __init__(self): self.cap = CONFIG.get('caps')[0].top\nring = Ring",
+        "CONFIG['caps'][0].top = 7",
+    ),
+    "list read by for_dtype": (
+        _METHOD.format("self.cap") + "class Any:\n caps = [[5]]\n def for_dtype(self, dtype):\n"
+        "  ring = Ring(); ring.cap = self.caps[0][0]; return ring\nring = Any()",
+        "ring.caps[0][0] = 7",
+    ),
+    "attribute that appears for getattr": (_METHOD.format("getattr(self, 'top', 5)") + "ring = Ring()", "ring.top = 7"),
+    "attribute read by a helper": (
+        "def cap(ring): return ring.cap\n" + _METHOD.format("cap(self)") + "ring = Ring()",
+        "ring.cap = 7",
+    ),
+    "method behind super": (
+        _METHOD.format(5) + "class Derived(Ring):\n def add(self, a, b): return super().add(a, b)\nring = Derived()",
+        "Ring.add = lambda self, a, b: min(a + b, 7)",
+    ),
+    "function made by a property": (
+        _METHOD.format(5) + " add = property(lambda self: lambda a, b, cap=self.cap: min(a + b, cap))\nring = Ring()",
+        "ring.cap = 7",
+    ),
+    "keyword-only default": (
+        "def add(a, b, *, cap=5): return min(a + b, cap)" + _RING,
+        "add.__kwdefaults__['cap'] = 7",
+    ),
+    "keyword of a partial": (
+        "import functools\nadd = functools.partial(lambda a, b, cap: min(a + b, cap), cap=5)" + _RING,
+        "add.keywords['cap'] = 7",
+    ),
     "another instance": (_METHOD.format("self.cap") + "ring = Ring()", "ring = Ring(); ring.cap = 7"),
     "global that is deleted": ("def max(a, b): return 5\n" + _CAPPED.format("max(1, 7)") + _RING, "del max"),
     "instance attribute that is deleted": (

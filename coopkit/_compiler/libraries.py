@@ -1,0 +1,46 @@
+"""Tells the functions and classes of libraries, which go by their names, from users' own."""
+
+from __future__ import annotations
+
+import sys
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+# Numba compiles the functions of the first kind, or says that it cannot. Those of the second work on whole arrays.
+_COMPILED = {"builtins", "copy", "math", "cmath", "operator", "_operator", "numpy", "numba", "numba_cuda"}
+ARRAY_LIBRARIES = {"jax", "jaxlib", "torch", "cupy", "tensorflow", "dask", "pandas"}
+_IS_MADE_AT_RUN_TIME = 1 << 9  # Py_TPFLAGS_HEAPTYPE
+
+
+def package_of(value: Any) -> str:
+    """Where `value` is defined. `functools.wraps` lends a function another's `__module__`, but not its globals."""
+    if isinstance(value, FunctionType):
+        module = value.__globals__.get("__name__")
+    elif isinstance(value, ModuleType):
+        module = value.__name__
+    else:
+        kind = value if isinstance(value, type) else type(value)
+        # A class that `exec` made in a namespace without a name says that it is a builtin.
+        module = None if kind.__module__ == "builtins" and kind.__flags__ & _IS_MADE_AT_RUN_TIME else kind.__module__
+    return str(module).partition(".")[0]
+
+
+def library_name(value: Any) -> str | None:
+    """A name that stands for `value` in any process: one under which its library really has it."""
+    if isinstance(value, ModuleType):
+        module, name = value.__name__, ""
+    elif isinstance(value, np.ufunc):
+        module, name = "numpy", value.__name__
+    elif callable(value) and package_of(value) in _COMPILED:
+        module, name = getattr(value, "__module__", ""), getattr(value, "__name__", "?")
+    else:
+        return None
+    home = sys.modules.get(module) if str(module).partition(".")[0] in _COMPILED else None
+    return f"{module} {name}" if (getattr(home, name, None) if name else home) is value else None
+
+
+def is_dispatcher(value: Any) -> bool:
+    """Of either of Numba's compilers. A wrapper of one may have copied its attributes."""
+    return package_of(type(value)) in ("numba", "numba_cuda") and hasattr(value, "py_func")

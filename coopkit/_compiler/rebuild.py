@@ -1,0 +1,96 @@
+"""From a snapshot to something that Numba can compile for one back end."""
+
+from __future__ import annotations
+
+import builtins
+import inspect
+from types import CellType, FunctionType, ModuleType
+from typing import Any
+
+from .functions import jit, restrict
+from .guards import MISSING
+from .libraries import library_name
+from .scalars import for_target
+from .snapshot import Function, Namespace, Partial
+
+_REQUIRED = object()  # as a default, it has no type, so a call that leaves the argument out does not compile
+
+
+def rebuild(copy: Any, on_gpu: bool) -> Any:
+    """Each part is noted in `built` before its own parts are rebuilt, because they may lead back to it."""
+    if isinstance(copy, tuple):
+        return tuple.__new__(type(copy), [rebuild(each, on_gpu) for each in copy])
+    if not isinstance(copy, Function | Partial | Namespace):
+        return for_target(copy, on_gpu)
+    if on_gpu not in copy.built:
+        {Function: _function, Partial: _partial, Namespace: _namespace}[type(copy)](copy, on_gpu)  # type: ignore[operator]
+    return copy.built[on_gpu]
+
+
+def _namespace(copy: Namespace, on_gpu: bool) -> None:
+    """Numba reads a module's attributes as constants."""
+    module = copy.built[on_gpu] = ModuleType(type(copy.original).__name__)
+    attributes = {name: rebuild(each, on_gpu) for name, each in copy.attributes.items() if each is not MISSING}
+    vars(module).update(attributes)
+    # Numba types some attributes, such as `cuda.threadIdx`, only on the real module.
+    if library_name(copy.original) and all(getattr(copy.original, k) is v for k, v in attributes.items()):
+        copy.built[on_gpu] = copy.original
+
+
+def _parameters(copy: Any) -> dict[str, Any] | None:
+    """Each one's default, or None if they are unknown or unlimited. Keyword-only ones count as positional."""
+    if isinstance(copy, Partial):
+        inner = _parameters(copy.function)
+        return inner and dict(list((inner | copy.keywords).items())[len(copy.arguments) :])
+    if not isinstance(copy, Function) or copy.code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS):
+        return None
+    code = copy.code
+    defaults = (
+        dict(zip(reversed(code.co_varnames[: code.co_argcount]), reversed(copy.defaults))) | copy.keyword_defaults
+    )
+    return {
+        name: defaults.get(name, _REQUIRED) for name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    }
+
+
+def _defaults(parameters: dict[str, Any], on_gpu: bool) -> tuple[Any, ...] | None:
+    values = list(parameters.values())
+    first = next((k for k, each in enumerate(values) if each is not _REQUIRED), len(values))
+    return rebuild(tuple(values[first:]), on_gpu) or None
+
+
+def _function(copy: Function, on_gpu: bool) -> None:
+    namespace: dict[str, Any] = {"__name__": "ring", "__builtins__": builtins}
+    cells, code, parameters = tuple(CellType() for _ in copy.closure), copy.code, _parameters(copy)
+    if parameters is None:
+        if code.co_kwonlyargcount:
+            raise TypeError(f"{code.co_name} has both *arguments and keyword-only ones")
+        defaults = rebuild(copy.defaults, on_gpu) or None
+    else:  # Numba mixes up the defaults of keyword-only parameters
+        code, defaults = code.replace(co_argcount=len(parameters), co_kwonlyargcount=0), _defaults(parameters, on_gpu)
+    copy.built[on_gpu] = jitted = jit(FunctionType(code, namespace, None, defaults, cells), on_gpu)
+    namespace.update({name: rebuild(each, on_gpu) for name, each in copy.globals.items() if each is not MISSING})
+    for cell, each in zip(cells, copy.closure):
+        cell.cell_contents = rebuild(each, on_gpu)
+    restrict(jitted, copy.signatures, on_gpu)
+
+
+def _partial(copy: Partial, on_gpu: bool) -> None:
+    """Spells out a function that passes the filled arguments on, and then its own."""
+    parameters, filled = _parameters(copy), [f"filled_{k}_" for k in range(len(copy.arguments))]
+    if copy.keywords and (parameters is None or len(parameters) + len(filled) != len(_parameters(copy.function) or ())):
+        raise TypeError(f"a partial's keywords {list(copy.keywords)} must name parameters of a Python function")
+    own, namespace = ["*rest"] if parameters is None else list(parameters), {"__name__": "ring"}
+    exec(f"def bound({', '.join(own)}): return function_({', '.join(filled + own)})", namespace)
+    bound: Any = namespace["bound"]
+    bound.__defaults__ = _defaults(parameters or {}, on_gpu)
+    copy.built[on_gpu] = jit(bound, on_gpu)
+    namespace.update(zip(["function_", *filled], rebuild((copy.function, *copy.arguments), on_gpu)))
+
+
+def entry(copy: Any, count: int, on_gpu: bool) -> Any:
+    """A dispatcher of exactly `count` arguments, which is one or two."""
+    function, parameters = rebuild(copy, on_gpu), _parameters(copy)
+    if parameters and len(parameters) == count and not getattr(copy, "signatures", ()):
+        return function
+    return jit((lambda a: function(a)) if count == 1 else (lambda a, b: function(a, b)), on_gpu)

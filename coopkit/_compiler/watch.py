@@ -1,0 +1,100 @@
+"""Guards what plain Python reads while it makes a ring, in `__init__` or `for_dtype`.
+
+That code is not compiled, so it may do anything. Every object that it can reach is guarded for every attribute that
+it names. A needless guard costs one more look at the ring when it fails, and no compile.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+from types import FunctionType, MemberDescriptorType, MethodType, SimpleNamespace
+from typing import Any
+
+from .bytecode import reads
+from .guards import CONTAINERS, MISSING, Guards, items_of
+from .libraries import ARRAY_LIBRARIES, package_of
+
+_NOT_FOLLOWED = {*sys.stdlib_module_names, *ARRAY_LIBRARIES, "numpy", "numba", "numba_cuda", "scipy", "coopkit"}
+_WRAPPED = {
+    MethodType: ("__func__", "__self__"),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+    property: ("fget",),
+    functools.cached_property: ("func",),
+    functools.partial: ("func", "args", "keywords"),
+    type(functools.cache(abs)): ("__wrapped__",),
+}
+
+
+def _is_followed(value: Any) -> bool:
+    return isinstance(value, SimpleNamespace) or package_of(value) not in _NOT_FOLLOWED
+
+
+class _Watch:
+    def __init__(self, guards: Guards) -> None:
+        self._guards = guards
+        self._seen: dict[int, Any] = {}
+        self._objects: list[Any] = []
+        self._names: dict[str, bool] = {}  # and whether it is spelled as text, as for a `getattr` with a default
+
+    def run(self, start: Any) -> None:
+        self._visit(start)
+        done: set[tuple[int, str, bool]] = set()
+        while unread := [
+            (owner, *name) for owner in self._objects for name in self._names.items() if (id(owner), *name) not in done
+        ]:
+            for owner, name, may_be_absent in unread:
+                done.add((id(owner), name, may_be_absent))
+                self._attribute(owner, name, may_be_absent)
+
+    def _visit(self, value: Any) -> None:
+        if id(value) in self._seen:
+            return
+        self._seen[id(value)] = value
+        self._guards.contents(value)
+        parts = [getattr(value, name) for name in _WRAPPED.get(type(value), ())]
+        for part in parts + (items_of(value) if isinstance(value, CONTAINERS) else []):
+            self._visit(part)
+        if not _is_followed(value):
+            return
+        if isinstance(value, FunctionType):
+            self._function(value)
+        else:
+            self._objects.append(value)
+            if callable(value):
+                self._attribute(value, "__init__" if isinstance(value, type) else "__call__", False)
+
+    def _guards_of(self, code: Any) -> Guards:
+        """Nobody edits the code of the built-in rings, and each guard takes time on every call."""
+        return Guards() if package_of(code) == "rings" else self._guards
+
+    def _function(self, function: FunctionType) -> None:
+        guards = self._guards_of(function)
+        found = reads(guards.attribute(function, "__code__"))
+        self._names = dict.fromkeys(found.attributes, False) | self._names | dict.fromkeys(found.words, True)
+        values = [guards.global_(function.__globals__, name) for name in found.globals]
+        values += [guards.attribute(cell, "cell_contents") for cell in function.__closure__ or ()]
+        values += [
+            guards.attribute(function, name) for name in ("__defaults__", "__kwdefaults__") if getattr(function, name)
+        ]
+        for value in values:
+            self._visit(value)
+
+    def _attribute(self, owner: Any, name: str, may_be_absent: bool) -> None:
+        stored = inspect.getattr_static(owner, name, MISSING)
+        if stored is MISSING and not (may_be_absent or hasattr(type(owner), "__getattr__")):
+            return
+        # Methods and properties are followed and not run. `super` may reach those of any base.
+        is_computed = hasattr(type(stored), "__get__") and not isinstance(stored, MemberDescriptorType)
+        if not is_computed or (not isinstance(owner, type) and stored is getattr(owner, "__dict__", {}).get(name)):
+            self._visit(self._guards.attribute(owner, name))
+        for base in (owner if isinstance(owner, type) else type(owner)).__mro__:
+            if is_computed and name in vars(base):
+                self._visit(self._guards_of(base).global_(vars(base), name))
+
+
+def watch(value: Any, guards: Guards) -> None:
+    """`value` is a function or a class that is about to be called."""
+    _Watch(guards).run(value)

@@ -1,0 +1,136 @@
+"""From whatever a call names as its ring to an object that has the members for the call's data."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import operator
+from types import FunctionType, SimpleNamespace
+from typing import Any
+
+from .._compiler.guards import Guards
+from .._compiler.libraries import is_dispatcher
+from .._compiler.watch import watch
+from .._dtypes import DType, DTypes, as_dtype, bfloat16, bool_, int64, promote
+from .definition import FUNCTIONS, RingError, read_member, ring_name
+
+_RAW_MEMBERS = ("dt", "zero", "one", "add", "mul", "commutative")
+
+
+class PlusTimes:
+    """The ring of `ring=None`."""
+
+    zero, one = 0, 1
+    add, mul = operator.add, operator.mul
+
+    def __init__(self, dt: DType) -> None:
+        self.dt = dt
+
+
+class Raw:
+    """`ring` without its `finish`, and without its `lift` unless that is kept.
+
+    What `finish` would have read is given in float32 where `dt` has 16 bits, unless it `rounds`.
+    """
+
+    __module__ = f"{__package__}.binding"
+    rounds = False
+
+    def __init__(self, ring: Any, keeps_lift: bool, rounds: bool = False) -> None:
+        self.ring = ring
+        self.keeps_lift = keeps_lift
+        self.rounds = rounds
+        self.__name__ = ring_name(ring)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _RAW_MEMBERS and not (name == "lift" and self.keeps_lift):
+            raise AttributeError(name)
+        return getattr(self.ring() if isinstance(self.ring, type) else self.ring, name)
+
+
+def _refuse_other_things(ring: Any) -> None:
+    """NumPy's functions take a dtype or an operator where ours take a ring."""
+    if any(inspect.getattr_static(ring, name, None) for name in ("add", "for_dtype", "__getattr__")):
+        return
+    with contextlib.suppress(TypeError):
+        dtype = as_dtype(ring)
+        raise RingError(f"{dtype} is a dtype, not a ring; a sum in it is rings.PlusTimes({dtype.name!r})")
+    if callable(ring) and not isinstance(ring, type):
+        raise RingError(
+            f"{ring_name(ring)} is a function, not a ring; use one from the package rings, such as rings.Max, "
+            "or make it the add of a class that also has dt and zero"
+        )
+
+
+def instance_of(ring: Any, guards: Guards) -> Any:
+    """A class stands for its instance, unless it has every member itself and none of them needs a `self`."""
+    _refuse_other_things(ring)
+    if not isinstance(ring, type):
+        return ring
+    if has_init := isinstance(guards.attribute(ring, "__init__"), FunctionType):
+        watch(ring, guards)
+    try:
+        instance = ring()
+    except TypeError as error:
+        raise RingError(
+            f"ring {ring.__name__} cannot be made without arguments, so pass an instance: {error}"
+        ) from None
+    if has_init or hasattr(ring, "__getattr__"):
+        return instance
+    members = SimpleNamespace(__name__=ring.__name__)
+    for name in ("dt", "zero", "one", "commutative", "for_dtype", *FUNCTIONS):
+        member = read_member(ring, name, guards)
+        setattr(members, name, read_member(instance, name, guards) if _needs_self(ring, name) else member)
+    return members
+
+
+def _needs_self(ring: type, name: str) -> bool:
+    """A function in a class need not be marked static, if its first parameter is not `self`."""
+    stored = inspect.getattr_static(ring, name, None)
+    if not (isinstance(stored, FunctionType) or is_dispatcher(stored)):
+        return hasattr(type(stored), "__get__") and not isinstance(stored, staticmethod | classmethod)
+    return next(iter(inspect.signature(stored).parameters), None) == "self"
+
+
+def specialise(ring: Any, dtypes: DTypes, guards: Guards, keeps_precision: bool = False) -> tuple[Any, DType | None]:
+    """The ring for data of `dtypes`, and bfloat16 if results are stored as that, which NumPy cannot name.
+
+    `keeps_precision` is for a call whose results under `Raw` are partial states.
+    """
+    if isinstance(ring, Raw):
+        keeps_precision &= not ring.rounds
+        hint = dtypes if ring.keeps_lift else _state_hint(dtypes)
+        inner, half = specialise(ring.ring, hint, guards, keeps_precision)
+        members = {name: read_member(inner, name, guards) for name in (*_RAW_MEMBERS, *["lift"] * ring.keeps_lift)}
+        if keeps_precision and read_member(inner, "finish", guards) is not None:
+            guards.contents(members["dt"])
+            members["dt"], half = _computed(members["dt"]), None
+        return SimpleNamespace(__name__=ring.__name__, **members), half
+    if ring is None:
+        dtype = functools.reduce(promote, dtypes)
+        return PlusTimes(int64 if dtype is bool_ else dtype), None
+    ring = instance_of(ring, guards)
+    for_dtype = read_member(ring, "for_dtype", guards)
+    if for_dtype is None or not dtypes:
+        return ring, None
+    dtype = functools.reduce(promote, dtypes)
+    watch(for_dtype, guards)
+    for name in list(getattr(ring, "__dict__", ())):  # `for_dtype` may copy them without naming them
+        guards.attribute(ring, name)
+    typed = for_dtype(dtype.numpy)
+    half = bfloat16 if dtype is bfloat16 and typed is not ring else None
+    return instance_of(typed, guards) if isinstance(typed, type) else typed, half
+
+
+def _computed(dt: Any) -> Any:
+    if isinstance(dt, tuple | list):
+        return tuple(map(_computed, dt))
+    with contextlib.suppress(TypeError):  # which `Definition` explains
+        return as_dtype(dt).computed
+    return dt
+
+
+def _state_hint(dtypes: DTypes) -> DTypes:
+    """Partial results mix the data's type with int64 counts and positions."""
+    return tuple(dtype for dtype in dtypes if dtype is not int64) or dtypes
