@@ -172,8 +172,8 @@ class Snapshot:
         ):
             name = f"{value.__module__}.{getattr(value, '__name__', type(value).__name__)}"
             return self._take(Refused(f"{name} works on whole arrays; use math, operator or a NumPy ufunc"))
-        if name := library_name(value):
-            self._text.append(name)
+        if known := library_name(value):
+            self._text.append(known)
             return value
         if isinstance(value, FunctionType):
             return self._function(value)

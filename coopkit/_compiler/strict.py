@@ -18,6 +18,7 @@ from numba import types
 from . import tables
 from .failures import ReturnsStatus, simplify_raises
 from .instructions import DefinedBuilder, check_power, check_rounding, complex_divide, floor_divide
+from .unassigned import check_reads
 
 # What must hold of a function's arguments, where Numba takes it on trust.
 _CHECKS: dict[Any, Callable[..., None]] = {
@@ -103,6 +104,7 @@ def strict_pipeline(base: Any, machinery: Any, nodes: Any, jit: Callable[[Any], 
 
         def run_pass(self, state: Any) -> bool:
             simplify_raises(state.func_ir, nodes)
+            check_reads(state.func_ir, nodes, jit)
             # Numba has just made dispatchers of its own for the nested functions that it could not inline.
             for block in state.func_ir.blocks.values():
                 for statement in block.body:

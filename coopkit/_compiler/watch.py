@@ -37,7 +37,7 @@ class _Watch:
         self._guards = guards
         self._seen: dict[int, Any] = {}
         self._objects: list[Any] = []
-        self._names: dict[str, bool] = {}  # and whether it is spelled as text, as for a `getattr` with a default
+        self._names: dict[str, bool] = {}  # and whether it may be given to `getattr` or `hasattr`
 
     def run(self, start: Any) -> None:
         self._visit(start)
@@ -73,7 +73,9 @@ class _Watch:
     def _function(self, function: FunctionType) -> None:
         guards = self._guards_of(function)
         found = reads(guards.attribute(function, "__code__"))
-        self._names = dict.fromkeys(found.attributes, False) | self._names | dict.fromkeys(found.words, True)
+        words = dict.fromkeys(found.words, "getattr" in found.globals or "hasattr" in found.globals)
+        for name, may_be_absent in (dict.fromkeys(found.attributes, False) | words).items():
+            self._names[name] = self._names.get(name, False) or may_be_absent
         values = [guards.global_(function.__globals__, name) for name in found.globals]
         values += [guards.attribute(cell, "cell_contents") for cell in function.__closure__ or ()]
         values += [
@@ -91,7 +93,7 @@ class _Watch:
         if not is_computed or (not isinstance(owner, type) and stored is getattr(owner, "__dict__", {}).get(name)):
             self._visit(self._guards.attribute(owner, name))
         for base in (owner if isinstance(owner, type) else type(owner)).__mro__:
-            if is_computed and name in vars(base):
+            if is_computed and name in vars(base) and base is not object:
                 self._visit(self._guards_of(base).global_(vars(base), name))
 
 

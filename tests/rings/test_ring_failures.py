@@ -38,7 +38,7 @@ def _fold(arguments, ring, is_weighted):
         total = Var(ring.zero())
         for k in loop(0, count):
             total.value = ring.add(total.value, ring.lift(load(x, k), k, load(x, k) if is_weighted else None))
-        store(out, 0, ring.finish(total.value))
+        store(out[: len(ring.outputs) + ring.can_fail], 0, ring.finish(total.value))
 
     return task
 
@@ -76,6 +76,22 @@ def formatted(x):
     return x
 
 
+def unassigned(x):
+    if x > 0:
+        sign = 1
+    elif x < 0:
+        sign = -1
+    return sign
+
+
+def assigned_when_read(x):
+    if x > 0:
+        half = x // 2
+    for k in range(3):
+        last = k
+    return half if x > 0 else last
+
+
 def passed_on(x):
     def apply(function, value):
         return function(value)
@@ -97,6 +113,14 @@ FAILING = {
     "assert": ({"lift": asserted}, ([1, 2], 3, -5, ValueError, "lift failed an assert: no debts")),
     "bare assert": ({"finish": bare}, ([1, -1], 0, -5, ValueError, "finish failed an assert")),
     "formatted": ({"lift": formatted}, ([1, 2], 3, -5, ValueError, "lift raised ValueError")),
+    "unassigned": (
+        {"lift": unassigned},
+        ([1, 2, -3], 1, 0, ValueError, "lift raised UnboundLocalError: a variable is read before it has a value"),
+    ),
+    "negative power": (
+        {"lift": lambda v: 2**v},
+        ([0, 3], 9, -1, ValueError, "lift raised ValueError: an integer cannot be raised to a negative power"),
+    ),
     "array": ({"lift": lambda v: TABLE[v]}, ([0, 3, -1, -4], 100, 4, *_OUTSIDE)),
     "far outside": ({"lift": lambda v: TABLE[v]}, ([1], 20, 10**10, *_OUTSIDE)),
     "below": ({"lift": lambda v: TABLE[v]}, ([1], 20, -5, *_OUTSIDE)),
@@ -177,6 +201,7 @@ SAFE = {
     "remainder": lambda v: ROW[v % 3] + TABLE[v % 7 // 2],
     "clamped": lambda v: TABLE[min(max(v, -4), 3)],
     "tested": lambda v: TABLE[v] if 0 <= v < len(TABLE) else 0,
+    "assigned when read": assigned_when_read,
     "unreachable raise": lambda v: positive(v & 255),
 }
 

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from coopkit._compiler import cache
+from coopkit._compiler import cache, toolkit
 from coopkit._dtypes import int32, int64
 from coopkit._ring import bind
 
@@ -40,7 +40,18 @@ def test_a_damaged_file_is_replaced(folder, damage):
     assert cache.cached("key", lambda: b"third") == b"second"
 
 
-def test_readers_never_see_half_of_a_concurrent_write(folder):
+def test_a_file_is_never_written_under_its_own_name(folder):
+    """A reader that has opened it, or that comes during the write, would see a part."""
+    cache.cached("key", lambda: b"first")
+    (path,) = folder.iterdir()
+    path.write_bytes(b"damaged")
+    with path.open("rb") as reader:
+        assert cache.cached("key", lambda: b"second") == b"second"
+        assert reader.read() == b"damaged"
+    assert list(folder.iterdir()) == [path] and cache.cached("key", lambda: b"third") == b"second"
+
+
+def test_concurrent_writers_leave_one_whole_file(folder):
     payloads = [bytes([k]) * 200_000 for k in range(8)]
     with ThreadPoolExecutor(8) as pool:
         for turn in range(10):
@@ -95,6 +106,42 @@ def test_another_toolchain_misses(folder, monkeypatch):
     assert cache.cached("key", lambda: 2) == 2
 
 
+def test_a_folder_may_start_at_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("COOPKIT_CACHE_DIR", "~/x")
+    cache.cached("key", lambda: 1)
+    assert len(list((tmp_path / "x").iterdir())) == 1
+
+
+def test_an_edit_of_our_source_misses(folder, tmp_path, monkeypatch):
+    (deep := tmp_path / "coopkit" / "_cuda" / "ops").mkdir(parents=True)
+    monkeypatch.setattr(cache, "__file__", str(tmp_path / "coopkit" / "_compiler" / "cache.py"))
+    monkeypatch.setattr(cache, "_toolchain", cache._toolchain.__wrapped__)
+    results = []
+    for text in ("WIDTH = 1", "WIDTH = 2", "WIDTH = 1"):
+        (deep / "scan.py").write_text(text)
+        results.append(cache.cached("key", lambda: len(results)))
+    assert results == [0, 1, 0]
+
+
+@pytest.mark.parametrize("part", ["nvvm", "nvJitLink"])
+def test_a_toolkit_that_is_no_wheel_is_told_by_its_files(part, tmp_path, monkeypatch):
+    from cuda import pathfinder
+    from numba.cuda.cudadrv import libs
+
+    library = tmp_path / f"lib{part}.so"
+    if part == "nvvm":
+        monkeypatch.setattr(libs, "get_cudalib", lambda name: str(library))
+    else:
+        libs.get_libdevice()  # found before the search is replaced
+        monkeypatch.setattr(pathfinder, "load_nvidia_dynamic_lib", lambda name: SimpleNamespace(abs_path=str(library)))
+    names = set()
+    for build in (b"12.9", b"13.0 and longer"):
+        library.write_bytes(build)
+        names.add(toolkit.__wrapped__())
+    assert len(names) == 2
+
+
 def test_a_key_that_holds_an_address_is_never_stored(folder):
     assert [cache.cached(cache.PROCESS_LOCAL, lambda: 1), cache.cached(cache.PROCESS_LOCAL, lambda: 2)] == [1, 2]
 
@@ -136,3 +183,38 @@ def test_processes_share_the_cache_safely(folder):
     for path in folder.iterdir():
         path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     assert output_of(start(PROGRAM, 5)) == "5 3 True"
+
+
+# Prints for each ring its total and whether it was compiled, and then whether a CUDA package was imported.
+NEEDY_RINGS = """
+    import math, sys, numpy as np
+    from tests.rings.test_ring_failures import fold
+    from numba.core import event
+
+    SMALL, LARGE = np.arange(8.0), np.arange(200_000.0)
+    STRIDED = np.arange(48.0).reshape(8, 6)[:, ::6]
+
+    def temporary(v):
+        return np.full(3, v * 1.0).sum() / 3
+
+    def listed(v):
+        return [0.0, v * 1.0][1]
+
+    for lift in (
+        lambda v: SMALL[v & 7],
+        lambda v: STRIDED[v & 7, 0] / 6,
+        lambda v: math.gamma(v + 1.0) / math.gamma(v * 1.0) + math.sin(v) * 0,
+        lambda v: LARGE[v & 7],
+        temporary,
+        listed,
+    ):
+        ring = type("Needy", (), {"dt": np.float64, "zero": 0, "add": lambda a, b: a + b, "lift": lift})
+        with event.install_recorder("numba:compile") as compiles:
+            print(round(fold(ring, [1, 2, 4])), bool(compiles.buffer), end=", ")
+    print(any(name.split(".")[0] in ("numba_cuda", "cuda") for name in sys.modules))
+"""
+
+
+def test_code_that_needs_its_own_process_is_not_cached(folder):
+    assert output_of(start(NEEDY_RINGS)) == "7 True, " * 6 + "False"
+    assert output_of(start(NEEDY_RINGS)) == "7 False, " * 3 + "7 True, " * 3 + "False"
