@@ -88,13 +88,16 @@ class _Watch:
         stored = inspect.getattr_static(owner, name, MISSING)
         if stored is MISSING and not (may_be_absent or hasattr(type(owner), "__getattr__")):
             return
-        # Methods and properties are followed and not run. `super` may reach those of any base.
-        is_computed = hasattr(type(stored), "__get__") and not isinstance(stored, MemberDescriptorType)
-        if not is_computed or (not isinstance(owner, type) and stored is getattr(owner, "__dict__", {}).get(name)):
+        kind = owner if isinstance(owner, type) else type(owner)
+        own = {} if kind is owner else getattr(owner, "__dict__", {})
+        if name in own or not hasattr(type(stored), "__get__") or isinstance(stored, MemberDescriptorType):
             self._visit(self._guards.attribute(owner, name))
-        for base in (owner if isinstance(owner, type) else type(owner)).__mro__:
-            if is_computed and name in vars(base) and base is not object:
-                self._visit(self._guards_of(base).global_(vars(base), name))
+            return
+        # A method or a property is followed and not run. `super` may reach that of any base, and any may gain one.
+        for holder, attributes in ((kind, own), *((base, vars(base)) for base in kind.__mro__[:-1])):
+            found = self._guards_of(holder).global_(attributes, name)
+            if name in attributes:
+                self._visit(found)
 
 
 def watch(value: Any, guards: Guards) -> None:
