@@ -19,9 +19,9 @@ def narrower(ring: BoundRing, sample: Sample) -> Iterator[tuple[str, Sample]]:
     finite = Sample(*(part[np.all([np.isfinite(field) for field in fields_of(part)], axis=0)] for part in sample))
     if len(finite.whole) < len(sample.whole):
         yield "finite values", finite
-    if any(dtype.kind == "c" for dtype in ring.dtypes):
+    if any(dtype.kind == "c" for dtype in ring.field_dtypes):
         return
-    yield from _with_counts(ring, finite) if len(ring.dtypes) > 1 else _within_bounds(ring, finite)
+    yield from _with_counts(ring, finite) if len(ring.field_dtypes) > 1 else _within_bounds(ring, finite)
 
 
 def _with_counts(ring: BoundRing, sample: Sample) -> Iterator[tuple[str, Sample]]:
@@ -64,4 +64,4 @@ def _within_bounds(ring: BoundRing, sample: Sample) -> Iterator[tuple[str, Sampl
 
     has_one = has_mul and len(one) > 0
     narrowed = Sample(*map(bounded, sample))
-    yield f"values from 0 to {fields_of(narrowed.whole)[0].max()!s}", narrowed
+    yield f"values from 0 to {fields_of(narrowed.whole)[0].max(initial=0)!s}", narrowed

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._cpu.ops.members import apply, fields_of, records
+from ..._cpu.ops.members import fields_of, records
 from ..._dtypes import DType, DTypes, bool_, fit
 from ..._ring.bound import BoundRing
+from .trials import choices, trial
 
 _ORDINARY, _EXTREME, _MOST_GIVEN = 48, 32, 1024
 
@@ -26,7 +27,7 @@ class Sample(NamedTuple):
 def identity(ring: BoundRing, name: str) -> np.ndarray:
     """`zero` or `one` as an array of one state, or of none if the ring lacks it."""
     value = getattr(ring.definition, name)
-    return records([np.array([value[k]] if value else [], dtype.numpy) for k, dtype in enumerate(ring.dtypes)])
+    return records([np.array([value[k]] if value else [], each.numpy) for k, each in enumerate(ring.field_dtypes)])
 
 
 def _ordinary_numbers(dtype: DType, random: np.random.Generator) -> np.ndarray:
@@ -71,23 +72,42 @@ def _items(dtypes: DTypes, random: np.random.Generator) -> Sample:
     )
 
 
-def _reachable(ring: BoundRing, items: Sample) -> Sample:
-    """What `lift` makes of the items, and some totals of that. Other bit patterns need not be states at all."""
+def _totals(ring: BoundRing, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    count = min(len(a), len(b))
+    totals, is_real = trial(ring, "add", a[:count], b[:count])
+    return totals[is_real]  # type: ignore[no-any-return]
+
+
+def _with_totals(ring: BoundRing, single: np.ndarray) -> np.ndarray:
+    """Beside a `lift`, only what it and `add` produce need be a state at all."""
     if not ring.has_lift:
-        return items
-    single, extreme = np.split(apply(ring, "lift", items.whole), [len(items.ordinary)])
-    pairs = apply(ring, "add", single[:-1], single[1:])
-    return Sample(np.concatenate([single, pairs, apply(ring, "add", pairs[:-1], single[2:])]), extreme)
+        return single
+    pairs = _totals(ring, single, single[1:])
+    return np.concatenate([single, pairs, _totals(ring, pairs, single[2:])])
 
 
-def generated(ring: BoundRing, dtypes: DTypes) -> Sample:
-    """NaN is left out, also where `lift` makes it: few rings promise anything about it."""
-    states = _reachable(ring, _items(dtypes, np.random.default_rng(0)))
-    return Sample(*(part[np.all([field == field for field in fields_of(part)], axis=0)] for part in states))
+def _accepted(ring: BoundRing, states: np.ndarray) -> np.ndarray:
+    """The states that `add` takes, less those with a NaN: few rings promise anything about it."""
+    states = states[np.all([field == field for field in fields_of(states)], axis=0)]
+    is_accepted = trial(ring, "add", identity(ring, "zero").repeat(len(states)), states)[1]
+    return states[is_accepted | trial(ring, "add", states, states)[1]]  # type: ignore[no-any-return]
 
 
-def given(ring: BoundRing, dtypes: DTypes, columns: list[Any]) -> Sample:
-    """The user's items, one column for each of `dtypes`. A long list is thinned evenly."""
+def generated(ring: BoundRing, dtypes: DTypes) -> tuple[Sample, Sample]:
+    """Items, and the states that they lead to."""
+    items = states = _items(dtypes, np.random.default_rng(0))
+    if ring.has_lift:
+        lifted, is_real = trial(ring, "lift", items.whole)
+        is_ordinary = np.arange(len(lifted)) < len(items.ordinary)
+        states = Sample(_with_totals(ring, lifted[is_real & is_ordinary]), lifted[is_real & ~is_ordinary])
+    states = Sample(*(_accepted(ring, part) for part in states))
+    if not len(states.whole):  # nothing would be checked, so if a member is to blame, say how it fails
+        trial(ring, "lift" if ring.has_lift else "add", *[items.whole] * (1 if ring.has_lift else 2), must_succeed=True)
+    return items, states
+
+
+def given(ring: BoundRing, dtypes: DTypes, columns: list[Any]) -> tuple[Sample, Sample]:
+    """The user's items, one column for each of `dtypes`, and their states. A long list is thinned evenly."""
     flat = [np.ravel(each if isinstance(each, np.ndarray) else np.array(each, object)) for each in columns]
     if len(flat) != len(dtypes):
         raise TypeError(f"values must be a tuple of {len(dtypes)} arrays, like the dt of ring {ring.name}")
@@ -98,4 +118,7 @@ def given(ring: BoundRing, dtypes: DTypes, columns: list[Any]) -> Sample:
         items = records([np.array([fit(x, dtype) for x in each[::step]]) for each, dtype in zip(flat, dtypes)])
     except (TypeError, ValueError) as error:
         raise type(error)(f"values: {error}") from None
-    return _reachable(ring, Sample(items, items[:0]))
+    single = trial(ring, "lift", items, must_succeed=True)[0] if ring.has_lift else items
+    for member in ("add", "mul") if "mul" in ring.definition.functions and not ring.has_lift else ("add",):
+        trial(ring, member, *single[choices(len(single), 2)], must_succeed=True)
+    return Sample(items, items[:0]), Sample(_with_totals(ring, single), single[:0])

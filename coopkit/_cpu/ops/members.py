@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from ..._dtypes import DTypes, int32
 from ..._operands import load, store
 from ..._ring import BoundRing
 from ..._stage import Value
@@ -11,26 +12,45 @@ from ..._stage.function import Arguments
 from ..runtime.launch import Task, compiled
 
 
+def _computed(dtypes: DTypes) -> DTypes:
+    """NumPy cannot hold bfloat16."""
+    return tuple(dtype.computed for dtype in dtypes)
+
+
+def _results(ring: BoundRing, member: str) -> DTypes:
+    """The fields, and then the failure code if the ring can fail."""
+    return (_computed(ring.outputs) if member == "finish" else ring.field_dtypes) + (int32,) * ring.can_fail
+
+
 @compiled
 def apply_member(arguments: Arguments, ring: BoundRing, member: str) -> Task:
-    items = tuple(dtype.computed for dtype in ring.inputs)  # NumPy cannot hold bfloat16
-    operands = [arguments.arrays(dtypes) for dtypes in ([items] if member == "lift" else [ring.dtypes] * 2)]
-    out = arguments.arrays(ring.dtypes)
+    dtypes = _computed(ring.inputs) if member == "lift" else ring.field_dtypes
+    operands = [arguments.arrays(dtypes) for _ in range(2 if member in ("add", "mul") else 1)]
+    out = arguments.arrays(_results(ring, member))
 
     def task(item: Value) -> None:
         values = [load(arrays, item) for arrays in operands]
-        store(out, item, ring.lift(values[0], item) if member == "lift" else getattr(ring, member)(*values))
+        result = ring.lift(values[0], item) if member == "lift" else getattr(ring, member)(*map(ring.cast, values))
+        store(out, item, tuple(value.to(value.dtype.computed) for value in result))
 
     return task
 
 
-def apply(ring: BoundRing, member: str, *operands: np.ndarray) -> np.ndarray:
-    """The operands and the result are record arrays of one length. `lift` is told each item's place in its array."""
+def attempt(ring: BoundRing, member: str, *operands: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The results, and a failure code for each. A call that failed gives zeros.
+
+    The operands and the results are record arrays of one length. `lift` is told each item's place in its array.
+    """
     count = len(operands[0])
-    inputs = [np.ascontiguousarray(operand[name]) for operand in operands for name in operand.dtype.names or ()]
-    outputs = [np.empty(count, dtype.numpy) for dtype in ring.dtypes]
+    inputs = [np.ascontiguousarray(field) for operand in operands for field in fields_of(operand)]
+    outputs = [np.empty(count, dtype.numpy) for dtype in _results(ring, member)]
     apply_member(ring, member).run(count, 1, [array.ctypes.data for array in inputs + outputs])
-    return records(outputs)
+    codes = outputs.pop() if ring.can_fail else np.zeros(count, np.int32)
+    return records([np.where(codes == 0, field, field.dtype.type(0)) for field in outputs]), codes
+
+
+def apply(ring: BoundRing, member: str, *operands: np.ndarray) -> np.ndarray:
+    return attempt(ring, member, *operands)[0]
 
 
 def records(fields: list[np.ndarray]) -> np.ndarray:
