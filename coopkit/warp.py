@@ -1,7 +1,8 @@
 """Primitives that the lanes of a warp call together, inside a `@cuda.jit` kernel.
 
 They take the same calls as those of `coopkit.block`. Each warp splits into groups of `width` lanes, and one group
-may call while the others do not.
+may call while the others do not. As there, `valid` in `reduce` and `scan` counts each lane's items in turn, so after
+a striped `load`, give it to the `load` only.
 """
 
 from __future__ import annotations

@@ -13,6 +13,7 @@ import coopkit
 import rings
 from coopkit._compiler import gpu as gpu_compiler
 
+from ..support.backends import EMULATOR
 from ..support.kernels import run_kernel
 
 MODULUS = 10007
@@ -243,6 +244,55 @@ def test_striped_loads_pad_with_the_identity(device_backend):
     out = np.zeros((8, 2), np.float32)
     run_kernel(device_backend, kernel, 1, 8, np.arange(16, dtype=np.float32), out)
     assert out.T.ravel().tolist() == [*range(11), *[np.inf] * 5]
+
+
+@pytest.mark.parametrize(("scope", "size"), [(coopkit.block, {"threads_per_block": 64}), (coopkit.warp, {"width": 32})])
+def test_valid_counts_the_array_in_a_load_and_the_threads_items_in_a_reduce(device_backend, scope, size):
+    ring, (threads,) = rings.PlusTimes(np.int32), size.values()
+    load = scope.load(ring, **size, items_per_thread=4, striped=True)
+    reduce = scope.reduce(ring, **size, items_per_thread=4)
+
+    def kernel(x, valid, out):
+        items = cuda.local.array(4, np.int32)
+        load(x, items, valid)
+        out[0, cuda.threadIdx.x] = reduce(items)
+        load(x, items)
+        out[1, cuda.threadIdx.x] = reduce(items, valid)
+
+    x, out = np.arange(4 * threads, dtype=np.int32), np.zeros((2, threads), np.int32)
+    run_kernel(device_backend, kernel, 1, threads, x, 101, out)
+    assert (out[0] == x[:101].sum()).all()
+    assert (out[1] == x.reshape(4, threads).T.ravel()[:101].sum()).all()
+
+
+def exchanges_correctly(backend, barrier_before_load, barrier_after_load):
+    store = coopkit.block.store(np.int32, 96, items_per_thread=4, striped=True)
+    load = coopkit.block.load(np.int32, 96, items_per_thread=4)
+
+    def kernel(tiles, before, after):
+        shared = cuda.shared.array(384, np.int32)
+        for tile in range(len(tiles)):
+            store(shared, tiles[tile, cuda.threadIdx.x])
+            if before:
+                cuda.syncthreads()
+            load(shared, tiles[tile, cuda.threadIdx.x])
+            if after:
+                cuda.syncthreads()
+
+    blocked = np.arange(9 * 384, dtype=np.int32).reshape(9, 96, 4)
+    tiles = blocked.reshape(9, 4, 96).transpose(0, 2, 1).copy()
+    run_kernel(backend, kernel, 1, 96, tiles, int(barrier_before_load), int(barrier_after_load))
+    return (tiles == blocked).all()
+
+
+@pytest.mark.sanitize
+def test_an_exchange_through_shared_memory(device_backend):
+    assert exchanges_correctly(device_backend, True, True)
+
+
+@pytest.mark.parametrize("barriers", [(False, True), (True, False)])
+def test_the_emulator_shows_that_an_exchange_needs_both_barriers(barriers):
+    assert not exchanges_correctly(EMULATOR, *barriers)
 
 
 _WRONG_SIZE = """
