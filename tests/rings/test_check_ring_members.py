@@ -99,6 +99,17 @@ def test_a_member_that_is_compiled_to_something_else_is_named(members, member, e
     assert found[f"{member} is not compiled to what its Python means"] == f"{example} in plain Python"
 
 
+@pytest.mark.parametrize("dt", [np.float16, np.float32, np.float64, np.complex64])
+def test_floats_and_tuples_are_compared_too(dt, monkeypatch):
+    monkeypatch.setitem(STAND_INS, np.positive, lambda x: -x)
+    found = broken_laws(ring((dt, dt), (0, 0), lambda a, b: (a[0] + b[0], np.positive(a[1] + b[1]))))
+    assert "add is not compiled to what its Python means" in found
+
+
+def test_values_that_cannot_be_compared_still_pass():
+    assert check_ring(ring(np.float32, 1e30, min, finish=abs), values=[0.1, np.nan]) is None
+
+
 def test_an_integer_that_numba_turns_into_a_float_is_noticed():
     """Python keeps the type of the branch that is taken, and Numba takes one type for both."""
     found = broken_laws(ring(np.int64, 0, operator.add, lift=lambda x: np.int64(x if x != 1 else 1.0)))
@@ -145,10 +156,11 @@ def xorshift(x):
         (np.float32, lambda x: 1 / x),
         (np.float32, lambda x: min(5, math.sqrt(x)) > 1),
         (np.float32, lambda x: math.copysign(1, min(0.0, x))),
-        (np.float32, lambda x: np.float32(x) > 0.1),
         (np.float32, lambda x: math.log(math.exp(x * x * x))),
         (np.float32, lambda x: (x + np.float32(1e8)) - np.float32(1e8)),
         (np.float32, lambda x: math.sqrt(abs(x * x / 1.0 - x * (x / 1.0))) * 100),
+        (np.float32, lambda x: 1 / (1 - math.tanh(x))),
+        (np.float64, lambda x: np.float32(x) > 0.1),
         (np.float64, lambda x: np.uint8(x)),
     ],
 )

@@ -22,7 +22,7 @@ from .trials import choices, spell_call, spell_value
 
 _CASES = 256
 _LARGE = 1 << 16
-_TOLERANCE, _HALF_TOLERANCE = 2**-11, 2**-6  # a member may compute in float32, whatever its dt
+_TOLERANCE = 2**-6  # a member may compute in float32 whatever its dt, and `finish` may round to bfloat16
 _NUDGE = 2**-20  # a few roundings of a float32, which may decide a comparison
 
 
@@ -60,18 +60,25 @@ def _is_number(value: Any) -> bool:
     return abs(value) < 2**64 if isinstance(value, int) else isinstance(value, float | complex | np.number | np.bool_)
 
 
-def _is_special(number: Any) -> bool:
-    return number != number or (number.dtype.kind == "f" and number == 0 and np.signbit(number))
+def _is_plain(numbers: np.ndarray) -> np.ndarray:
+    """NaN and -0.0 have rules of their own, and Python cannot round a float32 at the steps where Numba does."""
+    if numbers.dtype.kind not in "fc":
+        return np.ones(len(numbers), bool)
+    parts = np.array([numbers.real, numbers.imag])
+    is_short = np.isinf(parts) | ((np.abs(parts) <= 4) & (parts * 4 == np.round(parts * 4)))
+    is_special = np.isnan(parts) | ((parts == 0) & np.signbit(parts))
+    return np.all(~is_special & (is_short | (parts.dtype == np.float64)), axis=0)  # type: ignore[no-any-return]
+
+
+def _are_plain(values: np.ndarray) -> np.ndarray:
+    return np.all([_is_plain(field) for field in fields_of(values)], axis=0)  # type: ignore[no-any-return]
 
 
 def _other_result(ring: BoundRing, member: str, run: Interpreter, operands: list[Any], case: int, result: Any) -> Any:
     """What plain Python gives, if every reading gives it and it is not the compiled `result`."""
     numbers = [number for operand in operands for number in operand]
-    if any(map(_is_special, numbers)):
-        return None
     sizes = [abs(complex(each)) for each in (*numbers, *result) if cmath.isfinite(each)]
-    is_half = member == "finish" and any(dtype.is_half for dtype in ring.outputs)
-    tolerance = max([1.0, *sizes]) * (_HALF_TOLERANCE if is_half else _TOLERANCE)
+    tolerance = max([1.0, *sizes]) * _TOLERANCE
     is_large = any(size > _LARGE for size in sizes[: sum(map(cmath.isfinite, numbers))])
     is_tuple = len(ring.inputs) > 1 if member == "lift" else ring.definition.is_tuple
     position = [np.int64(case)] if member == "lift" and ring.definition.lift_takes_position else []
@@ -105,6 +112,7 @@ def _trusted(sample: Sample) -> np.ndarray:
 def differences(ring: BoundRing, original: Any, items: Sample, states: Sample) -> Iterator[str]:
     """An example for each member that differs. `original` is the object that the ring was compiled from."""
     known = np.concatenate([_trusted(states), identity(ring, "zero")])
+    known = known[_are_plain(known)]
     pairs = list(known[choices(len(known), 2, _CASES)])
     cases = {"add": pairs, "lift": [_trusted(items)[:_CASES]], "finish": [known[-_CASES:]]}
     if not ring.has_lift:  # beside a `lift`, `mul` takes weights of a dtype that only a call knows
@@ -115,7 +123,7 @@ def differences(ring: BoundRing, original: Any, items: Sample, states: Sample) -
             continue
         run, operands = Interpreter(getattr(function, "py_func", function)), cases[member]
         results, codes = attempt(ring, member, *operands)
-        for case in map(int, np.flatnonzero(codes == 0)):
+        for case in map(int, np.flatnonzero((codes == 0) & _are_plain(operands[0]))):
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 plain = _other_result(ring, member, run, [each[case] for each in operands], case, results[case])

@@ -21,7 +21,7 @@ class MemberError(RingError):
 def choices(count: int, variables: int, most: int = _MOST_CASES) -> np.ndarray:
     """A row of picks for each variable: every choice among the simplest states, and random ones among all."""
     simplest = min(count, int(most ** (1 / variables)))
-    picks = np.indices((simplest,) * variables).reshape(variables, -1)
+    picks = np.indices((simplest,) * variables).reshape(variables, simplest**variables)
     if simplest < count:
         picks = np.hstack([picks, np.random.default_rng(0).integers(0, count, (variables, most))])
     return picks[:, np.argsort(picks.sum(axis=0), kind="stable")]
