@@ -143,6 +143,7 @@ def xorshift(x):
     ("dt", "lift"),
     [
         (np.int8, lambda x: x * 100 // 7),
+        (np.int8, lambda x: abs(x) // 3),
         (np.uint8, lambda x: ~x >> 1),
         (np.uint8, lambda x: (x - np.uint8(3)) >> np.uint8(60)),
         (np.uint32, xorshift),

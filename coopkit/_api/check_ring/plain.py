@@ -33,13 +33,9 @@ def _widened(number: Any) -> Any:
     return bool(number) if kind == "b" else np.float64(number) if kind == "f" else np.complex128(number)
 
 
-def _unchanged(number: Any) -> Any:
-    return number
-
-
 _READINGS: list[Callable[[Any], Any]] = [
     _widened,
-    _unchanged,
+    lambda number: number,
     lambda number: np.uint64(number) if number.dtype.kind == "u" else _widened(number),
     lambda number: _widened(number) * (1 + _NUDGE) if number.dtype.kind == "f" else _widened(number),
     lambda number: _widened(number) * (1 - _NUDGE) if number.dtype.kind == "f" else _widened(number),
@@ -94,8 +90,6 @@ def _other_result(ring: BoundRing, member: str, run: Interpreter, operands: list
             plain = run(arguments + position, is_large)
         fields = plain if isinstance(plain, tuple) else (plain,)
         if len(fields) != len(result) or not all(map(_is_number, fields)):
-            if read is _unchanged:  # narrow numbers overflow where compiled code does not
-                continue
             return None
         first = first or fields
         if agree(fields, result) or not agree(fields, first):
