@@ -65,16 +65,14 @@ def _merged_moments(dt: Any) -> Callable[[Any, Any], Any]:
     whole = np.nextafter(real(1), real(2))  # above any share, so that what is left of it never rounds to 0
 
     def add(a: Any, b: Any) -> Any:
-        # These depend on the counts alone, so they fold away where the counts are constants.
-        count, a_is_empty, b_is_empty = a[0] + b[0], a[0] == 0, b[0] == 0
-        # A GPU takes a slow path for a division that involves 0.
-        share = (real(1) if b_is_empty else real(b[0])) / (real(1) if b_is_empty else real(count))
+        count, gap = a[0] + b[0], b[1] - a[1]
+        # These two fold away where the counts are constants. The 1s keep 0 out of the division, which is slow on it.
+        share = (real(1) if b[0] == 0 else real(b[0])) / (real(1) if b[0] == 0 else real(count))
         weight = share * real(a[0])
-
-        gap = b[1] - a[1]
         # The second form keeps an infinite mean, which the first would turn into NaN.
         mean = a[1] + gap * share if abs(gap) < real(math.inf) else a[1] * (whole - share) + b[1] * share
         squares = a[2] + b[2] + gap * weight * gap
+        a_is_empty, b_is_empty = a[0] == 0, b[0] == 0
         mean = b[1] if a_is_empty else a[1] if b_is_empty else mean
         return count, mean, b[2] if a_is_empty else a[2] if b_is_empty else squares
 
