@@ -11,21 +11,21 @@ from coopkit._compiler import gpu as gpu_compiler
 from ..support.catalogue import all_kernels
 from ..support.processes import ROOT, output_of, start
 
-# It finds the packages under `name` before the real finders do, and fails as `error`.
+# It finds the packages before the real finders do, and fails as `error`.
 SPOIL = """
 import sys
 
 class Spoiler:
     def find_spec(self, name, path, target=None):
-        if (name + ".").startswith({name!r} + "."):
+        if (name + ".").startswith({prefixes}):
             raise {error}
 
-for loaded in [each for each in sys.modules if (each + ".").startswith({name!r} + ".")]:
+for loaded in [each for each in sys.modules if (each + ".").startswith({prefixes})]:
     del sys.modules[loaded]
 sys.meta_path.insert(0, Spoiler())
 """
 FAULTS = {
-    "no-cuda": ("cuda", "ModuleNotFoundError('No module named cuda')"),
+    "none-installed": ("cuda numba_cuda numba.cuda", "ModuleNotFoundError('No module named cuda')"),
     "old-bindings": ("cuda.core", "ImportError('cuda.core requires newer cuda-bindings')"),
     "no-runtime": ("numba.cuda", "RuntimeError('Failed to dlopen libcudart')"),
 }
@@ -66,8 +66,9 @@ except SystemExit as end:
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_the_cpu_works_without_them_and_the_report_says_what_to_install(fault):
-    name, error = FAULTS[fault]
-    output = re.sub(" +", " ", output_of(start(SPOIL.format(name=name, error=error) + EVERYTHING_ON_THE_CPU)))
+    names, error = FAULTS[fault]
+    spoil = SPOIL.format(prefixes=tuple(f"{name}." for name in names.split()), error=error)
+    output = re.sub(" +", " ", output_of(start(spoil + EVERYTHING_ON_THE_CPU)))
     cause = error.split("'")[1]
     assert re.search(rf"do not load \(.*{cause}.*`python -m coopkit`", output), output
     assert re.search(rf"CUDA packages do not load: .*{cause}", output), output
