@@ -1,13 +1,11 @@
 """What a kernel takes from a multiprocessor. Only the assembler knows: PTX has as many registers as it likes."""
 
-import functools
 import re
 from typing import NamedTuple
 
-from cuda.bindings import nvjitlink
-
 from coopkit._compiler import gpu as gpu_compiler
 from coopkit._compiler.cache import cached
+from coopkit._compiler.toolkit import toolkit
 
 
 class Resources(NamedTuple):
@@ -19,15 +17,10 @@ class Resources(NamedTuple):
     shared: int
 
 
-@functools.cache
-def _release():
-    return f"{gpu_compiler.nvvm_release()} {nvjitlink.version()}"
-
-
 def ptx_of(entry, arch):
     """`entry` is a kernel, its tuning and its options, as in the catalogue."""
     kernel, *options = entry
-    key = f"PTX {kernel.name} {arch} {options} {_release()}"
+    key = f"PTX {kernel.name} {arch} {options} {toolkit()}"
     return cached(key, lambda: gpu_compiler.ir_to_ptx(kernel.ir(arch, *options)[0], arch))
 
 
@@ -37,7 +30,7 @@ def resources_of_ptx(ptx, arch):
         assert cubin.startswith(b"\x7fELF")
         return text
 
-    text = cached(f"assembler's log {arch} {_release()} {ptx}", log)
+    text = cached(f"assembler's log {arch} {toolkit()} {ptx}", log)
 
     def largest(pattern, **default):
         return max(map(int, re.findall(pattern, text)), **default)

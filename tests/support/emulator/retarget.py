@@ -12,6 +12,7 @@ from pathlib import Path
 from llvmlite import binding
 
 from coopkit._compiler.cache import cached
+from coopkit._compiler.toolkit import compiler_version
 
 _KINDS = "LOAD STORE POLL POST REDUCE SHUFFLE BALLOT REDUX WARP_BARRIER WIDEN NARROW TOUCH TRAP EXIT MATCH MOVE NOTHING"
 _OPERATORS = ["add", "min", "max", "and", "or", "xor"]
@@ -54,7 +55,8 @@ def _own_source():
 
 def cached_for_emulator(key, compute):
     """coopkit's disk cache, under a key that an edit of the emulator changes too."""
-    return cached(f"emulator {_own_source()} {platform.machine()} {platform.libc_ver()} {key}", compute)
+    host = f"{platform.machine()} {platform.libc_ver()}"
+    return cached(f"emulator {_own_source()} {compiler_version(on_gpu=True)} {host} {key}", compute)
 
 
 @functools.cache
