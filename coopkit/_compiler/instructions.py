@@ -1,8 +1,10 @@
-"""Defined results for the instructions that LLVM leaves undefined on some operands, and Python does not."""
+"""Python's results, or a failure, for the operands on which LLVM is undefined or Numba is wrong."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -11,6 +13,7 @@ from numba import types
 from .failures import fail_if
 
 _WORD = ir.IntType(64)
+_DIVISIONS = {operator.floordiv: 0, operator.ifloordiv: 0, operator.mod: 1, operator.imod: 1}
 
 
 def _require_below(context: Any, builder: ir.IRBuilder, value: ir.Value, limit: float) -> None:
@@ -34,7 +37,7 @@ def check_power(context: Any, builder: ir.IRBuilder, signature: Any, values: Seq
         fail_if(context, builder, is_negative, ValueError, "an integer cannot be raised to a negative power")
 
 
-def complex_divide(a: complex, b: complex) -> complex:
+def _complex_divide(a: complex, b: complex) -> complex:
     """Smith's method, as in NumPy. Numba's raises on zero."""
     if b == 0:
         return complex(a.real / abs(b.real), a.imag / abs(b.imag))
@@ -47,7 +50,7 @@ def complex_divide(a: complex, b: complex) -> complex:
     return complex((a.real * ratio + a.imag) / size, (a.imag * ratio - a.real) / size)
 
 
-def floor_divide(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> tuple[ir.Value, ir.Value]:
+def _floor_divide(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> tuple[ir.Value, ir.Value]:
     """The quotient and the remainder of signed integers. Numba's give 0 for the lowest value over -1."""
     zero, one = b.type(0), b.type(1)
     is_special = builder.icmp_unsigned("<=", builder.add(b, one), one)  # -1 or 0, on which a CPU may trap
@@ -60,6 +63,29 @@ def floor_divide(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> tuple[ir.Va
     # The optimiser does not see this itself, and needs it to prove that `TABLE[x % 7]` cannot fail.
     builder.assume(builder.or_(is_negative, builder.icmp_unsigned("<", rest, divisor)))
     return builder.select(is_special, builder.mul(a, b), quotient), rest
+
+
+def replacement(context: Any, function: Any, signature: Any) -> Callable[..., ir.Value] | None:
+    """What to emit for `function` in place of Numba's code, given a builder and the arguments."""
+    result, kinds = signature.return_type, signature.args
+    is_signed = isinstance(result, types.Integer) and result.signed
+    if function in _DIVISIONS and is_signed and kinds == (result, result):
+        return lambda builder, a, b: _floor_divide(builder, a, b)[_DIVISIONS[function]]
+    if function in (operator.truediv, operator.itruediv) and isinstance(result, types.Complex):
+        return lambda builder, *values: context.compile_internal(builder, _complex_divide, signature, values)
+    if function is operator.is_ and all(isinstance(each, types.Module | types.Callable) for each in kinds):
+        return lambda builder, a, b: ir.IntType(1)(kinds[0] == kinds[1])
+    if (
+        function is sum and result == types.int64 and isinstance(kinds[0], types.BaseTuple)
+    ):  # compiled apart, it would not wrap
+
+        def total(builder: ir.IRBuilder, items: ir.Value, *start: ir.Value) -> ir.Value:
+            terms = [(builder.extract_value(items, k), kind) for k, kind in enumerate(kinds[0])]
+            terms += [term for term in zip(start, kinds[1:]) if not isinstance(term[1], types.Omitted)]
+            return functools.reduce(builder.add, [context.cast(builder, *term, result) for term in terms], _WORD(0))
+
+        return total
+    return None
 
 
 class DefinedBuilder(ir.IRBuilder):  # type: ignore[misc]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from types import FunctionType, ModuleType
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 # Numba compiles the functions of the first kind, or says that it cannot. Those of the second work on whole arrays.
-_COMPILED = {"builtins", "copy", "math", "cmath", "operator", "_operator", "numpy", "numba", "numba_cuda"}
+COMPILED_LIBRARIES = {"builtins", "copy", "math", "cmath", "operator", "_operator", "numpy", "numba", "numba_cuda"}
 ARRAY_LIBRARIES = {"jax", "jaxlib", "torch", "cupy", "tensorflow", "dask", "pandas"}
 _IS_MADE_AT_RUN_TIME = 1 << 9  # Py_TPFLAGS_HEAPTYPE
 
@@ -30,15 +31,19 @@ def package_of(value: Any) -> str:
 def library_name(value: Any) -> str | None:
     """A name that stands for `value` in any process: one under which its library really has it."""
     if isinstance(value, ModuleType):
-        module, name = value.__name__, ""
+        module, paths = value.__name__, [[]]
     elif isinstance(value, np.ufunc):
-        module, name = "numpy", value.__name__
-    elif callable(value) and package_of(value) in _COMPILED:
-        module, name = getattr(value, "__module__", ""), getattr(value, "__name__", "?")
+        module, paths = "numpy", [[value.__name__]]
+    elif callable(value) and package_of(value) in COMPILED_LIBRARIES:
+        module = getattr(value, "__module__", "")
+        paths = [str(getattr(value, each, "?")).split(".") for each in ("__qualname__", "__name__")]
     else:
         return None
-    home = sys.modules.get(module) if str(module).partition(".")[0] in _COMPILED else None
-    return f"{module} {name}" if (getattr(home, name, None) if name else home) is value else None
+    home = sys.modules.get(module) if str(module).partition(".")[0] in COMPILED_LIBRARIES else None
+    found = [
+        path for path in paths if functools.reduce(lambda owner, name: getattr(owner, name, None), path, home) is value
+    ]
+    return f"{module} {'.'.join(found[0])}" if found else None
 
 
 def is_dispatcher(value: Any) -> bool:

@@ -48,13 +48,6 @@ def _clip(x: Any, low: Any, high: Any) -> Any:
     return min(max(x, low), high)
 
 
-def _sum(items: Any, start: Any = 0) -> Any:
-    total = start
-    for item in items:
-        total = total + item
-    return total
-
-
 def _divmod(a: Any, b: Any) -> Any:
     return a // b, a % b
 
@@ -87,7 +80,6 @@ STAND_INS: dict[Any, Callable[..., Any]] = {
     np.negative: operator.neg,
     np.abs: abs,
     np.fabs: math.fabs,
-    sum: _sum,
     divmod: _divmod,
     np.copysign: math.copysign,
     np.minimum: min,

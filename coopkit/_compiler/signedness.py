@@ -149,7 +149,7 @@ class _Function:
         return ranges.of_type(kind) if is_nested else ranges.hull([whole]) or ranges.of_type(kind)
 
     def _operator(self, node: Any, signature: Any) -> Ranges:
-        function = node.immutable_fn if node.op == "inplace_binop" else getattr(node, "fn", None)
+        function = node.immutable_fn if node.op == "inplace_binop" else node._kws.get("fn")
         operands = [node.lhs, node.rhs] if node.op.endswith("binop") else node.list_vars()
         return self._apply(getattr(function, "__name__", ""), *self._read(operands), signature)
 

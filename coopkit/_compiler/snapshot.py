@@ -21,7 +21,7 @@ from .bytecode import WHOLE, Attributes
 from .cache import PROCESS_LOCAL
 from .functions import declared_signatures
 from .guards import MISSING, Guards, spelled
-from .libraries import ARRAY_LIBRARIES, is_dispatcher, library_name, package_of
+from .libraries import ARRAY_LIBRARIES, COMPILED_LIBRARIES, is_dispatcher, library_name, package_of
 from .scalars import STAND_INS
 
 _PLAIN = (bool, int, float, complex, str, bytes, type(None), type(...), np.generic, np.dtype, types.Type, enum.Enum)
@@ -84,8 +84,9 @@ def _is_namespace(value: Any) -> bool:
     if isinstance(value, ModuleType | SimpleNamespace):
         return True
     kind = value if isinstance(value, type) else type(value)
-    is_known_to_numba = issubclass(kind, tuple | enum.Enum) or hasattr(kind, "class_type") or library_name(kind)
-    return not (is_known_to_numba or hasattr(kind, "_numba_type_") or (callable(value) and kind is not value))
+    if package_of(kind) in COMPILED_LIBRARIES or issubclass(kind, tuple | enum.Enum):
+        return False
+    return not (hasattr(kind, "_numba_type_") or hasattr(kind, "class_type") or (callable(value) and kind is not value))
 
 
 class Snapshot:
@@ -176,7 +177,7 @@ class Snapshot:
             self._text.append(known)
             return value
         if isinstance(value, FunctionType):
-            return self._function(value)
+            return None if package_of(value) in COMPILED_LIBRARIES else self._function(value)
         if isinstance(value, MethodType):
             return self._method(value)
         if type(value) is functools.partial:

@@ -9,15 +9,14 @@ import copy
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from llvmlite import ir
-from numba import types
 
 from . import tables
 from .failures import ReturnsStatus, simplify_raises
-from .instructions import DefinedBuilder, check_power, check_rounding, complex_divide, floor_divide
+from .instructions import DefinedBuilder, check_power, check_rounding, replacement
 from .unassigned import check_reads
 
 # What must hold of a function's arguments, where Numba takes it on trust.
@@ -26,11 +25,6 @@ _CHECKS: dict[Any, Callable[..., None]] = {
     **dict.fromkeys((int, round, math.floor, math.ceil, math.trunc), check_rounding),
     **dict.fromkeys((pow, operator.pow, operator.ipow), check_power),
 }
-_DIVISIONS = {operator.floordiv: 0, operator.ifloordiv: 0, operator.mod: 1, operator.imod: 1}
-
-
-def _is_signed(kind: Any) -> bool:
-    return isinstance(kind, types.Integer) and kind.signed
 
 
 class StrictConvention(ReturnsStatus):
@@ -48,7 +42,6 @@ class StrictContext:
     """Mixed into either of Numba's target contexts."""
 
     enable_boundscheck = False  # Numba's own check misses large unsigned indices, and only serves arrays of indices
-    compile_internal: Any
     table_space: int  # the address space of constant arrays
     cached_internal_func: dict[Any, Any]  # compiled library routines, which others must not get from us
 
@@ -70,14 +63,14 @@ class StrictContext:
     def make_constant_array(self, builder: ir.IRBuilder, kind: Any, array: np.ndarray) -> ir.Value:
         return tables.embed(self, builder, kind, array, self.table_space)
 
+    def call_unresolved(self, *arguments: Any) -> NoReturn:
+        """Numba makes a recursive call through a pointer that is set only in its own copy of the code."""
+        raise TypeError("a function may not call itself; write a loop")
+
     def get_function(self, function: Any, signature: Any, _firstcall: bool = True) -> Any:
         key = getattr(function, "typing_key", function)
-        if key in _DIVISIONS and _is_signed(signature.return_type) and {*signature.args} == {signature.return_type}:
-            return lambda builder, values, loc=None: floor_divide(builder, *values)[_DIVISIONS[key]]
-        if key in (operator.truediv, operator.itruediv) and isinstance(signature.return_type, types.Complex):
-            return lambda builder, values, loc=None: self.compile_internal(builder, complex_divide, signature, values)
-        if key is operator.is_ and all(isinstance(each, types.Module | types.Callable) for each in signature.args):
-            return lambda builder, values, loc=None: ir.IntType(1)(signature.args[0] == signature.args[1])
+        if own := replacement(self, key, signature):
+            return lambda builder, values, loc=None: own(builder, *values)
         check = _CHECKS.get(key)
         if check is tables.check_index and tables.picks_many(signature.args[1]) and not self.enable_boundscheck:
             return self.subtarget(enable_boundscheck=True).get_function(function, signature)

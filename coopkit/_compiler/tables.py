@@ -42,7 +42,7 @@ def _lengths(context: Any, builder: ir.IRBuilder, kind: Any, table: ir.Value) ->
     if isinstance(kind, types.NumpyFlatType):
         array = context.make_helper(builder, kind, table).array
         return [context.make_array(kind.array_type)(context, builder, array).nitems]
-    if isinstance(kind, types.Array):
+    if isinstance(kind, types.Buffer):  # an array, or bytes
         shape = context.make_array(kind)(context, builder, table).shape
         return [builder.extract_value(shape, axis) for axis in range(kind.ndim)]
     return []

@@ -29,6 +29,10 @@ def endless(a, b):
     return endless(b, a)
 
 
+def steps(x):
+    return 0 if x < 1 else 1 + steps(x - 1)
+
+
 FAULTS = {
     "no dt": (broken(dt=None), "no member 'dt'"),
     "no zero": (broken(zero=None), "no member 'zero'"),
@@ -48,6 +52,7 @@ FAULTS = {
     "unsupported call": (broken(add=lambda a, b: format(a)), "add.*cannot be compiled"),
     "wrong types": (broken(add=lambda a, b: a | b), "add.*cannot be compiled"),
     "endless recursion": (broken(add=endless), "add.*cannot be compiled"),
+    "recursion": (broken(add=lambda a, b: a + steps(b)), "add.*cannot be compiled.*may not call itself"),
     "returns nothing": (broken(add=lambda a, b: None), "add must return a number"),
     "returns a pair": (broken(add=lambda a, b: (a, b)), r"add returns \(float32, float32\)"),
     "returns a complex": (broken(add=lambda a, b: a + b * 1j), "add returns complex"),

@@ -126,6 +126,7 @@ FAILING = {
     "below": ({"lift": lambda v: TABLE[v]}, ([1], 20, -5, *_OUTSIDE)),
     "unsigned": ({"lift": lambda v: ROW[np.uint64(v)]}, ([1], 20, -1, *_OUTSIDE)),
     "tuple": ({"lift": lambda v: ROW[v]}, ([0, 3, -1, -4], 100, 4, *_OUTSIDE)),
+    "bytes": ({"lift": lambda v: b"abc"[v]}, ([0, -1], 196, 3, *_OUTSIDE)),
     "one axis of two": ({"lift": lambda v: GRID[0, v]}, ([2, -2], 3, 3, *_OUTSIDE)),
     "after a slice": ({"lift": lambda v: GRID[1:, v][0]}, ([2, -2], 9, 3, *_OUTSIDE)),
     "after an ellipsis": ({"lift": lambda v: GRID[..., v][1]}, ([2, -2], 9, 3, *_OUTSIDE)),

@@ -15,8 +15,12 @@ from numba import cuda
 
 import coopkit
 import rings
+from coopkit._compiler.cache import PROCESS_LOCAL
+from coopkit._dtypes import int32
+from coopkit._ring import bind
 
 from ..support.cases import dtype_named, run
+from ..support.catalogue import ring_kernels
 from ..support.oracle import assert_same
 from ..support.processes import output_of, start
 
@@ -213,3 +217,15 @@ def test_built_in_rings_survive_pickle(dtype):
 def test_the_cpu_back_end_works_under_numbas_debugging_switches(variable):
     program = "import coopkit, rings; print(coopkit.reduce([1, 3, 2], rings.Max))"
     assert output_of(start(program, **{variable: 1})) == "3"
+
+
+def with_local_array(x):
+    bits = cuda.local.array(2, np.int32)
+    bits[0], bits[1] = cuda.popc(x), cuda.libdevice.abs(x)
+    return bits[0] + bits[x & 1] * 0
+
+
+def test_a_ring_for_a_gpu_may_use_its_intrinsics():
+    ring = bind(ring_of(operator.add, lift=with_local_array), (int32,), on_gpu=True)
+    kernel, tune, *options = ring_kernels(ring)["reduce"]
+    assert PROCESS_LOCAL not in ring.key and "llvm.ctpop" in "".join(kernel.ir(75, tune, *options)[0])
