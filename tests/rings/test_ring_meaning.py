@@ -17,7 +17,6 @@ import rings
 from coopkit import RingError
 from coopkit._dtypes import BY_NAME, int64
 from coopkit._ring import bind
-from coopkit._ring.binding import describe
 
 from ..support.cases import run
 
@@ -236,8 +235,10 @@ def test_rings_that_subclass_dict_are_told_apart(lookup):
     assert coopkit.reduce(X, first) == 0
 
 
-def test_one_is_part_of_a_definition():
-    assert describe(ring_of(max, one=0)).key != describe(ring_of(max, one=1)).key
+def test_check_ring_sees_another_one():
+    coopkit.check_ring(ring_of(operator.add, mul=operator.mul, one=1))
+    with pytest.raises(RingError, match="one is not an identity"):
+        coopkit.check_ring(ring_of(operator.add, mul=operator.mul, one=2))
 
 
 def test_signed_overflow_wraps():
