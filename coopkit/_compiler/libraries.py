@@ -30,6 +30,7 @@ def package_of(value: Any) -> str:
 
 def library_name(value: Any) -> str | None:
     """A name that stands for `value` in any process: one under which its library really has it."""
+    paths: list[list[str]]
     if isinstance(value, ModuleType):
         module, paths = value.__name__, [[]]
     elif isinstance(value, np.ufunc):

@@ -7,11 +7,11 @@ import inspect
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
+from .copies import Function, Namespace, Partial
 from .functions import jit, restrict
 from .guards import MISSING
 from .libraries import library_name
 from .scalars import for_target
-from .snapshot import Function, Namespace, Partial
 
 _REQUIRED = object()  # as a default, it has no type, so a call that leaves the argument out does not compile
 

@@ -9,9 +9,9 @@ from __future__ import annotations
 import enum
 import functools
 import hashlib
-from dataclasses import dataclass, field
-from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
-from typing import Any, NoReturn
+import sys
+from types import FunctionType, MethodType, ModuleType, SimpleNamespace
+from typing import Any
 
 import numpy as np
 from numba import types
@@ -19,6 +19,7 @@ from numba import types
 from . import bytecode
 from .bytecode import WHOLE, Attributes
 from .cache import PROCESS_LOCAL
+from .copies import Function, Namespace, Partial, Refused
 from .functions import declared_signatures
 from .guards import MISSING, Guards, spelled
 from .libraries import ARRAY_LIBRARIES, COMPILED_LIBRARIES, is_dispatcher, library_name, package_of
@@ -26,47 +27,6 @@ from .scalars import STAND_INS
 
 _PLAIN = (bool, int, float, complex, str, bytes, type(None), type(...), np.generic, np.dtype, types.Type, enum.Enum)
 _HARMLESS_METHODS = {"__new__", "__init__", "__repr__", "__str__", "__format__", "__hash__", "__getnewargs__"}
-
-
-@dataclass(eq=False)
-class Function:
-    code: CodeType
-    signatures: tuple[Any, ...]  # if declared, they convert the arguments and the result
-    globals: dict[str, Any] = field(default_factory=dict)
-    closure: list[Any] = field(default_factory=list)
-    defaults: tuple[Any, ...] = ()
-    keyword_defaults: dict[str, Any] = field(default_factory=dict)
-    built: dict[bool, Any] = field(default_factory=dict)  # for each back end
-
-
-@dataclass(eq=False)
-class Partial:
-    """A function with some of its arguments filled in, as a method's `self` is."""
-
-    function: Any = None
-    arguments: tuple[Any, ...] = ()
-    keywords: dict[str, Any] = field(default_factory=dict)
-    built: dict[bool, Any] = field(default_factory=dict)
-
-
-@dataclass(eq=False)
-class Namespace:
-    """A module, class or instance, reduced to the attributes that may be read from it."""
-
-    original: Any
-    attributes: dict[str, Any] = field(default_factory=dict)
-    built: dict[bool, Any] = field(default_factory=dict)
-
-
-@dataclass(eq=False)
-class Refused:
-    """Something that compiled code would get wrong. It is an error only if the code really uses it."""
-
-    reason: str
-
-    @property
-    def _numba_type_(self) -> NoReturn:
-        raise TypeError(self.reason)
 
 
 def _has_own_operators(kind: type) -> bool:
@@ -116,9 +76,13 @@ class Snapshot:
         if library_name(owner) and isinstance(owner, ModuleType) and name not in vars(owner):
             return MISSING  # asking would import submodules, and warn of old names
         try:
-            return self._guards.attribute(owner, name)
+            value = self._guards.attribute(owner, name)
         except Exception as error:  # a property may raise anything
             return Refused(f"reading {name} raises {type(error).__name__}: {error}")
+        # A logger's methods, say, lead on to most of the interpreter's state.
+        if isinstance(value, MethodType) and package_of(value.__func__) in sys.stdlib_module_names:
+            return Refused(f"{name} is a method of the standard library")
+        return value
 
     def _take(self, value: Any, attributes: Attributes | None = None) -> Any:
         """Without `attributes`, the value may be used in any way."""

@@ -4,6 +4,8 @@ import dataclasses
 import enum
 import functools
 import importlib.util
+import logging
+import math
 import operator
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -15,6 +17,7 @@ import pytest
 import coopkit
 import rings
 from coopkit import RingError
+from coopkit._compiler.cache import PROCESS_LOCAL
 from coopkit._dtypes import BY_NAME, int64
 from coopkit._ring import bind
 
@@ -208,6 +211,11 @@ def test_doubtful_forms_are_right_or_refused(ring):
         assert coopkit.reduce(X, ring) == 6
     except RingError as error:
         assert str(error).startswith("ring Tried: add")
+
+
+def test_what_a_ring_merely_holds_does_not_keep_it_from_the_cache():
+    ring = method(lambda self, a, b: through(self, a, b) + (math.log(1) > 0), log=logging.getLogger("ring"))
+    assert PROCESS_LOCAL not in bind(ring, (int64,), False).key
 
 
 def test_a_property_that_raises_is_not_taken_for_an_absent_member():
