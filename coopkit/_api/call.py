@@ -1,146 +1,199 @@
-"""One call's arrays: they agree on a device, and nothing is written before all of them have been checked."""
+"""Reads one call's operands by their roles. Nothing is written before all of them have been checked."""
 
 from __future__ import annotations
 
-import operator
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from .._arrays import HOST, Array, Arrays, view
-from .._cpu.backend import CpuBackend
-from .._cuda.backend import CudaBackend
-from .._dtypes import DType, DTypes, fit
-from .._operands import Seed
-from .._ring import BoundRing
-from .._stage.function import scalar_words
+from .._arrays import HOST, Array, view
+from .._dtypes import DType, DTypes, as_dtype, bool_, casts_safely, fit, promote
+from .._operands.views import Shape, View
+from .._ring import BoundRing, describe
+from .description import Description, Role
+from .overlap import is_same, overlap, overlaps_itself
 
-INT32_LIMIT = 2**31 - 1
+_INDICES = (Role.INDEX, Role.OPTIONAL_INDEX)
+_KINDS = "buifc"  # each can stand in for those before it
 
 
 def _is_number(value: Any) -> bool:
     return isinstance(value, int | float | complex | np.generic) or (type(value) is np.ndarray and value.ndim == 0)
 
 
-def whole_number(value: Any, name: str) -> int:
-    try:
-        if not isinstance(value, bool):
-            return operator.index(value)
-    except TypeError:
-        pass
-    raise TypeError(f"{name} must be an integer, not {value!r}")
-
-
-def fields(value: Any, name: str) -> list[Array]:
-    """A tuple of arrays is one array for each field of a ring. A tuple of numbers is just an array."""
-    if type(value) is not tuple or not value or _is_number(value[0]):
-        return [view(value, name)]
-    arrays = [view(each, f"{name}[{k}]") for k, each in enumerate(value)]
-    if any(array.shape != arrays[0].shape for array in arrays):
-        raise ValueError(f"the arrays of {name} must have one shape, not {[array.shape for array in arrays]}")
-    return arrays
-
-
-def index_array(value: Any, name: str) -> Array:
-    array = view(np.empty(0, np.int64) if isinstance(value, list | tuple) and not value else value, name)
-    if not array.dtype.is_integer:
-        raise TypeError(f"{name} must hold integers, not {array.dtype}")
-    if len(array.shape) != 1:
-        raise ValueError(f"{name} must have one dimension, not shape {array.shape}")
-    return array
+def _dtype_beside(number: Any, others: DType) -> DType:
+    """As in NumPy, a Python number takes the arrays' dtype, unless it is of a wider kind."""
+    own = as_dtype(np.asarray(number).dtype if isinstance(number, np.generic | np.ndarray) else type(number))
+    if isinstance(number, np.generic | np.ndarray):
+        return own
+    if _KINDS.index(own.kind) <= _KINDS.index(others.kind) or (own.is_integer and others.is_integer):
+        return others
+    return promote(others, as_dtype(np.complex64)) if own.kind == "c" and others.kind == "f" else own
 
 
 class Call:
-    """A context manager. The first array picks the back end, the stream and the kind of the result."""
+    """Each array becomes a numbered buffer, in the order of the operands. The first one decides the device."""
 
-    __slots__ = ("_first", "_first_name", "_inputs", "backend", "given")
+    def __init__(self, roles: dict[str, Role], operands: Sequence[Any], stream: int | None) -> None:
+        self._roles, self._stream = roles, stream
+        self._read = [self._arrays_of(value, *each) for value, each in zip(operands, roles.items())]
+        self.first: Array = next(each for each in self._read[0] if type(each) is Array)
+        self.arrays: list[Array] = []
+        self._names: list[str] = []
+        if stream is not None and self.first.device == HOST:
+            raise ValueError(f"stream is for device arrays, but {next(iter(roles))} is on the host")
 
-    def __init__(
-        self, first: Array, name: str, stream: Any, check: bool = False, given: list[Array] | None = None
-    ) -> None:
-        """`given` are the arrays of `out`."""
-        self.given = given
-        self._first, self._first_name = first, name
-        self._inputs: list[tuple[str, Array]] = []
-        self.backend: CpuBackend | CudaBackend
-        if first.device != HOST:
-            self.backend = CudaBackend(first, stream, check)
-        elif stream is None:
-            self.backend = CpuBackend(first)
-        else:
-            raise ValueError(f"stream is for device arrays, but {name} is on the host")
+    def _arrays_of(self, value: Any, name: str, role: Role) -> Any:
+        """A list of arrays and numbers. A state is left as it is, since only the ring can tell its fields."""
+        if role is Role.STATE:
+            return value
+        if value is None and role not in (Role.ITEMS, Role.INDEX):
+            return None
+        if role in _INDICES:
+            return [self._index(value, name)]
+        if role is Role.MASK:
+            return [self._mask(value, name)]
+        # A tuple is one array for each field of a ring, except that a tuple of numbers is just an array.
+        if not isinstance(value, tuple) or all(map(_is_number, value)):
+            return [view(value, name, self._stream)]
+        return [
+            each if role is Role.ITEMS and _is_number(each) else view(each, f"{name}[{k}]", self._stream)
+            for k, each in enumerate(value)
+        ]
 
-    def __enter__(self) -> Call:
-        return self
+    def _index(self, value: Any, name: str) -> Array:
+        array = view(
+            np.empty(0, np.int64) if isinstance(value, list | tuple) and not value else value, name, self._stream
+        )
+        if not array.dtype.is_integer:
+            raise TypeError(array.lost_integers or f"{name} must hold integers, not {array.dtype}")
+        if len(array.shape) != 1:
+            raise ValueError(f"{name} must have one dimension, not shape {array.shape}")
+        return array
 
-    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
-        self.backend.close(succeeded=kind is None)
+    def _mask(self, value: Any, name: str) -> Any:
+        if isinstance(value, bool | np.bool_):
+            return value
+        array = view(value, name, self._stream)
+        if array.dtype is not bool_:
+            raise TypeError(f"{name} must hold bools, not {array.dtype}")
+        return array
 
-    def _admit(self, array: Array, name: str) -> None:
-        first = self._first
+    def _with_role(self, role: Role) -> list[Any]:
+        return [each for own, read in zip(self._roles.values(), self._read) if own is role for each in read or ()]
+
+    def weight_dtypes(self) -> DTypes:
+        return tuple([array.dtype for array in self._with_role(Role.WEIGHTS)])
+
+    def item_dtypes(self, ring: Any) -> DTypes:
+        fields = self._with_role(Role.ITEMS)
+        dtypes = tuple([each.dtype for each in fields if type(each) is Array])
+        if len(dtypes) < len(fields):
+            others = functools.reduce(promote, dtypes)
+            dtypes = tuple([each.dtype if type(each) is Array else _dtype_beside(each, others) for each in fields])
+            definition = describe(ring, dtypes + self.weight_dtypes())
+            if "lift" not in definition.functions and len(definition.dtypes) == len(dtypes):  # it goes to its own field
+                triples = zip(fields, dtypes, definition.dtypes)
+                return tuple(
+                    [got if type(each) is Array or casts_safely(got, own) else own for each, got, own in triples]
+                )
+        for each in fields + self._with_role(Role.WEIGHTS):
+            problem = type(each) is Array and each.lost_integers
+            if problem and all(dtype.kind in "biu" for dtype in describe(ring, dtypes).dtypes):
+                raise TypeError(problem)
+        return dtypes
+
+    def views(self, ring: BoundRing | None) -> list[Any]:
+        """Each operand as the operation takes it: one view or None for a mask or an index, and otherwise a list."""
+        operands: list[Any] = []
+        for (name, role), read in zip(self._roles.items(), self._read):
+            if read is None:
+                operands.append(None if role is Role.MASK or role in _INDICES else ())
+            elif role is Role.MASK or role in _INDICES:
+                is_array = type(read[0]) is Array
+                operands.append(self._admit(read[0], name) if is_array else View.of_number(np.bool_(read[0]), bool_))
+            else:
+                assert ring is not None
+                operands.append((self._state if role is Role.STATE else self._fields)(read, name, ring))
+        return operands
+
+    def _admit(self, array: Array, name: str) -> View:
+        first = self.first
         if array.device != first.device and (array.size or HOST in (array.device, first.device)):
-            raise TypeError(f"{self._first_name} is on {first.place} but {name} is on {array.place}; move one of them")
-        self.backend.follow(array)
+            first_name = next(iter(self._roles))
+            raise TypeError(f"{first_name} is on {first.place} but {name} is on {array.place}; move one of them")
+        self.arrays.append(array)
+        self._names.append(name)
+        return View.of_array(len(self.arrays) - 1, array)
 
-    def input(self, array: Array, name: str) -> Array:
-        """The array without gaps: itself, or else a packed copy on its own device."""
-        if array is not self._first:
-            self._admit(array, name)
-        self._inputs.append((name, array))
-        return array if array.strides is None else self.backend.pack(array)
+    def _fields(self, read: list[Any], name: str, ring: BoundRing) -> list[View]:
+        views = []
+        for k, each in enumerate(read):
+            if type(each) is Array:
+                views.append(self._admit(each, name))
+            else:
+                dtype = ring.inputs[k] if ring.has_lift else ring.definition.dtypes[k]
+                views.append(View.of_number(_fitted(each, dtype, f"{name}[{k}]", ring), ring.inputs[k]))
+        if len(views) == 1:
+            return views
+        try:
+            shape = np.broadcast_shapes(*[each.shape for each in views])
+        except ValueError:
+            raise ValueError(f"the fields of {name} do not broadcast: {[each.shape for each in views]}") from None
+        return [each.broadcast(shape) or each for each in views]
 
-    def inputs(self, arrays: Arrays, name: str) -> list[Array]:
-        return [self.input(array, name) for array in arrays]
-
-    def outputs(self, shape: tuple[int, ...], dtypes: DTypes, in_place: bool = False) -> list[Array]:
-        """The arrays of `out`, checked, or else new ones. `in_place` lets them be exactly those of `x`."""
-        given = self.given
-        if given is None:
-            return [self.backend.empty(shape, dtype) for dtype in dtypes]
-        if len(given) != len(dtypes):
-            raise TypeError(f"the result has {len(dtypes)} field(s), so out must have as many arrays, not {len(given)}")
-        for array, dtype in zip(given, dtypes):
-            self._admit(array, "out")
-            if array.dtype is not dtype:
-                raise TypeError(f"out has dtype {array.dtype}, but the result has {dtype}")
-            if array.shape != shape and (shape or array.shape != (1,)):
-                raise ValueError(f"out has shape {array.shape}, but the result has {shape}")
-            if not array.writable or array.strides is not None:
-                raise ValueError("out must be a writable array in C order, without gaps and in native byte order")
-            self._refuse_overlap(array, in_place)
-            self._inputs.append(("another array of out", array))
-        return given
-
-    def _refuse_overlap(self, out: Array, in_place: bool) -> None:
-        start, stop = extent = out.extent()
-        for name, other in self._inputs:
-            low, high = other.extent()
-            is_in_place = in_place and name == "x" and (low, high) == extent and other.strides is None
-            if max(start, low) < min(stop, high) and not is_in_place:
-                raise ValueError(f"out overlaps {name}")
-
-    def seed(self, value: Any, name: str, ring: BoundRing, shape: tuple[int, ...]) -> Seed:
-        """`initial` or `alpha`: for each field a number, or an array that broadcasts to `shape`."""
+    def _state(self, value: Any, name: str, ring: BoundRing) -> list[View]:
         dtypes = ring.definition.dtypes
         if ring.definition.is_tuple and not (isinstance(value, tuple) and len(value) == len(dtypes)):
             raise TypeError(f"{name} must be a tuple of {len(dtypes)}, like the dt of ring {ring.name}")
-        types: list[DType | None] = []
-        words: list[int] = []
+        views = []
         for field, dtype in zip(value if ring.definition.is_tuple else [value], dtypes):
-            array = None if _is_number(field) else view(field, name)
-            if array is None:
-                try:
-                    words += scalar_words(fit(field, dtype))
-                except ValueError as error:
-                    raise ValueError(f"{name} = {error}, the dt of ring {ring.name}") from None
-            else:
-                if isinstance(field, list):  # plain numbers have no dtype to keep
-                    numbers = [fit(each, dtype) for each in array.owner.flat]
-                    array = view(np.array(numbers, dtype.computed.numpy).reshape(array.shape), name)
-                ring.require_field_castable(array.dtype, dtype.computed, name)
-                spread = array.broadcast(shape)
-                if spread is None:
-                    raise ValueError(f"{name} has shape {array.shape}, which does not broadcast to {shape}")
-                words.append(self.input(spread, name).address)
-            types.append(array.dtype if array else None)
-        return Seed(tuple(types), words)
+            if _is_number(field):
+                views.append(View.of_number(_fitted(field, dtype, name, ring), dtype.computed))
+                continue
+            if isinstance(field, list):  # plain numbers have no dtype to keep, and must not pass through one
+                numbers = np.array(field, object)
+                fitted = [_fitted(each, dtype, name, ring) for each in numbers.flat]
+                field = np.array(fitted, dtype.computed.numpy).reshape(numbers.shape)
+            array = view(field, name, self._stream)
+            ring.require_field_castable(array.dtype, dtype.computed, name)
+            views.append(self._admit(array, name))
+        return views
+
+    def admit_out(self, out: Any, description: Description) -> list[View]:
+        given = [view(each, "out", self._stream) for each in (out if isinstance(out, tuple) else (out,))]
+        if len(given) != (count := len(description.results)):
+            raise TypeError(f"the result has {count} field(s), so out must have as many arrays, not {len(given)}")
+        x = self._with_role(Role.ITEMS) if description.may_overwrite_x else []
+        views = []
+        for array, (shape, dtype) in zip(given, description.results):
+            others = list(zip(self._names, self.arrays))
+            admitted = self._admit(array, "out")
+            _require_fit(array, shape, dtype)
+            for name, other in others:
+                if overlap(array, other) and not (is_same(array, other) and any(other is each for each in x)):
+                    raise ValueError(f"out overlaps {'another array of out' if name == 'out' else name}")
+            views.append(admitted if shape else admitted._replace(shape=(), strides=()))
+        return views
+
+
+def _fitted(number: Any, dtype: DType, name: str, ring: BoundRing) -> np.generic:
+    try:
+        return fit(number, dtype)
+    except ValueError as error:
+        raise ValueError(f"{name} = {error}, the dt of ring {ring.name}") from None
+    except TypeError as error:
+        raise TypeError(f"{name} = {error}") from None
+
+
+def _require_fit(out: Array, shape: Shape, dtype: DType) -> None:
+    if out.dtype is not dtype:
+        raise TypeError(f"out has dtype {out.dtype}, but the result has {dtype}")
+    if out.shape != shape and (shape or out.shape != (1,)):
+        raise ValueError(f"out has shape {out.shape}, but the result has {shape}")
+    if not out.writable:
+        raise ValueError("out must be a writable array, aligned and in native byte order")
+    if overlaps_itself(out):
+        raise ValueError(f"out overlaps itself: it has shape {out.shape} and strides of {out.strides} bytes")

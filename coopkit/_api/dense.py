@@ -2,38 +2,36 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Any
 
-from .._arrays import Arrays
-from .._operands import Seed, Shape
+from .._operands.sink import Results
+from .._operands.source import Items
+from .._operands.views import INT32_LIMIT, Axes, Shape, View, Views
 from .._ring import BoundRing
-from .call import INT32_LIMIT, Call, whole_number
+from .arguments import broadcast, mask_for, whole_number
+from .description import Backend, Description, Role, results_of
 from .perform import operation
 
 
-def _split(shape: tuple[int, ...], axis: Any) -> tuple[Shape, tuple[int, ...]]:
-    """The array around `axis`, and the shape of the other axes."""
-    if axis is None:
-        return Shape(1, math.prod(shape), 1), ()
-    axis = whole_number(axis, "axis")
-    if not -len(shape) <= axis < len(shape):
-        raise ValueError(f"axis {axis} is out of range for shape {shape}")
-    axis %= len(shape)
-    before, after = shape[:axis], shape[axis + 1 :]
-    if math.prod(after) > INT32_LIMIT:
-        raise ValueError(f"the axes after axis {axis} of {shape} hold more than {INT32_LIMIT} items")
-    return Shape(math.prod(before), shape[axis], math.prod(after)), before + after
-
-
 def reduce(
-    x: Any, ring: Any = None, *, axis: int | None = None, initial: Any = None, out: Any = None, stream: Any = None
+    x: Any,
+    ring: Any = None,
+    *,
+    axis: int | tuple[int, ...] | None = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = None,
+    check: bool = True,
+    out: Any = None,
+    stream: Any = None,
 ) -> Any:
-    """Combines the items along `axis`, or all of them in C order, with `ring.add`.
+    """Combines the items along `axis`, or along all axes, in C order with `ring.add`. Without a ring this is a sum.
 
-    `initial` combines on the left, and may be an array over the other axes. Without a ring this is a sum.
+    `initial` combines on the left, and may be an array over the other axes. Items whose `where` is false are left out.
     """
-    return _reduce(ring, (x,), (axis, initial), out, stream)
+    return _reduce(ring, (x, initial, where), (axis, keepdims), out, stream, check)
 
 
 def scan(
@@ -44,49 +42,93 @@ def scan(
     initial: Any = None,
     exclusive: bool = False,
     reverse: bool = False,
+    where: Any = None,
+    check: bool = True,
     out: Any = None,
     stream: Any = None,
 ) -> Any:
     """Every running total along `axis`. `exclusive` leaves each item out of its own; `reverse` is flip, scan, flip."""
-    return _scan(ring, (x,), (axis, initial, exclusive, reverse), out, stream)
+    return _scan(ring, (x, initial, where), (axis, exclusive, reverse), out, stream, check)
 
 
-def scale(x: Any, alpha: Any, ring: Any = None, *, out: Any = None, stream: Any = None) -> Any:
+def scale(x: Any, alpha: Any, ring: Any = None, *, check: bool = True, out: Any = None, stream: Any = None) -> Any:
     """`ring.mul(alpha, x[i])` for every item. `alpha` is a number, or an array of shape `()` beside `x`."""
-    return _scale(ring, (x,), (alpha,), out, stream)
+    return _scale(ring, (x, alpha), (), out, stream, check)
 
 
-@operation("x")
-def _reduce(call: Call, ring: BoundRing, x: Arrays, axis: Any, initial: Any) -> Arrays:
-    shape, kept = _split(x[0].shape, axis)
-    inputs = call.inputs(x, "x")
-    seed = Seed.zero(ring) if initial is None else call.seed(initial, "initial", ring, kept)
-    outputs = call.outputs(kept, ring.outputs)
-    if shape.outer and shape.inner:
-        call.backend.reduce(ring, inputs, outputs, shape, seed)
-    return outputs
+def _one_axis(axis: Any, shape: Shape) -> int:
+    axis = whole_number(axis, "axis")
+    if not -len(shape) <= axis < len(shape):
+        raise ValueError(f"axis {axis} is out of range for shape {shape}")
+    axis %= len(shape)
+    if math.prod(shape[axis + 1 :]) > INT32_LIMIT:
+        raise ValueError(f"the axes after axis {axis} of {shape} hold more than {INT32_LIMIT} items")
+    return int(axis)
 
 
-@operation("x")
-def _scan(call: Call, ring: BoundRing, x: Arrays, axis: Any, initial: Any, exclusive: bool, reverse: bool) -> Arrays:
-    whole = x[0].shape
-    if axis is None and len(whole) != 1:
-        raise ValueError(f"a scan of shape {whole} needs an axis")
-    shape, kept = _split(whole, axis)
-    inputs = call.inputs(x, "x")
-    seed = Seed.zero(ring) if initial is None else call.seed(initial, "initial", ring, kept)
-    outputs = call.outputs(whole, ring.outputs, in_place=True)
-    if 0 not in shape:
-        call.backend.scan(ring, inputs, outputs, shape, seed, bool(exclusive), bool(reverse))
-    return outputs
+def _axes(axis: Any, shape: Shape) -> Axes:
+    if axis is None:
+        return tuple(range(len(shape)))
+    axes = sorted([_one_axis(each, shape) for each in (axis if isinstance(axis, tuple) else (axis,))])
+    for earlier, later in itertools.pairwise(axes):
+        if earlier == later:
+            raise ValueError(f"axis {axis} names axis {later} twice")
+    return tuple(axes)
 
 
-@operation("x", is_raw=True)
-def _scale(call: Call, ring: BoundRing, x: Arrays, alpha: Any) -> Arrays:
-    ring.require_mul()
-    inputs = call.inputs(x, "x")
-    factor = call.seed(alpha, "alpha", ring, ())
-    outputs = call.outputs(x[0].shape, ring.outputs, in_place=True)
-    if count := x[0].size:
-        call.backend.scale(ring, inputs, outputs, count, factor)
-    return outputs
+def _repeated_initial(initial: Views, along: Axes, shape: Shape) -> list[View]:
+    kept = tuple([length for axis, length in enumerate(shape) if axis not in along])
+    return [each.repeated(along, shape) for each in broadcast(initial, "initial", kept)]
+
+
+_DENSE = {"x": Role.ITEMS, "initial": Role.STATE, "where": Role.MASK}
+
+
+@operation(_DENSE)
+def _reduce(ring: BoundRing, x: Views, initial: Views, where: View | None, axis: Any, keepdims: bool) -> Description:
+    shape = x[0].shape
+    along, items = _axes(axis, shape), Items(ring, x, mask_for(where, shape))
+    result = tuple([1 if k in along else length for k, length in enumerate(shape) if keepdims or k not in along])
+    if keepdims:  # an earlier result of the same call will do
+        initial = [
+            broadcast([each], "initial", result)[0].without(along) if len(each.shape) == len(shape) else each
+            for each in initial
+        ]
+    seeds = _repeated_initial(initial, along, shape)
+
+    def plan(backend: Backend, out: Views, is_callers: bool) -> None:
+        if 0 not in result:
+            spread = [(each.without(along) if keepdims else each).repeated(along, shape) for each in out]
+            backend.reduce(items, Results.starting(ring, spread, seeds), along)
+
+    return Description(results_of(ring, result), plan)
+
+
+@operation(_DENSE)
+def _scan(
+    ring: BoundRing, x: Views, initial: Views, where: View | None, axis: Any, exclusive: bool, reverse: bool
+) -> Description:
+    shape = x[0].shape
+    if axis is None and len(shape) != 1:
+        raise ValueError(f"a scan of shape {shape} needs an axis")
+    along, items = 0 if axis is None else _one_axis(axis, shape), Items(ring, x, mask_for(where, shape))
+    seeds = _repeated_initial(initial, (along,), shape)
+
+    def plan(backend: Backend, out: Views, is_callers: bool) -> None:
+        if 0 not in shape:
+            backend.scan(items, Results.starting(ring, out, seeds), along, bool(exclusive), bool(reverse))
+
+    return Description(results_of(ring, shape), plan, may_overwrite_x=True)
+
+
+@operation({"x": Role.ITEMS, "alpha": Role.STATE}, scales=True)
+def _scale(ring: BoundRing, x: Views, alpha: Views) -> Description:
+    if not alpha:
+        raise TypeError("alpha must be an array or a number, not NoneType")
+    factor = broadcast(alpha, "alpha", ())
+
+    def plan(backend: Backend, out: Views, is_callers: bool) -> None:
+        if x[0].size:
+            backend.scale(Items(ring, x), Results(ring, out), factor)
+
+    return Description(results_of(ring, x[0].shape), plan, may_overwrite_x=True)

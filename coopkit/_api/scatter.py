@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._arrays import Array, Arrays, view
 from .._dtypes import int32, int64
-from .._faults import Check, Fault
-from .._operands import Items
+from .._operands.faults import Check, Fault
+from .._operands.sink import Results
+from .._operands.source import Items
+from .._operands.views import INT32_LIMIT, View, Views
 from .._ring import BoundRing
-from .call import INT32_LIMIT, Call, index_array, whole_number
+from .arguments import broadcast, mask_for_rows, whole_number
+from .description import Backend, Description, Role
 from .perform import operation
-from .segments import group_outputs, reduce_segments, rows_and_columns
+from .segments import count_rows, describe_groups, describe_segments
 
 
-def _checked_size(size: Any, index: Array) -> int:
+def _checked_size(size: Any, index: View) -> int:
     groups = whole_number(size, "size")
     if not 0 <= groups < INT32_LIMIT:
         raise ValueError(f"size must be from 0 to {INT32_LIMIT - 1}, not {groups}")
@@ -34,6 +36,7 @@ def scatter_reduce(
     size: int,
     ring: Any = None,
     *,
+    where: Any = None,
     deterministic: bool = False,
     accumulate: bool = False,
     check: bool = True,
@@ -44,7 +47,7 @@ def scatter_reduce(
 
     `deterministic=True` rules out float atomics, so that every run gives the same bits.
     """
-    return _scatter(ring, (x, index), (size, deterministic, accumulate), out, stream, check)
+    return _scatter(ring, (x, index, where), (size, deterministic, accumulate), out, stream, check)
 
 
 def scatter_add(
@@ -52,6 +55,7 @@ def scatter_add(
     index: Any,
     size: int,
     *,
+    where: Any = None,
     deterministic: bool = False,
     accumulate: bool = False,
     check: bool = True,
@@ -59,23 +63,16 @@ def scatter_add(
     stream: Any = None,
 ) -> Any:
     """`result[index[e]] += x[e]`, starting from zeros: `scatter_reduce` with plus and times."""
-    return _scatter(None, (x, index), (size, deterministic, accumulate), out, stream, check)
+    return _scatter(None, (x, index, where), (size, deterministic, accumulate), out, stream, check)
 
 
 class ScatterPlan:
     """The edges grouped by `index`, once, for any number of reductions with any ring and any row width."""
 
     def __init__(self, index: Any, size: int, *, check: bool = True, stream: Any = None) -> None:
-        keys = index_array(index, "index")
-        groups = _checked_size(size, keys)
-        with Call(keys, "index", stream, check) as call:
-            keys = call.input(keys, "index")
-            order = call.backend.empty(keys.shape, int32)
-            offsets = call.backend.empty((groups + 1,), int32)
-            call.backend.validate([Check(Fault.INDEX, keys, groups)], has_work=True, protects_out=False)
-            call.backend.group(keys, order, offsets)
         # Held as the library's own arrays, so that a plan copies and pickles as they do.
-        self._index, self._order, self._offsets = index, order.owner, offsets.owner
+        self._order, self._offsets = _group(None, (index,), (size,), None, stream, check)
+        self._index = index
 
     @classmethod
     def _from_parts(cls, index: Any, order: Any, offsets: Any) -> ScatterPlan:
@@ -91,11 +88,7 @@ class ScatterPlan:
     @property
     def counts(self) -> Any:
         """The number of edges in each group, as int64."""
-        offsets = view(self._offsets, "the plan")
-        with Call(offsets, "the plan", None) as call:
-            counts = call.backend.empty((self.size,), int64)
-            call.backend.differences(offsets, counts)
-            return counts.owner
+        return _count(None, (self._offsets,), (), None, None, False)
 
     def __repr__(self) -> str:
         return f"ScatterPlan({self._order.shape[0]} edges, size={self.size})"
@@ -107,58 +100,86 @@ class ScatterPlan:
         *,
         gather: Any = None,
         weights: Any = None,
+        where: Any = None,
         accumulate: bool = False,
         check: bool = True,
         out: Any = None,
         stream: Any = None,
     ) -> Any:
         """`scatter_reduce` of the rows `ring.mul(weights[e], x[gather[e]])`, which are never stored."""
-        return _reduce_groups(ring, (x, self._order, self._offsets, gather, weights), (accumulate,), out, stream, check)
+        return _reduce_groups(
+            ring, (x, self._order, self._offsets, gather, weights, where), (accumulate,), out, stream, check
+        )
 
 
-def _require_leading_dimensions(weights: Arrays, x: Arrays, edges: int) -> None:
+def _weights_for_rows(weights: Views, x: Views, edges: int) -> list[View]:
     shape, full = weights[0].shape, (edges, *x[0].shape[1:])
     leading = shape
     while len(leading) > 1 and leading[-1] == 1:
         leading = leading[:-1]
     if not shape or len(shape) > len(full) or leading != full[: len(leading)]:
         raise ValueError(f"weights has shape {shape}, but must match the leading dimensions of {full}")
+    trailing = tuple(range(len(shape), len(full)))
+    return [each.repeated(trailing, full) for each in broadcast(weights, "weights", full[: len(shape)])]
 
 
-@operation("x", "index")
+@operation({"x": Role.ITEMS, "index": Role.INDEX, "where": Role.MASK})
 def _scatter(
-    call: Call, ring: BoundRing, x: Arrays, index: Arrays, size: Any, deterministic: bool, accumulate: bool
-) -> Arrays:
-    (keys,) = index
-    groups = _checked_size(size, keys)
-    rows, columns = rows_and_columns(x)
-    _require_length("x", rows, keys.shape[0])
-    items, packed = Items(call.inputs(x, "x"), rows, columns), call.input(keys, "index")
-    outputs = group_outputs(call, ring, x, groups, accumulate)
-    has_work = groups > 0 and columns > 0
-    call.backend.validate([Check(Fault.INDEX, packed, groups)], has_work, protects_out=call.given is not None)
-    if has_work:
-        call.backend.scatter(ring, items, packed, outputs, bool(accumulate), bool(deterministic))
-    return outputs
+    ring: BoundRing, x: Views, index: View, where: View | None, size: Any, deterministic: bool, accumulate: bool
+) -> Description:
+    groups = _checked_size(size, index)
+    _require_length("x", count_rows(x), index.shape[0])
+    items = Items(ring, x, mask_for_rows(where, index.shape[0]))
+
+    def work(backend: Backend, results: Results) -> None:
+        backend.scatter(items, index, results, bool(deterministic))
+
+    return describe_groups(items, groups, [Check(Fault.INDEX, index, groups, items.mask)], work, accumulate)
 
 
-@operation("x", "the plan", "the plan's offsets", "gather", "weights")
+@operation({"index": Role.INDEX})
+def _group(ring: None, index: View, size: Any) -> Description:
+    groups = _checked_size(size, index)
+
+    def plan(backend: Backend, out: Views, is_callers: bool) -> None:
+        backend.validate([Check(Fault.INDEX, index, groups)], is_left_to_work=True, protects_out=False)
+        backend.group(index, *out)
+
+    return Description([(index.shape, int32), ((groups + 1,), int32)], plan)
+
+
+@operation({"the plan": Role.INDEX})
+def _count(ring: None, offsets: View) -> Description:
+    def plan(backend: Backend, out: Views, is_callers: bool) -> None:
+        if out[0].size:
+            backend.differences(offsets, out[0])
+
+    return Description([((offsets.shape[0] - 1,), int64)], plan)
+
+
+@operation(
+    {
+        "x": Role.ITEMS,
+        "the plan": Role.INDEX,
+        "the plan's offsets": Role.INDEX,
+        "gather": Role.OPTIONAL_INDEX,
+        "weights": Role.WEIGHTS,
+        "where": Role.MASK,
+    }
+)
 def _reduce_groups(
-    call: Call,
     ring: BoundRing,
-    x: Arrays,
-    order: Arrays,
-    offsets: Arrays,
-    gather: Arrays,
-    weights: Arrays,
+    x: Views,
+    order: View,
+    offsets: View,
+    gather: View | None,
+    weights: Views,
+    where: View | None,
     accumulate: bool,
-) -> Arrays:
-    edges, (_, columns) = order[0].shape[0], rows_and_columns(x)
-    _require_length("gather" if gather else "x", (gather or x)[0].shape[0], edges)
-    if weights:
-        _require_leading_dimensions(weights, x, edges)
-    rows = call.input(gather[0], "gather") if gather else None
-    items = Items(
-        call.inputs(x, "x"), edges, columns, call.input(order[0], "the plan"), rows, call.inputs(weights, "weights")
+) -> Description:
+    edges, rows = order.shape[0], count_rows(x)
+    _require_length("gather" if gather else "x", gather.shape[0] if gather else rows, edges)
+    weights = _weights_for_rows(weights, x, edges) if weights else ()
+    return describe_segments(
+        Items(ring, x, mask_for_rows(where, edges), None, order, gather, weights), offsets, accumulate
     )
-    return reduce_segments(call, ring, items, call.input(offsets[0], "the plan"), accumulate)

@@ -1,58 +1,19 @@
-"""`segmented_reduce` and `segmented_scan`, and the steps that plans and `spmv` share with them."""
+"""`segmented_reduce` and `segmented_scan`, and the steps that scatters, plans and `spmv` share with them."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
-from .._arrays import Array, Arrays
-from .._faults import Check, Fault
-from .._operands import Items
+from .._operands.faults import Check, Fault
+from .._operands.sink import Results
+from .._operands.source import Items
+from .._operands.views import INT32_LIMIT, View, Views
 from .._ring import BoundRing
-from .call import INT32_LIMIT, Call
+from .arguments import broadcast, mask_for_rows
+from .description import Backend, Description, Role, results_of
 from .perform import operation
-
-
-def rows_and_columns(x: Arrays) -> tuple[int, int]:
-    """Trailing axes count as one."""
-    shape = x[0].shape
-    if not shape:
-        raise ValueError("x must have at least one dimension")
-    columns = math.prod(shape[1:])
-    if columns > INT32_LIMIT:
-        raise ValueError(f"a row of x has {columns} items; the limit is {INT32_LIMIT}")
-    return shape[0], columns
-
-
-def read_offsets(call: Call, operand: Arrays) -> Array:
-    offsets = call.input(operand[0], "offsets")
-    if not offsets.shape[0]:
-        raise ValueError("offsets is empty, but needs one entry more than there are segments")
-    return offsets
-
-
-def group_outputs(call: Call, ring: BoundRing, x: Arrays, groups: int, accumulate: bool) -> list[Array]:
-    if accumulate and call.given is None:
-        raise ValueError("accumulate=True combines into out, so it needs one")
-    if accumulate and ring.has_finish:
-        raise ValueError(f"ring {ring.name} has a finish, so its results cannot be accumulated; use coopkit.raw(ring)")
-    return call.outputs((groups, *x[0].shape[1:]), ring.outputs)
-
-
-def reduce_segments(call: Call, ring: BoundRing, items: Items, offsets: Array, accumulate: bool) -> Arrays:
-    segments = offsets.shape[0] - 1
-    outputs = group_outputs(call, ring, items.x, segments, accumulate)
-    # A plan's offsets are our own.
-    checks = [Check(Fault.OFFSETS, offsets, items.count)] if items.order is None else []
-    if items.gather is not None:
-        if items.x[0].shape[0] > INT32_LIMIT:
-            raise ValueError(f"x has {items.x[0].shape[0]} rows; at most {INT32_LIMIT} can be gathered from")
-        checks.append(Check(items.gather_fault, items.gather, items.x[0].shape[0]))
-    has_work = segments > 0 and items.columns > 0
-    call.backend.validate(checks, has_work, protects_out=call.given is not None)
-    if has_work:
-        call.backend.segmented_reduce(ring, items, offsets, outputs, bool(accumulate))
-    return outputs
 
 
 def segmented_reduce(
@@ -60,13 +21,19 @@ def segmented_reduce(
     offsets: Any,
     ring: Any = None,
     *,
+    initial: Any = None,
+    where: Any = None,
+    partial: bool = False,
     accumulate: bool = False,
     check: bool = True,
     out: Any = None,
     stream: Any = None,
 ) -> Any:
-    """Row `s` of the result combines the rows `x[offsets[s]:offsets[s + 1]]`."""
-    return _segmented_reduce(ring, (x, offsets), (accumulate,), out, stream, check)
+    """Row `s` of the result combines the rows `x[offsets[s]:offsets[s + 1]]`.
+
+    With `partial=True` the offsets may start above 0 and end before `len(x)`.
+    """
+    return _segmented_reduce(ring, (x, offsets, initial, where), (partial, accumulate), out, stream, check)
 
 
 def segmented_scan(
@@ -74,28 +41,106 @@ def segmented_scan(
     offsets: Any,
     ring: Any = None,
     *,
+    initial: Any = None,
+    where: Any = None,
+    partial: bool = False,
     exclusive: bool = False,
     reverse: bool = False,
     check: bool = True,
     out: Any = None,
     stream: Any = None,
 ) -> Any:
-    """A scan of the rows of `x` that starts afresh in each segment."""
-    return _segmented_scan(ring, (x, offsets), (exclusive, reverse), out, stream, check)
+    """A scan of the rows of `x` that starts afresh in each segment. A row in none gets the total of no items."""
+    return _segmented_scan(ring, (x, offsets, initial, where), (partial, exclusive, reverse), out, stream, check)
 
 
-@operation("x", "offsets")
-def _segmented_reduce(call: Call, ring: BoundRing, x: Arrays, offsets: Arrays, accumulate: bool) -> Arrays:
-    items = Items(call.inputs(x, "x"), *rows_and_columns(x))
-    return reduce_segments(call, ring, items, read_offsets(call, offsets), accumulate)
+def count_rows(x: Views) -> int:
+    """Trailing axes count as one row."""
+    shape = x[0].shape
+    if not shape:
+        raise ValueError("x must have at least one dimension")
+    if (columns := math.prod(shape[1:])) > INT32_LIMIT:
+        raise ValueError(f"a row of x has {columns} items; the limit is {INT32_LIMIT}")
+    return shape[0]
 
 
-@operation("x", "offsets")
-def _segmented_scan(call: Call, ring: BoundRing, x: Arrays, offsets: Arrays, exclusive: bool, reverse: bool) -> Arrays:
-    items = Items(call.inputs(x, "x"), *rows_and_columns(x))
-    packed = read_offsets(call, offsets)
-    outputs = call.outputs(x[0].shape, ring.outputs, in_place=True)
-    call.backend.validate([Check(Fault.OFFSETS, packed, items.count)], False, protects_out=call.given is not None)
-    if items.count and items.columns:
-        call.backend.segmented_scan(ring, items, packed, outputs, bool(exclusive), bool(reverse))
-    return outputs
+def _count_segments(offsets: View) -> int:
+    if not offsets.shape[0]:
+        raise ValueError("offsets is empty, but needs one entry more than there are segments")
+    return offsets.shape[0] - 1
+
+
+def _offsets_check(items: Items, offsets: View) -> Check:
+    return Check(Fault.PARTIAL_OFFSETS if items.window else Fault.OFFSETS, offsets, items.edges)
+
+
+def describe_groups(
+    items: Items,
+    groups: int,
+    checks: list[Check],
+    work: Callable[[Backend, Results], None],
+    accumulate: bool,
+    initial: Views = (),
+) -> Description:
+    """For any operation whose result has a row for each of some groups of rows."""
+    ring, shape = items.ring, (groups, *items.x[0].shape[1:])
+    if accumulate and initial:
+        raise ValueError("accumulate=True starts from out, so there can be no initial")
+    if accumulate and ring.has_finish:
+        raise ValueError(f"ring {ring.name} has a finish, so its results cannot be accumulated; use coopkit.raw(ring)")
+    seeds = broadcast(initial, "initial", shape)
+
+    def plan(backend: Backend, out: Views, is_callers: bool) -> None:
+        backend.validate(checks, is_left_to_work=0 not in shape, protects_out=is_callers)
+        if 0 not in shape:
+            work(backend, Results(ring, out, out if accumulate else seeds))
+
+    return Description(results_of(ring, shape), plan, needs_out=bool(accumulate))
+
+
+def describe_segments(items: Items, offsets: View, accumulate: bool, initial: Views = ()) -> Description:
+    segments = _count_segments(offsets)
+    checks = [] if items.order else [_offsets_check(items, offsets)]  # a plan's offsets are our own
+    if items.gather:
+        if (rows := items.x[0].shape[0]) > INT32_LIMIT:
+            raise ValueError(f"x has {rows} rows; at most {INT32_LIMIT} can be gathered from")
+        checks.append(Check(items.gather_fault, items.gather, rows, items.mask))
+
+    def work(backend: Backend, results: Results) -> None:
+        backend.segmented_reduce(items, offsets, results)
+
+    return describe_groups(items, segments, checks, work, accumulate, initial)
+
+
+_SEGMENTED = {"x": Role.ITEMS, "offsets": Role.INDEX, "initial": Role.STATE, "where": Role.MASK}
+
+
+@operation(_SEGMENTED)
+def _segmented_reduce(
+    ring: BoundRing, x: Views, offsets: View, initial: Views, where: View | None, partial: bool, accumulate: bool
+) -> Description:
+    items = Items(ring, x, mask_for_rows(where, count_rows(x)), offsets if partial else None)
+    return describe_segments(items, offsets, accumulate, initial)
+
+
+@operation(_SEGMENTED)
+def _segmented_scan(
+    ring: BoundRing,
+    x: Views,
+    offsets: View,
+    initial: Views,
+    where: View | None,
+    partial: bool,
+    exclusive: bool,
+    reverse: bool,
+) -> Description:
+    shape, mask = x[0].shape, mask_for_rows(where, count_rows(x))
+    items = Items(ring, x, mask and mask.repeated(tuple(range(1, len(shape))), shape), offsets if partial else None)
+    seeds = broadcast(initial, "initial", (_count_segments(offsets), *shape[1:]))
+
+    def plan(backend: Backend, out: Views, is_callers: bool) -> None:
+        backend.validate([_offsets_check(items, offsets)], is_left_to_work=False, protects_out=is_callers)
+        if 0 not in shape:
+            backend.scan(items, Results.starting(ring, out, seeds), 0, bool(exclusive), bool(reverse), offsets)
+
+    return Description(results_of(ring, shape), plan, may_overwrite_x=True)

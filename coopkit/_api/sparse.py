@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._arrays import Arrays
-from .._faults import Fault
-from .._operands import Items
+import numpy as np
+
+from .._operands.faults import Fault
+from .._operands.source import Items
+from .._operands.views import View, Views
 from .._ring import BoundRing
-from .call import Call
+from .description import Description, Role
 from .perform import operation
-from .segments import read_offsets, reduce_segments, rows_and_columns
+from .segments import count_rows, describe_segments
 
 
 def _csr_parts(matrix: Any) -> tuple[Any, Any, Any]:
@@ -32,7 +34,10 @@ def _csr_parts(matrix: Any) -> tuple[Any, Any, Any]:
         raise ValueError(f"A must have two dimensions, not shape {tuple(matrix.shape)}")
     if is_tensor:
         return matrix.crow_indices(), matrix.col_indices(), matrix.values()
-    return matrix.indptr, matrix.indices, matrix.data
+    offsets, columns, values = matrix.indptr, matrix.indices, matrix.data
+    if isinstance(offsets, np.ndarray) and len(offsets) and 0 <= offsets[-1] < len(columns):  # SciPy keeps spare room
+        return offsets, columns[: offsets[-1]], values[: offsets[-1]]
+    return offsets, columns, values
 
 
 def spmv(
@@ -57,29 +62,17 @@ def spmv(
     return _spmv(ring, (x, offsets, columns, None if pattern else values), options, out, stream, check)
 
 
-@operation("x", "offsets", "columns", "values")
+@operation({"x": Role.ITEMS, "offsets": Role.INDEX, "columns": Role.INDEX, "values": Role.WEIGHTS})
 def _spmv(
-    call: Call,
-    ring: BoundRing,
-    x: Arrays,
-    offsets: Arrays,
-    columns: Arrays,
-    values: Arrays,
-    width: int | None,
-    accumulate: bool,
-) -> Arrays:
-    (rows, row_width), (entries,) = rows_and_columns(x), columns[0].shape
+    ring: BoundRing, x: Views, offsets: View, columns: View, values: Views, width: int | None, accumulate: bool
+) -> Description:
+    rows, (entries,) = count_rows(x), columns.shape
     if width not in (None, rows):
         raise ValueError(f"A has {width} columns, but x has {rows} rows")
     if values and values[0].shape != (entries,):
         raise ValueError(f"A has {entries} column numbers, but values of shape {values[0].shape}")
-    items = Items(
-        call.inputs(x, "x"),
-        entries,
-        row_width,
-        None,
-        call.input(columns[0], "A"),
-        call.inputs(values, "A"),
-        Fault.COLUMNS,
+    full = (entries, *x[0].shape[1:])
+    weights = [each.repeated(tuple(range(1, len(full))), full) for each in values]
+    return describe_segments(
+        Items(ring, x, gather=columns, weights=weights, gather_fault=Fault.COLUMNS), offsets, accumulate
     )
-    return reduce_segments(call, ring, items, read_offsets(call, offsets), accumulate)

@@ -14,7 +14,7 @@ HOST = -1
 class Array:
     """`strides` are in bytes, and None when the items lie in C order without gaps."""
 
-    __slots__ = ("address", "device", "dtype", "library", "owner", "shape", "strides", "writable")
+    __slots__ = ("address", "device", "dtype", "library", "lost_integers", "owner", "shape", "strides", "writable")
 
     def __init__(
         self,
@@ -35,6 +35,7 @@ class Array:
         self.dtype = dtype
         self.strides = strides
         self.writable = writable
+        self.lost_integers: str | None = None  # why, if the caller's integers had to be read as floats
 
     @property
     def size(self) -> int:
@@ -53,29 +54,37 @@ class Array:
         low = self.address + sum(span for span in spans if span < 0)
         return low, low + sum(map(abs, spans)) + self.dtype.size
 
-    def broadcast(self, shape: tuple[int, ...]) -> Array | None:
-        """A view of `shape` by NumPy's rules, or None if there is none."""
-        missing = len(shape) - len(self.shape)
-        if missing < 0 or any(own not in (1, wanted) for own, wanted in zip(self.shape, shape[missing:])):
-            return None
-        own = self.strides or dense_strides(self.shape, self.dtype.size)
-        strides = (0,) * missing + tuple(stride if length > 1 else 0 for length, stride in zip(self.shape, own))
-        gaps = unless_dense(shape, strides, self.dtype.size)
-        return Array(self.owner, self.library, self.device, self.address, shape, self.dtype, gaps, writable=False)
+    def steps(self) -> tuple[int, ...]:
+        """The strides in items."""
+        if self.strides is None:
+            return dense_steps(self.shape)
+        return tuple([stride // self.dtype.size for stride in self.strides])
 
 
 Arrays = Sequence[Array]
 
 
-def dense_strides(shape: tuple[int, ...], item_size: int) -> tuple[int, ...]:
-    return tuple(item_size * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+def dense_steps(shape: tuple[int, ...]) -> tuple[int, ...]:
+    steps, step = [], 1
+    for length in reversed(shape):
+        steps.append(step)
+        step *= length or 1
+    return tuple(reversed(steps))
 
 
 def unless_dense(shape: tuple[int, ...], strides: Sequence[int] | None, item_size: int) -> tuple[int, ...] | None:
     if strides is None or 0 in shape:
         return None
-    pairs = zip(shape, strides, dense_strides(shape, item_size))
-    return tuple(strides) if any(length > 1 and own != dense for length, own, dense in pairs) else None
+    pairs = zip(shape, strides, dense_steps(shape))
+    return tuple(strides) if any(length > 1 and own != dense * item_size for length, own, dense in pairs) else None
+
+
+def require_aligned(array: Array, name: str) -> Array:
+    strides = [stride for stride, length in zip(array.strides or (), array.shape) if length > 1]
+    part = array.dtype.part.size if array.dtype.kind == "c" else array.dtype.size
+    if array.address % part or any(stride % array.dtype.size for stride in strides):
+        raise ValueError(f"{name} is not aligned to the {array.dtype.size} bytes of its dtype")
+    return array
 
 
 class Library:
@@ -97,7 +106,7 @@ class Library:
         return 0
 
     def facts(self, value: Any) -> tuple[Any, ...] | None:
-        """All that `view` would find out but the address, or None unless the array is contiguous."""
+        """All that `view` would find out but the address, or None to leave it to `view`."""
         raise NotImplementedError
 
     def address(self, value: Any) -> int:
@@ -110,6 +119,13 @@ class Library:
     def scratch(self, size: int, device: int, stream: int) -> Array | None:
         """Bytes from the library's own pool, if that is safe to use while a CUDA graph is captured."""
         return None
+
+    def may_drop(self, array: Array, is_ordered: bool) -> bool:
+        """Whether the array's memory is safe from reuse until the work queued so far has run, even if it is dropped.
+
+        `is_ordered` says that this work is on the library's own stream, or that the library's stream waits for it.
+        """
+        return False
 
     def mark_written(self, value: Any) -> None:
         """Tells the library that a caller's array has new contents."""

@@ -9,10 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from .._compiler.numba_arrays import is_freed_after_a_wait
 from .._dtypes import DType
-from .array import Array, Library, unless_dense
+from .array import Array, Library, require_aligned, unless_dense
 from .host import numpy_dtype, read_dtype
 from .streams import LEGACY_STREAM, StreamHandle, stream_handle
+
+_IMMUTABLE = ("jax", "jaxlib", "tensorflow")
 
 
 class CuPy(Library):
@@ -23,7 +26,8 @@ class CuPy(Library):
 
     def view(self, value: Any, name: str, stream: int | None) -> Array:
         memory, strides = value.data, None if value.flags.c_contiguous else value.strides
-        return Array(value, self, memory.device_id, memory.ptr, value.shape, read_dtype(value.dtype, name), strides)
+        array = Array(value, self, memory.device_id, memory.ptr, value.shape, read_dtype(value.dtype, name), strides)
+        return require_aligned(array, name)
 
     def empty(self, shape: tuple[int, ...], dtype: DType, device: int, stream: int) -> Array:
         runtime = self._cupy.cuda
@@ -44,13 +48,21 @@ class CuPy(Library):
         return stream_handle(self._cupy.cuda.get_current_stream(device).ptr)
 
     def facts(self, value: Any) -> tuple[Any, ...] | None:
-        return (value.shape, value.dtype, value.data.device_id) if value.flags.c_contiguous else None
+        return value.shape, value.strides, value.dtype, value.data.device_id
 
     def address(self, value: Any) -> int:
         return value.data.ptr
 
     def maker(self, shape: tuple[int, ...], dtype: DType, device: int) -> Callable[[], Any]:
         return functools.partial(self._cupy.ndarray, shape, numpy_dtype(dtype))
+
+    def may_drop(self, array: Array, is_ordered: bool) -> bool:
+        return is_ordered
+
+
+def _is_immutable(value: Any) -> bool:
+    """DLPack before 1.0 has no flag for this, so the libraries whose arrays never change are known by name."""
+    return any(kind.__module__.partition(".")[0] in _IMMUTABLE for kind in type(value).__mro__)
 
 
 def _device_of(address: int) -> int:
@@ -81,9 +93,8 @@ class CudaArrayInterface(Library):
         strides = unless_dense(shape, interface.get("strides"), dtype.size)
         address = address or 0
         device = _device_of(address if math.prod(shape) else 0)
-        if any(each % dtype.size for each in (address, *(strides or ()))):
-            raise ValueError(f"{name} is not aligned to the {dtype.size} bytes of its dtype")
-        return Array(value, self, device, address, shape, dtype, strides, not read_only)
+        array = Array(value, self, device, address, shape, dtype, strides, not (read_only or _is_immutable(value)))
+        return require_aligned(array, name)
 
     def empty(self, shape: tuple[int, ...], dtype: DType, device: int, stream: int) -> Array:
         from numba import cuda
@@ -96,6 +107,9 @@ class CudaArrayInterface(Library):
     def stream(self, array: Array) -> int:
         return stream_handle(array.owner.__cuda_array_interface__.get("stream") or 0)
 
+    def may_drop(self, array: Array, is_ordered: bool) -> bool:
+        return is_freed_after_a_wait(array.owner)
+
 
 class DeviceDLPack(CudaArrayInterface):
     """DLPack's consumer names the stream, and the producer makes its data ready there."""
@@ -103,10 +117,11 @@ class DeviceDLPack(CudaArrayInterface):
     def view(self, value: Any, name: str, stream: int | None) -> Array:
         from cuda.core.utils import StridedMemoryView
 
-        memory = StridedMemoryView.from_dlpack(value, LEGACY_STREAM)
+        memory = StridedMemoryView.from_dlpack(value, stream or LEGACY_STREAM)
         dtype, shape = read_dtype(memory.dtype, name), tuple(memory.shape)
         strides = unless_dense(shape, memory.strides and [step * dtype.size for step in memory.strides], dtype.size)
-        return Array(memory, self, memory.device_id, memory.ptr, shape, dtype, strides, not memory.readonly)
+        writable = not (memory.readonly or _is_immutable(value))
+        return require_aligned(Array(memory, self, memory.device_id, memory.ptr, shape, dtype, strides, writable), name)
 
     def stream(self, array: Array) -> int:
         return 0

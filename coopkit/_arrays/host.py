@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Callable
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from .._dtypes import BY_NAME, DType, bfloat16
 from .array import HOST, Array, Library
+from .streams import wait_for_kernels
 
 _DTYPES = {dtype.numpy: dtype for dtype in BY_NAME.values() if dtype is not bfloat16}
 
@@ -27,35 +28,32 @@ def numpy_dtype(dtype: DType) -> np.dtype:
     return np.dtype(dtype.name) if dtype is bfloat16 else dtype.numpy
 
 
-def as_numpy(array: Array) -> np.ndarray:
-    """Any host array's memory, without a copy. bfloat16 appears as its bits."""
-    typestr = "<u2" if array.dtype is bfloat16 else array.dtype.numpy.str
-    interface = {"version": 3, "shape": array.shape, "typestr": typestr, "strides": array.strides}
-    if not array.size:
-        return np.empty(array.shape, typestr)
-    return np.asarray(SimpleNamespace(__array_interface__=interface | {"data": (array.address, False)}, owner=array))
-
-
 class NumPy(Library):
     can_replay = True
 
     def view(self, value: Any, name: str, stream: int | None) -> Array:
         array = value if type(value) is np.ndarray else _convert(value, name)
-        if not (array.dtype.isnative and array.flags.aligned):
+        if not (array.dtype.isnative and array.flags.aligned) or (array.dtype.kind == "c" and _splits_items(array)):
             array = array.astype(array.dtype.newbyteorder("="))
         flags = array.flags
         is_callers = isinstance(value, np.ndarray) and (array is value or np.may_share_memory(array, value))
         strides = None if flags.c_contiguous else array.strides
         dtype = read_dtype(array.dtype, name)
-        return Array(array, self, HOST, array.ctypes.data, array.shape, dtype, strides, flags.writeable and is_callers)
+        viewed = Array(
+            array, self, HOST, array.ctypes.data, array.shape, dtype, strides, flags.writeable and is_callers
+        )
+        if not is_callers and dtype.kind == "f" and _holds_integers(value):
+            viewed.lost_integers = f"{name} holds integers and nulls, which make them floats; fill or drop the nulls"
+            if (np.abs(array) >= 2 ** (np.finfo(array.dtype).nmant + 1)).any():
+                raise ValueError(f"{viewed.lost_integers}, since some are too large for a float to hold")
+        return viewed
 
     def empty(self, shape: tuple[int, ...], dtype: DType, device: int = HOST, stream: int = 0) -> Array:
         array = np.empty(shape, numpy_dtype(dtype))
         return Array(array, self, HOST, array.ctypes.data, shape, dtype)
 
     def facts(self, value: Any) -> tuple[Any, ...] | None:
-        flags = value.flags
-        return (value.shape, value.dtype, flags.num) if type(value) is np.ndarray and flags.c_contiguous else None
+        return (value.shape, value.strides, value.dtype, value.flags.num) if type(value) is np.ndarray else None
 
     def address(self, value: Any) -> int:
         return value.ctypes.data
@@ -67,11 +65,35 @@ class NumPy(Library):
         return value if value.shape else value[()]
 
 
+def _splits_items(array: np.ndarray) -> bool:
+    """Complex numbers are only aligned as their parts are."""
+    return any(stride % array.itemsize for stride in array.strides)
+
+
+def _holds_integers(value: Any) -> bool:
+    """Whether a column of pandas, Polars or Arrow has an integer type, whatever NumPy makes of it."""
+    kinds = list(value.dtypes) if hasattr(value, "columns") and hasattr(value, "dtypes") else []
+    kinds = kinds or [getattr(value, name) for name in ("dtype", "type") if hasattr(value, name)][:1]
+    return len(kinds) > 0 and all(re.match(r"u?int\d", str(kind), re.IGNORECASE) for kind in kinds)
+
+
+def _exact_integers(value: Any, rounded: np.ndarray, name: str) -> np.ndarray:
+    """NumPy reads a list as floats if some of its integers need uint64 and others could be int64."""
+    numbers = np.array(value, object)
+    if not all(isinstance(each, int | np.integer) for each in numbers.flat):
+        return rounded
+    if (numbers < 0).any():
+        raise ValueError(f"{name} holds integers from {numbers.min()} to {numbers.max()}, which no one dtype can")
+    return numbers.astype(np.uint64)
+
+
 def _convert(value: Any, name: str) -> np.ndarray:
     if isinstance(value, np.ma.MaskedArray):
         raise TypeError(f"{name} is a masked array, whose mask would be ignored; pass {name}.filled(ring.zero)")
     if hasattr(value, "__dask_graph__"):
         raise TypeError(f"{name} is a Dask collection; call coopkit on its chunks")
+    if hasattr(type(value), "__cuda_array_interface__") and isinstance(value, np.ndarray):
+        wait_for_kernels(value)  # managed or mapped memory, which a kernel may still be using
     if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
         return np.from_dlpack(value)
     try:
@@ -80,6 +102,10 @@ def _convert(value: Any, name: str) -> np.ndarray:
         raise ValueError(f"{name} is not an array: {error}") from None
     if array.dtype.kind == "O" and array.ndim == 0:
         raise TypeError(f"{name} must be an array, not {type(value).__name__}")
+    if array.dtype.kind == "O" and _holds_integers(value):
+        raise ValueError(f"{name} holds integers and nulls; fill or drop the nulls")
+    if isinstance(value, list | tuple) and array.dtype.kind == "f" and (np.abs(array) >= 2**53).any():
+        return _exact_integers(value, array, name)
     return array
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-LEGACY_STREAM = 1
+LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
 
 
 class StreamHandle(NamedTuple):
@@ -25,3 +25,11 @@ def stream_handle(stream: Any) -> int:
     if isinstance(stream, bool) or not isinstance(stream, int) or stream < 0:
         raise TypeError(f"stream must be a CUDA stream or its handle, not {stream!r}")
     return 0 if stream == LEGACY_STREAM else stream
+
+
+def wait_for_kernels(array: Any) -> None:
+    """Waits for the stream of an array that both the host and a GPU can reach, and for the default stream."""
+    from numba import cuda
+
+    for stream in {LEGACY_STREAM, stream_handle(getattr(array, "stream", 0) or 0) or LEGACY_STREAM}:
+        cuda.external_stream(stream).synchronize()

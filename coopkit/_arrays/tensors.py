@@ -115,6 +115,9 @@ class Torch(Library):
         # torch takes a microsecond longer to read a shape that is not passed by name.
         return functools.partial(self._torch.empty, size=shape, dtype=self._to_torch[dtype], device=self._place(device))
 
+    def may_drop(self, array: Array, is_ordered: bool) -> bool:
+        return is_ordered
+
     def mark_written(self, value: Any) -> None:
         # Autograd would otherwise use the new contents for a gradient that needs the old, without a word.
         self._torch.autograd.graph.increment_version(value)

@@ -14,18 +14,30 @@ class Tuning(NamedTuple):
     prefetch: int = 0  # how many tiles ahead to fetch into L2
     radix_bits: int = 5  # of the look-back's tree
     columns: int = 32  # the most lanes that share a row
+    spreads: bool = False  # whether a thread's columns lie apart, for rows that are not aligned to vectors
 
 
 SMALL = Tuning(threads=256)
 REDUCE = Tuning(threads=256, registers=32, resident=4)
 REDUCE_IN_ORDER = Tuning(threads=256, registers=32, run_bytes=32, resident=3)
+REDUCE_SPREAD = Tuning(threads=256, registers=32, run_bytes=1, resident=4)
+REDUCE_SHORT_SPREAD = Tuning(threads=256, registers=8, run_bytes=1, resident=6)
 REDUCE_COLUMNS = Tuning(threads=256, registers=32)
+REDUCE_COLUMNS_SPREAD = Tuning(threads=256, registers=32, run_bytes=8, spreads=True)
+REDUCE_FEW_ROWS = Tuning(threads=256, registers=16, spreads=True)
 SCAN = Tuning(threads=256, registers=48, resident=3, prefetch=192)
+SCAN_ROWS = Tuning(threads=256, registers=64, resident=3, prefetch=192)
 SCAN_COLUMNS = Tuning(threads=256, registers=64, resident=2, radix_bits=3, columns=4)
+SCAN_COLUMNS_SPREAD = Tuning(threads=256, registers=32, run_bytes=4, resident=3, radix_bits=3, spreads=True)
+SCAN_FEW_ROWS = Tuning(threads=256, registers=32, spreads=True)
 SCALE = Tuning(threads=256, registers=4)
+SCALE_SPREAD = Tuning(threads=256, registers=8, run_bytes=1)
+SCALE_PATCHES = Tuning(threads=128, registers=32, run_bytes=1, spreads=True)
+SCALE_FEW_ROWS = Tuning(threads=256, registers=16, spreads=True)
 SEGMENTS = Tuning(threads=256, resident=4)
 GATHERED_SEGMENTS = Tuning(threads=256, registers=8, resident=4)
 SEGMENT_ROWS = Tuning(threads=256, registers=24, resident=4, waves=2, radix_bits=4)
+SEGMENT_ROWS_SPREAD = SEGMENT_ROWS._replace(spreads=True)
 SORT = Tuning(threads=512, resident=2)
 ATOMICS = Tuning(threads=128)
 CACHED_ATOMICS = Tuning(threads=512, resident=3, waves=2)
@@ -38,3 +50,23 @@ ATOMICS_BYTES = 16 << 20
 NARROW_ROW_BYTES = 32
 # From this many items on, a block gathers its own repeats of a destination in shared memory first.
 CACHED_ATOMICS_ITEMS = 1 << 17
+# A block with such a cache takes at least this many tiles, so that clearing and emptying it pays.
+TILES_PER_CACHE = 4
+# Up to this many items, a row that is not aligned to vectors is dealt out a few items to a lane.
+SHORT_ROW_ITEMS = 256
+# With this many long rows for each warp on the card, a warp takes a whole row: the last wave then hardly matters.
+LONG_ROWS_PER_WARP = 8
+# Up to this many items along the axis, a thread takes all of them, in several columns.
+FEW_ROWS = 8
+# Up to this many items along the axis, a thread walks alone.
+SHORT_COLUMN_ITEMS = 64
+# This many threads keep the memory busy, so each may walk alone however long its column is.
+ENOUGH_THREADS = 1 << 16
+# Up to this many far-apart rows can be read in turn, an item from each, with the cache joining the pieces.
+FEW_STREAMS = 16
+# With at most this many lanes to a row, each access of a warp would touch many rows, so it goes by shared memory.
+NARROW_LANES = 8
+# The totals of other blocks that each thread of the first block of a reduction waits for, at most.
+PARTS_PER_COLLECTOR = 32
+# A team of a segmented reduce takes at least this many steps, which pay for the search that finds them.
+FEWEST_STEPS_PER_TEAM = 8

@@ -17,16 +17,16 @@ from .values import State, Value, from_words
 
 
 class Arguments:
-    """Hands out a function's arguments, in the order in which the caller passes them."""
+    """Hands out a function's words, in the order in which the caller passes them. `records` gives them names."""
 
     def __init__(self, words: Memory, make_array: Callable[[Value, DType], Any]) -> None:
-        self._words = words
+        self.words = words
         self._make_array = make_array
         self.count = 0
 
     def integer(self, dtype: DType = int64) -> Value:
         self.count += 1
-        return self._words.load(self.count - 1).to(dtype)
+        return self.words.load(self.count - 1).to(dtype)
 
     def integers(self, count: int, dtype: DType = int64) -> State:
         return tuple(self.integer(dtype) for _ in range(count))

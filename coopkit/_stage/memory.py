@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from llvmlite import ir
 
 from .._dtypes import DType, bool_, int64, uint8, uint32
 from .emitter import emitter
-from .values import Int, State, Value, as_value, llvm_type, pack_run, unpack_run
+from .flow import Var
+from .flow import when as only_if
+from .values import Bool, Int, State, Value, as_value, constant, llvm_type, pack_run, unpack_run
 
 _SHARED_SPACE = 3
 
@@ -49,6 +52,8 @@ class Memory:
     def offset(self, index: Int) -> Memory:
         return Memory(emitter().builder.gep(self.pointer, [as_value(index).llvm], inbounds=True), self.dtype)
 
+    from_item = offset
+
     def view(self, dtype: DType) -> Memory:
         kind = llvm_type(_stored(dtype)).as_pointer(self.pointer.type.addrspace)
         return Memory(emitter().builder.bitcast(self.pointer, kind), dtype)
@@ -57,7 +62,9 @@ class Memory:
     def address(self) -> Value:
         return Value(emitter().builder.ptrtoint(self.pointer, ir.IntType(64)), int64)
 
-    def load(self, index: Int) -> Value:
+    def load(self, index: Int, when: Bool = True) -> Value:
+        if when is not True:
+            return self.load_run(index, 1, when)[0]
         return Value(emitter().builder.load(self.offset(index).pointer), _stored(self.dtype)).to(self.dtype)
 
     def store(self, index: Int, value: Int) -> None:
@@ -75,19 +82,34 @@ class Memory:
         kind = ir.VectorType(ir.IntType(32), words).as_pointer(self.pointer.type.addrspace)
         return emitter().builder.bitcast(self.offset(index).pointer, kind)
 
-    def load_run(self, index: Int, count: int) -> State:
-        """Items that take 4, 8 or 16 bytes together and are aligned to that, in one access."""
-        builder, size = emitter().builder, count * self.dtype.size
+    def load_run(
+        self, index: Int, run: int, when: Bool = True, padding: Any = None, skip: int = 0, streams: bool = False
+    ) -> State:
+        """One item, or several that take 4, 8 or 16 bytes together and are aligned to that, in one access."""
+        if when is not True:
+            values = Var((constant(0 if padding is None else padding, self.dtype),) * run)
+            with only_if(when):
+                values.value = self.load_run(index, run, skip=skip)
+            return values.value
+        index = index + skip if skip else index
+        if run == 1:
+            return (self.load(index),)
+        builder, size = emitter().builder, run * self.dtype.size
         vector = builder.load(self._vector_at(index, size // 4), align=size)
         words = [Value(builder.extract_element(vector, as_value(k).llvm), uint32) for k in range(size // 4)]
-        return unpack_run(words, self.dtype, count)
+        return unpack_run(words, self.dtype, run)
 
-    def store_run(self, index: Int, values: Sequence[Value]) -> None:
-        builder, words = emitter().builder, pack_run([value.to(self.dtype) for value in values])
-        vector = ir.Constant(ir.VectorType(ir.IntType(32), len(words)), ir.Undefined)
-        for k, word in enumerate(words):
-            vector = builder.insert_element(vector, word.llvm, as_value(k).llvm)
-        builder.store(vector, self._vector_at(index, len(words)), align=4 * len(words))
+    def store_run(self, index: Int, values: Sequence[Value], when: Bool = True, skip: int = 0) -> None:
+        with only_if(when):
+            index = index + skip if skip else index
+            if len(values) == 1:
+                self.store(index, values[0])
+            else:
+                builder, words = emitter().builder, pack_run([value.to(self.dtype) for value in values])
+                vector = ir.Constant(ir.VectorType(ir.IntType(32), len(words)), ir.Undefined)
+                for k, word in enumerate(words):
+                    vector = builder.insert_element(vector, word.llvm, as_value(k).llvm)
+                builder.store(vector, self._vector_at(index, len(words)), align=4 * len(words))
 
     def prefetch(self, index: Int) -> None:
         read, keep_close, data = (as_value(flag).llvm for flag in (0, 3, 1))

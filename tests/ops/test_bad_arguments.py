@@ -102,7 +102,6 @@ def test_a_wrong_out_is_refused_and_untouched(backend, operation):
         (TypeError, "out has dtype int32", (4, 6), np.int32, lambda out: out),
         (ValueError, "out has shape", (6, 4), np.float32, lambda out: out),
         (ValueError, "out has shape", (24,), np.float32, lambda out: out),
-        (ValueError, "without gaps", (4, 12), np.float32, lambda out: out[:, ::2]),
         (TypeError, "as many arrays", (4, 6), np.float32, lambda out: (out, out)),
     ):
         before = np.full(shape, 99, dtype)

@@ -9,12 +9,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+import coopkit
 import rings
-from coopkit._cpu.runtime.launch import compiled
-from coopkit._dtypes import BY_NAME, as_dtype, float32, int32, int64
-from coopkit._operands import load, store
+from coopkit._dtypes import BY_NAME, float32, int32, int64
 from coopkit._ring import bind
-from coopkit._stage import Var, loop
 
 from ..support.catalogue import ring_kernels
 from ..support.processes import output_of, start
@@ -30,28 +28,10 @@ def ring_of(add=operator.add, dt=np.int64, **members):
     return SimpleNamespace(__name__="Tried", dt=dt, zero=0, add=add, **members)
 
 
-@compiled
-def _fold(arguments, ring, is_weighted):
-    x, out, count = arguments.arrays(ring.inputs), arguments.arrays((*ring.outputs, int32)), arguments.integer()
-
-    def task(_):
-        total = Var(ring.zero())
-        for k in loop(0, count):
-            total.value = ring.add(total.value, ring.lift(load(x, k), k, load(x, k) if is_weighted else None))
-        store(out[: len(ring.outputs) + ring.can_fail], 0, ring.finish(total.value))
-
-    return task
-
-
 def fold(ring, items, dtype=np.int64, is_weighted=False):
-    """Adds the items in a plain compiled loop. With weights, each item is its own."""
-    x, dtypes = np.array(items, dtype), (as_dtype(dtype),)
-    bound = bind(ring, dtypes, False, dtypes if is_weighted else ())
-    total, code = np.zeros(1, bound.outputs[0].numpy), np.zeros(1, np.int32)
-    _fold(bound, is_weighted).run(1, 1, [x.ctypes.data, total.ctypes.data, code.ctypes.data, len(x)])
-    if code[0]:
-        raise bound.error(int(code[0]))
-    return total[0]
+    """Adds the items on the CPU. With weights, each item is its own."""
+    x = np.array(items, dtype)
+    return coopkit.ScatterPlan(np.zeros(len(x), np.int64), 1).reduce(x, ring, weights=x if is_weighted else None)[0]
 
 
 def positive(x):

@@ -18,7 +18,7 @@ def test_running_out_raises_and_the_next_call_works(make):
     library = make()
     row, index = library.to(np.ones((1, 2**16), np.float32)), library.to(np.int64([0]))
     terabytes = library.module.broadcast_to(row, (2**24, 2**16))
-    for too_much in (lambda: coopkit.scatter_add(row, index, 2**24), lambda: coopkit.reduce(terabytes)):
+    for too_much in (lambda: coopkit.scatter_add(row, index, 2**24), lambda: coopkit.scale(terabytes, 2)):
         with pytest.raises((MemoryError, library.out_of_memory)):
             too_much()
         assert library.back(coopkit.scan(row[0]))[-1] == 2**16

@@ -1,6 +1,7 @@
 """What the kernels compile to, on every generation of card. No GPU is needed."""
 
 import re
+import sys
 from types import SimpleNamespace
 
 import numba
@@ -73,10 +74,9 @@ def test_a_kernel_short_of_registers_is_caught():
 
 
 def test_the_catalogue_has_every_kernel():
-    from coopkit._cuda import backend
     from coopkit._cuda.runtime import kernel
 
-    modules = [each for each in vars(backend).values() if getattr(each, "__name__", "").startswith("coopkit._cuda.")]
+    modules = [module for name, module in sys.modules.items() if name.startswith("coopkit._cuda.")]
     defined = {each for module in modules for each in vars(module).values() if isinstance(each, kernel.Kernel)}
     assert defined == {entry[0] for entry in all_kernels().values()}
 

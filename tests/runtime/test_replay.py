@@ -6,13 +6,14 @@ import pytest
 import coopkit
 import rings
 from coopkit._api import perform
+from coopkit._cuda.ops import atomics
 
 from ..support import oracle
 from ..support.backends import CPU
 from ..support.cases import CHAIN, SUM, check
 from ..support.oracle import assert_same
 
-UNTIL_RECORDED = 2
+UNTIL_RECORDED = 1
 
 
 @pytest.fixture
@@ -67,7 +68,7 @@ def test_replays_read_and_write_the_new_arrays(backend, long_ways, has_out):
         for call, answer in pairs:
             out = backend.to(np.full_like(answer, -1)) if has_out else None
             assert_same(backend.back(call(out=out)), np.asarray(answer))
-        assert len(long_ways) == (len(pairs) if seed < UNTIL_RECORDED else 0)
+        assert len(long_ways) == (len(pairs) + 1 if seed < UNTIL_RECORDED else 0)  # and the plan
 
 
 @pytest.mark.parametrize("backend", [CPU], ids=repr)
@@ -158,3 +159,27 @@ def test_tensors_that_only_look_alike_are_still_refused():
     for other in (torch.ones(4, device="meta"), torch.ones(4).to_sparse()):
         with pytest.raises(TypeError, match="dense CPU or CUDA tensor"):
             coopkit.reduce(other)
+
+
+def test_a_view_with_other_strides_is_another_call(backend):
+    x = backend.to(np.arange(16, dtype=np.int32).reshape(4, 4))
+    record(coopkit.reduce, x, axis=0)
+    assert backend.back(coopkit.reduce(x.T, axis=0)).tolist() == [6, 22, 38, 54]
+
+
+def test_a_pointer_into_a_buffer_follows_the_buffer(backend, long_ways, monkeypatch):
+    """A long scatter by atomics takes several launches, and each starts further into the same arrays."""
+    monkeypatch.setattr(atomics, "_MOST_ITEMS_PER_LAUNCH", 64)
+    kept = []
+    for value in (1, 2, 3):
+        kept.append(backend.to((np.full(200, value, np.int32), np.full(200, value))))
+        assert backend.back(coopkit.scatter_add(*kept[-1], 4))[value] == 200 * value
+    assert len(long_ways) == UNTIL_RECORDED
+
+
+def test_a_call_in_place_is_replayed_only_in_place(backend, long_ways):
+    x = backend.to(np.ones(64, np.int32))
+    record(coopkit.scale, x[:32], 2, out=x[:32])
+    assert len(long_ways) == UNTIL_RECORDED
+    with pytest.raises(ValueError, match="out overlaps x"):
+        coopkit.scale(x[:32], 2, out=x[4:36])

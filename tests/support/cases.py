@@ -251,7 +251,7 @@ def check(backend, operation, case, *arguments, into=None, **options):
     if replays.is_worth_repeating(backend, arguments):
         third, was_replayed = replays.third_call(backend, operation, place)
         assert_same(backend.back(third), expected, case.tolerance, f"the third call with {context}")
-        assert was_replayed or not replays.must_replay(backend, operation, arguments, options, expected), (
+        assert was_replayed or not replays.must_replay(backend, arguments, options), (
             f"the third call with {context} was not replayed"
         )
 

@@ -1,69 +1,123 @@
-"""Every kernel of the GPU back end, with options as calls would pass them."""
+"""Every kernel of the GPU back end, in the forms that calls give it. Each entry is `(kernel, tuning, form)`."""
+
+import struct
+from types import SimpleNamespace
 
 import numpy as np
 
 import rings
-from coopkit._cuda import tuning
-from coopkit._cuda.ops import atomics, elementwise, radix_sort, reduce, scan, segment_rows, segments
-from coopkit._cuda.ops.segment_rows import Weighting
-from coopkit._cuda.runtime import faults
-from coopkit._dtypes import as_dtype, float32, int32, int64
-from coopkit._faults import Fault
-from coopkit._operands import ItemTypes
+from coopkit._cuda.backend import CudaBackend
+from coopkit._cuda.runtime.driver import Function
+from coopkit._cuda.runtime.program import GpuProgram
+from coopkit._dtypes import as_dtype, bool_, float32, int32, int64
+from coopkit._operands.faults import Check, Fault
+from coopkit._operands.sink import Results
+from coopkit._operands.source import Items
+from coopkit._operands.views import View
 from coopkit._ring import bind
+
+ROWS = 1 << 16
 
 
 def bound(ring, *dtypes):
     return bind(ring, tuple(map(as_dtype, dtypes)), on_gpu=True)
 
 
+class _Device:
+    """Compiles nothing."""
+
+    arch = 90
+
+    def load(self, kernel, tune, form):
+        return Function(None, tune.threads, struct.Struct(""), 528)
+
+
+class _Planner(CudaBackend):
+    def __init__(self):
+        super().__init__(GpuProgram(SimpleNamespace(device=_Device()), None, 1), waits=False)
+        self.entries = []
+
+    def launch(self, kernel, tune, blocks, arguments):
+        self.entries.append((kernel, tune, self._flatten(arguments)[0]))
+
+
+def planned(method, *arguments):
+    planner = _Planner()
+    getattr(planner, method)(*arguments)
+    return planner.entries
+
+
+def array(dtype, *shape):
+    return View.dense(0, dtype, shape)
+
+
+def transposed(view):
+    return view._replace(strides=(1, view.shape[0]))
+
+
+def _reduce(ring, shape, axis):
+    kept = tuple(length for k, length in enumerate(shape) if k != axis)
+    out = [array(dtype, *kept).repeated((axis,), shape) for dtype in ring.outputs]
+    return planned("reduce", _items(ring, *shape), Results.starting(ring, out), (axis,))[0]
+
+
+def _scan(ring, shape, axis, exclusive=False, reverse=False, offsets=None, layout=lambda view: view):
+    items, out = Items(ring, [layout(array(dtype, *shape)) for dtype in ring.inputs]), _results(ring, *shape).out
+    return planned("scan", items, Results.starting(ring, out), axis, exclusive, reverse, offsets)[0]
+
+
+def _items(ring, *shape, **more):
+    return Items(ring, [array(dtype, *shape) for dtype in ring.inputs], **more)
+
+
+def _results(ring, *shape):
+    return Results(ring, [array(dtype, *shape) for dtype in ring.outputs])
+
+
+def _segments(ring, *row, **more):
+    return planned("segmented_reduce", _items(ring, ROWS, *row, **more), array(int32, 101), _results(ring, 100, *row))[
+        0
+    ]
+
+
 def ring_kernels(ring):
     """The kernels that any ring can use."""
-    seed = (None,) * len(ring.dtypes)
-    forwards = scan.Options(seed, False, False, None, False)
     return {
-        "reduce": (reduce.reduce_rows, tuning.REDUCE if ring.commutative else tuning.REDUCE_IN_ORDER, ring, seed),
-        "reduce-columns": (reduce.reduce_columns, tuning.REDUCE_COLUMNS, ring, seed),
-        "scan": (scan.scan_items, tuning.SCAN, ring, forwards),
-        "scan-rows": (scan.scan_items, tuning.SCAN, ring, forwards._replace(has_rows=True, exclusive=True)),
-        "scan-segments": (scan.scan_items, tuning.SCAN, ring, forwards._replace(offsets=int64, reverse=True)),
-        "scan-columns": (scan.scan_columns, tuning.SCAN_COLUMNS, ring, forwards),
-        "segments": (segments.reduce_segments, tuning.SEGMENTS, ring, ItemTypes(), int32, False),
-        "plan-rows": (
-            segment_rows.reduce_segment_rows,
-            tuning.SEGMENT_ROWS,
-            ring,
-            ItemTypes(True),
-            int32,
-            False,
-            Weighting.NOTHING,
-        ),
+        "reduce": _reduce(ring, (ROWS,), 0),
+        "reduce-columns": _reduce(ring, (ROWS, 64), 0),
+        "scan": _scan(ring, (ROWS,), 0),
+        "scan-rows": _scan(ring, (ROWS, 64), 1, exclusive=True),
+        "scan-segments": _scan(ring, (ROWS,), 0, reverse=True, offsets=array(int64, 101)),
+        "scan-columns": _scan(ring, (ROWS, 64), 0),
+        "scan-transposed": _scan(ring, (ROWS, 99), 0, offsets=array(int64, 101), layout=transposed),
+        "segments": _segments(ring),
+        "plan-rows": _segments(ring, 64, order=array(int32, ROWS)),
     }
 
 
 def all_kernels():
-    sums, counts = bound(rings.PlusTimes(), np.float32), bound(None, np.int32)
-    matrix = ItemTypes(False, int32, (float32,), Fault.COLUMNS)
+    sums, factor = bound(rings.PlusTimes(), np.float32), [View.of_number(np.float32(2), float32)]
+    values, index = array(float32, ROWS), array(int32, ROWS)
+    matrix = {"gather": index, "gather_fault": Fault.COLUMNS}
+    fill, atomics = planned("scatter", _items(sums, ROWS, 4), index, _results(sums, 100, 4), False)
+    many = _items(sums, ROWS << 4, 4), array(int64, ROWS << 4), _results(sums, 100, 4)
+    count, _, move_first, _, _, move, offsets = planned("group", index, index, array(int32, 5000))
+    across = Items(sums, [transposed(array(float32, 99, 99))]), _results(sums, 99, 99)
     return ring_kernels(sums) | {
-        "scale": (elementwise.scale_items, tuning.SCALE, sums, (None,)),
-        "fill": (elementwise.fill_with_zero, tuning.SMALL, sums),
-        "pack": (elementwise.pack_items, tuning.SMALL, float32),
-        "differences": (elementwise.subtract_neighbours, tuning.SMALL),
-        "validate": (faults.validate, tuning.SMALL, Fault.OFFSETS, int64),
-        "spmv": (segments.reduce_segments, tuning.GATHERED_SEGMENTS, sums, matrix, int32, False),
-        "spmv-rows": (
-            segment_rows.reduce_segment_rows,
-            tuning.SEGMENT_ROWS,
-            sums,
-            matrix,
-            int32,
-            False,
-            Weighting.EDGE,
-        ),
-        "atomics": (atomics.add_pieces, tuning.ATOMICS, sums, int32),
-        "cached-atomics": (atomics.add_pieces_through_cache, tuning.CACHED_ATOMICS, sums, int64),
-        "count-digits": (radix_sort.count_digits, tuning.SORT, int64),
-        "move-first": (radix_sort.move_keys, tuning.SORT, int32, counts),
-        "move": (radix_sort.move_keys, tuning.SORT, None, counts),
-        "offsets": (radix_sort.find_offsets, tuning.SMALL),
+        "reduce-spread": _reduce(sums, (100, 4095), 1),
+        "reduce-columns-spread": _reduce(sums, (ROWS, 99), 0),
+        "scan-columns-spread": _scan(sums, (ROWS, 99), 0),
+        "scale": planned("scale", _items(sums, ROWS), _results(sums, ROWS), factor)[0],
+        "scale-transposed": planned("scale", *across, factor)[0],
+        "fill": fill,
+        "differences": planned("differences", index, array(int64, ROWS - 1))[0],
+        "validate": planned("validate", [Check(Fault.INDEX, index, 9, array(bool_, ROWS))], False, False)[0],
+        "spmv": _segments(sums, weights=[values], **matrix),
+        "spmv-rows": _segments(sums, 64, weights=[values.repeated((1,), (ROWS, 64))], **matrix),
+        "atomics": atomics,
+        "cached-atomics": planned("scatter", *many, False)[1],
+        "count-digits": count,
+        "move-first": move_first,
+        "move": move,
+        "offsets": offsets,
     }

@@ -1,5 +1,6 @@
 """What each operation means, one item after another in plain Python and NumPy. Nothing here imports coopkit."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -56,9 +57,26 @@ def _finished(model, state):
     return result if len(result) > 1 else result[0]
 
 
-def _along(x, model, axis):
-    moved = tuple(np.ravel(each) if axis is None else np.moveaxis(each, axis, 0) for each in fields(x))
-    return _states(model, moved, np.arange(len(moved[0])))
+def _first(array, axis):
+    """With the axes `axis`, or all, as one first axis."""
+    axes = sorted(range(array.ndim) if axis is None else [each % array.ndim for each in np.atleast_1d(axis)])
+    moved = np.moveaxis(array, axes, range(len(axes)))
+    return moved.reshape(math.prod(moved.shape[: len(axes)]), *moved.shape[len(axes) :])
+
+
+def _masked(model, states, where):
+    """`where` covers the leading axes."""
+    if where is None:
+        return states
+    where = where.reshape(where.shape + (1,) * (states[0].ndim - where.ndim))
+    return [np.where(where, each, np.asarray(zero, each.dtype)) for each, zero in zip(states, model.zero)]
+
+
+def _along(x, model, axis, where=None):
+    x = np.broadcast_arrays(*fields(x))
+    moved = tuple(_first(each, axis) for each in x)
+    mask = None if where is None else _first(np.broadcast_to(where, x[0].shape), axis)
+    return _masked(model, _states(model, moved, np.arange(len(moved[0]))), mask)
 
 
 def _occupied(offsets):
@@ -96,14 +114,14 @@ def _ieee(function):
 
 
 @_ieee
-def reduce(x, model, axis=None, initial=None):
-    states = _along(x, model, axis)
+def reduce(x, model, axis=None, initial=None, where=None):
+    states = _along(x, model, axis, where)
     return _finished(model, [each[-1] for each in _running(model, _start(model, states[0].shape[1:], initial), states)])
 
 
 @_ieee
-def scan(x, model, axis=0, initial=None, exclusive=False, reverse=False):
-    states = _along(x, model, axis)
+def scan(x, model, axis=0, initial=None, exclusive=False, reverse=False, where=None):
+    states = _along(x, model, axis, where)
     totals = _scanned(model, _start(model, states[0].shape[1:], initial), states, exclusive, reverse)
     return _finished(model, [np.moveaxis(each, 0, axis) for each in totals])
 
@@ -114,26 +132,28 @@ def scale(x, alpha, model):
 
 
 @_ieee
-def segmented_reduce(x, offsets, model, into=None):
-    return _reduce_groups(model, _along(x, model, 0), offsets, into)
+def segmented_reduce(x, offsets, model, into=None, initial=None, where=None, partial=False):
+    return _reduce_groups(model, _masked(model, _along(x, model, 0), where), offsets, initial if into is None else into)
 
 
 @_ieee
-def segmented_scan(x, offsets, model, exclusive=False, reverse=False):
-    states = _along(x, model, 0)
-    start = _start(model, states[0].shape[1:])
-    for _, rows in _occupied(offsets):
-        for state, totals in zip(states, _scanned(model, start, _take(tuple(states), rows), exclusive, reverse)):
-            state[rows] = totals
-    return _finished(model, states)
+def segmented_scan(x, offsets, model, exclusive=False, reverse=False, initial=None, where=None, partial=False):
+    states = _masked(model, _along(x, model, 0), where)
+    starts, results = _start(model, (len(offsets) - 1, *states[0].shape[1:]), initial), _start(model, states[0].shape)
+    for group, rows in _occupied(offsets):
+        scanned = _scanned(model, [each[group] for each in starts], _take(tuple(states), rows), exclusive, reverse)
+        for result, totals in zip(results, scanned):
+            result[rows] = totals
+    return _finished(model, results)
 
 
 @_ieee
-def scatter_reduce(x, index, size, model, gather=None, weights=None, into=None):
+def scatter_reduce(x, index, size, model, gather=None, weights=None, into=None, where=None):
     x = x if gather is None else _take(x, gather)
     x = x if weights is None else _multiplied(model, weights, x)
-    order = np.argsort(index, kind="stable")
-    offsets = np.concatenate([[0], np.cumsum(np.bincount(index.astype(np.int64), minlength=size))])
+    kept = np.arange(len(index)) if where is None else np.flatnonzero(where)
+    order = kept[np.argsort(index[kept], kind="stable")]
+    offsets = np.concatenate([[0], np.cumsum(np.bincount(index[kept].astype(np.int64), minlength=size))])
     return _reduce_groups(model, _states(model, _take(x, order), order), offsets, into)
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from functools import partial
 
-from ..._dtypes import int64, uint8
-from ..._operands import load, store
+from ..._dtypes import uint8
+from ..._operands.fields import load, store
 from ..._ring import BoundRing
 from ..._stage import Int, Memory, State, Value, Var, emitter, loop, minimum, repeat, when
 from .rows import CACHE_LINE, ROWS_PER_SUBTOTAL, Columns, Rows, Totals, add, local_states, plain_loop
@@ -35,7 +35,7 @@ def longest_simple_run(ring: BoundRing, rows: Rows, is_wide: bool) -> int:
     return ROWS_PER_SUBTOTAL * _FEWEST_VECTOR_LANES if _compiler_vectorises(ring, rows) and not is_wide else _SHORT_RUN
 
 
-def fold_simply(ring: BoundRing, rows: Rows, columns: Columns, first: Value, stop: Value, shift: Value) -> Totals:
+def fold_simply(ring: BoundRing, rows: Rows, columns: Columns, first: Value, stop: Value) -> Totals:
     """`fold` in one loop, without subtotals."""
     totals = columns.totals()
     vectorises = columns.width is None and _compiler_vectorises(ring, rows)
@@ -48,7 +48,7 @@ def fold_simply(ring: BoundRing, rows: Rows, columns: Columns, first: Value, sto
     for item in (loop if vectorises else plain_loop)(first, stop):
         if columns.width is not None:
             rows.prefetch(item + _PREFETCH_DISTANCE, columns)
-        rows.visit(item, item + shift, columns, add_in_any_order if vectorises else totals.add)
+        rows.visit(item, columns, add_in_any_order if vectorises else totals.add)
     return totals
 
 
@@ -64,10 +64,10 @@ def _add_to_lane(ring: BoundRing, lanes: list[Memory], lane: Value, k: Int, stat
     store(lanes, lane, add(ring, load(lanes, lane), state))
 
 
-def _fold_column(ring: BoundRing, rows: Rows, columns: Columns, first: Value, stop: Value, shift: Value) -> Totals:
+def _fold_column(ring: BoundRing, rows: Rows, columns: Columns, first: Value, stop: Value) -> Totals:
     """Independent lanes do not wait for each other, but they reorder the items."""
     if not ring.commutative or _compiler_vectorises(ring, rows):
-        return fold_simply(ring, rows, columns, first, stop, shift)
+        return fold_simply(ring, rows, columns, first, stop)
     total, done = columns.totals(), Var(first)
 
     def fold_in_vectors() -> None:
@@ -76,11 +76,12 @@ def _fold_column(ring: BoundRing, rows: Rows, columns: Columns, first: Value, st
         for lane in loop(0, _LANES):
             store(lanes, lane, ring.zero())
         for start in loop(first, done.value, _LANES):
-            for array in rows.x:  # the hardware's own prefetch stops at each page
-                for offset in range(0, _LANES * array.dtype.size, CACHE_LINE):
-                    array.offset(start).view(uint8).prefetch(offset + _BYTES_AHEAD)
+            # The hardware's own prefetch stops at each page.
+            for field in (each for each in rows.source.x if each.is_consecutive):
+                for offset in range(0, _LANES * field.dtype.size, CACHE_LINE):
+                    field.data.offset(start - rows.base).view(uint8).prefetch(offset + _BYTES_AHEAD)
             for lane in loop(0, _LANES):
-                rows.visit(start + lane, start + lane + shift, columns, partial(_add_to_lane, ring, lanes, lane))
+                rows.visit(start + lane, columns, partial(_add_to_lane, ring, lanes, lane))
         for start in plain_loop(0, _LANES, _SCALAR_LANES):
             a, b, c, d = (load(lanes, start + lane) for lane in range(_SCALAR_LANES))
             total.add(0, add(ring, add(ring, a, b), add(ring, c, d)))
@@ -90,7 +91,7 @@ def _fold_column(ring: BoundRing, rows: Rows, columns: Columns, first: Value, st
         begin, done.value = done.value, stop - (stop - done.value) % _SCALAR_LANES
         for start in plain_loop(begin, done.value, _SCALAR_LANES):
             for offset, lane in enumerate(lanes):
-                rows.visit(start + offset, start + offset + shift, columns, lane.add)
+                rows.visit(start + offset, columns, lane.add)
         for lane in lanes:
             total.add(0, lane[0])
 
@@ -99,19 +100,19 @@ def _fold_column(ring: BoundRing, rows: Rows, columns: Columns, first: Value, st
             fold_in_vectors()
     if len(ring.dtypes) == 1:
         fold_in_registers()
-    total.add(0, fold_simply(ring, rows, columns, done.value, stop, shift)[0])
+    total.add(0, fold_simply(ring, rows, columns, done.value, stop)[0])
     return total
 
 
-def _fold_narrow_rows(ring: BoundRing, rows: Rows, totals: Totals, first: Value, stop: Value, shift: Value) -> Value:
+def _fold_narrow_rows(ring: BoundRing, rows: Rows, width: Value, totals: Totals, first: Value, stop: Value) -> Value:
     """Takes `_LANES` rows at a time as one long row, which fills the vectors. Returns the first row left over."""
-    width, end = rows.columns.to(int64), stop - (stop - first) % _LANES
+    x, end = [field.data for field in rows.source.x], stop - (stop - first) % _LANES
     lanes = local_states(ring, _LANES * _NARROW_ROW)
     for lane in loop(0, _LANES * width):
         store(lanes, lane, ring.zero())
-    for start in loop(first, end, _LANES):
+    for start in loop(first - rows.base, end - rows.base, _LANES):
         for lane in loop(0, _LANES * width):
-            state = ring.lift(load(rows.x, start * width + lane), start + lane // width + shift)
+            state = ring.lift(load(x, start * width + lane), start + lane // width)
             _add_to_lane(ring, lanes, lane, 0, state)
     for row in loop(0, _LANES):
         for k in loop(0, width):
@@ -119,20 +120,21 @@ def _fold_narrow_rows(ring: BoundRing, rows: Rows, totals: Totals, first: Value,
     return end
 
 
-def fold(ring: BoundRing, rows: Rows, columns: Columns, first: Value, stop: Value, shift: Value) -> Totals:
-    """The totals of the items from `first` to `stop`, whose positions are `shift` above their numbers."""
+def fold(ring: BoundRing, rows: Rows, columns: Columns, first: Value, stop: Value) -> Totals:
+    """The totals of the items from `first` to `stop`."""
     totals = columns.totals()
     for k in columns:
         totals[k] = ring.zero()
     done = Var(first)
-    if ring.commutative and columns.width is not None and not rows.is_indirect:
-        for _ in repeat(lambda: (rows.columns <= _NARROW_ROW) & (stop - done.value >= 4 * _LANES)):
+    has_no_gaps = ring.commutative and columns.width is not None and rows.has_no_gaps(columns.total)
+    if has_no_gaps is not False:
+        for _ in repeat(lambda: has_no_gaps & (columns.total <= _NARROW_ROW) & (stop - done.value >= 4 * _LANES)):
             end = minimum(done.value + _LANES * ROWS_PER_SUBTOTAL, stop)
-            done.value = _fold_narrow_rows(ring, rows, totals, done.value, end, shift)
+            done.value = _fold_narrow_rows(ring, rows, columns.total, totals, done.value, end)
     step = ROWS_PER_SUBTOTAL * (_lanes(ring, rows) if columns.width is None else 1)
     for start in loop(done.value, stop, step):
         end = minimum(start + step, stop)
-        subtotals = (_fold_column if columns.width is None else fold_simply)(ring, rows, columns, start, end, shift)
+        subtotals = (_fold_column if columns.width is None else fold_simply)(ring, rows, columns, start, end)
         for k in columns:
             totals.add(k, subtotals[k])
     return totals

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from typing import Any, NamedTuple
+
 import numpy as np
 
 from ..._dtypes import DTypes, int32
-from ..._operands import load, store
+from ..._operands.fields import load, store
 from ..._ring import BoundRing
 from ..._stage import Value
-from ..._stage.function import Arguments
-from ..runtime.launch import Task, compiled
+from ..._stage.records import Pointer
+from ..runtime.job import Job
+from ..runtime.launch import Loop, Task
 
 
 def _computed(dtypes: DTypes) -> DTypes:
@@ -22,11 +25,16 @@ def _results(ring: BoundRing, member: str) -> DTypes:
     return (_computed(ring.outputs) if member == "finish" else ring.field_dtypes) + (int32,) * ring.can_fail
 
 
-@compiled
-def apply_member(arguments: Arguments, ring: BoundRing, member: str) -> Task:
-    dtypes = _computed(ring.inputs) if member == "lift" else ring.field_dtypes
-    operands = [arguments.arrays(dtypes) for _ in range(2 if member in ("add", "mul") else 1)]
-    out = arguments.arrays(_results(ring, member))
+class Application(NamedTuple):
+    ring: BoundRing
+    member: str
+    operands: Any  # for each, an array for each field
+    out: Any
+
+
+@Loop
+def apply_member(arguments: Application) -> Task:
+    ring, member, operands, out = arguments
 
     def task(item: Value) -> None:
         values = [load(arrays, item) for arrays in operands]
@@ -44,7 +52,12 @@ def attempt(ring: BoundRing, member: str, *operands: np.ndarray) -> tuple[np.nda
     count = len(operands[0])
     inputs = [np.ascontiguousarray(field) for operand in operands for field in fields_of(operand)]
     outputs = [np.empty(count, dtype.numpy) for dtype in _results(ring, member)]
-    apply_member(ring, member).run(count, 1, [array.ctypes.data for array in inputs + outputs])
+    dtypes = _computed(ring.inputs) if member == "lift" else ring.field_dtypes
+    pointers = iter(Pointer(k, 0, dtype) for k, dtype in enumerate(dtypes * len(operands) + _results(ring, member)))
+    by_operand = tuple(tuple(next(pointers) for _ in dtypes) for _ in operands)
+    job = Job(len(inputs) + len(outputs))
+    job.add(apply_member, count, 1, Application(ring, member, by_operand, tuple(pointers)))
+    job.replay([array.ctypes.data for array in inputs + outputs], None, None)
     codes = outputs.pop() if ring.can_fail else np.zeros(count, np.int32)
     return records([np.where(codes == 0, field, field.dtype.type(0)) for field in outputs]), codes
 

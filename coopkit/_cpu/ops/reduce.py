@@ -7,61 +7,73 @@ of threads, so the bits repeat.
 
 from __future__ import annotations
 
-from ..._arrays.array import Array, Arrays
-from ..._dtypes import DType
-from ..._operands import Items, ItemTypes, Seed, SeedTypes, addresses, load, read_seed, store
-from ..._ring import BoundRing
+from typing import Any, NamedTuple
+
+from ..._operands.fields import load, store
+from ..._operands.sink import Results, Sink
+from ..._operands.source import Items, Source
+from ..._operands.views import Axes, View, arrange
 from ..._stage import Value, Var, ceil_div, choose, loop, maximum, minimum, repeat, when
-from ..._stage.function import Arguments
+from ..._stage.records import Int64
 from ..runtime.job import Job
-from ..runtime.launch import Task, compiled, threads_for
+from ..runtime.launch import Loop, Task, threads_for
 from .fold import fold, fold_simply, longest_simple_run
-from .rows import COLUMNS_PER_TASK, ROWS_PER_SUBTOTAL, Columns, Rows, Segments, Totals
+from .rows import COLUMNS_PER_TASK, ROWS_PER_SUBTOTAL, Columns, Rows, Segments, Totals, coordinates, first_segment_where
 
 _ITEMS_PER_SPAN = 1 << 15
 _MOST_SPANS = 1024
+_FEWEST_STEPS = 1024  # of a span, which leaves a whole row of totals behind
 
 
-@compiled
-def reduce_spans(
-    arguments: Arguments, ring: BoundRing, types: ItemTypes, offsets: DType | None, seed: SeedTypes, is_wide: bool
-) -> Task:
-    rows, segments = Rows(arguments, ring, types), Segments(arguments, offsets)
-    initial, out = read_seed(arguments, ring, seed), arguments.arrays(ring.outputs)
-    heads, (steps, spans, is_second_pass) = arguments.arrays(ring.dtypes), arguments.integers(3)
-    tails = [array.offset(spans * rows.columns) for array in heads]
+class Spans(NamedTuple):
+    source: Source
+    sink: Sink  # by segment and column
+    segments: Segments
+    columns: Int64  # None for one
+    heads: Any  # for each span, its piece of the segment that it ends
+    tails: Any  # and of the one that it leaves open
+    steps: Int64  # of each span
+    spans: Int64
+    is_second_pass: Int64 = 0
+
+
+@Loop
+def reduce_spans(arguments: Spans) -> Task:
+    source, sink, segments, width, heads, tails, steps, spans, is_second_pass = arguments
+    ring = source.ring
+    longest_short = longest_simple_run(ring, Rows(source), width is not None)
 
     def task(number: Value) -> None:
         span = number % spans
-        columns = Columns(ring, rows.columns, number // spans, is_wide)
+        columns = Columns(ring, width, number // spans)
         low, high = span * steps, (span + 1) * steps
-        first = segments.first_where(lambda s: segments.start(s + 1) + s >= low)
-        last = segments.first_where(lambda s: segments.start(s + 1) + s >= high)  # still open at the span's end
+        first = first_segment_where(segments, lambda s: segments.start(s + 1) + s >= low)
+        last = first_segment_where(
+            segments, lambda s: segments.start(s + 1) + s >= high
+        )  # still open at the span's end
         first_span = (segments.start(first) + first) // steps
 
         def write(segment: Value, totals: Totals) -> None:
             for k in columns:
-                index = columns.index(segment, k)
-                store(out, index, ring.finish(ring.add(initial(index), totals[k])))
+                sink.write(columns.place(segment, k), totals[k])
 
         def reduce_short_segments(segment: Var) -> None:
             """Those that lie within the span need no clipping and no subtotals, which cost more than their items."""
 
             def is_short() -> Value:
                 length = segments.start(minimum(segment.value + 1, last)) - segments.start(segment.value)
-                return (segment.value < last) & (length <= longest_simple_run(ring, rows, is_wide))
+                return (segment.value < last) & (length <= longest_short)
 
             for _ in repeat(is_short):
                 start = segments.start(segment.value)
                 stop = segments.start(segment.value + 1)
-                shift = segments.position(segment.value, start) - start
-                write(segment.value, fold_simply(ring, rows, columns, start, stop, shift))
+                write(segment.value, fold_simply(ring, segments.rows(source, segment.value), columns, start, stop))
                 segment.value += 1
 
         def reduce_segment(segment: Value) -> None:
             start = maximum(segments.start(segment), low - first)
             stop = minimum(segments.start(segment + 1), high - last)
-            totals = fold(ring, rows, columns, start, stop, segments.position(segment, start) - start)
+            totals = fold(ring, segments.rows(source, segment), columns, start, stop)
             is_open, is_continued = segment == last, (segment == first) & (first_span < span)
             for pieces, applies in ((tails, is_open), (heads, is_continued & ~is_open)):
                 with when(applies, likely=False):
@@ -72,7 +84,7 @@ def reduce_spans(
 
         def reduce_span() -> None:
             segment = Var(first)
-            for _ in repeat(lambda: segment.value < minimum(last + 1, segments.count)):
+            for _ in repeat(lambda: segment.value < minimum(last + 1, segments.number)):
                 reduce_segment(segment.value)
                 segment.value += 1
                 with when(segment.value < last):
@@ -93,20 +105,27 @@ def reduce_spans(
     return task
 
 
-def reduce(
-    job: Job, ring: BoundRing, items: Items, bounds: Array | int, segments: int, seed: Seed, out: Arrays
-) -> None:
-    """`bounds` is the offsets, or the length of every segment."""
-    offsets, word = (bounds.dtype, bounds.address) if isinstance(bounds, Array) else (None, bounds)
-    path, blocks = items.count + segments, ceil_div(items.columns, COLUMNS_PER_TASK)
-    work = path * items.columns
-    spans = max(1, min(work // _ITEMS_PER_SPAN // blocks, path // 1024, _MOST_SPANS))
+def _add_loops(job: Job, source: Source, sink: Sink, segments: Segments, items: int, columns: int) -> None:
+    path, blocks = items + segments.number, ceil_div(columns, COLUMNS_PER_TASK)
+    work = path * columns
+    spans = max(1, min(work // _ITEMS_PER_SPAN // blocks, path // _FEWEST_STEPS, _MOST_SPANS))
     # Spans of round lengths have round totals, so that counting in float32 stays exact far beyond 2^24.
     steps = ceil_div(path, spans * ROWS_PER_SUBTOTAL) * ROWS_PER_SUBTOTAL
     spans = ceil_div(path, steps)
-    pieces = job.states(ring, 2 * spans * items.columns if spans > 1 else 0)
-    words = [*items.words, word, segments, *seed.words, *addresses(out), *pieces, steps, spans]
-    spans_loop = reduce_spans(ring, items.types, offsets, seed.types, items.columns > 1)
-    job.run(spans_loop, spans * blocks, threads_for(work), [*words, False])
+    heads, tails = (job.states(source.ring, spans * columns if spans > 1 else 0) for _ in range(2))
+    arguments = Spans(source, sink, segments, columns if columns > 1 else None, heads, tails, steps, spans)
+    job.add(reduce_spans, spans * blocks, threads_for(work), arguments)
     if spans > 1:
-        job.run(spans_loop, spans * blocks, 1, [*words, True])
+        job.add(reduce_spans, spans * blocks, 1, arguments._replace(is_second_pass=1))
+
+
+def reduce(job: Job, items: Items, results: Results, along: Axes) -> None:
+    axes = arrange(items.x, along, items.ring.commutative)
+    (outer, length, inner), groups = axes.sizes(items.x[0].shape), coordinates(axes)
+    source, sink = items.direct(*groups, arrangement=axes), results.sink(job, axes.outer, *groups[2:])
+    _add_loops(job, source, sink, Segments(None, length, outer), outer * length, inner)
+
+
+def segmented_reduce(job: Job, items: Items, offsets: View, results: Results) -> None:
+    source, sink = items._replace(window=None).by_rows(), results.sink(job, *items.row_coordinates)
+    _add_loops(job, source, sink, Segments.of(offsets), items.edges, items.columns)

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from ..._dtypes import DType, int32, int64
-from ..._operands import ItemTypes, StagedItems, load, store
+from ..._dtypes import int64
+from ..._operands.fields import Field, field_of, load, store
+from ..._operands.source import Source
+from ..._operands.views import Arrangement, Axes, View
 from ..._ring import BoundRing
 from ..._ring.facts import NATIVE
-from ..._stage import Int, Memory, State, Value, Var, as_value, binary_search, choose, emitter, loop, minimum, when
-from ..._stage.function import Arguments
+from ..._stage import Bool, Int, Memory, State, Value, Var, as_value, binary_search, emitter, loop, minimum, when
+from ..._stage.records import Int64
 
 # Totals restart this often and are then added up themselves, which keeps long float sums accurate.
 ROWS_PER_SUBTOTAL = 512
@@ -48,24 +52,33 @@ def local_states(ring: BoundRing, count: int) -> list[Memory]:
     return arrays
 
 
-class Segments:
-    """Segments from `offsets`, or without them, all of one length."""
+class Segments(NamedTuple):
+    """Segments from `offsets`, or without them, all of one `length`. Items are numbered through all of them."""
 
-    def __init__(self, arguments: Arguments, offsets: DType | None) -> None:
-        self.offsets = arguments.array(offsets) if offsets else None
-        self.length = None if offsets else arguments.integer()
-        self.count = arguments.integer()
+    offsets: Field | None
+    length: Int64
+    number: Int64
+
+    @classmethod
+    def of(cls, offsets: View) -> Segments:
+        return cls(field_of(offsets), None, offsets.shape[0] - 1)
 
     def start(self, segment: Value) -> Value:
         return self.offsets.load(segment).to(int64) if self.offsets else segment * self.length
 
-    def position(self, segment: Value, item: Value) -> Value:
-        """Where an item lies along the input's axis."""
-        return item if self.offsets else item - segment * self.length
+    def rows(self, source: Source, segment: Value) -> Rows:
+        """Without offsets, the segment is the source's first coordinate."""
+        return Rows(source) if self.offsets else Rows(source.at(segment), segment * self.length)
 
-    def first_where(self, is_past: Callable[[Value], Value]) -> Value:
-        """The first segment for which `is_past` holds, or the count."""
-        return binary_search(as_value(0, int64), self.count, is_past)
+
+def first_segment_where(segments: Any, is_past: Callable[[Value], Value]) -> Value:
+    """The first segment for which `is_past` holds, or else their number."""
+    return binary_search(as_value(0, int64), segments.number, is_past)
+
+
+def coordinates(axes: Arrangement) -> tuple[Axes, ...]:
+    """A loop has a coordinate for the column only if there are several."""
+    return axes if axes.inner else axes[:2]
 
 
 class Totals:
@@ -92,61 +105,76 @@ class Totals:
 class Columns:
     """The columns of one task: a block of them, or all if `block` is None. `k` counts from the first."""
 
-    def __init__(self, ring: BoundRing, total: Value, block: Value | None, is_wide: bool) -> None:
+    def __init__(self, ring: BoundRing, total: Value | None, block: Value | None) -> None:
+        """`total` is None if the rows have one column."""
         self._ring = ring
-        self.total: Int = total.to(int64) if is_wide else 1
+        self.total: Int = 1 if total is None else total
         self.first: Int = 0
-        self.width: Int = self.total if is_wide else None
-        if is_wide and block is not None:
+        self.width: Int = total
+        if total is not None and block is not None:
             self.first = block * COLUMNS_PER_TASK
             self.width = minimum(self.total - self.first, COLUMNS_PER_TASK)
 
     def __iter__(self) -> Any:
         return iter([0]) if self.width is None else loop(0, self.width)
 
+    def place(self, row: Int, k: Int) -> Any:
+        """In a source or a sink."""
+        return row if self.width is None else (row, self.first + k)
+
     def index(self, row: Int, k: Int) -> Int:
+        """In scratch memory."""
         return row * self.total + self.first + k
 
     def totals(self) -> Totals:
         return Totals(self._ring, self.width)
 
-    def prefetch(self, arrays: Sequence[Memory], row: Value) -> None:
+    def prefetch(self, fields: Sequence[Field], row: Value) -> None:
         """The hardware cannot foresee which row an index leads to, but follows once it has the row's start."""
-        for array in arrays:
-            for k in loop(0, minimum(self.width, 512 // array.dtype.size), CACHE_LINE // array.dtype.size):
-                array.prefetch(self.index(row, k))
+        for field in (each for each in fields if each.is_consecutive):
+            for k in loop(0, minimum(self.width, 512 // field.dtype.size), CACHE_LINE // field.dtype.size):
+                field.data.prefetch(field.offset(self.place(row, k)))
 
 
-class Rows(StagedItems):
-    def __init__(self, arguments: Arguments, ring: BoundRing, types: ItemTypes) -> None:
-        super().__init__(arguments, ring, types)
-        self._ring = ring
-        self.is_indirect = bool(self.order or self.gather)
+class Rows:
+    """A source, read a row at a time. Item `base` is its first row."""
 
-    def visit(self, item: Value, position: Value, columns: Columns, use: Callable[[Int, State], None]) -> None:
+    def __init__(self, source: Source, base: Int = 0) -> None:
+        self.source, self.base = source, base
+        self.is_indirect = source.is_indirect
+
+    def states(self, item: Value, columns: Columns) -> Iterator[Callable[[Int], State]]:
+        """Yields a function from a column to the item's state there, unless the whole row is masked."""
+        source, index = self.source, item - self.base
+        if source.is_direct:
+            yield lambda k: source.state(load(source.direct, columns.place(index, k)), index)
+            return
+        (entry,) = source.trace([index], [True], is_checked=True)
+
+        def state(k: Int) -> State:
+            weight = entry.weight or load(source.weights, columns.place(entry.edge, k)) or None
+            loaded = entry.item or load(source.x, columns.place(entry.row, k))
+            return source.ring.lift(loaded, source.position(entry.edge, entry.row), weight)
+
+        with when(entry.is_kept):
+            yield state
+
+    def visit(self, item: Value, columns: Columns, use: Callable[[Int, State], None]) -> None:
         """Calls `use(k, state)` for the item's state in each column."""
-        edge, row = self._locate(item)
-        position = self.position(edge, row) if self.is_indirect else position
-
-        def visit_with(weight: Callable[[Int], State | None]) -> None:
+        for state in self.states(item, columns):
             for k in columns:
-                use(k, self._ring.lift(load(self.x, columns.index(row, k)), position, weight(k)))
-
-        def one_weight() -> None:
-            weight = load(self.weights, edge) if self.weights else None
-            visit_with(lambda k: weight)
-
-        def weight_per_head() -> None:
-            first = edge * self.heads
-            visit_with(lambda k: load(self.weights, first + (columns.first + k).to(int32) // self.columns_per_head))
-
-        choose(not self.weights or columns.width is None or self.heads == 1, one_weight, weight_per_head)
+                use(k, state(k))
 
     def prefetch(self, item: Value, columns: Columns) -> None:
         if self.is_indirect:
-            with when(item < self.count):
-                columns.prefetch(self.x, self._locate(item)[1])
+            with when(item < self.source.edges):
+                columns.prefetch(self.source.x, self.source.trace([item], [True], is_checked=True)[0].row.to(int64))
 
-    def _locate(self, item: Value) -> tuple[Value, Value]:
-        edge = self.order.load(item).to(int64) if self.order else item
-        return edge, self.gather.load(edge).to(int64) if self.gather else edge
+    def has_no_gaps(self, width: Value) -> Bool:
+        """Whether the rows of `width` columns can be read as one long row."""
+        source = self.source
+        if source.mask or source.weights or self.is_indirect or source.positions:
+            return False
+        if not all(field.is_consecutive and not field.walks[0].faster for field in source.x):
+            return False
+        return functools.reduce(operator.and_, [field.walks[0].stride.to(int64) == width for field in source.x])

@@ -2,85 +2,93 @@
 
 from __future__ import annotations
 
-from ..._arrays.array import Array, Arrays
-from ..._dtypes import DType
-from ..._operands import Items, ItemTypes, Seed, SeedTypes, addresses, load, read_seed, store
-from ..._ring import BoundRing
+from typing import Any, NamedTuple
+
+from ..._operands.fields import each_at, load, store
+from ..._operands.sink import Results, Sink
+from ..._operands.source import Items, Source
+from ..._operands.views import View, arrange
 from ..._stage import Int, State, Value, ceil_div, choose, loop, maximum, minimum, when
-from ..._stage.function import Arguments
+from ..._stage.records import Int64
 from ..runtime.job import Job
-from ..runtime.launch import Task, compiled, threads_for
+from ..runtime.launch import Loop, Task, threads_for
 from .fold import fold
-from .rows import COLUMNS_PER_TASK, ROWS_PER_SUBTOTAL, Columns, Rows, Segments, add
+from .rows import COLUMNS_PER_TASK, ROWS_PER_SUBTOTAL, Columns, Segments, add, coordinates, first_segment_where
 
 _ITEMS_PER_SPAN = 1 << 16
+_FEWEST_ROWS = 1024  # of a span, which leaves a whole row of totals behind
 _MOST_SPANS = 256
+_ENOUGH_TASKS = 8
 
 
-class _Mirrored(Segments):
+class _Mirrored:
     """The same segments, seen from the far end."""
 
-    def __init__(self, arguments: Arguments, offsets: DType | None, items: Value) -> None:
-        super().__init__(arguments, offsets)
-        self._items = items
+    def __init__(self, segments: Segments, items: Value) -> None:
+        self._segments, self._items, self.number = segments, items, segments.number
 
     def start(self, segment: Value) -> Value:
-        return self._items - super().start(self.count - segment)
+        return self._items - self._segments.start(self.number - segment)
 
 
-@compiled
-def scan_spans(
-    arguments: Arguments,
-    ring: BoundRing,
-    offsets: DType | None,
-    seed: SeedTypes,
-    exclusive: bool,
-    reverse: bool,
-    is_wide: bool,
-) -> Task:
-    rows = Rows(arguments, ring, ItemTypes())
-    segments = _Mirrored(arguments, offsets, rows.count) if reverse else Segments(arguments, offsets)
-    initial, out = read_seed(arguments, ring, seed), arguments.arrays(ring.outputs)
-    tails = arguments.arrays(ring.dtypes)
-    length, spans, is_second_pass = arguments.integers(3)
+class Spans(NamedTuple):
+    source: Source
+    sink: Sink  # by the source's coordinates, with `initial` by segment and column
+    segments: Segments
+    exclusive: bool
+    reverse: bool
+    is_partial: bool  # whether some rows may be in no segment
+    items: Int64
+    columns: Int64  # None for one
+    tails: Any  # for each span, the total of its piece of the segment that it leaves open
+    length: Int64  # of each span
+    spans: Int64
+    is_second_pass: Int64 = 1
+
+
+@Loop
+def scan_spans(arguments: Spans) -> Task:
+    source, sink, stored_segments, exclusive, reverse, is_partial, items, width, tails, length, spans, _ = arguments
+    ring, segments = source.ring, _Mirrored(stored_segments, items) if reverse else stored_segments
 
     def stored(segment: Value) -> Value:
-        return segments.count - 1 - segment if reverse else segment
+        return segments.number - 1 - segment if reverse else segment
 
     def task(number: Value) -> None:
         span = number % spans
-        columns = Columns(ring, rows.columns, number // spans, is_wide)
-        low, high = span * length, minimum((span + 1) * length, rows.count)
+        columns = Columns(ring, width, number // spans)
+        low, high = span * length, minimum((span + 1) * length, items)
         carried, running = columns.totals(), columns.totals()
 
         def sweep(segment: Value, writes: bool) -> None:
             """Adds the segment's items within the span to `carried`."""
-            stop = minimum(segments.start(segment + 1), high)
+            stop, rows = minimum(segments.start(segment + 1), high), stored_segments.rows(source, stored(segment))
+            own = sink if stored_segments.offsets else sink._replace(out=each_at(sink.out, stored(segment)))
             for start in loop(maximum(segments.start(segment), low), stop, ROWS_PER_SUBTOTAL):
                 for k in columns:
                     running[k] = ring.zero()
                 for step in loop(start, minimum(start + ROWS_PER_SUBTOTAL, stop)):
-                    item = rows.count - 1 - step if reverse else step
+                    item = items - 1 - step if reverse else step
 
                     def advance(k: Int, state: State, item: Value = item) -> None:
                         before = running[k]
                         running.add(k, state)
                         if writes:
                             total = add(ring, carried[k], before if exclusive else running[k])
-                            store(out, columns.index(item, k), ring.finish(total))
+                            own.store(columns.place(item - rows.base, k), total)
 
-                    rows.visit(item, segments.position(stored(segment), item), columns, advance)
+                    rows.visit(item, columns, advance)
                 for k in columns:
                     carried.add(k, running[k])
 
         def find_tail() -> None:
-            with when(high < rows.count):
-                segment = segments.first_where(lambda s: segments.start(s + 1) > high)
+            segment = first_segment_where(segments, lambda s: segments.start(s + 1) > high)
+            with when(segment < segments.number):
                 tail = carried
-                if ring.commutative and not is_wide:  # a fold reorders, and so fills vectors
-                    start = maximum(segments.start(segment), low)
-                    first, stop = (rows.count - high, rows.count - start) if reverse else (start, high)
-                    tail = fold(ring, rows, columns, first, stop, segments.position(stored(segment), first) - first)
+                if ring.commutative and width is None:  # a fold reorders, and so fills vectors
+                    start = minimum(maximum(segments.start(segment), low), high)
+                    first, stop = (items - high, items - start) if reverse else (start, high)
+                    tail = fold(ring, stored_segments.rows(source, stored(segment)), columns, first, stop)
                 else:
                     for k in columns:
                         carried[k] = ring.zero()
@@ -88,45 +96,62 @@ def scan_spans(
                 for k in columns:
                     store(tails, columns.index(span, k), tail[k])
 
+        def fill_outside() -> None:
+            before, after = minimum(segments.start(0 * span), high), maximum(segments.start(segments.number), low)
+            for first, stop in ((low, before), (after, high)):
+                for step in loop(first, stop):
+                    for k in columns:
+                        sink.store(columns.place(items - 1 - step if reverse else step, k), ring.zero())
+
         def scan_span() -> None:
-            first = segments.first_where(lambda s: segments.start(s + 1) > low)
-            for segment in loop(first, segments.first_where(lambda s: segments.start(s) >= high)):
+            first = first_segment_where(segments, lambda s: segments.start(s + 1) > low)
+            for segment in loop(first, first_segment_where(segments, lambda s: segments.start(s) >= high)):
                 for k in columns:
-                    carried[k] = initial(columns.index(stored(segment), k))
+                    carried[k] = sink.seed(columns.place(stored(segment), k))
                 with when(segments.start(segment) < low, likely=False):
                     for earlier in loop(segments.start(segment) // length, span):
                         for k in columns:
                             carried[k] = ring.add(carried[k], load(tails, columns.index(earlier, k)))
                 sweep(segment, writes=True)
+            if is_partial:
+                fill_outside()
 
-        choose(is_second_pass != 0, scan_span, find_tail)
+        choose(arguments.is_second_pass != 0, scan_span, find_tail)
 
     return task
 
 
 def scan(
-    job: Job,
-    ring: BoundRing,
-    items: Items,
-    bounds: Array | int,
-    segments: int,
-    seed: Seed,
-    out: Arrays,
-    exclusive: bool,
-    reverse: bool,
+    job: Job, items: Items, results: Results, axis: int, exclusive: bool, reverse: bool, offsets: View | None = None
 ) -> None:
-    """`bounds` is the offsets, or the length of every segment."""
-    offsets, word = (bounds.dtype, bounds.address) if isinstance(bounds, Array) else (None, bounds)
-    work, blocks = items.count * items.columns, ceil_div(items.columns, COLUMNS_PER_TASK)
-    length = ceil_div(items.count, max(1, min(work // _ITEMS_PER_SPAN // blocks, items.count // 1024, _MOST_SPANS)))
+    if offsets is None:
+        axes = arrange(items.x, (axis,))
+        (outer, each, columns), groups = axes.sizes(items.x[0].shape), coordinates(axes)
+        segments, count, seed_groups = Segments(None, each, outer), outer * each, (axes.outer, *groups[2:])
+    else:
+        segments, count, columns = Segments.of(offsets), items.edges, items.columns
+        groups = seed_groups = items.row_coordinates
+    work, blocks = count * columns, ceil_div(columns, COLUMNS_PER_TASK)
+    length = ceil_div(count, max(1, min(work // _ITEMS_PER_SPAN // blocks, count // _FEWEST_ROWS, _MOST_SPANS)))
     # Spans of whole segments carry nothing, which saves reading the input twice.
-    is_whole = offsets is None and segments * blocks >= 8
+    is_whole = offsets is None and segments.number * blocks >= _ENOUGH_TASKS
     if is_whole:
-        length = ceil_div(length, word) * word
-    spans = ceil_div(items.count, length)
+        length = ceil_div(length, segments.length) * segments.length
+    spans = ceil_div(count, length)
     carries = spans > 1 and not is_whole
-    tails = job.states(ring, spans * items.columns if carries else 0)
-    words = [*items.words, word, segments, *seed.words, *addresses(out), *tails, length, spans]
-    spans_loop = scan_spans(ring, offsets, seed.types, exclusive, reverse, items.columns > 1)
-    for is_second_pass in (False, True) if carries else (True,):
-        job.run(spans_loop, spans * blocks, threads_for(work), [*words, is_second_pass])
+    arguments = Spans(
+        items._replace(window=None).direct(*groups),
+        results.sink(job, *groups, seed_groups=seed_groups),
+        segments,
+        exclusive,
+        reverse,
+        items.window is not None,
+        count,
+        columns if columns > 1 else None,
+        job.states(items.ring, spans * columns if carries else 0),
+        length,
+        spans,
+    )
+    if carries:
+        job.add(scan_spans, spans * blocks, threads_for(work), arguments._replace(is_second_pass=0))
+    job.add(scan_spans, spans * blocks, threads_for(work), arguments)

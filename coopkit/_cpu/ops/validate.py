@@ -2,51 +2,79 @@
 
 from __future__ import annotations
 
-from ..._arrays.array import Array
-from ..._arrays.host import as_numpy
-from ..._dtypes import UNSIGNED, DType, int64, uint64
-from ..._faults import Fault
-from ..._stage import Value, Var, as_value, ceil_div, loop, maximum, minimum
-from ..._stage.function import Arguments
+import ctypes
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._dtypes import UNSIGNED, int64
+from ..._operands.faults import Check, Fault
+from ..._operands.fields import Field, field_of
+from ..._stage import Value, Var, as_value, ceil_div, is_within, loop, maximum, minimum, when, where
+from ..._stage.records import Int64
 from ..runtime.job import Job
-from ..runtime.launch import Task, compiled, threads_for
+from ..runtime.launch import Loop, Task, threads_for
 
 _ITEMS_PER_TASK = 1 << 16
 
 
-@compiled
-def look_for_faults(arguments: Arguments, dtype: DType, are_offsets: bool) -> Task:
-    array = arguments.array(dtype)
-    count, limit = arguments.integers(2)
+class Checked(NamedTuple):
+    fault: Fault
+    array: Field
+    mask: Field | None
+    length: Int64
+    limit: Int64
+    faults: Any
 
-    def check_offsets(first: Value, stop: Value) -> Value:
-        is_bad = Var((array.load(0) != 0) | (array.load(count - 1).to(int64) != limit))
-        for position in loop(maximum(first, 1), stop):
-            is_bad.value |= array.load(position) < array.load(position - 1)
-        return is_bad.value
 
-    def check_indices(first: Value, stop: Value) -> Value:
-        largest = Var(as_value(0, UNSIGNED[dtype.size]))  # as unsigned, negative numbers are the largest
+@Loop
+def look_for_faults(arguments: Checked) -> Task:
+    """Each task has a quick look, which fills vectors, and only then looks for the place."""
+    fault, array, mask, length, limit, faults = arguments
+
+    def index_at(position: Value) -> Value:
+        return where(mask.load(position) if mask else True, array.load(position), as_value(0, array.dtype))
+
+    def is_bad(position: Value) -> Value:
+        value = array.load(position)
+        if not fault.is_of_offsets:
+            return ~is_within(value, limit) & (mask.load(position) if mask else True)
+        is_wrong = ~is_within(value, limit + 1) | (value < array.load(maximum(position - 1, 0)))
+        if fault is Fault.OFFSETS:
+            is_wrong |= ((position == 0) & (value != 0)) | ((position == length - 1) & (value.to(int64) != limit))
+        return is_wrong
+
+    def has_bad_offsets(first: Value, stop: Value) -> Value:
+        is_suspect = Var(is_bad(first) | is_bad(stop - 1))
+        for position in loop(first + 1, stop):
+            is_suspect.value |= array.load(position) < array.load(position - 1)
+        return is_suspect.value
+
+    def has_bad_indices(first: Value, stop: Value) -> Value:
+        largest = Var(as_value(0, UNSIGNED[array.dtype.size]))  # as unsigned, negative numbers are the largest
         for position in loop(first, stop):
-            largest.value = maximum(largest.value, array.load(position).to(UNSIGNED[dtype.size]))
-        return largest.value.to(dtype).to(int64).to(uint64) >= limit.to(uint64)
+            largest.value = maximum(largest.value, index_at(position).to(UNSIGNED[array.dtype.size]))
+        return ~is_within(largest.value.to(array.dtype), limit)
 
-    check = check_offsets if are_offsets else check_indices
-    return lambda number: check(number * _ITEMS_PER_TASK, minimum((number + 1) * _ITEMS_PER_TASK, count))
+    def task(number: Value) -> None:
+        first, stop = number * _ITEMS_PER_TASK, minimum((number + 1) * _ITEMS_PER_TASK, length)
+        with when((has_bad_offsets if fault.is_of_offsets else has_bad_indices)(first, stop), likely=False):
+            code = Var(as_value(0, int64))  # counts from the end, since the highest is kept
+            for position in loop(first, stop):
+                code.value = where((code.value == 0) & is_bad(position), length - position, code.value)
+            faults.report_failure(code.value)
+
+    return task
 
 
-def validate(job: Job, fault: Fault, array: Array, limit: int) -> None:
-    count, look = array.shape[0], look_for_faults(array.dtype, fault is Fault.OFFSETS)
-    if not job.run(look, ceil_div(count, _ITEMS_PER_TASK), threads_for(count), [array.address, count, limit]):
-        return
-    values = as_numpy(array)
-    if fault is Fault.OFFSETS:
-        is_bad = values > limit
-        is_bad[1:] |= values[1:] < values[:-1]
-        is_bad[0] |= values[0] != 0
-        is_bad[-1] |= values[-1] != limit
-    else:
-        is_bad = (values < 0) | (values >= limit)
-    if is_bad.any():
-        position = int(is_bad.argmax())
-        raise fault.error(position, int(values[position]), limit)
+def validate(job: Job, check: Check) -> None:
+    fault, array, limit, mask = check
+    length = array.shape[0]
+
+    def explain(code: int, addresses: list[int]) -> Exception:
+        pointer = array.rows(length - code, 1).data
+        found = ctypes.string_at(addresses[pointer.buffer] + pointer.offset, array.dtype.size)
+        return fault.error(length - code, int(np.frombuffer(found, array.dtype.numpy)[0]), limit)
+
+    arguments = Checked(fault, field_of(array), field_of(mask), length, limit, job.faults(explain))
+    job.add(look_for_faults, ceil_div(length, _ITEMS_PER_TASK), threads_for(length), arguments)

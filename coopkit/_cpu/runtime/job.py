@@ -1,64 +1,74 @@
-"""One call's loops and temporary arrays, and a way to run them again."""
+"""A call's loops on the host: lined up once, and then run on any arrays like the first."""
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Sequence
+from array import array
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ..._arrays.array import HOST, Array, Arrays
+import numpy as np
+
 from ..._arrays.host import NUMPY
-from ..._operands import addresses
-from ..._replay import Recording
+from ..._operands.program import SCRATCH, Picker, Program
 from ..._ring import BoundRing
-from .launch import Loop
+from ..._stage.records import Word, flatten
+from .helpers import Native
+from .launch import FAULT_WORD, Faults, Loop, frame, run_on_threads
+
+# From the code that a loop reported, and the addresses of the buffers.
+Explain = Callable[[int, list[int]], Exception]
 
 
-class _Run(NamedTuple):
-    loop: Loop
-    tasks: int
+class _Step(NamedTuple):
+    address: int
+    function: Native
     threads: int
-    words: Sequence[int]
+    pick: Picker
+    explain: Explain | None
 
 
-class Job:
-    def __init__(self) -> None:
-        self.is_repeatable = True  # for as long as all the work is done by `run`
-        self._runs: list[_Run] = []
-        self._temporaries: list[Array] = []
+class Job(Program):
+    def __init__(self, buffers: int) -> None:
+        super().__init__(buffers)
+        self._steps: list[_Step] = []
+        self._explain: Explain | None = None
 
-    def run(self, loop: Loop, tasks: int, threads: int, words: Sequence[int]) -> bool:
-        """Whether a task found a fault."""
-        self._runs.append(_Run(loop, tasks, threads, words))
-        return loop.run(tasks, threads, words)
+    def add(self, loop: Loop, tasks: int, threads: int, arguments: tuple[Any, ...]) -> None:
+        words: list[Word] = []
+        address, function = loop(flatten(arguments, words))
+        shares = threads if threads <= tasks else tasks or 1
+        self._steps.append(_Step(address, function, shares, self._picker(frame(words, tasks, shares)), self._explain))
 
-    def states(self, ring: BoundRing, count: int) -> list[int]:
-        """The addresses of an array for each field, which last as long as the call."""
-        if not count:
-            return [0] * len(ring.dtypes)
-        self._temporaries += (arrays := [NUMPY.empty((count,), dtype) for dtype in ring.dtypes])
-        return addresses(arrays)
+    def faults(self, explain: Explain) -> Faults:
+        """For the loops that are added from now on."""
+        self._explain = explain
+        return Faults()
 
-    def close(self, succeeded: bool) -> None:
-        self._temporaries.clear()
+    def failures(self, ring: BoundRing) -> Faults:
+        return self.faults(lambda code, _: ring.error(code))
 
-    def recording(self, inputs: Arrays, outputs: Arrays) -> Recording | None:
-        return _HostRecording(self._runs, inputs, outputs, self._temporaries) if self.is_repeatable else None
+    def states(self, ring: BoundRing, count: int) -> tuple[Any, ...]:
+        """An array of scratch memory for each field."""
+        return tuple([self.scratch(dtype, (count,)).data if count else self.nothing(dtype) for dtype in ring.dtypes])
 
+    def finish(self) -> Job:
+        return self
 
-class _HostRecording(Recording):
-    def __init__(self, runs: Sequence[_Run], inputs: Arrays, outputs: Arrays, temporaries: Arrays) -> None:
-        super().__init__(inputs, outputs, addresses(temporaries))
-        self._temporaries = [NUMPY.maker(array.shape, array.dtype, HOST) for array in temporaries]
-        self._steps = [(*run[:3], operator.itemgetter(*self._keep(run.words))) for run in runs]
-
-    def replay(self, words: list[int], stream: int | None) -> list[Any] | None:
-        if stream is not None or (results := self._outputs(words)) is None:
-            return None
-        temporaries = [make() for make in self._temporaries]
-        words += map(NUMPY.address, temporaries)
-        words += self._words
-        for loop, tasks, threads, pick in self._steps:
-            if loop.run(tasks, threads, pick(words)):  # checks come before any writing, and the full call says why
-                return None
-        return [*map(self._library.result, results)]
+    def replay(self, addresses: list[int], stream: int | None, arrays: Any) -> bool:
+        if stream is not None:
+            return False
+        addresses += self._words
+        if self.scratch_bytes:
+            scratch = np.empty(self.scratch_bytes, np.uint8)
+            addresses[SCRATCH] = NUMPY.address(scratch)
+        if self._offset_pointers:
+            self._fill_in_offsets(addresses)
+        for address, function, threads, pick, explain in self._steps:
+            words = array("q", pick(addresses))
+            if threads == 1:
+                function(words.buffer_info()[0])
+            else:
+                run_on_threads(address, words.buffer_info()[0], threads)
+            if words[FAULT_WORD] and explain:
+                raise explain(words[FAULT_WORD], addresses)
+        return True

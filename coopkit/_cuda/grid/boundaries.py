@@ -5,27 +5,23 @@ from __future__ import annotations
 from ..._coop import ptx, warp
 from ..._coop.block import Block
 from ..._coop.warp import Team
-from ..._dtypes import DType, bool_, int32, int64
-from ..._stage import Int, Memory, Value, as_value, binary_search, choose, is_within, loop, when, where
-from ..._stage.function import Arguments
+from ..._dtypes import bool_, int32, int64
+from ..._operands.fields import Field
+from ..._stage import Int, Value, as_value, binary_search, choose, is_within, loop, when, where
 
 _MOST_OFFSETS_PER_ITEM = 8
 
 
 class Boundaries:
-    def __init__(self, arguments: Arguments, dtype: DType) -> None:
-        self._offsets, self._count = arguments.array(dtype), arguments.integer()
+    """Shared flags that say, for `size` items from `first`, whether an offset equals the item's number."""
 
-    def _offset(self, number: Value, when: Value | bool = True) -> Value:
-        return self._offsets.load(number, when).to(int64)
-
-    def mark(self, block: Block, first: Value, size: Int, most: int) -> Memory:
-        """Shared flags that say, for `size` items from `first`, whether an offset equals the item's number."""
+    def __init__(self, offsets: Field, segments: Value, block: Block, first: Value, size: Int, most: int) -> None:
+        self._offsets, self._segments = offsets, segments
         marks, half = ptx.shared(bool_, most), Team.of(block.thread, ptx.WARP // 2)
         for item in loop(block.thread, size, block.threads):
             marks.store(item, False)
         target = where(half.lane == half.rank, first, first + size)
-        found = warp.search(half, as_value(0, int64), self._count, lambda k, asked: self._offset(k, asked) >= target)
+        found = warp.search(half, as_value(0, int64), segments + 1, lambda k, asked: self._offset(k, asked) >= target)
         low, high = (ptx.shuffle("idx", (found,), lane)[0] for lane in (0, half.width))
         ptx.barrier()
 
@@ -43,4 +39,14 @@ class Boundaries:
 
         choose(high - low <= _MOST_OFFSETS_PER_ITEM * size, from_each_offset, from_each_item)
         ptx.barrier()
-        return marks
+        self.marks, self._low, self._high = marks, low, high
+
+    def _offset(self, number: Value, when: Value | bool = True) -> Value:
+        return self._offsets.load(number, when).to(int64)
+
+    def has(self, segment: Value) -> Value:
+        return is_within(segment, self._segments)
+
+    def segment_of(self, item: Value) -> Value:
+        """For an item on either side of a mark. One before the first offset is in segment -1."""
+        return binary_search(self._low, self._high, lambda k: self._offset(k) > item) - 1

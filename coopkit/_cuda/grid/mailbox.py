@@ -9,13 +9,14 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from ..._coop import ptx, warp
 from ..._coop.block import Block, SharedStates
 from ..._coop.monoids import Monoid
-from ..._dtypes import DTypes, int32, uint32, uint64
+from ..._dtypes import DTypes, uint32, uint64
 from ..._stage import Int, State, Value, Var, ceil_div, from_words, loop, maximum, minimum, repeat, to_words, when
-from ..._stage.function import Arguments
+from ..._stage.records import Int32, Int64
 
 
 def slot_words(dtypes: DTypes) -> int:
@@ -24,9 +25,16 @@ def slot_words(dtypes: DTypes) -> int:
     return words if words == 1 else words + words % 2
 
 
+class Post(NamedTuple):
+    """The arguments of a `Mailbox`."""
+
+    words: Any
+    tag: Any
+
+
 class Mailbox:
-    def __init__(self, arguments: Arguments, dtypes: DTypes) -> None:
-        self._words, self._tag = arguments.array(uint64), arguments.integer(uint32)
+    def __init__(self, post: Post, dtypes: DTypes) -> None:
+        self._words, self._tag = post
         self._dtypes = dtypes
         self._size = slot_words(dtypes)
 
@@ -76,6 +84,15 @@ def tree_slots(tiles: int, radix_bits: int) -> int:
     return int(_level_start(tree_levels(tiles, radix_bits), tiles, radix_bits))
 
 
+class Tree(NamedTuple):
+    """The arguments of a `LookBack`. All three counts are for one sequence."""
+
+    post: Post
+    tiles: Int32
+    levels: Int32
+    slots: Int64
+
+
 class LookBack:
     """Gives each tile of a sequence the total of the tiles before it, in the same launch.
 
@@ -88,11 +105,10 @@ class LookBack:
     which the segment in question starts.
     """
 
-    def __init__(self, arguments: Arguments, monoid: Monoid, radix_bits: int) -> None:
+    def __init__(self, tree: Tree, monoid: Monoid, radix_bits: int) -> None:
         self._monoid, self._bits = monoid, radix_bits
-        self._mailbox = Mailbox(arguments, monoid.dtypes)
-        self.tiles, self._levels = arguments.integers(2, int32)
-        self._slots = arguments.integer()
+        self._mailbox = Mailbox(tree.post, monoid.dtypes)
+        self.tiles, self._levels, self._slots = tree.tiles, tree.levels, tree.slots
 
     def _slot(self, block: Block, sequence: Int, level: Int, node: Int) -> Int:
         return block.slot(sequence * self._slots + _level_start(level, self.tiles, self._bits) + node)

@@ -6,35 +6,38 @@ steps. Equal pieces of it are equal work, whether segments are empty, tiny or hu
 
 from __future__ import annotations
 
+from typing import Any, NamedTuple
+
 import numpy as np
 
-from ..._arrays.array import Array
 from ..._coop import ptx, warp
 from ..._coop.block import Block
 from ..._coop.warp import Team
-from ..._dtypes import DType, float64, int32, int64
-from ..._faults import Fault
-from ..._stage import Bool, Int, Value, clamp, maximum, minimum, when, where
-from ..._stage.function import Arguments, scalar_words
-from ..runtime.faults import Reporter
-from ..runtime.queue import Queue
+from ..._dtypes import float64, int32, int64
+from ..._operands.faults import Fault
+from ..._operands.fields import Field, field_of
+from ..._operands.source import Items
+from ..._operands.views import View
+from ..._stage import Bool, Int, Value, clamp, is_within, maximum, minimum, when, where
+from ..._stage.records import Int64
+from .reporter import Reporter
 
 
-def path_words(queue: Queue, offsets: Array, items: int) -> list[int]:
-    """The arguments of a `MergePath`."""
-    segments = offsets.shape[0] - 1
-    # The share of the steps that end a segment. Dividing in the kernel would make its warps' code look divergent.
-    share = np.float64(segments / (items + segments))
-    return [offsets.address, segments, *scalar_words(share), queue.reporter()]
-
-
-class MergePath:
+class MergePath(NamedTuple):
     """Bad offsets are reported, and otherwise only ever lead to places within the arrays."""
 
-    def __init__(self, arguments: Arguments, dtype: DType, items: Value, is_trusted: bool) -> None:
-        self.offsets, self.segments = arguments.array(dtype), arguments.integer()
-        self._share = arguments.scalar(float64)
-        self.items, self.reporter, self._is_trusted = items, Reporter(arguments), is_trusted
+    offsets: Field
+    segments: Int64
+    items: Int64
+    share: Any  # of the steps, that which ends a segment. Dividing in the kernel would make its warps look divergent.
+    fault: Fault | None  # None for a plan's offsets, which are our own
+    reporter: Reporter
+
+    @classmethod
+    def of(cls, items: Items, offsets: View, reporter: Reporter) -> MergePath:
+        segments, edges = offsets.shape[0] - 1, items.edges
+        fault = None if items.order else Fault.PARTIAL_OFFSETS if items.window else Fault.OFFSETS
+        return cls(field_of(offsets), segments, edges, np.float64(segments / (edges + segments)), fault, reporter)
 
     def offset(self, number: Int, when: Bool = True) -> Value:
         return self.offsets.load(number, when).to(int64)
@@ -54,7 +57,7 @@ class MergePath:
             return self.offset(segment + 1, asked) >= step - segment
 
         low, high = maximum(step - self.items, 0), minimum(step, self.segments)
-        low, high = warp.bracket(half, low, high, (step.to(float64) * self._share).to(int64), is_past)
+        low, high = warp.bracket(half, low, high, (step.to(float64) * self.share).to(int64), is_past)
         found = (warp.search(half, low, high, is_past),)
         return ptx.shuffle("idx", found, 0)[0], ptx.shuffle("idx", found, half.width)[0]
 
@@ -66,13 +69,13 @@ class MergePath:
     def is_bad(self, begin: Value, end: Value) -> Bool:
         """The quick test of a segment's offsets, in their own width. A plan's need none."""
         largest = min(2**63, 1 << 8 * end.dtype.size - (end.dtype.kind == "i")) - 1
-        return not self._is_trusted and (end < begin) | (end > minimum(self.items, largest).to(end.dtype))
+        return self.fault is not None and (end < begin) | (end > minimum(self.items, largest).to(end.dtype))
 
     def checked_end(self, segment: Value) -> Value:
         end = self.offsets.load(segment + 1)
-        if not self._is_trusted:
+        if self.fault is not None:
             with when(self.is_bad(self.offsets.load(segment), end), likely=False):
-                self.reporter.report(Fault.OFFSETS, segment + 1, end, self.items)
+                self.reporter.report(self.fault, segment + 1, end, self.items)
         return end
 
     def place(self, offset: Value, base: Value, low: Int, high: Int) -> Value:
@@ -80,9 +83,10 @@ class MergePath:
         return clamp(offset.to(int32) - base.to(int32), low, high)
 
     def check_ends(self, block: Block) -> None:
-        if not self._is_trusted:
+        if self.fault is not None:
             with when((ptx.special("ctaid.x") == 0) & (block.thread >= block.threads - 2)):
                 position = where(block.thread & 1 == 0, 0, self.segments)
                 offset = self.offsets.load(position)
-                with when(offset.to(int64) != where(position == 0, 0, self.items)):
-                    self.reporter.report(Fault.OFFSETS, position, offset, self.items)
+                is_bad = offset.to(int64) != where(position == 0, 0, self.items)
+                with when(is_bad if self.fault is Fault.OFFSETS else ~is_within(offset, self.items + 1)):
+                    self.reporter.report(self.fault, position, offset, self.items)

@@ -34,7 +34,7 @@ class Batch:
 
     def __init__(self, path: MergePath, piece: Piece, lane: Value, held: int) -> None:
         self._path, self._piece, self._lane, self._held = path, piece, lane, held
-        self._offsets = path.offsets.from_item(piece.low)
+        self._offsets = path.offsets.moved(piece.low)
         self.size = held * WARP
         self._first, self._loaded = Var(0), Var(self._load(as_value(0)))
 

@@ -1,24 +1,27 @@
-"""Kernels whose threads need nothing from each other."""
+"""Kernels whose threads need nothing from each other's results."""
 
 from __future__ import annotations
 
 import functools
+from typing import Any, NamedTuple
 
-from ..._arrays.array import Array, Arrays
 from ..._coop import ptx
-from ..._dtypes import DType, int32, int64
-from ..._operands import Seed, SeedTypes, addresses, read_seed
+from ..._coop.ptx import WARP
+from ..._dtypes import int64
+from ..._operands.fields import Field, field_of, fields_of, load
+from ..._operands.sink import Results, Sink
+from ..._operands.source import Items, Source
+from ..._operands.views import INT32_LIMIT, Arrangement, View, Views, fastest_last
 from ..._ring import BoundRing
-from ..._stage import Value, as_value, ceil_div, when
-from ..._stage.function import Arguments
+from ..._stage import Value, ceil_div, when
+from ..._stage.records import Int32, Int64
 from .. import tuning
-from ..grid.memory import all_aligned, load_runs, store_runs
-from ..grid.tiles import block_index, count_up_to, runs_of, thread_index
+from ..grid.patches import Patch, Sweep, Sweeps
+from ..grid.strips import Strip
+from ..grid.tiles import block_index, columns_of, count_up_to, runs_of, thread_index
 from ..runtime.kernel import Kernel
 from ..runtime.queue import Queue
 from ..tuning import Tuning
-
-_MOST_AXES = 8
 
 
 @functools.cache
@@ -37,82 +40,112 @@ def _tile(tune: Tuning, ring: BoundRing, items: Value) -> tuple[list[Value], lis
     return [first + each for each in offsets], [count - each for each in offsets], count & (run - 1) == 0
 
 
-@Kernel
-def scale_items(arguments: Arguments, tune: Tuning, ring: BoundRing, factor: SeedTypes) -> None:
-    x = arguments.arrays(ring.inputs)
-    out = arguments.arrays(ring.outputs)
-    alpha = read_seed(arguments, ring, factor)(0)
-    starts, counts, is_whole = _tile(tune, ring, arguments.integer())
-    run, _ = _geometry(tune, ring)
-    loaded = load_runs(x, starts, counts, run, all_aligned(x, run) & is_whole)
-    scaled = [[ring.finish(ring.mul(alpha, item)) for item in each] for each in loaded]
-    store_runs(out, starts, counts, scaled, all_aligned(out, run) & is_whole)
-
-
-@Kernel
-def fill_with_zero(arguments: Arguments, tune: Tuning, ring: BoundRing) -> None:
-    out = arguments.arrays(ring.outputs)
-    starts, counts, is_whole = _tile(tune, ring, arguments.integer())
-    run, runs = _geometry(tune, ring)
-    store_runs(out, starts, counts, [[ring.finish(ring.zero())] * run] * runs, all_aligned(out, run) & is_whole)
-
-
-@Kernel
-def pack_items(arguments: Arguments, tune: Tuning, dtype: DType) -> None:
-    source, out, count = arguments.array(dtype), arguments.array(dtype), arguments.integer()
-    item = rest = thread_index(tune)
-    offset = as_value(0, int64)
-    for length, step in [arguments.integers(2) for _ in range(_MOST_AXES)]:  # the last axis first
-        offset, rest = offset + rest % length * step, rest // length
-    with when(item < count):
-        out.store(item, source.load(offset))
-
-
-@Kernel
-def subtract_neighbours(arguments: Arguments, tune: Tuning) -> None:
-    offsets = arguments.array(int32)
-    out = arguments.array(int64)
-    count = arguments.integer()
-    item = thread_index(tune)
-    with when(item < count):
-        out.store(item, offsets.load(item + 1) - offsets.load(item))
-
-
 def _tiles(tune: Tuning, ring: BoundRing, count: int) -> int:
     run, runs = _geometry(tune, ring)
     return ceil_div(count, tune.threads * run * runs)
 
 
-def scale(queue: Queue, ring: BoundRing, x: Arrays, out: Arrays, count: int, factor: Seed) -> None:
-    tune = tuning.SCALE
-    function = scale_items(queue.device, tune, ring, factor.types)
-    queue.launch(function, _tiles(tune, ring, count), [*addresses(x), *addresses(out), *factor.words, count])
+class Scaling(NamedTuple):
+    source: Source
+    sink: Sink
+    alpha: Any
+    items: Int64
 
 
-def fill(queue: Queue, ring: BoundRing, out: Arrays) -> None:
-    tune, count = tuning.SMALL, out[0].size
-    queue.launch(fill_with_zero(queue.device, tune, ring), _tiles(tune, ring, count), [*addresses(out), count])
+@Kernel
+def scale_items(tune: Tuning, arguments: Scaling) -> None:
+    source, sink, alpha, items = arguments
+    ring, factor = source.ring, load(alpha, 0)
+    starts, counts, is_whole = _tile(tune, ring, items)
+    loaded = source.load(starts, counts, _geometry(tune, ring)[0], is_whole)
+    sink.store_runs(starts, counts, [[ring.mul(factor, item) for item in run] for run in loaded], is_whole)
 
 
-def pack(queue: Queue, array: Array) -> Array:
-    """A copy without gaps, in scratch memory."""
-    axes: list[tuple[int, int]] = []
-    for length, stride in zip(reversed(array.shape), reversed(array.strides or ())):
-        step = stride // array.dtype.size
-        if axes and step == axes[-1][0] * axes[-1][1]:
-            axes[-1] = axes[-1][0] * length, axes[-1][1]
-        elif length > 1:
-            axes.append((length, step))
-    if len(axes) > _MOST_AXES:
-        raise ValueError(f"an array with gaps along more than {_MOST_AXES} axes must be made contiguous first")
-    address, tune = queue.scratch(array.size * array.dtype.size), tuning.SMALL
-    sizes = [number for axis in axes + [(1, 0)] * (_MOST_AXES - len(axes)) for number in axis]
-    function = pack_items(queue.device, tune, array.dtype)
-    queue.launch(function, ceil_div(array.size, tune.threads), [array.address, address, array.size, *sizes])
-    return Array(None, array.library, array.device, address, array.shape, array.dtype)
+class Transposing(NamedTuple):
+    """The source's columns are contiguous, and the sink's rows."""
+
+    source: Source  # by matrix, row and column
+    sink: Sink
+    alpha: Any
+    sweeps: Sweeps
+    matrices: Int64
+    length: Int64
+    columns: Int64
+    strips: Int32  # of each matrix, a multiple of a warp
+    patches: Int32  # down each strip
 
 
-def differences(queue: Queue, offsets: Array, out: Array) -> None:
-    if count := out.shape[0]:
-        function = subtract_neighbours(queue.device, tuning.SMALL)
-        queue.launch(function, ceil_div(count, function.threads), [offsets.address, out.address, count])
+@Kernel
+def scale_patches(tune: Tuning, arguments: Transposing) -> None:
+    source, sink, alpha, sweeps, matrices, length, columns, strips, patches = arguments
+    ring, factor = source.ring, load(alpha, 0)
+    monoid, held, _ = columns_of(tune, ring)
+    area = sweeps.exchange_area(tune.threads, held)
+    # A block's warps go down the same columns, so that together they read long pieces of them.
+    warp, warps_across = thread_index(tune) >> 5, strips >> 5
+    top, rest = warp % patches * held, warp // patches
+    matrix, number = rest // warps_across, rest % warps_across * WARP + (ptx.special("tid.x") & (WARP - 1))
+    with when(matrix < matrices):
+        strip = Strip.alone(tune, monoid, columns, number, strips)
+        patch = Patch(strip, sweeps, area, WARP, [top + k for k in range(held)], length)
+        rows = patch.load(source.at(matrix).x)
+        patch.store(sink.at(matrix), [monoid.join([ring.mul(factor, item) for item in row]) for row in rows])
+
+
+def _scale_across(queue: Queue, items: Items, results: Results, alpha: Any, axes: Arrangement) -> None:
+    matrices, length, columns = axes.sizes(items.x[0].shape)
+    is_short = length <= tuning.FEW_ROWS
+    tune, sweeps = (tuning.SCALE_FEW_ROWS, Sweeps()) if is_short else (tuning.SCALE_PATCHES, Sweeps(Sweep.DOWN))
+    monoid, held, _ = columns_of(tune, items.ring)
+    strips, patches = ceil_div(columns, monoid.count * WARP) * WARP, ceil_div(length, held)
+    source, sink = items.direct(*axes), results.sink(queue, *axes)
+    arguments = Transposing(source, sink, alpha, sweeps, matrices, length, columns, strips, patches)
+    queue.launch(scale_patches, tune, ceil_div(matrices * strips * patches, tune.threads), arguments)
+
+
+def scale(queue: Queue, items: Items, results: Results, alpha: Views) -> None:
+    ring, shape, factor = items.ring, items.x[0].shape, fields_of(alpha, ())
+    by_x, axes = fastest_last(items.x), fastest_last(results.out)
+    if by_x[-1:] != axes[-1:] and shape[axes[-1]] > tuning.FEW_STREAMS and max(shape) <= INT32_LIMIT - WARP:
+        outer = tuple([axis for axis in axes[:-1] if axis != by_x[-1]])
+        return _scale_across(queue, items, results, factor, Arrangement(outer, by_x[-1:], axes[-1:]))
+    source, sink, count = items.direct(axes), results.sink(queue, axes), items.x[0].size
+    run = _geometry(tuning.SCALE, ring)[0]
+    tune = tuning.SCALE if source.x.has_vectors(run) and sink.out.has_vectors(run) else tuning.SCALE_SPREAD
+    queue.launch(scale_items, tune, _tiles(tune, ring, count), Scaling(source, sink, factor, count))
+
+
+class Filling(NamedTuple):
+    sink: Sink
+    items: Int64
+
+
+@Kernel
+def fill_with_zero(tune: Tuning, arguments: Filling) -> None:
+    ring = arguments.sink.ring
+    starts, counts, is_whole = _tile(tune, ring, arguments.items)
+    run, runs = _geometry(tune, ring)
+    arguments.sink.store_runs(starts, counts, [[ring.zero()] * run] * runs, is_whole)
+
+
+def fill(queue: Queue, results: Results) -> None:
+    sink, count = results.sink(queue, fastest_last(results.out)), results.out[0].size
+    queue.launch(fill_with_zero, tuning.SMALL, _tiles(tuning.SMALL, results.ring, count), Filling(sink, count))
+
+
+class Neighbours(NamedTuple):
+    offsets: Field
+    out: Field
+    items: Int64
+
+
+@Kernel
+def subtract_neighbours(tune: Tuning, arguments: Neighbours) -> None:
+    (offsets, out, items), item = arguments, thread_index(tune)
+    with when(item < items):
+        out.store(item, offsets.load(item + 1) - offsets.load(item))
+
+
+def differences(queue: Queue, offsets: View, out: View) -> None:
+    arguments = Neighbours(field_of(offsets), field_of(out), out.size)
+    queue.launch(subtract_neighbours, tuning.SMALL, ceil_div(out.size, tuning.SMALL.threads), arguments)

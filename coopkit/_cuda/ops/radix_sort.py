@@ -1,21 +1,23 @@
 """Groups edges by destination: a stable radix sort of just the bits that `size` has, ten or fewer a pass.
 
 A pass counts each tile's digits, scans that table with the library's own scan, and moves each tile's keys to
-their places. Bad indices are reported and dropped in the first pass.
+their places. Masked edges are dropped in the first pass, and so are bad indices, which it reports.
 """
 
 from __future__ import annotations
 
-import itertools
+from typing import Any, NamedTuple
 
-from ..._arrays.array import Array
 from ..._coop import block as blocks
 from ..._coop import ptx
 from ..._coop.block import Block
 from ..._coop.ptx import WARP
-from ..._dtypes import DType, int32, int64, uint16, uint32
-from ..._faults import Fault
-from ..._operands import Seed, Shape
+from ..._dtypes import int32, int64, uint16, uint32
+from ..._operands.faults import Fault
+from ..._operands.fields import Field, field_of
+from ..._operands.sink import Results
+from ..._operands.source import Items
+from ..._operands.views import View
 from ..._ring import BoundRing, bind
 from ..._stage import (
     Memory,
@@ -31,11 +33,11 @@ from ..._stage import (
     when,
     where,
 )
-from ..._stage.function import Arguments
+from ..._stage.records import Int32, Int64
 from .. import tuning
 from ..grid.memory import Global
+from ..grid.reporter import Reporter
 from ..grid.tiles import block_index, count_up_to, thread_index
-from ..runtime.faults import Reporter
 from ..runtime.kernel import Kernel
 from ..runtime.queue import Queue
 from ..tuning import Tuning
@@ -45,22 +47,34 @@ _MOST_BITS = 10
 _DIGITS = 1 << _MOST_BITS
 
 
+class Pass(NamedTuple):
+    keys: Field
+    mask: Field | None
+    is_first: bool  # and so reads the user's index
+    length: Any  # of `keys`: a number in the first pass, and then where the pass before has left it
+    size: Int64
+    table: Any
+    shift: Int32
+    digits: Int32
+    tiles: Int32
+    reporter: Reporter
+
+
 class _Keys:
     """One tile of a pass's input. A warp holds consecutive keys, 32 at a time."""
 
-    def __init__(self, arguments: Arguments, tune: Tuning, index: DType | None) -> None:
-        """`index` is the dtype of the user's array in the first pass, and None in the later ones."""
-        self.array, self.size = arguments.array(index or int32), arguments.integer()
-        count = arguments.integer() if index else arguments.array(int32).load(0).to(int64)
-        self.table = arguments.array(int32)
-        self.shift, self.digits, self.tiles = arguments.integers(3, int32)
+    def __init__(self, tune: Tuning, arguments: Pass) -> None:
+        array, mask, is_first, length, size, self.table, self.shift, self.digits, self.tiles, _ = arguments
+        count = length if is_first else length.load(0).to(int64)
         self.block = Block.of(tune.threads)
         self.first = block_index().to(int64) * (tune.threads * tune.registers)
         self.count = count_up_to(count - self.first, tune.threads * tune.registers)
         self.offsets = [self.offset(tune, k) for k in range(tune.registers)]
         self.present = [offset < self.count for offset in self.offsets]
-        loaded = [self.array.load(self.first + offset, each) for offset, each in zip(self.offsets, self.present)]
-        kept = [each & is_within(key, self.size) for each, key in zip(self.present, loaded)] if index else self.present
+        loaded = [array.load(self.first + offset, each) for offset, each in zip(self.offsets, self.present)]
+        if mask:
+            self.present = [mask.load(self.first + offset, each) for offset, each in zip(self.offsets, self.present)]
+        kept = [each & is_within(key, size) for each, key in zip(self.present, loaded)] if is_first else self.present
         self.keys = [where(each, key.to(int32), -1) for each, key in zip(kept, loaded)]
 
     def offset(self, tune: Tuning, k: Value | int) -> Value:
@@ -74,24 +88,26 @@ class _Keys:
         return digit * self.tiles + block_index()
 
 
-class _SortedKeys:
+class SortedKeys(NamedTuple):
     """A pass's output. After the last, only the bits below its digit are needed: in 4 bytes, 2, or none."""
 
-    def __init__(self, arguments: Arguments) -> None:
-        self._wide, self._bytes = arguments.array(int32), arguments.integer(int32)
-        self._narrow = Global(self._wide.address, uint16)
+    array: Any
+    bytes_each: Int32
 
     def store(self, index: Value, key: Value, when: Value) -> None:
-        self._wide.store(index, key, when & (self._bytes == 4))
-        self._narrow.store(index, key, when & (self._bytes == 2))
+        Global(self.array.address, int32).store(index, key, when & (self.bytes_each == 4))
+        Global(self.array.address, uint16).store(index, key, when & (self.bytes_each == 2))
 
     def load(self, index: Value) -> Value:
-        return self._wide.load(index, self._bytes == 4) | self._narrow.load(index, self._bytes == 2)
+        wide, narrow = (
+            Global(self.array.address, each).load(index, self.bytes_each == each.size) for each in (int32, uint16)
+        )
+        return wide | narrow
 
 
 @Kernel
-def count_digits(arguments: Arguments, tune: Tuning, index: DType | None) -> None:
-    tile, reporter = _Keys(arguments, tune, index), Reporter(arguments)
+def count_digits(tune: Tuning, arguments: Pass) -> None:
+    tile = _Keys(tune, arguments)
     counts, thread = ptx.shared(int32, _DIGITS), tile.block.thread
     for first in range(0, _DIGITS, tune.threads):
         counts.store(thread + first, 0)
@@ -101,12 +117,12 @@ def count_digits(arguments: Arguments, tune: Tuning, index: DType | None) -> Non
         is_bad |= present & (key < 0)
         with when(key >= 0):
             counts.update("add", tile.digit(key), 1)
-    if index:
+    if arguments.is_first:
         with when(is_bad, likely=False):
             for k in loop(0, tune.registers):
-                with when(tile.offset(tune, k) < tile.count):
-                    edge = tile.first + tile.offset(tune, k)
-                    reporter.check_index(Fault.INDEX, edge, tile.array.load(edge), tile.size)
+                edge, exists = tile.first + tile.offset(tune, k), tile.offset(tune, k) < tile.count
+                with when(arguments.mask.load(edge, exists) if arguments.mask else exists):
+                    arguments.reporter.check_index(Fault.INDEX, edge, arguments.keys.load(edge), arguments.size)
     ptx.barrier()
     for digit in loop(thread, tile.digits, tune.threads):
         tile.table.store(tile.entry(digit), counts.load(digit))
@@ -132,11 +148,19 @@ def _ranks_in_warp(tile: _Keys, counters: Memory) -> list[Value]:
     return ranks
 
 
+class Move(NamedTuple):
+    sorting: Pass
+    sums: BoundRing
+    new_keys: SortedKeys
+    edges: Any  # None in the first pass, where they are the keys' own numbers
+    new_edges: Any
+
+
 @Kernel
-def move_keys(arguments: Arguments, tune: Tuning, index: DType | None, sums: BoundRing) -> None:
+def move_keys(tune: Tuning, arguments: Move) -> None:
     """Keys are put in order in shared memory first, so that those of one digit leave together."""
-    tile = _Keys(arguments, tune, index)
-    new_keys, (edges, new_edges) = _SortedKeys(arguments), arguments.arrays((int32, int32))
+    sorting, sums, new_keys, edges, new_edges = arguments
+    tile = _Keys(tune, sorting)
     block, pairs = tile.block, _DIGITS // 2
     held = pairs // tune.threads
     # First a 16-bit counter for each warp and digit, which threads sum two at a time; later the exchange.
@@ -177,7 +201,7 @@ def move_keys(arguments: Arguments, tune: Tuning, index: DType | None, sums: Bou
 
     share(tile.keys)
     numbers = [tile.first + offset for offset in tile.offsets]
-    own_edges = numbers if index else [edges.load(number, each) for number, each in zip(numbers, tile.present)]
+    own_edges = numbers if edges is None else [edges.load(number, each) for number, each in zip(numbers, tile.present)]
     targets = []
     for place in outgoing:
         key = shared.load(place)
@@ -188,13 +212,20 @@ def move_keys(arguments: Arguments, tune: Tuning, index: DType | None, sums: Bou
         new_edges.store(target, shared.load(place), place < kept)
 
 
+class Search(NamedTuple):
+    keys: SortedKeys
+    table: Any
+    offsets: Any
+    size: Int32
+    shift: Int32
+    digits: Int32
+    tiles: Int32
+
+
 @Kernel
-def find_offsets(arguments: Arguments, tune: Tuning) -> None:
+def find_offsets(tune: Tuning, arguments: Search) -> None:
     """The last pass's table says where each of its digits starts, and the keys' lower bits say the rest."""
-    keys = _SortedKeys(arguments)
-    table = arguments.array(int32)
-    offsets = arguments.array(int32)
-    size, shift, digits, tiles = arguments.integers(4, int32)
+    keys, table, offsets, size, shift, digits, tiles = arguments
     with when(thread_index(tune) <= size):
         group = thread_index(tune).to(int32)
         low, high = (table.load(minimum((group >> shift) + k, digits) * tiles) for k in range(2))
@@ -203,8 +234,9 @@ def find_offsets(arguments: Arguments, tune: Tuning) -> None:
         offsets.store(group, binary_search(low, high, lambda k: keys.load(k) & mask >= group & mask))
 
 
-def group(queue: Queue, index: Array, order: Array, offsets: Array) -> None:
-    tune, device, edges, size = tuning.SORT, queue.device, index.shape[0], offsets.shape[0] - 1
+def group(queue: Queue, index: View, order: View, offsets: View, mask: View | None = None) -> None:
+    """`order` and `offsets` have no gaps."""
+    tune, edges, size = tuning.SORT, index.shape[0], offsets.shape[0] - 1
     bits = max(1, (size - 1).bit_length())
     passes = ceil_div(bits, _MOST_BITS)
     tiles = max(1, ceil_div(edges, tune.threads * tune.registers))
@@ -212,22 +244,21 @@ def group(queue: Queue, index: Array, order: Array, offsets: Array) -> None:
     entries, last_shift = (tiles << width) + 1, (passes - 1) * width
     last_key_bytes = 0 if not last_shift else 2 if last_shift <= 16 else 4
     # Two pairs of arrays take turns, so that the last pass ends in the one with `order`.
-    sizes = [entries * 4] * passes + [edges * (4 if passes > 2 else last_key_bytes)] + [edges * 4 * (passes > 1)] * 2
-    *starts, total = itertools.accumulate((ceil_div(each, 256) * 256 for each in sizes), initial=0)
-    scratch = queue.scratch(total)
-    *tables, own_keys, other_keys, other_edges = (scratch + start for start in starts)
+    own_keys = queue.scratch(int32, (edges if passes > 2 else ceil_div(edges * last_key_bytes, 4),))
+    other_keys, other_edges = (queue.scratch(int32, (edges * (passes > 1),)) for _ in range(2))
 
-    keys, count, old_edges = index.address, edges, 0
-    for number, address in enumerate(tables):
-        table = Array(None, index.library, index.device, address, (entries,), int32)
-        new_keys, new_edges = (own_keys, order.address) if (passes - number) % 2 else (other_keys, other_edges)
-        sorted_keys = [new_keys, last_key_bytes if number == passes - 1 else 4]
-        words = [keys, size, count, address, number * width, 1 << width, tiles]
-        variant = None if number else index.dtype
-        queue.launch(count_digits(device, tune, variant), tiles, [*words, queue.reporter()])
-        scan(queue, sums, [table], [table], Shape(1, entries, 1), Seed.zero(sums), exclusive=True, reverse=False)
-        queue.launch(move_keys(device, tune, variant, sums), tiles, [*words, *sorted_keys, old_edges, new_edges])
-        keys, count, old_edges = new_keys, address + (entries - 1) * int32.size, new_edges
-    function = find_offsets(device, tuning.SMALL)
-    words = [*sorted_keys, tables[-1], offsets.address, size, last_shift, 1 << width, tiles]
-    queue.launch(function, ceil_div(size + 1, function.threads), words)
+    keys, length, old_edges = field_of(index), edges, None
+    for number in range(passes):
+        table, is_first = queue.scratch(int32, (entries,)), not number
+        new_keys, new_edges = (own_keys, order) if (passes - number) % 2 else (other_keys, other_edges)
+        sorted_keys = SortedKeys(new_keys.data, last_key_bytes if number == passes - 1 else 4)
+        kept = field_of(mask if is_first else None)
+        sorting = Pass(
+            keys, kept, is_first, length, size, table.data, number * width, 1 << width, tiles, queue.reporter()
+        )
+        queue.launch(count_digits, tune, tiles, sorting)
+        scan(queue, Items(sums, [table]), Results.starting(sums, [table]), 0, exclusive=True, reverse=False)
+        queue.launch(move_keys, tune, tiles, Move(sorting, sums, sorted_keys, old_edges, new_edges.data))
+        keys, length, old_edges = field_of(new_keys), table.rows(entries - 1, 1).data, new_edges.data
+    search = Search(sorted_keys, table.data, offsets.data, size, last_shift, 1 << width, tiles)
+    queue.launch(find_offsets, tuning.SMALL, ceil_div(size + 1, tuning.SMALL.threads), search)

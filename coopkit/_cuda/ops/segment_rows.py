@@ -7,16 +7,16 @@ look-back the tiles.
 
 from __future__ import annotations
 
-import enum
+from typing import NamedTuple
 
-from ..._arrays.array import Array, Arrays
 from ..._coop import block as blocks
 from ..._coop import ptx
 from ..._coop.block import Block, SharedStates
 from ..._coop.monoids import Segmented
-from ..._dtypes import DType, int32, int64, uint16
-from ..._operands import Items, ItemTypes, StagedItems, addresses
-from ..._ring import BoundRing
+from ..._dtypes import int32, int64, uint16
+from ..._operands.sink import Results, Sink
+from ..._operands.source import Items, Source
+from ..._operands.views import View
 from ..._stage import (
     Memory,
     State,
@@ -25,7 +25,6 @@ from ..._stage import (
     binary_search,
     ceil_div,
     clamp,
-    is_within,
     loop,
     maximum,
     minimum,
@@ -33,43 +32,26 @@ from ..._stage import (
     when,
     where,
 )
-from ..._stage.function import Arguments
+from ..._stage.records import Int32
 from .. import tuning
-from ..grid.mailbox import LookBack
-from ..grid.merge_path import MergePath, path_words
-from ..grid.tiles import Strip, block_index, columns_of, count_up_to, lanes_for, row_lane
+from ..grid.mailbox import LookBack, Tree
+from ..grid.merge_path import MergePath
+from ..grid.strips import Strip
+from ..grid.tiles import block_index, columns_of, count_up_to, lanes_for, row_lane
 from ..runtime.kernel import Kernel
-from ..runtime.queue import Queue
+from ..runtime.queue import ANY_TREE, Queue
 from ..tuning import Tuning
 
-_MOST_STEPS = 2048
-_FEWEST_STEPS_PER_TEAM = 8
+_MOST_STEPS = 2048  # of a tile, whose rows are listed in shared memory
+_MOST_SHARED_WEIGHT_BYTES = 4
 _SKIPPED = -1
-
-
-class Weighting(enum.Enum):
-    """What one weight applies to."""
-
-    NOTHING = enum.auto()
-    EDGE = enum.auto()
-    HEAD = enum.auto()  # several columns, and all of any one thread's
-    COLUMN = enum.auto()
 
 
 class _Tile:
     """A tile's segment ends, edges and rows, fetched by the whole block so that teams never wait for them."""
 
-    def __init__(
-        self,
-        ring: BoundRing,
-        items: StagedItems,
-        weighting: Weighting,
-        path: MergePath,
-        block: Block,
-        first_step: Value,
-        steps: Value,
-    ) -> None:
-        self._items = items
+    def __init__(self, source: Source, path: MergePath, block: Block, first_step: Value, steps: Value) -> None:
+        self._source = source
         cuts = ptx.shared(int64, 2)
         with when(block.warp == 0):
             found = path.segments_at(block, first_step, steps)
@@ -80,16 +62,16 @@ class _Tile:
         self.first_item = first_step - self.low
         self.steps = (path.clip(first_step + steps) - first_step).to(int32)
         self.segments = count_up_to(self.high - self.low, self.steps)
-        self.count = minimum(self.steps - self.segments, count_up_to(items.count - self.first_item, self.steps))
+        self.count = minimum(self.steps - self.segments, count_up_to(source.edges - self.first_item, self.steps))
 
         # Teams read a little past the last item, which saves them a test.
         size, self._ends = _MOST_STEPS + ptx.WARP, ptx.shared(uint16, _MOST_STEPS + 1)
-        has_small_weight = weighting is Weighting.EDGE and sum(dtype.size for dtype in items.types.weights) <= 4
-        self._weights = SharedStates(items.types.weights, size) if has_small_weight else None
-        self.has_weights = has_small_weight
-        needs_edges = ring.definition.lift_takes_position or (items.weights and not has_small_weight)
-        self._rows = ptx.shared(int32, size) if items.order or items.gather else None
-        self._edges = ptx.shared(int32, size) if items.order and items.gather and needs_edges else None
+        shared_weights = tuple(field.dtype for field in source.weights_by_edge)
+        self._weights = SharedStates(shared_weights, size) if shared_weights else None
+        needs_edges = source.ring.definition.lift_takes_position or (source.weights and not shared_weights)
+        is_listed = source.is_indirect or source.mask or source.window or shared_weights
+        self._rows = ptx.shared(int32, size) if is_listed else None
+        self._edges = ptx.shared(int32, size) if source.order and source.gather and needs_edges else None
         for segment in loop(self.low + block.thread, self.high, block.threads):
             end = path.checked_end(segment)
             with when(segment - self.low < self.segments):
@@ -100,19 +82,17 @@ class _Tile:
         ptx.barrier()
 
     def _fetch(self, item: Value, path: MergePath, rows: Memory) -> None:
-        items = self._items
-        row = edge = items.order.load(self.first_item + item) if items.order else self.first_item + item
-        is_good = Var(is_within(edge, items.count))  # a plan that dropped bad indices ends in unused entries
-        if items.gather:
-            row = items.gather.load(edge, is_good.value)
-        if self._weights:
-            self._weights[item] = tuple(array.load(edge, is_good.value) for array in items.weights)
+        source = self._source
+        (entry,) = source.trace([self.first_item + item], [True])
+        if self._weights and entry.weight:
+            self._weights[item] = entry.weight
         if self._edges:
-            self._edges.store(item, edge)
-        if items.gather:
-            with when(is_good.value):
-                is_good.value = path.reporter.check_index(items.types.gather_fault, edge, row, items.rows)
-        rows.store(item, where(is_good.value, row.to(int32), _SKIPPED))
+            self._edges.store(item, entry.edge)
+        if source.gather:
+            with when(~entry.is_in_range & entry.is_kept, likely=False):
+                path.reporter.report(source.gather_fault, entry.edge, entry.row, source.rows)
+        row = entry.row.to(int32) if source.is_indirect else item
+        rows.store(item, where(entry.is_in_range & entry.is_kept, row, _SKIPPED))
 
     def end(self, segment: Value) -> Value:
         return self._ends.load(segment).to(int32)
@@ -126,66 +106,49 @@ class _Tile:
 
     def locate(self, first: Value, k: int, wanted: Value) -> tuple[Value, Value, Value]:
         """The edge and the row of item `first + k`, and whether it is still wanted."""
+        in_turn = self.first_item + first + k
         if not self._rows:
-            return self.first_item + first + k, self.first_item + first + k, wanted
+            return in_turn, in_turn, wanted
         row = self._rows.offset(first).load(k)
-        edge = (
-            self._edges.offset(first).load(k)
-            if self._edges
-            else row
-            if self._items.order
-            else self.first_item + first + k
-        )
-        return edge, row, wanted & (row >= 0)
+        edge = self._edges.offset(first).load(k) if self._edges else row if self._source.order else in_turn
+        return edge, row if self._source.is_indirect else in_turn, wanted & (row >= 0)
 
-    def weight(self, item: Value) -> list[State]:
-        return [self._weights[item]] if self._weights else []
+    def weight(self, item: Value) -> State | None:
+        return self._weights[item] if self._weights else None
+
+
+class SegmentedRows(NamedTuple):
+    source: Source  # by row and column
+    sink: Sink  # by segment and column
+    path: MergePath
+    columns: Int32
+    lanes: Int32  # of a team
+    strips: Int32
+    team_steps: Int32 = 0
+    tree: Tree = ANY_TREE
 
 
 @Kernel
-def reduce_segment_rows(
-    arguments: Arguments,
-    tune: Tuning,
-    ring: BoundRing,
-    types: ItemTypes,
-    offsets: DType,
-    accumulate: bool,
-    weighting: Weighting,
-) -> None:
-    items = StagedItems(arguments, ring, types)
-    path = MergePath(arguments, offsets, items.count, types.is_ordered)
-    out = arguments.arrays(ring.outputs)
-    lanes, strips, team_steps = arguments.integers(3, int32)
-    monoid, held, most_lanes = columns_of(tune, ring)
-    look_back = LookBack(arguments, monoid, tune.radix_bits)
-    block = Block.of(tune.threads, None, lanes, most_lanes)
+def reduce_segment_rows(tune: Tuning, arguments: SegmentedRows) -> None:
+    source, sink, path, columns, lanes, strips, team_steps, tree = arguments
+    monoid, held, most_lanes = columns_of(tune, source.ring)
+    look_back, block = LookBack(tree, monoid, tune.radix_bits), Block.of(tune.threads, None, lanes, most_lanes)
     number, sequence = block_index() // strips, block_index() % strips
-    strip = Strip(ring, monoid, items.columns, block.slot(sequence))
+    strip = Strip.in_block(tune, monoid, columns, block, sequence)
     steps = (team_steps * (tune.threads >> ptx.lowest_bit(lanes))).to(int64)
     path.check_ends(block)
-    tile = _Tile(ring, items, weighting, path, block, number * steps, steps)
-    columns = {Weighting.NOTHING: 0, Weighting.COLUMN: monoid.count}.get(weighting, int(not tile.has_weights))
-    heads = [strip.column(k) // items.columns_per_head for k in range(columns)]
+    tile = _Tile(source, path, block, number * steps, steps)
 
     def add_rows(total: Var, first: Value, count: Value) -> None:
         edges, rows, wanted = zip(*[tile.locate(first, k, count > k) for k in range(held)])
-        loaded = strip.load(items.x, rows, wanted)
-        weights = [
-            [tuple(array.load(edge.to(int64) * items.heads + head, each) for array in items.weights) for head in heads]
-            for edge, each in zip(edges, wanted)
-        ]
+        loaded = strip.load(source.x, rows, wanted)
+        weights = strip.load(source.weights, edges, wanted) if source.weights and not source.weights_by_edge else None
         for k in range(held):
             with when(wanted[k]):
-                state = strip.lift(
-                    loaded[k], items.position(edges[k], rows[k]), True, weights[k] or tile.weight(first + k)
-                )
-                total.value = monoid.add(total.value, state)
-
-    def write(segment: Value, total: State) -> None:
-        if accumulate:
-            earlier = [ring.cast(each) for each in strip.load(out, [segment], [True])[0]]
-            total = monoid.add(monoid.join(earlier), total)
-        strip.store(out, [segment], [True], [total])
+                own = weights[k] if weights else [tile.weight(first + k)] * monoid.count
+                position = source.position(edges[k], rows[k])
+                states = [source.ring.lift(item, position, weight) for item, weight in zip(loaded[k], own)]
+                total.value = monoid.add(total.value, monoid.join(states))
 
     first_segment, first_item = tile.cut(row_lane(block) * team_steps)
     last_segment, last_item = tile.cut((row_lane(block) + 1) * team_steps)
@@ -200,7 +163,7 @@ def reduce_segment_rows(
         with when(ends_here & (stop >= end)):
             first_total.value = where(segment.value == first_segment, total.value, first_total.value)
             with when(segment.value != first_segment):
-                write(tile.low + segment.value, total.value)
+                strip.write(sink, tile.low + segment.value, total.value)
             segment.value, total.value = segment.value + 1, monoid.zero()
 
     has_end = last_segment > first_segment
@@ -211,22 +174,22 @@ def reduce_segment_rows(
         earlier = look_back.prefix(block, sequence, number, path.first_piece(tile.low, steps, number))
         with when(has_end):
             carried = Segmented(monoid).after(earlier, before)
-            write(tile.low + first_segment, monoid.add(carried, first_total.value))
+            strip.write(sink, tile.low + first_segment, monoid.add(carried, first_total.value))
 
 
-def reduce(queue: Queue, ring: BoundRing, items: Items, offsets: Array, out: Arrays, accumulate: bool) -> None:
-    tune, segments = tuning.SEGMENT_ROWS, offsets.shape[0] - 1
-    monoid, _, most_lanes = columns_of(tune, ring)
-    weighting = Weighting.EDGE if items.weights else Weighting.NOTHING
-    if items.heads > 1:
-        weighting = Weighting.COLUMN if items.columns // items.heads % monoid.count else Weighting.HEAD
-    function = reduce_segment_rows(queue.device, tune, ring, items.types, offsets.dtype, accumulate, weighting)
+def reduce(queue: Queue, items: Items, offsets: View, results: Results) -> None:
+    tune, source = tuning.SEGMENT_ROWS, items.by_rows(_MOST_SHARED_WEIGHT_BYTES)
+    monoid, _, most_lanes = columns_of(tune, items.ring)
+    if items.columns % monoid.count or not source.x.has_vectors(monoid.count):
+        tune = tuning.SEGMENT_ROWS_SPREAD
+        monoid, _, most_lanes = columns_of(tune, items.ring)
     lanes, strips = lanes_for(items.columns, monoid.count, most_lanes)
-    teams, path = tune.threads // lanes, items.count + segments
-    team_steps = ceil_div(path * strips, teams * function.resident_blocks * tune.waves)
-    team_steps = clamp(team_steps, _FEWEST_STEPS_PER_TEAM, _MOST_STEPS // teams)
-    tiles = ceil_div(path, teams * team_steps)
-    words = [*items.words, *path_words(queue, offsets, items.count), *addresses(out), lanes, strips, team_steps]
-    queue.launch(
-        function, tiles * strips, [*words, *queue.look_back(monoid.dtypes, tune.radix_bits, tiles, strips * lanes)]
-    )
+    sink, path = results.sink(queue, (0,), items.column_axes), MergePath.of(items, offsets, queue.reporter())
+    arguments = SegmentedRows(source, sink, path, items.columns, lanes, strips)
+    teams, steps = tune.threads // lanes, items.edges + path.segments
+    resident = queue.resident_blocks(reduce_segment_rows, tune, arguments)
+    team_steps = ceil_div(steps * strips, teams * resident * tune.waves)
+    team_steps = clamp(team_steps, tuning.FEWEST_STEPS_PER_TEAM, _MOST_STEPS // teams)
+    tiles = ceil_div(steps, teams * team_steps)
+    tree = queue.look_back(monoid.dtypes, tune.radix_bits, tiles, strips * lanes)
+    queue.launch(reduce_segment_rows, tune, tiles * strips, arguments._replace(team_steps=team_steps, tree=tree))

@@ -8,26 +8,28 @@ carries what is left over to the next mark. A block scan joins the pieces, and a
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import NamedTuple
 
-from ..._arrays.array import Array, Arrays
 from ..._coop import block as blocks
 from ..._coop import ptx, warp
 from ..._coop.block import Block
 from ..._coop.monoids import Segmented
 from ..._coop.ptx import WARP
-from ..._dtypes import DType, int64
-from ..._operands import Items, ItemTypes, StagedItems, addresses, load, store
+from ..._dtypes import int64
+from ..._operands.sink import Results, Sink
+from ..._operands.source import Items, Source
+from ..._operands.views import View
 from ..._ring import BoundRing
 from ..._stage import Int, State, Value, Var, ceil_div, choose, clamp, loop, maximum, repeat, when, where
-from ..._stage.function import Arguments
+from ..._stage.records import Int64
 from .. import tuning
 from ..grid.item_windows import Windows
-from ..grid.mailbox import LookBack
-from ..grid.merge_path import MergePath, path_words
+from ..grid.mailbox import LookBack, Tree
+from ..grid.merge_path import MergePath
 from ..grid.segment_ends import Batch, Marks, Piece
 from ..grid.tiles import block_index, power_of_two_below
 from ..runtime.kernel import Kernel
-from ..runtime.queue import Queue
+from ..runtime.queue import ANY_TREE, Queue
 from ..tuning import Tuning
 
 _MOST_STEPS = 1 << 18  # of one piece, whose windows are added one after another
@@ -97,24 +99,24 @@ class _Walk:
         batch.move_to(stop)
 
 
+class Segmentation(NamedTuple):
+    source: Source  # by row
+    sink: Sink  # by segment
+    path: MergePath
+    steps: Int64 = 0  # of each warp
+    tree: Tree = ANY_TREE
+
+
 @Kernel
-def reduce_segments(
-    arguments: Arguments, tune: Tuning, ring: BoundRing, types: ItemTypes, offsets: DType, accumulate: bool
-) -> None:
-    items = StagedItems(arguments, ring, types)
-    path = MergePath(arguments, offsets, items.count, types.is_ordered)
-    whole_out = arguments.arrays(ring.outputs)
-    steps, look_back = arguments.integer(), LookBack(arguments, ring, tune.radix_bits)
-    block, run = Block.of(tune.threads), _run(tune, ring)
+def reduce_segments(tune: Tuning, arguments: Segmentation) -> None:
+    source, sink, path, steps, tree = arguments
+    ring, block = source.ring, Block.of(tune.threads)
+    run, look_back = _run(tune, ring), LookBack(tree, ring, tune.radix_bits)
     piece = Piece(path, block, steps)
-    out = [array.from_item(piece.low) for array in whole_out]
-
-    def write(number: Int, total: State) -> None:
-        store(out, number, ring.finish(ring.add(ring.cast(load(out, number)), total) if accumulate else total))
-
+    write = sink.moved(piece.low).write
     walk = _Walk(ring, path, piece, block, run, write)
     path.check_ends(block)
-    walk.through(Windows(ring, items, piece, block.team.lane, run))
+    walk.through(Windows(source, piece, block.team.lane, run))
     # Bad offsets can also give a piece more segments than it has steps, which it then has not looked at.
     with when((ptx.ballot(walk.met_bad_offsets.value) != 0) | (piece.high - piece.low > steps), likely=False):
         for segment in loop(piece.low + block.team.lane, piece.high, WARP):
@@ -132,15 +134,14 @@ def reduce_segments(
             write(0, ring.add(Segmented(ring).after(earlier, before), walk.first_total.value))
 
 
-def reduce(queue: Queue, ring: BoundRing, items: Items, offsets: Array, out: Arrays, accumulate: bool) -> None:
-    types, segments = items.types, offsets.shape[0] - 1
-    tune = tuning.GATHERED_SEGMENTS if types.is_ordered or types.gather else tuning.SEGMENTS
+def reduce(queue: Queue, items: Items, offsets: View, results: Results) -> None:
+    ring, tune = items.ring, tuning.GATHERED_SEGMENTS if items.order or items.gather else tuning.SEGMENTS
     if ring.words > WARP:  # so that the warps' windows of states fit in shared memory
         tune = tune._replace(threads=128)
-    function = reduce_segments(queue.device, tune, ring, types, offsets.dtype, accumulate)
-    path, warps = items.count + segments, tune.threads // WARP
-    steps = ceil_div(path, warps * function.resident_blocks * tune.waves)
+    arguments = Segmentation(items.by_rows(), results.sink(queue, (0,)), MergePath.of(items, offsets, queue.reporter()))
+    path, warps = items.edges + offsets.shape[0] - 1, tune.threads // WARP
+    steps = ceil_div(path, warps * queue.resident_blocks(reduce_segments, tune, arguments) * tune.waves)
     steps = clamp(steps, WARP * max(1, _run(tune, ring) - 1), _MOST_STEPS)  # at least a window, less its alignment
     spans = ceil_div(path, warps * steps)
-    words = [*items.words, *path_words(queue, offsets, items.count), *addresses(out), steps]
-    queue.launch(function, spans, [*words, *queue.look_back(ring.dtypes, tune.radix_bits, spans)])
+    tree = queue.look_back(ring.dtypes, tune.radix_bits, spans)
+    queue.launch(reduce_segments, tune, spans, arguments._replace(steps=steps, tree=tree))

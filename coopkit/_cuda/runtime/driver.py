@@ -12,6 +12,9 @@ from typing import Any, NamedTuple
 
 from cuda.bindings import driver as cu
 
+from ..._arrays.streams import LEGACY_STREAM, PER_THREAD_STREAM
+
+_FIRST_WITH_GREEN_CONTEXTS = 12040
 _MOST_ARGUMENTS = 480  # a kernel's parameters may take 4 KB
 
 _CONFIG = "7I4xQQI4x"  # a CUlaunchConfig
@@ -49,7 +52,11 @@ class Function(NamedTuple):
 
 
 class Device:
-    """One GPU's primary context, which torch, CuPy and Numba use too."""
+    """One GPU's primary context, which torch, CuPy and Numba use too.
+
+    Stream 0 is the legacy default stream. cuda.bindings can be set to take 0 for the per-thread one, so it gets the
+    handle that always means the same.
+    """
 
     def __init__(self, ordinal: int) -> None:
         _check(cu.cuInit(0))
@@ -62,6 +69,9 @@ class Device:
         # The calls that every operation makes skip cuda.bindings, whose conversions cost as much as the calls.
         self._quick = ctypes.PyDLL("libcuda.so.1")
         self._launch = ctypes.CDLL("libcuda.so.1").cuLaunchKernelEx
+        # Unlike its handle, a context's number is new after a reset.
+        self._context_number = int(_check(cu.cuCtxGetId(self._context)))
+        self._has_pools = bool(self._attribute("MEMORY_POOLS_SUPPORTED"))
 
     def _attribute(self, name: str) -> int:
         return int(
@@ -70,42 +80,76 @@ class Device:
 
     def is_current(self) -> bool:
         answer = self._buffers.answer
-        return not self._quick.cuCtxGetCurrent(answer) and answer[0] == self._context
+        return not self._quick.cuCtxGetId(None, answer) and answer[0] == self._context_number
 
-    def enter(self) -> bool:
-        """Makes the context current. If it was not, the caller must `leave`."""
-        if self.is_current():
-            return False
-        _check(cu.cuCtxPushCurrent(self._context))
-        return True
-
-    def leave(self) -> None:
-        _check(cu.cuCtxPopCurrent())
+    def is_alive(self) -> bool:
+        status, number = cu.cuCtxGetId(self._context)
+        return not status and int(number) == self._context_number
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
-        pushed = self.enter()
+        if self.is_current():
+            yield
+            return
+        _check(cu.cuCtxPushCurrent(self._context))
         try:
             yield
         finally:
-            if pushed:
-                self.leave()
+            _check(cu.cuCtxPopCurrent())
 
     @contextlib.contextmanager
-    def _beside_any_capture(self) -> Iterator[None]:
-        """Set-up that belongs to no stream must not spoil a graph that some thread is capturing."""
-        mode = _check(cu.cuThreadExchangeStreamCaptureMode(cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
+    def entered(self, stream: int) -> Iterator[bool]:
+        """Makes a context current in which to queue work on `stream`. Gives whether it is the primary one."""
+        if self.is_current():
+            yield True
+            return
+        status, device = cu.cuCtxGetDevice()
+        is_callers = not status and int(device) == int(self._handle)  # and on this device
+        if is_callers and self._is_green():  # it shares our code and memory, and has a part of the card
+            yield False
+            return
+        # The caller's default streams are not ours, so the two are put in order.
+        is_apart = is_callers and stream in (0, PER_THREAD_STREAM)
+        before = self.mark(stream) if is_apart else None
+        with self.current():
+            self._follow(before, stream)
+            yield True
+            after = self.mark(stream) if is_apart else None
+        self._follow(after, stream)
+
+    def _is_green(self) -> bool:
+        if _check(cu.cuDriverGetVersion()) < _FIRST_WITH_GREEN_CONTEXTS:
+            return False
+        status, green = cu.cuStreamGetGreenCtx(LEGACY_STREAM)
+        return not status and bool(int(green))
+
+    def leave_captures_alone(self) -> Any:
+        """From now on this thread's calls do not spoil a graph that some thread is capturing. Gives the old mode."""
+        return _check(cu.cuThreadExchangeStreamCaptureMode(cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
+
+    @contextlib.contextmanager
+    def beside_any_capture(self) -> Iterator[None]:
+        mode = self.leave_captures_alone()
         try:
             yield
         finally:
             cu.cuThreadExchangeStreamCaptureMode(mode)
 
-    def load(self, kernel: Any, tune: Any, *options: Any) -> Function:
-        cubin, argument_count = kernel.compile(self.arch, tune, *options)
+    @contextlib.contextmanager
+    def _aside(self) -> Iterator[None]:
+        """For set-up that belongs to no stream, and must outlast whichever context the caller is in."""
+        with self.current(), self.beside_any_capture():
+            yield
+
+    def load(self, kernel: Any, tune: Any, form: Any) -> Function:
+        cubin, argument_count = kernel.compile(self.arch, tune, form)
+        if argument_count > _MOST_ARGUMENTS:
+            raise ValueError("the fields of this call lie in too many different ways; make some of them contiguous")
         threads = tune.threads
-        with self._beside_any_capture():
+        with self._aside():
             function = _check(cu.cuModuleGetFunction(_check(cu.cuModuleLoadData(cubin)), kernel.name.encode()))
-        resident = _check(cu.cuOccupancyMaxActiveBlocksPerMultiprocessor(function, threads, 0)) * self.multiprocessors
+            each = _check(cu.cuOccupancyMaxActiveBlocksPerMultiprocessor(function, threads, 0))
+        resident = each * self.multiprocessors
         return Function(ctypes.c_void_p(int(function)), threads, struct.Struct(f"{_CONFIG}{argument_count}q"), resident)
 
     def launch(self, function: Function, blocks: int, stream: int, words: Sequence[int], overlaps: bool) -> None:
@@ -139,7 +183,7 @@ class Device:
         properties.allocType = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
         properties.location.type = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
         properties.location.id = self.ordinal
-        with self._beside_any_capture():
+        with self._aside():
             pool = _check(cu.cuMemPoolCreate(properties))
             # By default a pool returns its memory at every wait, and mapping it again takes milliseconds.
             kept = cu.cuuint64_t(_check(cu.cuDeviceTotalMem(self._handle)) // 32)
@@ -147,57 +191,89 @@ class Device:
         return pool
 
     def allocate(self, size: int, stream: int) -> int:
-        pool = self._pool
-        with self._beside_any_capture():
-            return int(_check(cu.cuMemAllocFromPoolAsync(max(size, 1), pool, stream)))
+        """Memory that is ready for work on `stream`."""
+        if not self._has_pools and self.is_capturing(stream):
+            raise RuntimeError("this GPU has no memory pools, so only calls on torch tensors can be captured")
+        with self.beside_any_capture():
+            if not self._has_pools:
+                return int(_check(cu.cuMemAlloc(max(size, 1))))
+            return int(_check(cu.cuMemAllocFromPoolAsync(max(size, 1), self._pool, stream or LEGACY_STREAM)))
 
     def free(self, address: int, stream: int) -> None:
-        with self._beside_any_capture():
-            _check(cu.cuMemFreeAsync(address, stream))
+        """Once the work on `stream` has run. Without pools, as on some virtual GPUs, that takes a wait."""
+        with self.beside_any_capture():
+            if self._has_pools:
+                _check(cu.cuMemFreeAsync(address, stream or LEGACY_STREAM))
+            else:
+                self.wait(stream)
+                _check(cu.cuMemFree(address))
 
     def allocate_for_good(self, contents: bytes) -> int:
         """Device memory that holds `contents` on return, whatever the streams are doing."""
-        with self._beside_any_capture():
+        with self._aside():
             address = int(_check(cu.cuMemAlloc(len(contents))))
         self.write(address, contents)
         return address
 
     def allocate_flag(self) -> tuple[Any, int]:
         """A word of host memory that kernels can set, and its address on the device."""
-        with self._beside_any_capture():
+        with self._aside():
             address = int(_check(cu.cuMemHostAlloc(4, cu.CU_MEMHOSTALLOC_DEVICEMAP)))
+            on_device = int(_check(cu.cuMemHostGetDevicePointer(address, 0)))
         flag = ctypes.c_uint32.from_address(address)
         flag.value = 0
-        return flag, int(_check(cu.cuMemHostGetDevicePointer(address, 0)))
+        return flag, on_device
 
     @functools.cached_property
     def _side_stream(self) -> Any:
         return _check(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING))
 
     def write(self, address: int, contents: bytes) -> None:
-        with self._beside_any_capture():
+        with self._aside():
             _check(cu.cuMemcpyHtoDAsync(address, contents, len(contents), self._side_stream))
             _check(cu.cuStreamSynchronize(self._side_stream))
 
     def read(self, address: int, size: int) -> bytes:
         contents = bytearray(size)
-        with self._beside_any_capture():
+        with self._aside():
             _check(cu.cuMemcpyDtoHAsync(contents, address, size, self._side_stream))
             _check(cu.cuStreamSynchronize(self._side_stream))
         return bytes(contents)
 
     def clear(self, address: int, size: int, stream: int) -> None:
-        _check(cu.cuMemsetD8Async(address, 0, size, stream))
+        _check(cu.cuMemsetD8Async(address, 0, size, stream or LEGACY_STREAM))
+
+    def mark(self, stream: int) -> Any:
+        """An event behind what `stream` has been given so far. It must be passed to `forget`."""
+        event = _check(cu.cuEventCreate(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+        _check(cu.cuEventRecord(event, stream or LEGACY_STREAM))
+        return event
+
+    def has_passed(self, event: Any) -> bool:
+        """After an error nothing will run, which is as good."""
+        return bool(cu.cuEventQuery(event)[0] != cu.CUresult.CUDA_ERROR_NOT_READY)
+
+    def forget(self, event: Any) -> None:
+        cu.cuEventDestroy(event)
+
+    def _follow(self, event: Any, stream: int) -> None:
+        if event is not None:
+            try:
+                _check(cu.cuStreamWaitEvent(stream or LEGACY_STREAM, event, 0))
+            finally:
+                self.forget(event)
 
     def order(self, first: int, then: int) -> None:
         """Makes stream `then` wait for what stream `first` has been given so far."""
-        event = _check(cu.cuEventCreate(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING))
-        try:
-            _check(cu.cuEventRecord(event, first))
-            _check(cu.cuStreamWaitEvent(then, event, 0))
-        finally:
-            cu.cuEventDestroy(event)
+        self._follow(self.mark(first), then)
 
-    def wait(self, stream: int | None = None) -> None:
+    def wait(self, stream: int | None) -> None:
         """Waits for one stream, or for all."""
-        _check(cu.cuCtxSynchronize() if stream is None else cu.cuStreamSynchronize(stream))
+        if stream is None:
+            _check(cu.cuCtxSynchronize())
+        else:  # while any thread captures, a wait is refused unless it says that it means no harm
+            mode = self.leave_captures_alone()
+            try:
+                _check(cu.cuStreamSynchronize(stream or LEGACY_STREAM))
+            finally:
+                cu.cuThreadExchangeStreamCaptureMode(mode)

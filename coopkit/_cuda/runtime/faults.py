@@ -1,31 +1,31 @@
-"""Bad indices and offsets on the device: kernels skip and report them, and the host raises."""
+"""The host's side of the faults that kernels report."""
 
 from __future__ import annotations
 
 import struct
 from typing import TYPE_CHECKING
 
-from ..._coop import ptx
-from ..._dtypes import DType, int64, uint32, uint64
-from ..._faults import Fault
-from ..._stage import Value, as_value, is_within, loop, when
-from ..._stage.function import Arguments
-from ..grid.memory import Global
-from ..tuning import Tuning
-from .kernel import Kernel
+from ..._operands.faults import Fault
+from ..._ring import BoundRing
+from ..grid.reporter import PIECE_BITS, PIECES, POSITION_BITS, RECORD_WORDS
 
 if TYPE_CHECKING:
     from .driver import Device
 
-# Each word of a record holds the position above a piece of the value or the limit. An atomic minimum on every
-# word then leaves all the pieces of the first fault, whichever threads report in whichever order.
-_PIECE_BITS, _POSITION_BITS, _PIECES = 22, 40, 3
-_WORDS = 2 * _PIECES
-_BLANK = b"\xff" * 8 * _WORDS
+_BLANK = b"\xff" * 8 * RECORD_WORDS
+_BEING_TAKEN = 2  # a value of the flag, which kernels set to 1
+_MOST_READS = 100
+
+# A report names its ring by its place here.
+_failing_rings: dict[BoundRing, int] = {}
+
+
+def ring_number(ring: BoundRing) -> int:
+    return _failing_rings.setdefault(ring, len(_failing_rings))
 
 
 class Record:
-    """The host's side. `flag` is host memory, so that looking for a fault never waits for the device."""
+    """`flag` is host memory, so that looking for a fault never waits for the device."""
 
     def __init__(self, device: Device) -> None:
         self._device = device
@@ -33,56 +33,33 @@ class Record:
         self.address = device.allocate_for_good(_BLANK + struct.pack("Q", flag_address))
 
     def take(self) -> Exception | None:
-        """The first fault since the last one taken. The kernels that could report must have ended."""
-        if not self.flag.value:
+        """The first fault since the last one taken. Kernels on other streams may still be reporting."""
+        if not (flag := self.flag.value):
             return None
-        words = struct.unpack(f"{_WORDS}Q", self._device.read(self.address, len(_BLANK)))
+        error = self._read(is_expected=flag != _BEING_TAKEN)
+        # The flag stays set until the record is blank, so that an interrupt in between hides no later fault.
+        self.flag.value = _BEING_TAKEN
         self._device.write(self.address, _BLANK)
-        self.flag.value = 0
-        fault, position = divmod(words[0] >> _PIECE_BITS, 1 << _POSITION_BITS)
-        pieces = [word % (1 << _PIECE_BITS) << _PIECE_BITS * (k % _PIECES) for k, word in enumerate(words)]
-        value, limit = sum(pieces[:_PIECES]), sum(pieces[_PIECES:])
-        return Fault(fault).error(position, value - (value >> 65 << 66), limit)
+        if self.flag.value == _BEING_TAKEN:
+            self.flag.value = 0
+        return error
+
+    def _read(self, is_expected: bool) -> Exception | None:
+        for _ in range(_MOST_READS):
+            contents = self._device.read(self.address, len(_BLANK))
+            if contents == _BLANK:
+                break
+            words = struct.unpack(f"{RECORD_WORDS}Q", contents)
+            if len({word >> PIECE_BITS for word in words}) == 1:  # or else a thread is in the middle of a report
+                return _error(words)
+        lost = "a bad index, a bad offset or a failing ring was reported while an earlier fault was being raised"
+        return ValueError(lost) if is_expected else None
 
 
-class Reporter:
-    """A kernel's side."""
-
-    def __init__(self, arguments: Arguments) -> None:
-        self._record = arguments.array(uint64)
-
-    def report(self, fault: Fault, position: Value, value: Value, limit: Value) -> None:
-        place = (position.to(uint64) | int(fault) << _POSITION_BITS) << _PIECE_BITS
-        # Millions of bad items would otherwise queue at these few words.
-        with when(place < self._record.load(0)):
-            for k in range(_WORDS):
-                # A signed shift fills the last piece with the sign, which a uint64 does not have.
-                number = value if k < _PIECES else limit
-                shifted = number.to(int64 if number.dtype.kind == "i" else uint64) >> _PIECE_BITS * (k % _PIECES)
-                piece = shifted.to(uint64) & ((1 << _PIECE_BITS) - 1)
-                ptx.instruction("red.global.min.u64 [$0], $1;", (), self._record.at(k), place | piece)
-            Global(self._record.load(_WORDS).to(int64), uint32).store(0, 1)
-
-    def check_index(self, fault: Fault, position: Value, value: Value, limit: Value) -> Value:
-        is_good = is_within(value, limit)
-        with when(~is_good, likely=False):
-            self.report(fault, position, value, limit)
-        return is_good
-
-
-@Kernel
-def validate(arguments: Arguments, tune: Tuning, fault: Fault, dtype: DType) -> None:
-    """The check alone, for when it must come before anything is written."""
-    array = arguments.array(dtype)
-    count, limit = arguments.integers(2)
-    reporter = Reporter(arguments)
-    first = ptx.special("ctaid.x").to(int64) * tune.threads + ptx.special("tid.x")
-    for position in loop(first, count, as_value(ptx.special("nctaid.x"), int64) * tune.threads):
-        value = array.load(position)
-        if fault is Fault.OFFSETS:
-            offset, previous = value.to(int64), array.load(position - 1, position > 0).to(int64)
-            is_bad_end = ((position == 0) & (offset != 0)) | ((position == count - 1) & (offset != limit))
-            with when((offset < previous) | (offset > limit) | is_bad_end, likely=False):
-                reporter.report(fault, position, value, limit)
-        else:
-            reporter.check_index(fault, position, value, limit)
+def _error(words: tuple[int, ...]) -> Exception:
+    fault, position = divmod(words[0] >> PIECE_BITS, 1 << POSITION_BITS)
+    pieces = [word % (1 << PIECE_BITS) << PIECE_BITS * (k % PIECES) for k, word in enumerate(words)]
+    value, limit = sum(pieces[:PIECES]), sum(pieces[PIECES:])
+    if fault == Fault.RING:
+        return list(_failing_rings)[limit].error(position)
+    return Fault(fault).error(position, value - (value >> 65 << 66), limit)

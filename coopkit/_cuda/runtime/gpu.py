@@ -1,12 +1,16 @@
-"""What outlives a call on one device: each stream's mailbox, and the faults that nobody waited for."""
+"""What outlives a call on one device: each stream's mailbox, arrays in flight, and faults that nobody waited for."""
 
 from __future__ import annotations
 
+import contextlib
 import threading
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from ..._arrays import Library
 from ..._compiler import target
 from .faults import Record
+from .in_flight import InFlight
 
 if TYPE_CHECKING:
     from .driver import Device
@@ -16,7 +20,7 @@ _LAST_TAG = 2**32 - 1
 _SMALLEST_MAILBOX = 1 << 13
 
 
-class _Words:
+class _Mailbox:
     """Kernels of one stream run one after another, so each has the stream's mailbox to itself."""
 
     def __init__(self, device: Device, stream: int, count: int) -> None:
@@ -29,27 +33,41 @@ class _Words:
 class Gpu:
     def __init__(self, device: Device) -> None:
         self.device = device
-        self.mailboxes: dict[int, _Words] = {}
+        self.mailboxes: dict[int, _Mailbox] = {}
         # Held from `claim_mailbox` until the launch, so that no other thread frees the mailbox in between.
+        # It is only ever taken by `with`, which releases it whenever an interrupt comes.
         self.lock = threading.Lock()
+        self.in_flight = InFlight(device)
+        self.deferred = Record(device)
         self._spare_records: list[Record] = []
-        with device.current():
-            self.deferred = Record(device)
 
-    def claim_mailbox(self, stream: int, count: int) -> list[int]:
-        """The address of at least `count` words, and a tag that none of them holds."""
+    def claim_mailbox(self, stream: int, count: int) -> _Mailbox | None:
+        """At least `count` words, with a tag that none of them holds.
+
+        Nothing tells us when a stream is destroyed, so only the first few hundred streams get one.
+        """
         identity = self.device.stream_identity(stream)
-        words = self.mailboxes.get(identity)
-        if words is None or words.count < count or words.tag == _LAST_TAG:
-            if words is not None:
+        mailbox = self.mailboxes.get(identity)
+        if mailbox is None or mailbox.count < count or mailbox.tag == _LAST_TAG:
+            if mailbox is not None:
                 self.device.free(self.mailboxes.pop(identity).address, stream)
-            elif len(self.mailboxes) >= _MOST_STREAMS:  # nothing tells us when a stream is destroyed
-                self.device.wait()
-                while self.mailboxes:
-                    self.device.free(self.mailboxes.popitem()[1].address, stream)
-            words = self.mailboxes[identity] = _Words(self.device, stream, max(count, _SMALLEST_MAILBOX))
-        words.tag += 1
-        return [words.address, words.tag]
+            elif len(self.mailboxes) >= _MOST_STREAMS:
+                return None
+            mailbox = self.mailboxes[identity] = _Mailbox(self.device, stream, max(count, _SMALLEST_MAILBOX))
+        mailbox.tag += 1
+        return mailbox
+
+    @contextlib.contextmanager
+    def scratch(self, library: Library, size: int, stream: int) -> Iterator[int]:
+        """The address of memory for the work that is queued on `stream` meanwhile."""
+        if (array := library.scratch(size, self.device.ordinal, stream)) is not None:
+            yield array.address
+            return
+        address = self.device.allocate(size, stream)
+        try:
+            yield address
+        finally:
+            self.device.free(address, stream)
 
     def borrow_record(self) -> Record:
         """For the faults of one call that will `await_record`."""
@@ -64,11 +82,11 @@ class Gpu:
         self._spare_records.append(record)
         return error
 
-    def raise_deferred(self) -> None:
-        with self.device.current():
-            self.device.wait()
-            with self.lock:
-                error = self.deferred.take()
+    def raise_deferred(self, stream: int | None) -> None:
+        """Waits for one stream, or for all. A call must not wait for all: that spoils another thread's capture."""
+        self.device.wait(stream)
+        with self.lock:
+            error = self.deferred.take()
         if error is not None:
             raise type(error)(f"{error} (found by an earlier call that did not wait for its check)")
 
@@ -78,11 +96,14 @@ _opening = threading.Lock()
 
 
 def open_gpu(ordinal: int) -> Gpu:
+    """A device is opened afresh once its context has been reset, as `numba.cuda.close` does."""
+    if (gpu := gpus.get(ordinal)) and (gpu.device.is_current() or gpu.device.is_alive()):
+        return gpu
     target(on_gpu=True)  # says so if the CUDA packages are broken
     from .driver import Device
 
     with _opening:
-        if ordinal not in gpus:
+        if gpus.get(ordinal) is gpu:
             gpus[ordinal] = Gpu(Device(ordinal))
         return gpus[ordinal]
 
@@ -90,4 +111,9 @@ def open_gpu(ordinal: int) -> Gpu:
 def synchronize() -> None:
     """Waits for every GPU that coopkit has used, and raises any error that a call with `check=False` left behind."""
     for gpu in list(gpus.values()):
-        gpu.raise_deferred()
+        if gpu.device.is_alive():
+            with gpu.device.current():
+                try:
+                    gpu.raise_deferred(None)
+                finally:
+                    gpu.in_flight.release_finished()

@@ -13,6 +13,7 @@ from ..._coop.ptx import instruction
 from ..._ring import BoundRing
 from ..._stage import emitter
 from ..._stage.function import Arguments, stage
+from ..._stage.records import Form, compiled_in, unflatten
 from ..grid.memory import Global
 from ..tuning import Tuning
 
@@ -36,7 +37,7 @@ def _toolkit() -> str:
 
 
 class Kernel:
-    """`define(arguments, tune, *options)` is the kernel's body. Sizes are arguments, never options."""
+    """`define(tune, arguments)` is the kernel's body. It is compiled for each tuning and form of its record."""
 
     def __init__(self, define: Callable[..., None], waits_itself: bool = False) -> None:
         self.name = define.__name__
@@ -44,35 +45,33 @@ class Kernel:
         self._waits_itself = waits_itself
         self._loaded: dict[tuple[Any, ...], Function] = {}
 
-    def ir(self, arch: int, tune: Tuning, *options: Any) -> tuple[list[str], int]:
+    def ir(self, arch: int, tune: Tuning, form: Form) -> tuple[list[str], int]:
         """The kernel's LLVM modules, and how many arguments it takes."""
 
         def body(arguments: Arguments) -> None:
             if not self._waits_itself:
                 wait_for_earlier_kernels()
-            self._define(arguments, tune, *options)
+            self._define(tune, unflatten(form, arguments))
 
         staged = stage(target(on_gpu=True).new_module(), f"{self.name}_body", arch, body, Global)
         # A cap that suits small states would push large ones out to local memory.
-        words = max((option.words for option in options if isinstance(option, BoundRing)), default=0)
+        words = max((each.words for each in compiled_in(form) if isinstance(each, BoundRing)), default=0)
         resident = tune.resident if words <= _ROOMY_STATE_WORDS else 1
         return target(on_gpu=True).kernel_ir(staged, self.name, tune.threads, resident), staged.argument_count
 
-    def compile(self, arch: int, tune: Tuning, *options: Any) -> tuple[bytes, int]:
+    def compile(self, arch: int, tune: Tuning, form: Form) -> tuple[bytes, int]:
         def build() -> tuple[bytes, int]:
-            modules, argument_count = self.ir(arch, tune, *options)
+            modules, argument_count = self.ir(arch, tune, form)
             compiler = target(on_gpu=True)
             return compiler.ptx_to_cubin(compiler.ir_to_ptx(modules, arch), arch), argument_count
 
-        built: tuple[bytes, int] = cached(f"{self.name} {arch} {tune} {options} {_toolkit()}", build)
+        built: tuple[bytes, int] = cached(f"{self.name} {arch} {tune} {form} {_toolkit()}", build)
         return built
 
-    def __call__(self, *key: Any) -> Function:
-        """Takes the device, the tuning and the options."""
-        function = self._loaded.get(key)
+    def __call__(self, device: Device, tune: Tuning, form: Form) -> Function:
+        function = self._loaded.get(key := (device, tune, form))
         if function is None:
-            device: Device = key[0]
-            function = self._loaded[key] = device.load(self, *key[1:])
+            function = self._loaded[key] = device.load(self, tune, form)
         return function
 
 

@@ -100,13 +100,22 @@ class EmulatedDevice:
     def is_current(self):
         return True
 
+    def is_alive(self):
+        return True
+
     def current(self):
         return contextlib.nullcontext()
+
+    def entered(self, stream):
+        return contextlib.nullcontext(True)
+
+    def has_passed(self, event):
+        return True
 
     def _nothing_to_do(self, *arguments):
         return False
 
-    enter = leave = is_capturing = order = wait = _nothing_to_do
+    is_capturing = order = wait = mark = forget = leave_captures_alone = _nothing_to_do
 
 
 class EmulatedArray:
@@ -123,6 +132,9 @@ class EmulatedArray:
         view = self.array.reshape(*shape)
         assert not view.size or np.may_share_memory(view, self.array)
         return EmulatedArray(view)
+
+    def transpose(self, axes):
+        return EmulatedArray(self.array.transpose(axes))
 
     @property
     def T(self):
@@ -152,10 +164,13 @@ class Emulated(Library):
         return self.view(empty(shape, numpy_dtype(dtype)), "the result")
 
     def facts(self, value):
-        return (value.shape, value.dtype, value.array.flags.writeable) if value.array.flags.c_contiguous else None
+        return value.shape, value.array.strides, value.dtype, value.array.flags.writeable
 
     def address(self, value):
         return value.array.ctypes.data
+
+    def may_drop(self, array, is_ordered):
+        return is_ordered
 
     def maker(self, shape, dtype, device):
         return lambda: empty(shape, numpy_dtype(dtype))

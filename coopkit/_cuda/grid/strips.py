@@ -1,0 +1,93 @@
+"""The few columns of a matrix that one thread holds, in any of its rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..._coop.block import Block
+from ..._coop.load_store import load_runs, store_runs
+from ..._coop.monoids import Columns
+from ..._dtypes import int32, int64
+from ..._operands.fields import Field, all_allow
+from ..._operands.sink import Sink
+from ..._operands.source import Source
+from ..._stage import Bool, Int, State, Value, minimum, where
+from ..tuning import Tuning
+
+
+class Strip:
+    """A thread's columns are neighbours, which one vector covers if the rows are aligned.
+
+    With a `spacing` they lie that far apart instead. Neighbouring threads then touch neighbouring items in each access,
+    which suits rows that are not aligned.
+    """
+
+    def __init__(self, monoid: Columns, width: Value, first: Value, spacing: Int | None) -> None:
+        self.monoid, self.width = monoid, width
+        self._run = monoid.count if spacing is None else 1
+        self.firsts = [first] if spacing is None else [first + k * spacing for k in range(monoid.count)]
+        # A thread past the edge reads the last columns again, which spares its loads a test, and writes nothing.
+        self._starts = [minimum(each, (width - 1) & -self._run).to(int32) for each in self.firsts]
+        self._count = minimum(width - self._starts[0], self._run).to(int32) if self._run > 1 else 1
+
+    @classmethod
+    def in_block(cls, tune: Tuning, monoid: Columns, width: Value, block: Block, number: Value) -> Strip:
+        """The lanes that share a row cover the strip of this `number`."""
+        lanes, first = block.team.columns, number.to(int64) * (block.team.columns * monoid.count)
+        if tune.spreads:
+            return cls(monoid, width, first + block.team.column, lanes)
+        return cls(monoid, width, first + block.team.column * monoid.count, None)
+
+    @classmethod
+    def alone(cls, tune: Tuning, monoid: Columns, width: Value, number: Value, threads: Value) -> Strip:
+        """For the thread of this `number`, among as many `threads` as cover a row."""
+        if tune.spreads:
+            return cls(monoid, width, number, threads.to(int64))
+        return cls(monoid, width, number * monoid.count, None)
+
+    def _is_whole(self, fields: Sequence[Field]) -> Bool:
+        return all_allow(fields, self._run) & (self.width & (self._run - 1) == 0)
+
+    def load(
+        self, fields: Sequence[Field], rows: Sequence[Int], wanted: Sequence[Bool], padding: Sequence[Any] = ()
+    ) -> list[list[State]]:
+        """For each row, the item in each column."""
+        places, counts, is_whole = [(row, 0) for row in rows], [self._count] * len(rows), self._is_whole(fields)
+        parts = [
+            load_runs(
+                [each.moved((0, start)) for each in fields], places, counts, self._run, is_whole, padding, False, wanted
+            )
+            for start in self._starts
+        ]
+        return [[item for run in runs for item in run] for runs in zip(*parts)]
+
+    def lift(self, source: Source, rows: Sequence[Value], wanted: Sequence[Bool], loaded: Any) -> list[State]:
+        return [
+            self.monoid.join([source.state(item, row, on) for item in items])
+            for row, on, items in zip(rows, wanted, loaded)
+        ]
+
+    def read(self, source: Source, rows: Sequence[Value], wanted: Sequence[Bool]) -> list[State]:
+        """For each row of a direct source, the states of all this thread's columns."""
+        return self.lift(source, rows, wanted, self.load(source.direct, rows, wanted, source.padding))
+
+    def seed(self, sink: Sink, row: Int, exists: Bool = True) -> State:
+        return self.monoid.join([sink.ring.cast(item) for item in self.load(sink.initial, [row], [exists])[0]])
+
+    def finished(self, sink: Sink, wanted: Sequence[Bool], states: Sequence[State]) -> list[tuple[list[Int], Any]]:
+        """For each of this thread's runs of columns, how many items each row has there, and what to store."""
+        parts = []
+        for k, first in enumerate(self.firsts):
+            counts = [where((first < self.width) & each, self._count, 0) for each in wanted]
+            runs = [self.monoid.split(state)[k * self._run :][: self._run] for state in states]
+            parts.append((counts, sink.finished(runs, counts)))
+        return parts
+
+    def store(self, sink: Sink, rows: Sequence[Value], wanted: Sequence[Bool], states: Sequence[State]) -> None:
+        for start, (counts, runs) in zip(self._starts, self.finished(sink, wanted, states)):
+            own = [each.moved((0, start)) for each in sink.out]
+            store_runs(own, [(row, 0) for row in rows], counts, runs, self._is_whole(sink.out))
+
+    def write(self, sink: Sink, row: Value, total: State) -> None:
+        self.store(sink, [row], [True], [self.monoid.add(self.seed(sink, row), total) if sink.initial else total])

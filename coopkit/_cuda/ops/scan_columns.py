@@ -1,0 +1,136 @@
+"""A scan down the columns of matrices, which is any scan whose axis is not the fastest in both arrays."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, NamedTuple
+
+from ..._coop import ptx
+from ..._coop.block import Block
+from ..._coop.monoids import Segmented
+from ..._coop.ptx import WARP
+from ..._dtypes import bool_, int32, int64
+from ..._operands.sink import Results, Sink
+from ..._operands.source import Items, Source
+from ..._operands.views import Arrangement, View
+from ..._stage import Var, ceil_div, choose, loop, when
+from ..._stage.records import Int32, Int64
+from .. import tuning
+from ..grid.boundaries import Boundaries
+from ..grid.mailbox import LookBack, Tree
+from ..grid.patches import Patch, Sweep, Sweeps
+from ..grid.strips import Strip
+from ..grid.tiles import block_index, columns_of, is_one_thread_each, lanes_for, row_lane, thread_index
+from ..runtime.kernel import Kernel
+from ..runtime.queue import Queue
+from ..tuning import Tuning
+from .scan_tile import Direction, Segments, Tile, segment_head
+
+
+class Matrices(NamedTuple):
+    """A tile is a strip of `lanes` threads' columns. With no lanes, each thread walks down a strip of its own."""
+
+    source: Source  # by matrix, row and column
+    sink: Sink  # the same, with `initial` by matrix, segment and column
+    direction: Direction
+    sweeps: Sweeps
+    segments: Any
+    matrices: Int64
+    length: Int64
+    columns: Int64
+    strips: Int32  # of each matrix
+    lanes: Int32
+    tree: Tree
+
+
+@Kernel
+def scan_columns(tune: Tuning, arguments: Matrices) -> None:
+    whole_source, whole_sink, direction, sweeps, segments, matrices, length, columns, strips, lanes, tree = arguments
+    monoid, held, most_lanes = columns_of(tune, whole_source.ring)
+    area, reverse = sweeps.exchange_area(tune.threads, held), direction.reverse
+
+    def by_blocks() -> None:
+        block = Block.of(tune.threads, columns=lanes, most_columns=most_lanes)
+        # All sequences advance together, so the tile before this one has usually posted long ago.
+        sequences = matrices.to(int32) * strips
+        number, sequence = block_index() // sequences, block_index() % sequences
+        tile = Tile(block, LookBack(tree, Segmented(monoid) if segments else monoid, tune.radix_bits), sequence, number)
+        source, sink = whole_source.at(sequence // strips), whole_sink.at(sequence // strips)
+        strip = Strip.in_block(tune, monoid, columns, block, sequence % strips)
+        size, offset = tune.threads // lanes * held, row_lane(block) * held
+        first = length - (number + 1).to(int64) * size if reverse else number.to(int64) * size
+        if reverse:
+            offset = size - held - offset
+        rows = [first + offset + k for k in range(held)]
+        states = Patch(strip, sweeps, area, lanes, rows, length).read(source)
+        if segments:
+            boundaries = Boundaries(
+                segments.offsets, segments.number, block, first + int(reverse), size, tune.threads * held
+            )
+            seed = functools.partial(strip.seed, sink)
+            heads = [
+                segment_head(source, sink, boundaries, offset + k, row, monoid.zero(), seed)
+                for k, row in enumerate(rows)
+            ]
+            (scanned,) = tile.scan_segments(monoid, [states], [heads], direction)
+        else:
+            (scanned,) = tile.scan(monoid, [states], strip.seed(sink, 0), direction)
+        top = ptx.computed_here(rows[0])  # cheaper than keeping every row's address in registers
+        Patch(strip, sweeps, area, lanes, [top + k for k in range(held)], length).store(sink, scanned)
+
+    def by_threads() -> None:
+        matrix = thread_index(tune) // strips
+        strip = Strip.alone(tune, monoid, columns, thread_index(tune) % strips, strips)
+        with when(matrix < matrices):
+            source, sink = whole_source.at(matrix), whole_sink.at(matrix)
+            running, order = Var(strip.seed(sink, 0)), -1 if reverse else 1
+            batch = max(1, held // 2) if area is None else held
+            for start in loop(0, length, batch):
+                top = length - batch - start if reverse else start
+                patch, totals = (
+                    Patch(strip, sweeps, area, WARP, [top + k for k in range(batch)], length),
+                    [running.value],
+                )
+                for state in patch.read(source)[::order]:
+                    totals.append(monoid.add(totals[-1], state))
+                running.value = totals[-1]
+                patch.store(sink, (totals[:-1] if direction.exclusive else totals[1:])[::order])
+
+    choose(not segments and lanes == 0, by_threads, by_blocks)
+
+
+def scan(
+    queue: Queue,
+    items: Items,
+    results: Results,
+    axes: Arrangement,
+    direction: Direction,
+    offsets: View | None,
+    sweeps: Sweeps,
+) -> None:
+    """`sweeps` says which of the two arrays have contiguous columns."""
+    ring, source, sink = items.ring, items.direct(*axes), results.sink(queue, *axes)
+    matrices, length, columns = axes.sizes(items.x[0].shape)
+    tune = tuning.SCAN_COLUMNS
+    vector = columns_of(tune, ring)[0].count
+    if sweeps != Sweeps() or columns % vector or not (source.x.has_vectors(vector) and sink.out.has_vectors(vector)):
+        tune = tuning.SCAN_FEW_ROWS if length <= tuning.FEW_ROWS and not offsets else tuning.SCAN_COLUMNS_SPREAD
+    if length <= tuning.FEW_ROWS:  # the cache holds what a thread's first access brings until its last
+        sweeps = Sweeps()
+    monoid, held, most_lanes = columns_of(tune, ring)
+    if offsets is None and is_one_thread_each(matrices, length, columns, monoid.count):
+        lanes, strips, tiles = 0, ceil_div(columns, monoid.count), 1
+        if sweeps != Sweeps():  # a warp must keep to one matrix
+            strips = ceil_div(strips, WARP) * WARP
+        blocks = ceil_div(matrices * strips, tune.threads)
+    else:
+        lanes, strips = lanes_for(columns, monoid.count, most_lanes)
+        tiles = ceil_div(length, tune.threads // lanes * held)
+        blocks = matrices * strips * tiles
+        if tune.spreads and lanes <= tuning.NARROW_LANES:
+            sweeps = Sweeps(*[Sweep.ACROSS if each is Sweep.AS_HELD else each for each in sweeps])
+    tree = queue.look_back((bool_,) * bool(offsets) + monoid.dtypes, tune.radix_bits, tiles, matrices * strips * lanes)
+    arguments = Matrices(
+        source, sink, direction, sweeps, Segments.of(offsets), matrices, length, columns, strips, lanes, tree
+    )
+    queue.launch(scan_columns, tune, blocks, arguments)

@@ -1,0 +1,100 @@
+"""One tile of a scan: warps scan, then the block, and a look-back supplies the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ..._coop import block as blocks
+from ..._coop import warp
+from ..._coop.block import Block
+from ..._coop.monoids import Monoid, Segmented
+from ..._coop.warp import Runs
+from ..._operands.fields import Field, field_of
+from ..._operands.sink import Sink
+from ..._operands.source import Source
+from ..._operands.views import View
+from ..._stage import Int, State, Value, Var, when, where
+from ..._stage.records import Int64
+from ..grid.boundaries import Boundaries
+from ..grid.mailbox import LookBack
+
+
+class Direction(NamedTuple):
+    exclusive: bool
+    reverse: bool
+
+
+class Segments(NamedTuple):
+    offsets: Field
+    number: Int64
+
+    @classmethod
+    def of(cls, offsets: View | None) -> Any:
+        return offsets and cls(field_of(offsets), offsets.shape[0] - 1)
+
+
+class Head(NamedTuple):
+    """Whether a scan starts afresh at an item, and from which state. `seed` is a function, to save registers."""
+
+    is_head: Value
+    seed: Callable[[], State]
+
+
+def segment_head(
+    source: Source,
+    sink: Sink,
+    boundaries: Boundaries,
+    place: Value,
+    item: Value,
+    zero: State,
+    seed: Callable[..., State],
+) -> Head:
+    """For the `item` at this `place` of its tile. `seed(segment)` loads from `sink.initial`."""
+    is_head = boundaries.marks.load(place)
+
+    def load() -> State:
+        if all(field.is_number for field in sink.initial):
+            return where(source.is_in_window(item), seed(0), zero)
+        state = Var(zero)
+        with when(is_head & source.is_in_window(item)):
+            segment = boundaries.segment_of(item)
+            with when(boundaries.has(segment)):
+                state.value = seed(segment)
+        return state.value
+
+    return Head(is_head, load)
+
+
+class Tile(NamedTuple):
+    block: Block
+    look_back: LookBack
+    sequence: Int
+    number: Value
+    first_needed: Int = 0  # no tile before this one holds any of the segment that this tile starts in
+
+    def _scan(self, monoid: Monoid, runs: Runs, direction: Direction) -> tuple[Runs, State]:
+        """The runs scanned within their warp, and what comes before the warp."""
+        block, order = self.block, -1 if direction.reverse else 1
+        scanned, total = warp.scan(monoid, [run[::order] for run in runs], block.team, direction.exclusive)
+        before, total = blocks.scan_warps(monoid, total, block)
+        with when(block.warp == block.warps - 1):
+            self.look_back.publish(block, self.sequence, self.number, total, self.first_needed)
+        earlier = self.look_back.prefix(block, self.sequence, self.number, self.first_needed)
+        return [run[::order] for run in scanned], monoid.add(earlier, before)
+
+    def scan(self, monoid: Monoid, runs: Runs, seed: State, direction: Direction) -> Runs:
+        """Runs are given and returned in memory order."""
+        scanned, prefix = self._scan(monoid, runs, direction)
+        return blocks.prepend(monoid, monoid.add(seed, prefix), scanned)
+
+    def scan_segments(self, monoid: Monoid, runs: Runs, heads: list[list[Head]], direction: Direction) -> Runs:
+        flagged = [
+            [(head, *where(head, monoid.add(seed(), state), state)) for (head, seed), state in zip(*pair)]
+            for pair in zip(heads, runs)
+        ]
+        scanned, prefix = self._scan(Segmented(monoid), flagged, direction)
+        return [
+            [where(head, seed(), state[1:]) if direction.exclusive else state[1:] for (head, seed), state in zip(*pair)]
+            for pair in zip(heads, blocks.prepend(Segmented(monoid), prefix, scanned))
+        ]

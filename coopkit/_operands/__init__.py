@@ -1,0 +1,1 @@
+"""Operands between the API and the back ends: how the host describes them, and how staged code uses them."""

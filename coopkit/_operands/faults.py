@@ -1,0 +1,42 @@
+"""What a running call can find wrong with its data, worded once for both back ends."""
+
+from __future__ import annotations
+
+import enum
+from typing import NamedTuple
+
+from .views import View
+
+
+class Fault(enum.IntEnum):
+    """Offsets come first: with bad ones, which other values get read is an accident."""
+
+    OFFSETS = 0
+    PARTIAL_OFFSETS = 1
+    INDEX = 2
+    GATHER = 3
+    COLUMNS = 4
+    RING = 5  # a member raised, which only the ring can put into words
+
+    @property
+    def is_of_offsets(self) -> bool:
+        return self <= Fault.PARTIAL_OFFSETS
+
+    def error(self, position: int, value: int, limit: int) -> Exception:
+        found = f"{'offsets' if self.is_of_offsets else self.name.lower()}[{position}] = {value}"
+        if self is Fault.OFFSETS:
+            return ValueError(
+                f"{found}, but offsets must start at 0, never decrease, and end at the item count, {limit}"
+            )
+        if self is Fault.PARTIAL_OFFSETS:
+            return ValueError(f"{found}, but offsets must never decrease, and lie from 0 to the item count, {limit}")
+        return IndexError(
+            f"{found} is out of range for " + (f"size {limit}" if self is Fault.INDEX else f"the {limit} rows of x")
+        )
+
+
+class Check(NamedTuple):
+    fault: Fault
+    array: View
+    limit: int
+    mask: View | None = None  # an index whose entry here is false is not checked

@@ -1,0 +1,133 @@
+"""Arrays as an operation is planned on them: all that is known of them but their addresses."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from .._arrays.array import Array, dense_steps
+from .._coop.load_store import VECTOR_BYTES
+from .._dtypes import DType
+from .._stage.records import Pointer
+
+INT32_LIMIT = 2**31 - 1
+
+Shape: TypeAlias = tuple[int, ...]
+Axes: TypeAlias = tuple[int, ...]
+
+
+class View(NamedTuple):
+    """An array, or a number that stands for an array full of it. `strides` count items."""
+
+    data: Any  # a `Pointer` to the first item, or a NumPy scalar
+    dtype: DType
+    shape: Shape
+    strides: tuple[int, ...]
+    alignment: int = VECTOR_BYTES  # of the first item, in bytes
+
+    @classmethod
+    def dense(cls, buffer: int, dtype: DType, shape: Shape, offset: int = 0) -> View:
+        """An array in C order at an aligned address."""
+        return cls(Pointer(buffer, offset, dtype), dtype, shape, dense_steps(shape))
+
+    @classmethod
+    def of_array(cls, buffer: int, array: Array) -> View:
+        alignment = math.gcd(array.address, VECTOR_BYTES)
+        return cls(Pointer(buffer, 0, array.dtype), array.dtype, array.shape, array.steps(), alignment)
+
+    @classmethod
+    def of_number(cls, number: Any, dtype: DType) -> View:
+        return cls(number, dtype, (), ())
+
+    @property
+    def is_number(self) -> bool:
+        return type(self.data) is not Pointer
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def broadcast(self, shape: Shape) -> View | None:
+        """A view of `shape` by NumPy's rules, or None if there is none."""
+        if shape == self.shape:
+            return self
+        missing = len(shape) - len(self.shape)
+        if missing < 0 or any(own not in (1, wanted) for own, wanted in zip(self.shape, shape[missing:])):
+            return None
+        strides = (0,) * missing + tuple([step * (length > 1) for length, step in zip(self.shape, self.strides)])
+        return View(self.data, self.dtype, shape, strides, self.alignment)
+
+    def repeated(self, axes: Axes, shape: Shape) -> View:
+        """A view of `shape`, which has the further `axes`. The items repeat along those."""
+        own = iter(self.strides)
+        strides = tuple([0 if axis in axes else next(own) for axis in range(len(shape))])
+        return View(self.data, self.dtype, shape, strides, self.alignment)
+
+    def without(self, axes: Axes) -> View:
+        """The first item along each of `axes`."""
+        kept = [axis for axis in range(len(self.shape)) if axis not in axes]
+        shape, strides = tuple([self.shape[axis] for axis in kept]), tuple([self.strides[axis] for axis in kept])
+        return View(self.data, self.dtype, shape, strides, self.alignment)
+
+    def rows(self, first: int, count: int) -> View:
+        """`view[first : first + count]`."""
+        if self.is_number:
+            return self._replace(shape=(count, *self.shape[1:]))
+        skipped = first * self.strides[0] * self.dtype.size
+        data = self.data._replace(offset=self.data.offset + skipped)
+        return View(data, self.dtype, (count, *self.shape[1:]), self.strides, math.gcd(self.alignment, skipped))
+
+
+Views: TypeAlias = Sequence[View]
+
+
+class Arrangement(NamedTuple):
+    """An array's axes in three groups, each of which a kernel walks as one: the slowest in memory first.
+
+    An operation combines items `along`. If `inner` is empty, those are neighbours in memory, and otherwise
+    neighbours belong to different results.
+    """
+
+    outer: Axes
+    along: Axes
+    inner: Axes
+
+    def sizes(self, shape: Shape) -> list[int]:
+        return [math.prod([shape[axis] for axis in group]) for group in self]
+
+
+def _leader(views: Views) -> View:
+    """The field with the most memory."""
+    if len(views) == 1:
+        return views[0]
+    return max(
+        views, key=lambda view: math.prod([n for n, step in zip(view.shape, view.strides) if step]) * view.dtype.size
+    )
+
+
+def _distances(view: View) -> list[float]:
+    """An axis that repeats its items is best walked last."""
+    return [abs(step) or math.inf for step in view.strides]
+
+
+def fastest_last(views: Views) -> Axes:
+    """The axes in the order of memory. Those of length 1 are left out."""
+    leader = _leader(views)
+    axes = [axis for axis, length in enumerate(leader.shape) if length != 1]
+    return tuple(sorted(axes, key=_distances(leader).__getitem__, reverse=True) if len(axes) > 1 else axes)
+
+
+def arrange(views: Views, along: Axes, may_reorder: bool = False) -> Arrangement:
+    """The arrangement that suits the memory of `views`. With `may_reorder`, the axes `along` may change places too."""
+    leader = _leader(views)
+    axes = fastest_last([leader])
+    along = tuple([axis for axis in (axes if may_reorder else sorted(axes)) if axis in along])
+    kept = [axis for axis in axes if axis not in along]
+    if not kept:
+        return Arrangement((), along, ())
+    distances = _distances(leader)
+    inner = [axis for axis in kept if not along or distances[axis] < distances[along[-1]]]
+    while math.prod([leader.shape[axis] for axis in inner]) > INT32_LIMIT:  # kernels number the columns in 32 bits
+        del inner[0]
+    return Arrangement(tuple(kept[: len(kept) - len(inner)]), along, tuple(inner))

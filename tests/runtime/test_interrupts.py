@@ -1,0 +1,62 @@
+"""Ctrl-C at any moment of a call leaves the library usable."""
+
+import contextlib
+import itertools
+import sys
+
+import numpy as np
+import pytest
+
+import coopkit
+from coopkit._api import perform
+from coopkit._cuda.runtime import gpu
+
+PACKAGE = coopkit.__path__[0]
+# Planning is most of a first call and touches nothing that outlasts it, so only some of its moments are tried.
+_PLANNING = ("/_operands/", "/_stage/", "/ops/", "/_dtypes")
+
+
+def interrupted(call, moment):
+    """Interrupts where Python looks for signals: as a function starts, and after a built-in one. False if too late."""
+    moments = itertools.count()
+
+    def profile(frame, event, _):
+        name = frame.f_code.co_filename
+        counts = name.startswith(PACKAGE) and not (any(part in name for part in _PLANNING) and frame.f_lineno % 16)
+        if event in ("call", "c_return") and counts and next(moments) == moment:
+            raise KeyboardInterrupt
+
+    sys.setprofile(profile)
+    try:
+        call()
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.setprofile(None)
+    return False
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("is_replayed", [False, True])
+def test_the_next_call_works(backend, is_replayed):
+    x, good, bad = backend.to((np.ones(13_000, np.int32), np.array([0, 1]), np.array([0, 5])))
+
+    def calls():
+        if not is_replayed:
+            perform.recordings.clear()
+        total = coopkit.scan(x)  # takes the mailbox
+        with pytest.raises(IndexError, match=r"index\[1\] = 5"):
+            coopkit.scatter_add(x[:2], bad, 2, check=False)
+            coopkit.synchronize()
+        return total, coopkit.scatter_add(x[:2], good, 2)
+
+    calls(), calls()
+    for moment in itertools.count(0, 1 if is_replayed else 3):
+        if not interrupted(calls, moment):
+            break
+        assert not any(each.lock.locked() for each in gpu.gpus.values()), moment
+        with contextlib.suppress(IndexError):  # the one that the interrupt kept from being raised
+            coopkit.synchronize()
+        total, sums = backend.back(calls())
+        assert (total[-1], sums.tolist()) == (13_000, [1, 1]), moment
+    assert moment > 30
