@@ -145,7 +145,8 @@ class Call:
         return [each.broadcast(shape) or each for each in views]
 
     def _state(self, value: Any, name: str, ring: BoundRing) -> list[View]:
-        dtypes = ring.definition.dtypes
+        # A state that is finished is never stored as it is, so it need only fit the registers.
+        dtypes = ring.field_dtypes if ring.has_finish else ring.definition.dtypes
         if ring.definition.is_tuple and not (isinstance(value, tuple) and len(value) == len(dtypes)):
             raise TypeError(f"{name} must be a tuple of {len(dtypes)}, like the dt of ring {ring.name}")
         views = []

@@ -11,7 +11,7 @@ from numba.core.errors import TypingError
 from .. import _compiler
 from .._dtypes import DType, DTypes, as_dtype, int64, uint8
 from .._ring import BoundRing
-from .._stage import Int, Memory, State, Value, emitter
+from .._stage import Bool, Int, Memory, State, Value, emitter
 from .scopes import trap_if
 
 
@@ -60,6 +60,14 @@ class KernelArray:
         if isinstance(self.stride, int):
             return self.memory.offset(index)
         return self.memory.view(uint8).offset(self.stride * index).view(self.dtype)
+
+    def load_run(
+        self, index: Int, run: int, when: Bool = True, padding: Any = None, skip: int = 0, streams: bool = False
+    ) -> State:
+        return self.at(index + skip).load_run(0, run, when, padding)
+
+    def store_run(self, index: Int, values: Sequence[Value], when: Bool = True, skip: int = 0) -> None:
+        self.at(index + skip).store_run(0, values, when)
 
 
 def array_types(kind: Any) -> list[Any]:

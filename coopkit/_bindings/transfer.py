@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import functools
 import math
-import operator
 from typing import Any
 
 from numba import types
 from numba.core.errors import TypingError
 
 from .. import _compiler
-from .._dtypes import as_dtype
+from .._coop.load_store import VECTOR_BYTES, load_runs, store_runs
+from .._dtypes import DType, as_dtype
 from .._ring import describe
 from .._ring.binding import follows_data
-from .._stage import Value, Var, choose, constant, minimum, when
+from .._stage import Bool, Value, constant, minimum, where
 from .combine import MOST_ITEMS
 from .operands import KernelArray, ThreadItems, array_types, read_arrays, read_count, require_count, signature_types
 from .scopes import Scope, checked_count
@@ -42,52 +41,29 @@ class Transfer:
             raise TypingError(f"expected {len(padding)} array(s) and as many fields of items, not {array} and {items}")
         return own, padding
 
-    def _vector(self, array: KernelArray) -> int:
-        """How many items one access moves."""
-        count = math.gcd(self._count, 16 // array.dtype.size)
-        return count if count * array.dtype.size >= 4 and not self._striped else 0
-
-    def _layout(self, array: KernelArray, valid: Value | None) -> tuple[list[Value], Value, Any]:
-        rank = self._scope.rank()
+    def _runs(self, array: KernelArray, valid: Value | None) -> tuple[list[Value], list[Value], int, Bool]:
+        """Where this thread's runs start, how many items are left at each, their length, and whether all are whole."""
+        rank, size = self._scope.rank(), array.dtype.size
         limit = array.size if valid is None else minimum(valid, array.size)
+        run = math.gcd(self._count, VECTOR_BYTES // size)
+        run = run if run * size >= 4 and not self._striped else 1
         if self._striped:
-            return [k * self._scope.size + rank for k in range(self._count)], limit, False
-        places = [rank * self._count + k for k in range(self._count)]
-        if not self._vector(array):
-            return places, limit, False
-        is_aligned = array.memory.address & (self._vector(array) * array.dtype.size - 1) == 0
-        tests = [is_aligned, array.stride == array.dtype.size, places[-1] < limit]
-        return places, limit, functools.reduce(operator.and_, tests)
+            places = [k * self._scope.size + rank for k in range(self._count)]
+        else:
+            places = [rank * self._count + k for k in range(0, self._count, run)]
+        is_aligned = (array.memory.address & (run * size - 1) == 0) & (array.stride == size)
+        return places, [limit - place for place in places], run, is_aligned & (places[-1] + run <= limit)
 
-    def _load_field(self, array: KernelArray, valid: Value | None, padding: Value) -> tuple[Value, ...]:
-        (places, limit, is_whole), vector = self._layout(array, valid), self._vector(array)
-
-        def one(place: Value) -> Value:
-            value = Var(padding)
-            with when(place < limit):
-                value.value = array.at(place).load(0).to(padding.dtype)
-            return value.value
-
-        def as_vectors() -> tuple[Value, ...]:
-            return tuple(
-                each.to(padding.dtype) for place in places[::vector] for each in array.memory.load_run(place, vector)
-            )
-
-        return choose(is_whole, as_vectors, lambda: tuple(map(one, places)))
+    def _load_field(self, array: KernelArray, valid: Value | None, padding: Any, dtype: DType) -> list[Value]:
+        places, counts, run, is_whole = self._runs(array, valid)
+        values = [each[0] for items in load_runs([array], places, counts, run, is_whole) for each in items]
+        exist = [count > k for count in counts for k in range(run)]
+        return [where(each, value.to(dtype), constant(padding, dtype)) for each, value in zip(exist, values)]
 
     def _store_field(self, array: KernelArray, valid: Value | None, values: tuple[Value, ...]) -> None:
-        (places, limit, is_whole), vector = self._layout(array, valid), self._vector(array)
-
-        def as_vectors() -> None:
-            for k in range(0, self._count, vector):
-                array.memory.store_run(places[k], values[k : k + vector])
-
-        def one_by_one() -> None:
-            for place, value in zip(places, values):
-                with when(place < limit):
-                    array.at(place).store(0, value)
-
-        choose(is_whole, as_vectors, one_by_one)
+        places, counts, run, is_whole = self._runs(array, valid)
+        runs = [[(value,) for value in values[first : first + run]] for first in range(0, self._count, run)]
+        store_runs([array], places, counts, runs, is_whole)
 
     def typed(self, loads: bool, array: Any, items: Any, valid: Any) -> Any:
         """The staged body for these argument types."""
@@ -101,8 +77,7 @@ class Transfer:
             arrays = read_arrays(context, array_value, array)
             limit = read_count(valid_value, valid)
             if loads:
-                fills = map(constant, padding, own.dtypes[0])
-                fields = [self._load_field(each, limit, fill) for each, fill in zip(arrays, fills)]
+                fields = [self._load_field(each, limit, *fill) for each, *fill in zip(arrays, padding, own.dtypes[0])]
                 own.write(context, items_value, list(zip(*fields)))
             else:
                 for each, values in zip(arrays, zip(*own.read(context, items_value))):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from functools import partial
 from typing import NamedTuple
 
 from ..._coop import block as blocks
@@ -17,7 +18,7 @@ from ..._operands.source import Items, Source
 from ..._operands.views import INT32_LIMIT, Arrangement, Axes, arrange
 from ..._ring import BoundRing
 from ..._stage import Bool, Int, State, Value, Var, as_value, ceil_div, choose, clamp, loop, minimum, when, where
-from ..._stage.records import Int32, Int64
+from ..._stage.records import Fixed, Int32, Int64
 from .. import tuning
 from ..grid.mailbox import Mailbox, Post
 from ..grid.strips import Strip
@@ -64,7 +65,7 @@ class Rows(NamedTuple):
     rows: Int64
     length: Int64
     streams: Int32  # whether the items should leave the cache first
-    width: Int32 = 0
+    width: Int32 = 0  # compiled in if it is `Fixed`
     parts: Int32 = 1
     span: Int64 = 0  # the items of each warp, if the ring keeps their order
     post: Post = ANY_POST
@@ -76,17 +77,26 @@ def reduce_rows(tune: Tuning, arguments: Rows) -> None:
     source, sink, rows, length, streams, width, parts, span, post = arguments
     ring, block = source.ring, Block.of(tune.threads)
     run, runs = _geometry(tune, ring)
+    # Code of their own spares full chunks a test for each item, and lets a `lift`'s constants fold. All the lanes of a
+    # warp must take the same way to a shuffle, which is only sure if there is none.
+    has_full_chunks = ring.commutative and (run == 1 or not source.padding)
 
     def fold_items(team: Team, row: Value, first: Value, stop: Value, step: Int, exists: Bool = True) -> State:
         """The team takes a chunk every `step` items. The total is in its leading lane."""
         total, chunk, items = Var(ring.zero()), team.width * run * runs, source.at(row)
         offsets = [(k * team.width + team.rank) * run for k in range(runs)]
+
+        def fold_chunk(start: Value, count: Int) -> State:
+            counts = [run if count is None else count - each for each in offsets]
+            is_whole = count is None or count & (run - 1) == 0
+            states = items.read([start + each for each in offsets], counts, run, is_whole, streams != 0)
+            # Where order does not matter, lanes need not meet until the end.
+            return fold(ring, [*itertools.chain(*states)]) if ring.commutative else warp.reduce_runs(ring, states, team)
+
         for start in loop(first, stop, step):
             count = where(exists, count_up_to(stop - start, chunk), 0)
-            counts = [count - each for each in offsets]
-            states = items.read([start + each for each in offsets], counts, run, count & (run - 1) == 0, streams != 0)
-            # Where order does not matter, lanes need not meet until the end.
-            here = fold(ring, [*itertools.chain(*states)]) if ring.commutative else warp.reduce_runs(ring, states, team)
+            is_full = has_full_chunks and count == chunk
+            here = choose(is_full, partial(fold_chunk, start, None), partial(fold_chunk, start, count), likely=True)
             total.value = ring.add(total.value, here)
         return warp.reduce(ring, total.value, team) if ring.commutative else total.value
 
@@ -135,9 +145,15 @@ def reduce_columns(tune: Tuning, arguments: Matrices) -> None:
 
     def fold_rows(strip: Strip, matrix: Value, first: Value, stop: Value, gap: Int) -> State:
         total, items = Var(monoid.zero()), source.at(matrix)
+
+        def fold_batch(rows: list[Value], are_all_there: bool) -> State:
+            return fold(monoid, strip.read(items, rows, [are_all_there or row < stop for row in rows]))
+
         for start in loop(first, stop, gap * held):
             rows = [start + k * gap for k in range(held)]
-            total.value = monoid.add(total.value, fold(monoid, strip.read(items, rows, [row < stop for row in rows])))
+            is_full = not source.padding and rows[-1] < stop
+            here = choose(is_full, partial(fold_batch, rows, True), partial(fold_batch, rows, False), likely=True)
+            total.value = monoid.add(total.value, here)
         return total.value
 
     def by_blocks() -> None:
@@ -172,14 +188,17 @@ def _launch_rows(queue: Queue, items: Items, results: Results, axes: Arrangement
         tune = tuning.REDUCE_SHORT_SPREAD if length <= tuning.SHORT_ROW_ITEMS else tuning.REDUCE_SPREAD
         run, runs = _geometry(tune, ring)
     streams = rows * length * sum([dtype.size for dtype in ring.inputs]) <= tuning.STREAMED_BYTES
-    arguments = Rows(source, results.sink(queue, axes.outer), rows, length, int(streams))
-    resident = queue.resident_blocks(reduce_rows, tune, arguments)
+    # Many single items to a lane would need a register for each one's offset, unless the width is compiled in.
+    fix = Fixed if tune is tuning.REDUCE_SPREAD else int
+    arguments = Rows(source, results.sink(queue, axes.outer), rows, length, int(streams), fix(0))
     chunk, warps = WARP * run * runs, tune.threads // WARP
-    # In rows for each warp that the card runs at once.
-    is_enough_rows = rows >= resident * warps * (1 if length <= chunk * warps else tuning.LONG_ROWS_PER_WARP)
-    if length <= chunk or is_enough_rows:
-        width = min(WARP, power_of_two_above(ceil_div(length, run * runs)))
-        return queue.launch(reduce_rows, tune, ceil_div(rows * width, tune.threads), arguments._replace(width=width))
+    width = WARP if fix is Fixed else min(WARP, power_of_two_above(ceil_div(length, run * runs)))
+    short = arguments._replace(width=fix(width))
+    if length <= chunk:
+        return queue.launch(reduce_rows, tune, ceil_div(rows * width, tune.threads), short)
+    resident = queue.resident_blocks(reduce_rows, tune, arguments)
+    if rows >= resident * warps * (1 if length <= chunk * warps else tuning.LONG_ROWS_PER_WARP):
+        return queue.launch(reduce_rows, tune, ceil_div(rows * width, tune.threads), short)
     tiles = ceil_div(length, chunk * warps)
     # Every part gets the same number of tiles, give or take one.
     parts = ceil_div(tiles, ceil_div(tiles, clamp(resident * tune.waves // rows, 1, tiles)))
