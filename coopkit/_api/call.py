@@ -163,8 +163,14 @@ class Call:
             views.append(self._admit(array, name))
         return views
 
+    def _arrays_of_out(self, out: Any) -> list[Array]:
+        return [view(each, "out", self._stream) for each in (out if isinstance(out, tuple) else (out,))]
+
+    def has_halves(self, out: Any) -> bool:
+        return any(array.dtype.is_half for array in self._arrays_of_out(out))
+
     def admit_out(self, out: Any, description: Description) -> list[View]:
-        given = [view(each, "out", self._stream) for each in (out if isinstance(out, tuple) else (out,))]
+        given = self._arrays_of_out(out)
         if len(given) != (count := len(description.results)):
             raise TypeError(f"the result has {count} field(s), so out must have as many arrays, not {len(given)}")
         x = self._with_role(Role.ITEMS) if description.may_overwrite_x else []

@@ -102,7 +102,7 @@ class Operation:
         addresses: list[int],
     ) -> Any:
         call = Call(self._roles, operands, stream)
-        binding, bound, applied = self._bind(ring, call)
+        binding, bound, applied = self._bind(ring, call, out)
         description = self._describe(applied, *call.views(applied), *options)
         if description.needs_out and out is None:
             raise ValueError("accumulate=True combines into out, so it needs one")
@@ -126,7 +126,7 @@ class Operation:
         finished = [library.result(array.owner) for array in results]
         return tuple(finished) if returns_tuple else finished[0]
 
-    def _bind(self, ring: Any, call: Call) -> tuple[Any, BoundRing | None, BoundRing | None]:
+    def _bind(self, ring: Any, call: Call, out: Any) -> tuple[Any, BoundRing | None, BoundRing | None]:
         """The arguments of `bind`, what it gives, and the ring to apply."""
         if not self._has_ring:
             return None, None, None
@@ -134,6 +134,8 @@ class Operation:
         bound = applied = bind(ring, *binding)
         if self._scales and (bound.has_lift or bound.has_finish):
             applied = bind(Raw(ring, keeps_lift=False), *binding)
+        elif isinstance(ring, Raw) and out is not None and call.has_halves(out):  # the caller asks for rounded states
+            applied = bind(Raw(ring.ring, ring.keeps_lift, rounds=True), *binding)
         if self._scales:
             applied.require_mul()
         if binding[2]:

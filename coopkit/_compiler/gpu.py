@@ -42,10 +42,6 @@ def _without_asking_the_device() -> Iterator[None]:
             cuda_dispatcher.get_current_device = original
 
 
-def jit(function: Callable[..., Any]) -> Any:
-    return cuda.jit(device=True, debug=False, opt=True)(function)
-
-
 def compile_signature(jitted: Any, arguments: tuple[Any, ...], result: Any = None) -> None:
     with _without_asking_the_device():
         jitted.compile_device(arguments, result)

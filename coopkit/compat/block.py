@@ -154,5 +154,5 @@ merge_sort_keys = make_merge_sort_keys = _primitives.refused(
 radix_sort_keys = make_radix_sort_keys = merge_sort_keys
 radix_sort_keys_descending = make_radix_sort_keys_descending = merge_sort_keys
 exchange = make_exchange = _primitives.refused(
-    "exchange", "coopkit.block.store and load with striped=, on a shared array"
+    "exchange", "coopkit.block.store and load with striped= on a shared array, with cuda.syncthreads() after each"
 )

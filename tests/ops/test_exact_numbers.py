@@ -71,3 +71,13 @@ def test_a_sparse_matrix_may_have_spare_room():
     matrix = pytest.importorskip("scipy.sparse").csr_array(np.array([[1.0, 0], [2, 3]]))
     matrix.indices, matrix.data = np.append(matrix.indices, [99, -1]), np.append(matrix.data, [np.nan, 7])
     assert coopkit.spmv(matrix, np.array([1.0, 10])).tolist() == [1, 32]
+
+
+def test_partial_states_of_16_bit_data_merge_and_can_still_be_rounded_into_out():
+    x, partial = np.float16([0, 100] * 50), coopkit.raw(rings.Welford(), lift=True)
+    state = coopkit.reduce(x, partial)
+    assert (
+        coopkit.reduce(x[:0], rings.Welford(), initial=state) == coopkit.reduce(x, rings.Welford()) == (100, 50, 2500)
+    )
+    out = np.zeros(1, np.int64), np.zeros(1, np.float16), np.zeros(1, np.float16)
+    assert np.concatenate(coopkit.reduce(x[:2], partial, out=out)).tolist() == [2, 50, 5000]

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
-from importlib import metadata
 from typing import TYPE_CHECKING, Any
 
-from ..._compiler import target
+from ..._compiler import target, toolkit
 from ..._compiler.cache import cached
 from ..._coop.ptx import instruction
 from ..._ring import BoundRing
@@ -28,12 +26,6 @@ def wait_for_earlier_kernels() -> None:
     if emitter().arch >= 90:
         instruction("griddepcontrol.wait;", ())
         instruction("griddepcontrol.launch_dependents;", ())
-
-
-@functools.cache
-def _toolkit() -> str:
-    names = ("nvidia-nvvm", "nvidia-cuda-nvcc-cu12", "nvidia-nvjitlink", "nvidia-nvjitlink-cu12")
-    return str([each.version for name in names for each in metadata.distributions(name=name)])
 
 
 class Kernel:
@@ -65,7 +57,7 @@ class Kernel:
             compiler = target(on_gpu=True)
             return compiler.ptx_to_cubin(compiler.ir_to_ptx(modules, arch), arch), argument_count
 
-        built: tuple[bytes, int] = cached(f"{self.name} {arch} {tune} {form} {_toolkit()}", build)
+        built: tuple[bytes, int] = cached(f"{self.name} {arch} {tune} {form} {toolkit()}", build)
         return built
 
     def __call__(self, device: Device, tune: Tuning, form: Form) -> Function:
