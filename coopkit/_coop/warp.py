@@ -137,6 +137,21 @@ def segmented_scan(monoid: Monoid, restarts: Value, state: State, team: Team) ->
     return (flags & up_to_here >> 1 != 0, *before), (flags != 0, *team.from_lane(WARP - 1, state))
 
 
+def segmented_reduce(monoid: Monoid, heads: Value, state: State, lane: Value, columns: Value) -> tuple[Value, State]:
+    """`heads` has a bit for each lane that starts a segment, lane 0 among them. Lanes `columns` apart belong together.
+
+    Gives whether this lane is the first of its column in its segment, and if so their total.
+    """
+    up_to_here = (as_value(2, uint32) << lane.to(uint32)) - 1
+    later_heads = heads & ~up_to_here
+    left = where(later_heads == 0, WARP, ptx.lowest_bit(later_heads)) - lane
+    total = Var(state)
+    for step in doubling(columns, WARP):
+        both = monoid.add(total.value, ptx.shuffle("down", total.value, step))
+        total.value = where(step < left, both, total.value)
+    return lane - ptx.highest_bit(heads & up_to_here) < columns, total.value
+
+
 def reduce_runs(monoid: Monoid, runs: Sequence[Sequence[State]], team: Team) -> State:
     """The total of runs laid out as for `scan`, in the leading lane."""
     totals = [fold(monoid, run) for run in runs]

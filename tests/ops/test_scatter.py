@@ -5,6 +5,7 @@ import pytest
 
 import rings
 from coopkit import scatter_add, scatter_reduce
+from coopkit._cuda import tuning
 from coopkit._cuda.backend import CudaBackend
 from coopkit._cuda.ops import atomics
 
@@ -133,3 +134,13 @@ def test_half_precision_does_not_stall(backend, name, ones):
     for row in ((), (8,)):
         result = run(backend, scatter_add, np.ones((ones, *row), dtype), np.zeros(ones, np.int32), 1)
         assert_same(result, np.full((1, *row), ones, dtype))
+
+
+@pytest.mark.parametrize("columns", [1, 3, 8, 12, 40])
+@pytest.mark.sanitize
+def test_runs_of_one_index_are_merged_within_a_warp(device_backend, columns, monkeypatch, rng):
+    monkeypatch.setattr(tuning, "CACHED_ATOMICS_ITEMS", 0)
+    index = np.repeat(rng.integers(0, 9, 120), rng.choice([1, 2, 7, 50], 120))
+    x, where = SUM.draw(rng, (len(index), columns)), rng.random(len(index)) < 0.97
+    check(device_backend, scatter_reduce, SUM, x, index, 9)
+    check(device_backend, scatter_reduce, SUM, x, index, 9, where=where)

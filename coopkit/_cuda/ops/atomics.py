@@ -9,8 +9,10 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ..._coop import ptx
+from ..._coop import ptx, warp
 from ..._coop.load_store import load_runs
+from ..._coop.monoids import Columns
+from ..._coop.ptx import WARP
 from ..._dtypes import UNSIGNED, float32, int32, int64, uint32
 from ..._operands.faults import Fault
 from ..._operands.fields import Divisor, Field, field_of
@@ -31,6 +33,7 @@ from ..._stage import (
     emitter,
     is_within,
     loop,
+    minimum,
     when,
     where,
 )
@@ -47,6 +50,7 @@ _CACHE_BITS = 11
 _FREE = -1
 _GOLDEN_RATIO = 0x9E3779B1
 _PIECES_IN_FLIGHT = 4
+_FEWEST_ROWS_TO_MERGE = 2  # with one index, on average over a warp
 _MOST_ITEMS_PER_LAUNCH = 2**30  # so that they can be numbered in 32 bits
 
 
@@ -115,6 +119,20 @@ class Pieces(NamedTuple):
                 lambda: self.reporter.report(Fault.INDEX, self.first_edge + edge, key, self.size),
             )
 
+    def merge_neighbours(self, key: Value, is_kept: Value, values: State) -> tuple[Value, State]:
+        """Under a sorted index the lanes of a warp would queue at one address, so they add among themselves first.
+
+        The whole warp calls this. Gives whether this lane still has something to add, and what.
+        """
+        lane, per_row = ptx.special("tid.x") & (WARP - 1), self.per_row.value.to(int32)
+        own = where(is_kept & is_within(key, self.size), key.to(int32), -1)
+        heads = ptx.ballot((lane == 0) | (own < 0) | (own != ptx.shuffle("up", (own,), 1)[0]))
+        merged = Var((is_kept, *values))
+        with when(ptx.count_bits(heads) * minimum(per_row, WARP) <= WARP // _FEWEST_ROWS_TO_MERGE, likely=False):
+            leads, totals = warp.segmented_reduce(Columns(self.sink.ring, self.vector), heads, values, lane, per_row)
+            merged.value = (is_kept & leads, *totals)
+        return merged.value[0], merged.value[1:]
+
     def add(self, target: Value, values: State) -> None:
         (out,), operator = self.sink.out, str(self.sink.ring.native[0])
         _reduce_at("global", out.data.at(out.offset(target * len(values))), operator, values)
@@ -160,9 +178,10 @@ def add_pieces_through_cache(tune: Tuning, pieces: Pieces) -> None:
     wait_for_earlier_kernels()
     ptx.barrier()
     tile = tune.threads * _PIECES_IN_FLIGHT
-    for first in loop(block_index() * tile + thread, pieces.pieces, ptx.special("nctaid.x") * tile):
-        numbers = [first + k * tune.threads for k in range(_PIECES_IN_FLIGHT)]
-        for piece, (edge, key, is_kept, values) in zip(numbers, [pieces.load(piece) for piece in numbers]):
+    for first in loop(block_index() * tile, pieces.pieces, ptx.special("nctaid.x") * tile):
+        numbers = [first + thread + k * tune.threads for k in range(_PIECES_IN_FLIGHT)]
+        for piece, (edge, key, *loaded) in zip(numbers, [pieces.load(piece) for piece in numbers]):
+            is_kept, values = pieces.merge_neighbours(key, *loaded)
             pieces.place(piece, edge, key, is_kept, functools.partial(add, values=values))
     ptx.barrier()
     for slot in loop(thread, slots, tune.threads):
