@@ -72,8 +72,10 @@ def count_bits(word: Value) -> Value:
     return Value(emitter().builder.ctpop(word.llvm), int32)
 
 
-def lowest_bit(word: Value) -> Value:
+def lowest_bit(word: Int) -> Int:
     """The position of the lowest set bit of a word that has one."""
+    if isinstance(word, int):
+        return (word & -word).bit_length() - 1
     return Value(emitter().builder.cttz(word.llvm, as_value(True).llvm), int32)
 
 

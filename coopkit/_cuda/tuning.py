@@ -14,6 +14,7 @@ class Tuning(NamedTuple):
     prefetch: int = 0  # how many tiles ahead to fetch into L2
     radix_bits: int = 5  # of the look-back's tree
     columns: int = 32  # the most lanes that share a row
+    vector: int = 16  # the most columns that a thread holds
     spreads: bool = False  # whether a thread's columns lie apart, for rows that are not aligned to vectors
 
 
@@ -21,23 +22,26 @@ SMALL = Tuning(threads=256)
 REDUCE = Tuning(threads=256, registers=32, resident=4)
 REDUCE_IN_ORDER = Tuning(threads=256, registers=32, run_bytes=32, resident=3)
 REDUCE_SPREAD = Tuning(threads=256, registers=32, run_bytes=1, resident=4)
-REDUCE_SHORT_SPREAD = Tuning(threads=256, registers=8, run_bytes=1, resident=6)
+REDUCE_SHORT_SPREAD = Tuning(threads=256, registers=16, run_bytes=1, resident=4)
 REDUCE_COLUMNS = Tuning(threads=256, registers=32, resident=3)
-REDUCE_COLUMNS_SPREAD = Tuning(threads=256, registers=32, run_bytes=8, resident=3, spreads=True)
-REDUCE_FEW_ROWS = Tuning(threads=256, registers=16, spreads=True)
+REDUCE_COLUMNS_SPREAD = Tuning(threads=256, registers=32, resident=3, vector=4, spreads=True)
+REDUCE_FEW_ROWS = Tuning(threads=256, registers=16, vector=4, spreads=True)
 SCAN = Tuning(threads=256, registers=48, resident=3, prefetch=192)
-SCAN_ROWS = Tuning(threads=256, registers=64, resident=3, prefetch=192)
+SCAN_ROWS = Tuning(threads=256, registers=48, resident=3, prefetch=192)
+SCAN_WHOLE_ROWS = Tuning(threads=256, registers=32, resident=3, prefetch=192)
 SCAN_COLUMNS = Tuning(threads=256, registers=64, resident=2, radix_bits=3, columns=4)
-SCAN_COLUMNS_SPREAD = Tuning(threads=256, registers=32, run_bytes=4, resident=2, radix_bits=3, spreads=True)
-SCAN_FEW_ROWS = Tuning(threads=256, registers=32, spreads=True)
+SCAN_COLUMNS_SPREAD = Tuning(threads=256, registers=32, run_bytes=4, resident=3, radix_bits=3, vector=2, spreads=True)
+SCAN_FEW_ROWS = Tuning(threads=256, registers=32, vector=4, spreads=True)
 SCALE = Tuning(threads=256, registers=4)
-SCALE_SPREAD = Tuning(threads=256, registers=8, run_bytes=1)
-SCALE_PATCHES = Tuning(threads=128, registers=32, run_bytes=1, spreads=True)
-SCALE_FEW_ROWS = Tuning(threads=256, registers=16, spreads=True)
+SCALE_SINGLE_LOADS = Tuning(threads=256, registers=8)
+SCALE_SPREAD = Tuning(threads=256, registers=4, run_bytes=1)
+SCALE_PATCHES = Tuning(threads=128, registers=32, vector=1, spreads=True)
+SCALE_FEW_ROWS = Tuning(threads=256, registers=16, vector=4, spreads=True)
 SEGMENTS = Tuning(threads=256, resident=4)
 GATHERED_SEGMENTS = Tuning(threads=256, registers=8, resident=4)
-SEGMENT_ROWS = Tuning(threads=256, registers=24, resident=4, waves=2, radix_bits=4)
-SEGMENT_ROWS_SPREAD = SEGMENT_ROWS._replace(spreads=True)
+SEGMENT_ROWS = Tuning(threads=256, registers=24, resident=4, waves=2, radix_bits=4, vector=8)
+SEGMENT_ROWS_SPREAD = SEGMENT_ROWS._replace(vector=4, spreads=True)
+SEGMENT_ROWS_NARROW = SEGMENT_ROWS._replace(registers=8, vector=1, spreads=True)
 SORT = Tuning(threads=512, resident=2)
 ATOMICS = Tuning(threads=128)
 CACHED_ATOMICS = Tuning(threads=512, resident=3, waves=2)
@@ -47,15 +51,22 @@ STREAMED_BYTES = 256 << 20
 # Up to this many bytes of input, atomics beat grouping even when many items collide.
 ATOMICS_BYTES = 16 << 20
 # Rows up to this size cost less to add atomically than to sort.
-NARROW_ROW_BYTES = 32
+NARROW_ROW_BYTES = 64
+# A result up to this size stays in the L2 cache. Atomics into it beat grouping up to the second size of input.
+CACHED_RESULT_BYTES, ATOMICS_IN_CACHE_BYTES = 24 << 20, 96 << 20
+# With fewer groups, the atomics of a large input would queue at the same addresses, and grouping takes just one pass.
+FEWEST_GROUPS_FOR_ATOMICS = 256
+# Of each column of a transposed input, the consecutive bytes that a warp's atomics take: one sector.
+BAND_BYTES = 32
 # From this many items on, a block gathers its own repeats of a destination in shared memory first.
 CACHED_ATOMICS_ITEMS = 1 << 17
 # A block with such a cache takes at least this many tiles, so that clearing and emptying it pays.
 TILES_PER_CACHE = 4
 # Up to this many items, a row that is not aligned to vectors is dealt out a few items to a lane.
 SHORT_ROW_ITEMS = 256
-# With this many long rows for each warp on the card, a warp takes a whole row: the last wave then hardly matters.
-LONG_ROWS_PER_WARP = 8
+# A warp takes a whole row if every warp on the card gets one. Past this many chunks a row is long, and each warp must
+# get that many of them, so that the last wave hardly matters.
+LONG_ROW_CHUNKS, LONG_ROWS_PER_WARP = 32, 8
 # Up to this many items along the axis, a thread takes all of them, in several columns.
 FEW_ROWS = 8
 # Up to this many items along the axis, a thread walks alone.

@@ -7,6 +7,7 @@ import pytest
 
 import coopkit
 import rings
+from coopkit._cuda import tuning
 
 from ..support import cases, oracle
 from ..support.cases import ARG_MAX, CHAIN, INT_SUM, SUM, each_field
@@ -317,3 +318,20 @@ def test_the_index_of_a_kept_row_is_still_checked(backend, deterministic, has_ou
     )
     with pytest.raises(IndexError, match=r"index\[2\] = 9"):
         coopkit.scatter_add(x, index, 2, where=where, deterministic=deterministic, out=out if has_out else None)
+
+
+@pytest.mark.parametrize("is_cached", [False, True])
+@pytest.mark.parametrize("shape", [(1001, 7), (203, 12)], ids=str)
+@pytest.mark.sanitize
+def test_a_transposed_scatter(backend, shape, is_cached, monkeypatch, rng):
+    monkeypatch.setattr(tuning, "CACHED_ATOMICS_ITEMS", 0 if is_cached else 2**31)
+    x, index = SUM.draw(rng, shape[::-1]), rng.integers(0, 30, shape[0])
+    result = coopkit.scatter_add(backend.to(x).T, backend.to(index), 30)
+    assert_same(backend.back(result), oracle.scatter_reduce(x.T, index, 30, SUM.model))
+
+
+@pytest.mark.parametrize("shape", [(3, 301), (200, 301), (200, 21), (5, 2051)], ids=str)
+def test_rows_that_are_not_aligned(backend, shape, rng):
+    x = SUM.draw(rng, shape)
+    cases.check(backend, coopkit.reduce, SUM, x, axis=1)
+    cases.check(backend, coopkit.scan, SUM, x, axis=1, reverse=True)

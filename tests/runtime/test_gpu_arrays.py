@@ -105,7 +105,7 @@ def test_sparse_matrices(rng):
     assert_same(cupy.back(coopkit.spmv(matrix, cupy.to(x))), dense @ x)
     with pytest.raises(TypeError, match="CSC"):
         coopkit.spmv(matrix.T, cupy.to(dense[:, 0].copy()))
-    with pytest.raises(TypeError, match="A is on the host"):
+    with pytest.raises(TypeError, match="A's offsets is on the host"):
         coopkit.spmv(host, cupy.to(x))
 
 

@@ -1,6 +1,7 @@
 """Streams, threads and CUDA graphs."""
 
 import contextlib
+import gc
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -170,6 +171,7 @@ def test_a_first_call_may_happen_during_capture():
     torch = Torch().module
     ring = SimpleNamespace(dt=np.int32, zero=0, add=lambda a, b: min(a + b, 77_777))
     x = torch.ones(COUNT, dtype=torch.int32, device="cuda")
+    gc.collect()  # compiling would collect an earlier test's graph, and destroying one spoils a capture
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         total = coopkit.reduce(x, ring)

@@ -272,12 +272,22 @@ def test_a_call_on_numba_arrays_can_be_captured_without_out():
 
 @on_gpu
 def test_calls_work_after_numba_has_closed_its_context():
+    """Numba cannot allocate again after that, so the memory comes straight from the driver."""
     program = """
-        import numpy as np, coopkit
+        import types, coopkit
+        from cuda.bindings import driver
         from numba import cuda
+        cuda.device_array(1)
         for value in (1, 2, 3):
-            print(coopkit.scan(cuda.to_device(np.full(100_000, value))).copy_to_host()[-1] // 100_000)
-            cuda.close()
+            assert not driver.cuCtxSetCurrent(driver.cuDevicePrimaryCtxRetain(0)[1])[0]
+            address, last = int(driver.cuMemAlloc(400_000)[1]), bytearray(4)
+            driver.cuMemsetD32(address, value, 100_000)
+            interface = {"shape": (100_000,), "typestr": "<i4", "data": (address, False), "version": 3}
+            x = types.SimpleNamespace(__cuda_array_interface__=interface)
+            coopkit.scan(x, out=x)
+            assert not driver.cuMemcpyDtoH(last, address + 399_996, 4)[0]
+            print(int.from_bytes(last, "little") // 100_000)
+            cuda.close() if value == 1 else driver.cuDevicePrimaryCtxReset(0)
             coopkit.synchronize()
     """
     assert output_of(start(program)).split() == ["1", "2", "3"]

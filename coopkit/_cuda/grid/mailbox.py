@@ -15,8 +15,25 @@ from ..._coop import ptx, warp
 from ..._coop.block import Block, SharedStates
 from ..._coop.monoids import Monoid
 from ..._dtypes import DTypes, uint32, uint64
-from ..._stage import Int, State, Value, Var, ceil_div, from_words, loop, maximum, minimum, repeat, to_words, when
+from ..._stage import (
+    Int,
+    State,
+    Value,
+    Var,
+    ceil_div,
+    clamp,
+    from_words,
+    loop,
+    maximum,
+    minimum,
+    repeat,
+    to_words,
+    when,
+    where,
+)
 from ..._stage.records import Int32, Int64
+
+_WORDS_PER_TRIP = 8  # that a lane of the look-back asks for at once, where a wide strip gives it several nodes
 
 
 def slot_words(dtypes: DTypes) -> int:
@@ -47,20 +64,31 @@ class Mailbox:
         for k in range(0, self._size, 2):
             ptx.instruction(text, (), self._words.at(slot * self._size + k), *words[k : k + 2])
 
-    def total(self, monoid: Monoid, slot_of: Callable[[Value], Int], first: Value, count: Int, stop: Int) -> State:
-        """A whole warp calls this. Each lane waits for and adds `count` states from its `first`, short of `stop`."""
-        total = Var(monoid.zero())
-        for k in loop(0, count):
-            total.value = monoid.add(total.value, self._await(slot_of(first + k), first + k < stop, monoid.zero()))
+    def total(
+        self, monoid: Monoid, slot_of: Callable[[Value], Int], first: Value, count: Int, stop: Int, batch: int = 1
+    ) -> State:
+        """A whole warp calls this. Each lane waits for and adds `count` states from its `first`, short of `stop`.
+
+        It asks for `batch` of them in each trip to memory.
+        """
+        total, stop = Var(monoid.zero()), stop if batch == 1 else minimum(stop, first + count)
+        for start in loop(0, count, batch):
+            numbers = [first + start + k for k in range(batch)]
+            for state in self._await([(slot_of(number), number < stop) for number in numbers], monoid.zero()):
+                total.value = monoid.add(total.value, state)
         return total.value
 
-    def _await(self, slot: Int, is_wanted: Value, otherwise: State) -> State:
+    def _await(self, slots: list[tuple[Int, Value]], otherwise: State) -> list[State]:
         """The warp waits as one: lanes that left the loop apart would stay apart, and then shuffle very slowly."""
-        state, is_missing = Var(otherwise), Var(is_wanted)
+        states, is_missing = [Var(otherwise) for _ in slots], Var(slots[0][1])
         for _ in repeat(lambda: ptx.ballot(is_missing.value) != 0):
             with when(is_missing.value):
-                state.value, is_missing.value = self._read(slot)
-        return state.value
+                # One that is not wanted reads the first again, which is cheaper than a branch.
+                found = [self._read(where(k == 0 or on, slot, slots[0][0])) for k, (slot, on) in enumerate(slots)]
+                for k, (state, (_, on), (value, _)) in enumerate(zip(states, slots, found)):
+                    state.value = where(k == 0 or on, value, otherwise)
+                is_missing.value = functools.reduce(operator.or_, [is_stale for _, is_stale in found])
+        return [state.value for state in states]
 
     def _read(self, slot: Int) -> tuple[State, Value]:
         """What a slot holds, and whether any of that is stale."""
@@ -123,7 +151,10 @@ class LookBack:
         else:
             count = ceil_div(maximum(node - start, 0) * team.columns, ptx.WARP)
             own = start + (team.lane >> ptx.lowest_bit(team.columns)) * count
-        total = self._mailbox.total(self._monoid, lambda k: self._slot(block, sequence, level, k), own, count, node)
+        most = ceil_div(block.most_columns << self._bits, ptx.WARP)  # of `count`
+        batch = clamp(_WORDS_PER_TRIP // slot_words(self._monoid.dtypes), 1, most)
+        slot_of = functools.partial(self._slot, block, sequence, level)
+        total = self._mailbox.total(self._monoid, slot_of, own, count, node, batch)
         return warp.reduce(self._monoid, total, team)
 
     def publish(self, block: Block, sequence: Int, tile: Value, total: State, first: Int = 0) -> None:

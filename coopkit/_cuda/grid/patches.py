@@ -7,7 +7,7 @@ or whose rows are much narrower than a warp, so the items change hands in shared
 from __future__ import annotations
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from ..._dtypes import int32, uint32
 from ..._operands.fields import Field
 from ..._operands.sink import Sink
 from ..._operands.source import Source
-from ..._stage import Int, State, Value, as_value, from_words, minimum, to_words
+from ..._stage import Int, State, Value, from_words, minimum, to_words
 from .strips import Strip
 from .tiles import count_up_to
 
@@ -43,24 +43,43 @@ class Sweeps(NamedTuple):
 
 
 class Patch:
-    """`rows` are this lane's, in ascending order. `lanes` lanes share a row. Unless `sweeps` are both `AS_HELD`, the
-    strip must be spread, and the whole warp must call."""
+    """A lane's `held` rows from `top`, of a strip that `lanes` lanes share. `may_start_above` allows a `top` below 0.
 
-    def __init__(self, strip: Strip, sweeps: Sweeps, area: Any, lanes: Int, rows: list[Value], length: Value) -> None:
-        self._strip, self._sweeps, self._area, self._rows, self._length = strip, sweeps, area, rows, length
-        self._wanted = [(row >= 0) & (row < length) for row in rows]
-        self._lanes = lanes
+    Unless `sweeps` are both `AS_HELD`, the strip must be spread, and the whole warp must call.
+    """
+
+    def __init__(
+        self,
+        strip: Strip,
+        sweeps: Sweeps,
+        area: Any,
+        lanes: Int,
+        held: int,
+        top: Value,
+        length: Value,
+        may_start_above: bool,
+    ) -> None:
+        self._strip, self._sweeps, self._area, self._lanes = strip.below(top), sweeps, area, lanes
+        self._rows, self._length, self._may_start_above = range(held), length, may_start_above
+        self._wanted = list(map(self._row_test(top, held), self._rows))
+
+    def _row_test(self, top: Value, height: int) -> Callable[[Int], Value]:
+        """Whether the row that far below `top` exists."""
+        high = count_up_to(self._length - top, height)
+        if not self._may_start_above:
+            return lambda row: high > row
+        low = count_up_to(-top, height)
+        return lambda row: (row - low).to(uint32) < (high - low).to(uint32)
 
     def _cells(self, sweep: Sweep, first: Value) -> tuple[tuple[Value, Value], list[Any], list[Value], list[Value]]:
-        """The patch's corner; this lane's cells in a sweep, each with whether it exists; their slots; its own slots."""
-        lane, held, own_row = ptx.special("tid.x") & (WARP - 1), len(self._rows), self._rows[0]
-        lane_bits = ptx.lowest_bit(as_value(self._lanes))
-        height_bits = (held * WARP).bit_length() - 1 - lane_bits
-        top = minimum(*(ptx.shuffle("idx", (own_row,), each)[0] for each in (0, WARP - 1)))
-        own_column = lane & (self._lanes - 1)
+        """The warp's corner; this lane's cells in a sweep, each with whether it exists; their slots; its own slots."""
+        lane, held, top = ptx.special("tid.x") & (WARP - 1), len(self._rows), self._strip.top
+        lane_bits = ptx.lowest_bit(self._lanes)
+        height_bits, own_column = ptx.lowest_bit(held * WARP) - lane_bits, lane & (self._lanes - 1)
+        if not isinstance(self._lanes, int):  # the lanes of a warp may hold different rows
+            top = minimum(*(ptx.shuffle("idx", (top,), each)[0] for each in (0, WARP - 1)))
         left = first - own_column
-        low, high = (count_up_to(bound - top, held * WARP) for bound in (0, self._length))
-        columns = count_up_to(self._strip.width - left, WARP)
+        has_row, columns = self._row_test(top, held * WARP), count_up_to(self._strip.width - left, WARP)
 
         def slot(row: Value, column: Value) -> Value:
             number = (column << height_bits) + row
@@ -69,11 +88,13 @@ class Patch:
         numbers = [k * WARP + lane for k in range(held)]
         if sweep is Sweep.DOWN:
             places = [(each & (1 << height_bits) - 1, each >> height_bits) for each in numbers]
+            slots = [k * (WARP + 1) + lane for k in range(held)]
         else:
             places = [(each >> lane_bits, own_column) for each in numbers]
-        cells = [((row, column), (row >= low) & (row < high) & (column < columns)) for row, column in places]
-        own = slot((own_row - top).to(int32), own_column)
-        return (top, left), cells, [slot(*place) for place in places], [own + k for k in range(held)]
+            slots = [slot(*place) for place in places]
+        cells = [((row, column), has_row(row) & (column < columns)) for row, column in places]
+        own = slot((self._strip.top - top).to(int32), own_column)
+        return (top, left), cells, slots, [own + k for k in range(held)]
 
     def _exchange(self, values: Sequence[Value], sources: list[Value], targets: list[Value]) -> list[Value]:
         received = []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,6 +26,7 @@ class Strip:
 
     def __init__(self, monoid: Columns, width: Value, first: Value, spacing: Int | None) -> None:
         self.monoid, self.width = monoid, width
+        self.top: Int = 0
         self._run = monoid.count if spacing is None else 1
         self.firsts = [first] if spacing is None else [first + k * spacing for k in range(monoid.count)]
         # A thread past the edge reads the last columns again, which spares its loads a test, and writes nothing.
@@ -43,8 +45,14 @@ class Strip:
     def alone(cls, tune: Tuning, monoid: Columns, width: Value, number: Value, threads: Value) -> Strip:
         """For the thread of this `number`, among as many `threads` as cover a row."""
         if tune.spreads:
-            return cls(monoid, width, number, threads.to(int64))
-        return cls(monoid, width, number * monoid.count, None)
+            return cls(monoid, width, number.to(int64), threads.to(int64))
+        return cls(monoid, width, number.to(int64) * monoid.count, None)
+
+    def below(self, top: Value) -> Strip:
+        """The same columns, with rows counted from `top`. Small row numbers take fewer instructions."""
+        moved = copy.copy(self)
+        moved.top = top
+        return moved
 
     def _is_whole(self, fields: Sequence[Field]) -> Bool:
         return all_allow(fields, self._run) & (self.width & (self._run - 1) == 0)
@@ -56,19 +64,26 @@ class Strip:
         places, counts, is_whole = [(row, 0) for row in rows], [self._count] * len(rows), self._is_whole(fields)
         parts = [
             load_runs(
-                [each.moved((0, start)) for each in fields], places, counts, self._run, is_whole, padding, False, wanted
+                [each.moved((self.top, start)) for each in fields],
+                places,
+                counts,
+                self._run,
+                is_whole,
+                padding,
+                False,
+                wanted,
             )
             for start in self._starts
         ]
         return [[item for run in runs for item in run] for runs in zip(*parts)]
 
-    def lift(self, source: Source, rows: Sequence[Value], wanted: Sequence[Bool], loaded: Any) -> list[State]:
+    def lift(self, source: Source, rows: Sequence[Int], wanted: Sequence[Bool], loaded: Any) -> list[State]:
         return [
-            self.monoid.join([source.state(item, row, on) for item in items])
+            self.monoid.join([source.state(item, self.top + row, on) for item in items])
             for row, on, items in zip(rows, wanted, loaded)
         ]
 
-    def read(self, source: Source, rows: Sequence[Value], wanted: Sequence[Bool]) -> list[State]:
+    def read(self, source: Source, rows: Sequence[Int], wanted: Sequence[Bool]) -> list[State]:
         """For each row of a direct source, the states of all this thread's columns."""
         return self.lift(source, rows, wanted, self.load(source.direct, rows, wanted, source.padding))
 
@@ -84,9 +99,9 @@ class Strip:
             parts.append((counts, sink.finished(runs, counts)))
         return parts
 
-    def store(self, sink: Sink, rows: Sequence[Value], wanted: Sequence[Bool], states: Sequence[State]) -> None:
+    def store(self, sink: Sink, rows: Sequence[Int], wanted: Sequence[Bool], states: Sequence[State]) -> None:
         for start, (counts, runs) in zip(self._starts, self.finished(sink, wanted, states)):
-            own = [each.moved((0, start)) for each in sink.out]
+            own = [each.moved((self.top, start)) for each in sink.out]
             store_runs(own, [(row, 0) for row in rows], counts, runs, self._is_whole(sink.out))
 
     def write(self, sink: Sink, row: Value, total: State) -> None:

@@ -18,7 +18,7 @@ from ..._operands.faults import Fault
 from ..._operands.fields import Divisor, Field, field_of
 from ..._operands.sink import Results, Sink
 from ..._operands.source import Items, Source
-from ..._operands.views import View
+from ..._operands.views import View, fastest_last
 from ..._ring import BoundRing
 from ..._stage import (
     Bool,
@@ -98,9 +98,18 @@ class Pieces(NamedTuple):
     size: Int64
     first_edge: Int64  # of this launch
     pieces: Int32
+    turns: Int32  # as many as there are pieces in whole bands
     per_row: Divisor
     vector: Fixed  # the columns of a piece
+    band: Fixed  # the rows whose pieces take turns, which is more than 1 if the columns of x are contiguous
     reporter: Reporter
+
+    def numbered(self, turn: Value) -> Value:
+        """The piece that is taken at this turn. Going down a band first lets a warp's loads share sectors."""
+        if self.band == 1:
+            return turn
+        first_row, column = self.per_row.divmod(turn // self.band)
+        return (first_row * self.band + turn % self.band) * self.per_row.value.to(int32) + column
 
     def load(self, piece: Value) -> tuple[Value, Value, Bool, State]:
         """A piece's edge, its index, whether it counts, and its items."""
@@ -141,7 +150,7 @@ class Pieces(NamedTuple):
 @kernel_that_waits_itself
 def add_pieces(tune: Tuning, pieces: Pieces) -> None:
     """A piece for each thread, loaded while the kernel before still fills `out`."""
-    piece = block_index() * tune.threads + ptx.special("tid.x")
+    piece = pieces.numbered(block_index() * tune.threads + ptx.special("tid.x"))
     edge, key, is_kept, values = pieces.load(piece)
     wait_for_earlier_kernels()
     pieces.place(piece, edge, key, is_kept, lambda target: pieces.add(target, values))
@@ -178,15 +187,20 @@ def add_pieces_through_cache(tune: Tuning, pieces: Pieces) -> None:
     wait_for_earlier_kernels()
     ptx.barrier()
     tile = tune.threads * _PIECES_IN_FLIGHT
-    for first in loop(block_index() * tile, pieces.pieces, ptx.special("nctaid.x") * tile):
-        numbers = [first + thread + k * tune.threads for k in range(_PIECES_IN_FLIGHT)]
-        for piece, (edge, key, *loaded) in zip(numbers, [pieces.load(piece) for piece in numbers]):
-            is_kept, values = pieces.merge_neighbours(key, *loaded)
+    for first in loop(block_index() * tile, pieces.turns, ptx.special("nctaid.x") * tile):
+        numbers = [pieces.numbered(first + thread + k * tune.threads) for k in range(_PIECES_IN_FLIGHT)]
+        for piece, (edge, key, is_kept, values) in zip(numbers, [pieces.load(piece) for piece in numbers]):
+            if pieces.band == 1:
+                is_kept, values = pieces.merge_neighbours(key, is_kept, values)
             pieces.place(piece, edge, key, is_kept, functools.partial(add, values=values))
     ptx.barrier()
     for slot in loop(thread, slots, tune.threads):
         with when(owners.load(slot) != _FREE):
             pieces.add(owners.load(slot), tuple(totals.load(k * slots + slot) for k in range(vector)))
+
+
+def is_transposed(items: Items) -> bool:
+    return 1 < items.columns <= _MOST_ITEMS_PER_LAUNCH // tuning.BAND_BYTES // 4 and fastest_last(items.x)[-1:] == (0,)
 
 
 def scatter(queue: Queue, items: Items, index: View, results: Results, caches: bool) -> None:
@@ -206,20 +220,12 @@ def scatter(queue: Queue, items: Items, index: View, results: Results, caches: b
         is_aligned = columns % 4 == 0 and source.x.longest_run >= 4 and sink.out.has_vectors(4)
         vector = 4 if is_aligned and has_vectors(items.ring, queue.device.arch) else 1
         count, mask = edges * columns // vector, field_of(items.mask and items.mask.rows(first, edges))
-        per_row, size = Divisor.of(columns // vector, count), results.out[0].shape[0]
-        arguments = Pieces(
-            source,
-            sink,
-            field_of(index.rows(first, edges)),
-            mask,
-            size,
-            first,
-            count,
-            per_row,
-            Fixed(vector),
-            queue.reporter(),
-        )
-        blocks = ceil_div(count, tune.threads)
+        band = max(1, tuning.BAND_BYTES // x.dtype.size) if is_transposed(items) else 1
+        turns = ceil_div(edges, band) * band * columns // vector
+        per_row, size, keys = Divisor.of(columns // vector, turns), results.out[0].shape[0], index.rows(first, edges)
+        sizes = size, first, count, turns, per_row, Fixed(vector), Fixed(band)
+        arguments = Pieces(source, sink, field_of(keys), mask, *sizes, queue.reporter())
+        blocks = ceil_div(turns, tune.threads)
         if caches:
             most_blocks = queue.resident_blocks(kernel, tune, arguments) * tune.waves
             blocks = clamp(blocks // (tuning.TILES_PER_CACHE * _PIECES_IN_FLIGHT), 1, most_blocks)

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 from ..._coop import ptx
 from ..._coop.ptx import WARP
 from ..._dtypes import int64
-from ..._operands.fields import Field, field_of, fields_of, load
+from ..._operands.fields import Divisor, Field, field_of, fields_of, load
 from ..._operands.sink import Results, Sink
 from ..._operands.source import Items, Source
 from ..._operands.views import INT32_LIMIT, Arrangement, View, Views, fastest_last
 from ..._ring import BoundRing
 from ..._stage import Value, ceil_div, when
-from ..._stage.records import Int32, Int64
+from ..._stage.records import Int64
 from .. import tuning
 from ..grid.patches import Patch, Sweep, Sweeps
 from ..grid.strips import Strip
@@ -71,23 +71,24 @@ class Transposing(NamedTuple):
     matrices: Int64
     length: Int64
     columns: Int64
-    strips: Int32  # of each matrix, a multiple of a warp
-    patches: Int32  # down each strip
+    across: Divisor  # the warps that cover a row
+    down: Divisor  # and a column
 
 
 @Kernel
 def scale_patches(tune: Tuning, arguments: Transposing) -> None:
-    source, sink, alpha, sweeps, matrices, length, columns, strips, patches = arguments
+    source, sink, alpha, sweeps, matrices, length, columns, across, down = arguments
     ring, factor = source.ring, load(alpha, 0)
     monoid, held, _ = columns_of(tune, ring)
     area = sweeps.exchange_area(tune.threads, held)
     # A block's warps go down the same columns, so that together they read long pieces of them.
-    warp, warps_across = thread_index(tune) >> 5, strips >> 5
-    top, rest = warp % patches * held, warp // patches
-    matrix, number = rest // warps_across, rest % warps_across * WARP + (ptx.special("tid.x") & (WARP - 1))
+    rest, patch_number = down.divmod(thread_index(tune) >> 5)
+    matrix, warp = across.divmod(rest)
     with when(matrix < matrices):
-        strip = Strip.alone(tune, monoid, columns, number, strips)
-        patch = Patch(strip, sweeps, area, WARP, [top + k for k in range(held)], length)
+        strip = Strip.alone(
+            tune, monoid, columns, warp * WARP + (ptx.special("tid.x") & (WARP - 1)), across.value * WARP
+        )
+        patch = Patch(strip, sweeps, area, WARP, held, patch_number.to(int64) * held, length, may_start_above=False)
         rows = patch.load(source.at(matrix).x)
         patch.store(sink.at(matrix), [monoid.join([ring.mul(factor, item) for item in row]) for row in rows])
 
@@ -97,10 +98,13 @@ def _scale_across(queue: Queue, items: Items, results: Results, alpha: Any, axes
     is_short = length <= tuning.FEW_ROWS
     tune, sweeps = (tuning.SCALE_FEW_ROWS, Sweeps()) if is_short else (tuning.SCALE_PATCHES, Sweeps(Sweep.DOWN))
     monoid, held, _ = columns_of(tune, items.ring)
-    strips, patches = ceil_div(columns, monoid.count * WARP) * WARP, ceil_div(length, held)
+    across, down = ceil_div(columns, monoid.count * WARP), ceil_div(length, held)
+    blocks = ceil_div(matrices * across * down * WARP, tune.threads)
+    divisors = [Divisor.of(each, blocks * tune.threads // WARP) for each in (across, down)]
     source, sink = items.direct(*axes), results.sink(queue, *axes)
-    arguments = Transposing(source, sink, alpha, sweeps, matrices, length, columns, strips, patches)
-    queue.launch(scale_patches, tune, ceil_div(matrices * strips * patches, tune.threads), arguments)
+    queue.launch(
+        scale_patches, tune, blocks, Transposing(source, sink, alpha, sweeps, matrices, length, columns, *divisors)
+    )
 
 
 def scale(queue: Queue, items: Items, results: Results, alpha: Views) -> None:
@@ -111,7 +115,10 @@ def scale(queue: Queue, items: Items, results: Results, alpha: Views) -> None:
         return _scale_across(queue, items, results, factor, Arrangement(outer, by_x[-1:], axes[-1:]))
     source, sink, count = items.direct(axes), results.sink(queue, axes), items.x[0].size
     run = _geometry(tuning.SCALE, ring)[0]
-    tune = tuning.SCALE if source.x.has_vectors(run) and sink.out.has_vectors(run) else tuning.SCALE_SPREAD
+    # The cache joins single loads well, and single stores only if neighbouring threads make them.
+    tune = tuning.SCALE_SPREAD
+    if sink.out.has_vectors(run):
+        tune = tuning.SCALE if source.x.has_vectors(run) else tuning.SCALE_SINGLE_LOADS
     queue.launch(scale_items, tune, _tiles(tune, ring, count), Scaling(source, sink, factor, count))
 
 

@@ -13,6 +13,7 @@ from ..._coop.monoids import Monoid, fold
 from ..._coop.ptx import WARP
 from ..._coop.warp import Team
 from ..._dtypes import int64
+from ..._operands.fields import Divisor
 from ..._operands.sink import Results, Sink
 from ..._operands.source import Items, Source
 from ..._operands.views import INT32_LIMIT, Arrangement, Axes, arrange
@@ -130,7 +131,7 @@ class Matrices(NamedTuple):
     matrices: Int64
     length: Int64
     columns: Int64
-    strips: Int32 = 0  # of each matrix
+    strips: Divisor  # of each matrix
     lanes: Int32 = 0
     parts: Int32 = 1
     span: Int64 = 0  # the rows of each thread, if the ring keeps their order
@@ -146,20 +147,22 @@ def reduce_columns(tune: Tuning, arguments: Matrices) -> None:
     def fold_rows(strip: Strip, matrix: Value, first: Value, stop: Value, gap: Int) -> State:
         total, items = Var(monoid.zero()), source.at(matrix)
 
-        def fold_batch(rows: list[Value], are_all_there: bool) -> State:
-            return fold(monoid, strip.read(items, rows, [are_all_there or row < stop for row in rows]))
+        def fold_batch(start: Value, left: Value | None) -> State:
+            rows = [k * gap for k in range(held)]
+            return fold(monoid, strip.below(start).read(items, rows, [left is None or left > row for row in rows]))
 
         for start in loop(first, stop, gap * held):
-            rows = [start + k * gap for k in range(held)]
-            is_full = not source.padding and rows[-1] < stop
-            here = choose(is_full, partial(fold_batch, rows, True), partial(fold_batch, rows, False), likely=True)
+            left = count_up_to(stop - start, gap * held)
+            is_full = not source.padding and left > (held - 1) * gap
+            here = choose(is_full, partial(fold_batch, start, None), partial(fold_batch, start, left), likely=True)
             total.value = monoid.add(total.value, here)
         return total.value
 
     def by_blocks() -> None:
         block = Block.of(tune.threads, columns=lanes, most_columns=most_lanes)
         sequence, part = block_index() // parts, block_index() % parts
-        matrix, strip = sequence // strips, Strip.in_block(tune, monoid, columns, block, sequence % strips)
+        matrix, number = strips.divmod(sequence)
+        strip = Strip.in_block(tune, monoid, columns, block, number)
         sharers = tune.threads // lanes  # threads that hold the same columns
         if monoid.commutative:
             total = fold_rows(strip, matrix, (part * sharers + row_lane(block)).to(int64), length, parts * sharers)
@@ -172,8 +175,8 @@ def reduce_columns(tune: Tuning, arguments: Matrices) -> None:
             strip.write(sink, matrix, total)
 
     def by_threads() -> None:
-        matrix = thread_index(tune) // strips
-        strip = Strip.alone(tune, monoid, columns, thread_index(tune) % strips, strips)
+        matrix, number = strips.divmod(thread_index(tune))
+        strip = Strip.alone(tune, monoid, columns, number, strips.value)
         with when(matrix < matrices):
             strip.write(sink, matrix, fold_rows(strip, matrix, as_value(0, int64), length, 1))
 
@@ -197,7 +200,7 @@ def _launch_rows(queue: Queue, items: Items, results: Results, axes: Arrangement
     if length <= chunk:
         return queue.launch(reduce_rows, tune, ceil_div(rows * width, tune.threads), short)
     resident = queue.resident_blocks(reduce_rows, tune, arguments)
-    if rows >= resident * warps * (1 if length <= chunk * warps else tuning.LONG_ROWS_PER_WARP):
+    if rows >= resident * warps * (1 if length <= tuning.LONG_ROW_CHUNKS * chunk else tuning.LONG_ROWS_PER_WARP):
         return queue.launch(reduce_rows, tune, ceil_div(rows * width, tune.threads), short)
     tiles = ceil_div(length, chunk * warps)
     # Every part gets the same number of tiles, give or take one.
@@ -214,18 +217,18 @@ def _launch_columns(queue: Queue, items: Items, results: Results, axes: Arrangem
     if not (source.x.has_vectors(monoid.count) and columns % monoid.count == 0):
         tune = tuning.REDUCE_FEW_ROWS if length <= tuning.FEW_ROWS else tuning.REDUCE_COLUMNS_SPREAD
         monoid, held, most_lanes = columns_of(tune, ring)
-    arguments = Matrices(source, results.sink(queue, axes.outer, axes.inner), matrices, length, columns)
-    if is_one_thread_each(matrices, length, columns, monoid.count):
-        strips = ceil_div(columns, monoid.count)
-        blocks = ceil_div(matrices * strips, tune.threads)
-        return queue.launch(reduce_columns, tune, blocks, arguments._replace(strips=strips))
-    lanes, strips = lanes_for(columns, monoid.count, most_lanes)
+    is_alone = is_one_thread_each(matrices, length, columns, monoid.count)
+    lanes, strips = (0, ceil_div(columns, monoid.count)) if is_alone else lanes_for(columns, monoid.count, most_lanes)
+    sink, divisor = results.sink(queue, axes.outer, axes.inner), Divisor.of(strips, matrices * strips + tune.threads)
+    arguments = Matrices(source, sink, matrices, length, columns, divisor)
+    if is_alone:
+        return queue.launch(reduce_columns, tune, ceil_div(matrices * strips, tune.threads), arguments)
     sharers, sequences = tune.threads // lanes, matrices * strips
     # The first block collects the parts a few at a time, so there must not be too many.
     most_parts = min(ceil_div(length, sharers * held), tuning.PARTS_PER_COLLECTOR * sharers)
     parts = clamp(queue.resident_blocks(reduce_columns, tune, arguments) * tune.waves // sequences, 1, most_parts)
     queue.mailbox(sequences * parts * lanes if parts > 1 else 0, monoid.dtypes)
-    arguments = arguments._replace(strips=strips, lanes=lanes, parts=parts, span=ceil_div(length, parts * sharers))
+    arguments = arguments._replace(lanes=lanes, parts=parts, span=ceil_div(length, parts * sharers))
     queue.launch(reduce_columns, tune, sequences * parts, arguments)
 
 

@@ -10,6 +10,7 @@ from ..._coop.block import Block
 from ..._coop.monoids import Segmented
 from ..._coop.ptx import WARP
 from ..._dtypes import bool_, int32, int64
+from ..._operands.fields import Divisor
 from ..._operands.sink import Results, Sink
 from ..._operands.source import Items, Source
 from ..._operands.views import Arrangement, View
@@ -38,7 +39,7 @@ class Matrices(NamedTuple):
     matrices: Int64
     length: Int64
     columns: Int64
-    strips: Int32  # of each matrix
+    strips: Divisor  # of each matrix
     lanes: Int32
     tree: Tree
 
@@ -52,45 +53,42 @@ def scan_columns(tune: Tuning, arguments: Matrices) -> None:
     def by_blocks() -> None:
         block = Block.of(tune.threads, columns=lanes, most_columns=most_lanes)
         # All sequences advance together, so the tile before this one has usually posted long ago.
-        sequences = matrices.to(int32) * strips
+        sequences = matrices.to(int32) * strips.value.to(int32)
         number, sequence = block_index() // sequences, block_index() % sequences
         tile = Tile(block, LookBack(tree, Segmented(monoid) if segments else monoid, tune.radix_bits), sequence, number)
-        source, sink = whole_source.at(sequence // strips), whole_sink.at(sequence // strips)
-        strip = Strip.in_block(tune, monoid, columns, block, sequence % strips)
+        matrix, strip_number = strips.divmod(sequence)
+        source, sink = whole_source.at(matrix), whole_sink.at(matrix)
+        strip = Strip.in_block(tune, monoid, columns, block, strip_number)
         size, offset = tune.threads // lanes * held, row_lane(block) * held
         first = length - (number + 1).to(int64) * size if reverse else number.to(int64) * size
         if reverse:
             offset = size - held - offset
-        rows = [first + offset + k for k in range(held)]
-        states = Patch(strip, sweeps, area, lanes, rows, length).read(source)
+        top = first + offset
+        states = Patch(strip, sweeps, area, lanes, held, top, length, reverse).read(source)
         if segments:
             boundaries = Boundaries(
                 segments.offsets, segments.number, block, first + int(reverse), size, tune.threads * held
             )
             seed = functools.partial(strip.seed, sink)
             heads = [
-                segment_head(source, sink, boundaries, offset + k, row, monoid.zero(), seed)
-                for k, row in enumerate(rows)
+                segment_head(source, sink, boundaries, offset + k, top + k, monoid.zero(), seed) for k in range(held)
             ]
             (scanned,) = tile.scan_segments(monoid, [states], [heads], direction)
         else:
             (scanned,) = tile.scan(monoid, [states], strip.seed(sink, 0), direction)
-        top = ptx.computed_here(rows[0])  # cheaper than keeping every row's address in registers
-        Patch(strip, sweeps, area, lanes, [top + k for k in range(held)], length).store(sink, scanned)
+        # Working the rows out again is cheaper than keeping them in registers.
+        Patch(strip, sweeps, area, lanes, held, ptx.computed_here(top), length, reverse).store(sink, scanned)
 
     def by_threads() -> None:
-        matrix = thread_index(tune) // strips
-        strip = Strip.alone(tune, monoid, columns, thread_index(tune) % strips, strips)
+        matrix, number = strips.divmod(thread_index(tune))
+        strip = Strip.alone(tune, monoid, columns, number, strips.value)
         with when(matrix < matrices):
             source, sink = whole_source.at(matrix), whole_sink.at(matrix)
             running, order = Var(strip.seed(sink, 0)), -1 if reverse else 1
             batch = max(1, held // 2) if area is None else held
             for start in loop(0, length, batch):
                 top = length - batch - start if reverse else start
-                patch, totals = (
-                    Patch(strip, sweeps, area, WARP, [top + k for k in range(batch)], length),
-                    [running.value],
-                )
+                patch, totals = Patch(strip, sweeps, area, WARP, batch, top, length, reverse), [running.value]
                 for state in patch.read(source)[::order]:
                     totals.append(monoid.add(totals[-1], state))
                 running.value = totals[-1]
@@ -130,7 +128,6 @@ def scan(
         if tune.spreads and lanes <= tuning.NARROW_LANES:
             sweeps = Sweeps(*[Sweep.ACROSS if each is Sweep.AS_HELD else each for each in sweeps])
     tree = queue.look_back((bool_,) * bool(offsets) + monoid.dtypes, tune.radix_bits, tiles, matrices * strips * lanes)
-    arguments = Matrices(
-        source, sink, direction, sweeps, Segments.of(offsets), matrices, length, columns, strips, lanes, tree
-    )
+    sizes = matrices, length, columns, Divisor.of(strips, blocks * tune.threads if not lanes else blocks), lanes
+    arguments = Matrices(source, sink, direction, sweeps, Segments.of(offsets), *sizes, tree)
     queue.launch(scan_columns, tune, blocks, arguments)

@@ -32,30 +32,31 @@ class Sequence(NamedTuple):
     direction: Direction
     items: Int64
     row_length: Any  # a `Divisor`, if there are several rows
+    rows_keep_to_runs: bool  # their length is a multiple of a run's
     segments: Any
     tree: Tree
 
 
-def _geometry(tune: Tuning, ring: BoundRing, is_segmented: bool) -> tuple[int, int]:
-    return runs_of(tune, ring.inputs + ring.outputs, max(ring.words, ring.input_words) + is_segmented)
+def _geometry(tune: Tuning, ring: BoundRing, has_flags: bool) -> tuple[int, int]:
+    return runs_of(tune, ring.inputs + ring.outputs, max(ring.words, ring.input_words) + has_flags)
 
 
-def _rows_and_positions(start: Value, run: int, length: Divisor) -> list[tuple[Value, Value]]:
+def _rows_and_positions(start: Value, run: int, length: Divisor, may_wrap: bool) -> list[tuple[Value, Value]]:
     places = [length.divmod(start)]
     for _ in range(run - 1):
         row, position = places[-1]
-        wraps = position + 1 == length.value.to(position.dtype)
+        wraps = (position + 1 == length.value.to(position.dtype)) & may_wrap
         places.append((row + wraps.to(row.dtype), where(wraps, 0, position + 1)))
     return places
 
 
 @Kernel
 def scan_items(tune: Tuning, arguments: Sequence) -> None:
-    source, sink, direction, items, row_length, segments, tree = arguments
+    source, sink, direction, items, row_length, rows_keep_to_runs, segments, tree = arguments
     ring, block, reverse = source.ring, Block.of(tune.threads), direction.reverse
     is_segmented = bool(row_length or segments)
     tile = Tile(block, LookBack(tree, Segmented(ring) if is_segmented else ring, tune.radix_bits), 0, block_index())
-    run, runs = _geometry(tune, ring, is_segmented)
+    run, runs = _geometry(tune, ring, is_segmented and not rows_keep_to_runs)
     size = tune.threads * run * runs
 
     # A reverse scan mirrors whole tiles, so that its runs stay aligned; its first tile is the ragged one.
@@ -76,11 +77,12 @@ def scan_items(tune: Tuning, arguments: Sequence) -> None:
     heads: list[list[Head]] = []
     positions = [[start + k for k in range(run)] for start in starts]
     if row_length:
-        places = [_rows_and_positions(start, run, row_length) for start in starts]
+        places = [_rows_and_positions(start, run, row_length, not rows_keep_to_runs) for start in starts]
         positions = [[position for _, position in each] for each in places]
         head_position = (row_length.value - 1 if reverse else 0 * row_length.value).to(positions[0][0].dtype)
         for each, left in zip(places, counts):
-            flags = [(row, position == head_position) for row, position in each]
+            may_lead = [not rows_keep_to_runs or k == (run - 1 if reverse else 0) for k in range(run)]
+            flags = [(row, (position == head_position) & may) for (row, position), may in zip(each, may_lead)]
             heads.append(
                 [
                     Head(flag, functools.partial(sink.seed, row, flag & (left > k)))
@@ -117,8 +119,9 @@ def scan(
     """`axes` has no inner ones, and with `offsets` no outer ones either."""
     ring, (rows, length, _) = items.ring, axes.sizes(items.x[0].shape)
     is_segmented, count, flat = rows > 1 or offsets is not None, rows * length, axes.outer + axes.along
-    tune = tuning.SCAN_ROWS if rows > 1 else tuning.SCAN
-    run, runs = _geometry(tune, ring, is_segmented)
+    keeps_to_runs = rows > 1 and length % _geometry(tuning.SCAN_WHOLE_ROWS, ring, False)[0] == 0
+    tune = tuning.SCAN_WHOLE_ROWS if keeps_to_runs else tuning.SCAN_ROWS if rows > 1 else tuning.SCAN
+    run, runs = _geometry(tune, ring, is_segmented and not keeps_to_runs)
     size = tune.threads * run * runs
     tiles = ceil_div(count, size)
     arguments = Sequence(
@@ -127,6 +130,7 @@ def scan(
         direction,
         count,
         Divisor.of(length, tiles * size) if rows > 1 else None,
+        keeps_to_runs,
         Segments.of(offsets),
         queue.look_back((bool_,) * is_segmented + ring.dtypes, tune.radix_bits, tiles),
     )

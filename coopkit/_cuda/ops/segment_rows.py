@@ -181,7 +181,7 @@ def reduce(queue: Queue, items: Items, offsets: View, results: Results) -> None:
     tune, source = tuning.SEGMENT_ROWS, items.by_rows(_MOST_SHARED_WEIGHT_BYTES)
     monoid, _, most_lanes = columns_of(tune, items.ring)
     if items.columns % monoid.count or not source.x.has_vectors(monoid.count):
-        tune = tuning.SEGMENT_ROWS_SPREAD
+        tune = tuning.SEGMENT_ROWS_NARROW if items.columns <= ptx.WARP else tuning.SEGMENT_ROWS_SPREAD
         monoid, _, most_lanes = columns_of(tune, items.ring)
     lanes, strips = lanes_for(items.columns, monoid.count, most_lanes)
     sink, path = results.sink(queue, (0,), items.column_axes), MergePath.of(items, offsets, queue.reporter())
