@@ -48,7 +48,9 @@ class Editable:
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
-        vars(self)["_edits"] = self._edits + 1
+        runtime = getattr(self, "runtime", ())
+        if not (isinstance(runtime, tuple) and name in runtime):  # those are read at each call
+            vars(self)["_edits"] = self._edits + 1
 
     def __delattr__(self, name: str) -> None:
         super().__delattr__(name)

@@ -9,11 +9,14 @@ from typing import Any
 import numpy as np
 
 from .._arrays import HOST, Array, view
-from .._dtypes import DType, DTypes, as_dtype, bool_, casts_safely, fit, promote
+from .._dtypes import DType, DTypes, as_dtype, bool_, casts_safely, fit, promote, uint64
 from .._operands.views import Shape, View
 from .._ring import BoundRing, describe
+from .._ring.runtime import NUMBERS, Cell, Number, Table
+from .._stage.records import Supplied
 from .description import Description, Role
 from .overlap import is_same, overlap, overlaps_itself
+from .runtime_values import number_words
 
 _INDICES = (Role.INDEX, Role.OPTIONAL_INDEX)
 _KINDS = "buifc"  # each can stand in for those before it
@@ -42,6 +45,7 @@ class Call:
         self.first: Array = next(each for each in self._read[0] if type(each) is Array)
         self.arrays: list[Array] = []
         self._names: list[str] = []
+        self.runtime: tuple[Any, ...] = ()
         if stream is not None and self.first.device == HOST:
             raise ValueError(f"stream is for device arrays, but {next(iter(roles))} is on the host")
 
@@ -104,6 +108,28 @@ class Call:
             if problem and all(dtype.kind in "biu" for dtype in describe(ring, dtypes).dtypes):
                 raise TypeError(problem)
         return dtypes
+
+    def admit_runtime(self, ring: BoundRing, values: list[Any]) -> None:
+        """Makes a record of each value. A number's bits travel as the addresses of empty arrays."""
+        records: list[Any] = []
+        first = self.first
+        for kind, value in zip(ring.runtime, values):
+            name = f"runtime value {kind.name} of ring {ring.name}"
+            if isinstance(value, NUMBERS):
+                try:
+                    words = number_words(value, kind.dtype)
+                except ValueError as error:
+                    raise ValueError(f"{name} = {error}") from None
+                empties = [Array(first.owner, first.library, first.device, word, (0,), uint64) for word in words]
+                supplied = [Supplied(self._admit(each, name).data.buffer, uint64) for each in empties]
+                records.append(Number(tuple(supplied), kind.dtype))
+                continue
+            array = view(value, name, self._stream)
+            if (array.dtype if kind.is_table else array.dtype.computed, len(array.shape)) != kind[1:]:
+                raise ValueError(f"{name} changed its dtype or its rank during the call")
+            data = self._admit(array, name).data
+            records.append(Table(data, int(array.shape[0]), array.steps()[0]) if kind.is_table else Cell(data))
+        self.runtime = tuple(records)
 
     def views(self, ring: BoundRing | None) -> list[Any]:
         """Each operand as the operation takes it: one view or None for a mask or an index, and otherwise a list."""

@@ -24,6 +24,7 @@ from .._ring.binding import Raw
 from .call import Call
 from .description import Backend, Description, Role
 from .overlap import is_same
+from .runtime_values import read_values, replay_key
 
 _MOST_RECORDINGS = 1024
 _NUMBERS = frozenset({bool, int, float, complex, *np.sctypeDict.values()})
@@ -42,7 +43,7 @@ class _Seen(NamedTuple):
     """What is known of the calls with one signature."""
 
     binding: tuple[DTypes, bool, DTypes, bool] | None  # the arguments of `bind` after the ring
-    by_ring: dict[BoundRing | None, _Replay]
+    by_ring: dict[Any, _Replay]  # by the bound ring, or by its `replay_key` if it has `runtime` values
 
 
 recordings: dict[tuple[Any, ...], _Seen] = {}
@@ -62,7 +63,7 @@ class Operation:
     def __call__(
         self, ring: Any, operands: tuple[Any, ...], options: tuple[Any, ...], out: Any, stream: Any, check: bool
     ) -> Any:
-        first = operands[0]
+        first, values = operands[0], None
         kind = type(first)
         if kind is tuple:
             kind = next((type(each) for each in first if type(each) not in _NUMBERS), tuple)
@@ -75,7 +76,11 @@ class Operation:
                 parts = [self, kind, not check, marshal.dumps(options, 2)]
                 signature = _signature(parts, library, kind, (*operands, out), addresses)
                 seen = recordings.get(signature)  # type: ignore[arg-type]
-                found = seen and seen.by_ring.get(seen.binding and bind(ring, *seen.binding))
+                found = seen and seen.by_ring.get(bound := seen.binding and bind(ring, *seen.binding))
+                if not found and seen and bound and bound.runtime:
+                    key, words = replay_key(bound, values := read_values(ring, bound), library)
+                    if found := seen.by_ring.get(key):
+                        addresses = words + addresses
             except (TypeError, ValueError):  # the full way says what is wrong, if anything is
                 found = None
             if found:
@@ -84,7 +89,7 @@ class Operation:
                     results = [make() for make in makers]
                     if program.replay([*addresses, *map(library.address, results)], None, None):
                         return tuple(map(library.result, results)) if returns_tuple else library.result(results[0])
-                elif _are_apart(addresses, clashes) and program.replay(addresses[:], stream, (operands, out)):
+                elif _are_apart(addresses, clashes) and program.replay(addresses[:], stream, (operands, out, values)):
                     for each in out if type(out) is tuple else (out,):
                         library.mark_written(each)
                     return out
@@ -103,6 +108,11 @@ class Operation:
     ) -> Any:
         call = Call(self._roles, operands, stream)
         binding, bound, applied = self._bind(ring, call, out)
+        key: Any = bound
+        if bound and applied and applied.runtime:
+            call.admit_runtime(applied, values := read_values(ring, applied))
+            key, words = replay_key(bound, values, call.first.library) if applied.runtime == bound.runtime else ((), [])
+            signature, addresses = key and signature, words + addresses
         description = self._describe(applied, *call.views(applied), *options)
         if description.needs_out and out is None:
             raise ValueError("accumulate=True combines into out, so it needs one")
@@ -118,7 +128,7 @@ class Operation:
         if program and signature and addresses == [array.address for array in call.arrays]:
             makers = [library.maker(each.shape, each.dtype, each.device) for each in results]
             replay = _Replay(program, makers, _clashes(call.arrays, inputs), returns_tuple)
-            _record(signature, binding, bound, replay)
+            _record(signature, binding, key, replay)
         if out is not None:
             for array in call.arrays[inputs:]:
                 array.library.mark_written(array.owner)
@@ -158,7 +168,9 @@ def _run_on_host(call: Call, description: Description, out: Views | None) -> tup
     """Gives the program, if it can be run again, and the new results."""
     first, given = call.first, call.arrays
     results = [] if out else [first.library.empty(shape, dtype, HOST, 0) for shape, dtype in description.results]
-    program = _plan(CpuBackend(len(given) + len(results)), description, out, results, len(given))
+    backend = CpuBackend(len(given) + len(results))
+    backend.runtime = call.runtime
+    program = _plan(backend, description, out, results, len(given))
     program.replay([array.address for array in (*given, *results)], None, None)
     return program, results
 
@@ -172,6 +184,7 @@ def _run_on_gpu(
         backend = CudaBackend(
             GpuProgram(here.gpu, first.library, len(given) + len(results)), check and not here.is_captured
         )
+        backend.program.runtime = call.runtime
         program = _plan(backend, description, out, results, len(given))
         here.run(program, [*given, *results], len(given))
     # A program that is planned for a graph does not wait, and one for odd results needs such again.
@@ -198,13 +211,15 @@ def _signature(parts: list[Any], library: Library, kind: type, values: Any, addr
     return tuple(parts)
 
 
-def _record(signature: tuple[Any, ...], binding: Any, bound: BoundRing | None, replay: _Replay) -> None:
+def _record(signature: tuple[Any, ...], binding: Any, key: Any, replay: _Replay) -> None:
     seen = recordings.get(signature)
     if seen is None or seen.binding != binding:
         if len(recordings) >= _MOST_RECORDINGS:
             recordings.clear()
         seen = recordings[signature] = _Seen(binding, {})
-    seen.by_ring[bound] = replay
+    if len(seen.by_ring) >= _MOST_RECORDINGS:
+        seen.by_ring.clear()
+    seen.by_ring[key] = replay
 
 
 def _clashes(arrays: Arrays, inputs: int) -> list[tuple[int, int, int, int, bool]]:

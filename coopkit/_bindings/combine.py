@@ -10,7 +10,7 @@ from .. import _compiler
 from .._coop.monoids import Monoid, fold
 from .._dtypes import DTypes, int32
 from .._ring import BoundRing, Definition, describe
-from .._ring.binding import Raw, bind_definition, follows_data
+from .._ring.binding import Raw, bind_definition, follows_data, refuse_runtime
 from .._stage import Bool, State, Value, ceil_div, clamp, emitter, when, where
 from .operands import ThreadItems, is_absent, read_count, require_count, signature_types
 from .scopes import Scope, checked_count, trap_if
@@ -26,6 +26,7 @@ class KernelRing:
     """A ring's `add` and `zero`. If it takes the data's dtype, that of the argument decides."""
 
     def __init__(self, ring: Any) -> None:
+        refuse_runtime(ring)
         self._ring = ring if ring is None else Raw(ring, keeps_lift=False)
         self._typed = None if follows_data(ring) else for_kernels(describe(self._ring))
 

@@ -12,7 +12,7 @@ from .. import _compiler
 from .._coop.load_store import VECTOR_BYTES, load_runs, store_runs
 from .._dtypes import DType, as_dtype
 from .._ring import describe
-from .._ring.binding import follows_data
+from .._ring.binding import follows_data, refuse_runtime
 from .._stage import Bool, Value, constant, minimum, where
 from .combine import MOST_ITEMS
 from .operands import KernelArray, ThreadItems, array_types, read_arrays, read_count, require_count, signature_types
@@ -26,6 +26,7 @@ class Transfer:
         self._scope, self._striped = scope, striped
         self._count = checked_count(items_per_thread, "items_per_thread", MOST_ITEMS)
         self._ring = ring if hasattr(ring, "add") or hasattr(ring, "for_dtype") else None
+        refuse_runtime(self._ring)
         if self._ring is None:
             as_dtype(ring)
         elif not follows_data(ring):

@@ -4,7 +4,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from types import CodeType
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
+
+from .._dtypes import DType
+
+
+class Kind(NamedTuple):
+    """All that is compiled in of a `runtime` value."""
+
+    name: str
+    dtype: DType
+    is_table: bool
 
 
 @dataclass(eq=False)
@@ -35,6 +45,28 @@ class Namespace:
     original: Any
     attributes: dict[str, Any] = field(default_factory=dict)
     built: dict[bool, Any] = field(default_factory=dict)
+    kinds: tuple[Kind, ...] = ()  # if it is a `self` that carries `runtime` values
+
+
+@dataclass(eq=False)
+class Slot:
+    """An attribute of `self` that is one of its `runtime` values."""
+
+    index: int
+
+
+@dataclass(eq=False)
+class Property:
+    """An attribute of `self` that is worked out from its `runtime` values, and so is compiled."""
+
+    getter: Partial
+
+
+@dataclass(eq=False)
+class OnSelf:
+    """A global that stands for the attribute `name` of a `self` that carries `runtime` values."""
+
+    name: str
 
 
 @dataclass(eq=False)

@@ -14,6 +14,7 @@ from .._dtypes import int32
 from .._stage import Value, emitter, emitting, where
 from .._stage.function import Arguments, stage
 from .kinds import from_numba, to_numba
+from .runtime_types import packed
 from .targets import OLDEST_ARCH, target
 
 
@@ -59,6 +60,8 @@ def call_compiled(compiled: Any, arguments: Sequence[Any]) -> tuple[Any, Value]:
     caller.libraries.append(compiled.library)
     convention, function = target(caller.on_gpu).declare(compiled, caller.builder.module)
     operands = [to_numba(argument) for argument in arguments]
+    if len(signature.args) > len(arguments):  # its `self` carries the ring's `runtime` values
+        operands.insert(0, packed(caller.runtime))
     status, result = convention.call_function(caller.builder, function, signature.return_type, signature.args, operands)
     code = Value(status.code, int32)
     # Only code that Numba compiles in its own way returns a negative status.

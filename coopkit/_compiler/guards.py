@@ -56,6 +56,12 @@ class Guards:
             self._require(f"{self._name(spelled)}({read}) == {self._name(spelled(value))}")
         return value
 
+    def outcome(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """What `function` gives, which must stay equal."""
+        value = function(*arguments)
+        self._require(f"{self._name(function)}({', '.join(map(self._name, arguments))}) == {self._name(value)}")
+        return value
+
     def global_(self, namespace: Mapping[str, Any], name: str) -> Any:
         if name not in namespace:
             self._require(f"{name!r} not in {self._name(namespace)}")

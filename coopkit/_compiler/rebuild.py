@@ -7,10 +7,11 @@ import inspect
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
-from .copies import Function, Namespace, Partial
+from .copies import Function, Kind, Namespace, Partial, Property, Slot
 from .functions import jit, restrict
 from .guards import MISSING
 from .libraries import library_name
+from .runtime_types import BoundMethod, Field, Getter, Method, Self
 from .scalars import for_target
 
 _REQUIRED = object()  # as a default, it has no type, so a call that leaves the argument out does not compile
@@ -20,6 +21,8 @@ def rebuild(copy: Any, on_gpu: bool) -> Any:
     """Each part is noted in `built` before its own parts are rebuilt, because they may lead back to it."""
     if isinstance(copy, tuple):
         return tuple.__new__(type(copy), [rebuild(each, on_gpu) for each in copy])
+    if isinstance(copy, Property):
+        return Getter(rebuild(copy.getter, on_gpu)._numba_type_)
     if not isinstance(copy, Function | Partial | Namespace):
         return for_target(copy, on_gpu)
     if on_gpu not in copy.built:
@@ -30,7 +33,11 @@ def rebuild(copy: Any, on_gpu: bool) -> Any:
 def _namespace(copy: Namespace, on_gpu: bool) -> None:
     """Numba reads a module's attributes as constants."""
     module = copy.built[on_gpu] = ModuleType(type(copy.original).__name__)
-    attributes = {name: rebuild(each, on_gpu) for name, each in copy.attributes.items() if each is not MISSING}
+    attributes = {
+        name: Field(copy.kinds, each.index) if isinstance(each, Slot) else rebuild(each, on_gpu)
+        for name, each in copy.attributes.items()
+        if each is not MISSING
+    }
     vars(module).update(attributes)
     # Numba types some attributes, such as `cuda.threadIdx`, only on the real module.
     if library_name(copy.original) and all(getattr(copy.original, k) is v for k, v in attributes.items()):
@@ -75,22 +82,39 @@ def _function(copy: Function, on_gpu: bool) -> None:
     restrict(jitted, copy.signatures, on_gpu)
 
 
+def _carried_by(copy: Any) -> tuple[Kind, ...]:
+    first = copy.arguments[0] if isinstance(copy, Partial) and copy.arguments else None
+    return first.kinds if isinstance(first, Namespace) else ()
+
+
 def _partial(copy: Partial, on_gpu: bool) -> None:
     """Spells out a function that passes the filled arguments on, and then its own."""
     parameters, filled = _parameters(copy), [f"filled_{k}_" for k in range(len(copy.arguments))]
     if copy.keywords and (parameters is None or len(parameters) + len(filled) != len(_parameters(copy.function) or ())):
         raise TypeError(f"a partial's keywords {list(copy.keywords)} must name parameters of a Python function")
     own, namespace = ["*rest"] if parameters is None else list(parameters), {"__name__": "ring"}
-    exec(f"def bound({', '.join(own)}): return function_({', '.join(filled + own)})", namespace)
+    kinds = _carried_by(copy)  # a `self` that carries values stays an argument
+    exec(
+        f"def bound({', '.join(filled + own if kinds else own)}): return function_({', '.join(filled + own)})",
+        namespace,
+    )
     bound: Any = namespace["bound"]
     bound.__defaults__ = _defaults(parameters or {}, on_gpu)
-    copy.built[on_gpu] = jit(bound, on_gpu)
+    copy.built[on_gpu] = jitted = jit(bound, on_gpu)
+    if kinds:
+        copy.built[on_gpu] = BoundMethod(method := Method(jitted, kinds))
+        method.this = Self(rebuild(copy.arguments[0], on_gpu), kinds)
     namespace.update(zip(["function_", *filled], rebuild((copy.function, *copy.arguments), on_gpu)))
 
 
-def entry(copy: Any, count: int, on_gpu: bool) -> Any:
-    """A dispatcher of exactly `count` arguments, which is one or two."""
+def entry(copy: Any, count: int, on_gpu: bool) -> tuple[Any, tuple[Any, ...]]:
+    """A dispatcher of exactly `count` arguments, which is one or two, and the type of a `self` to go before them."""
     function, parameters = rebuild(copy, on_gpu), _parameters(copy)
+    if _carried_by(copy):
+        method = function._numba_type_
+        if parameters and len(parameters) == count:
+            return method.jitted, (method.this,)
+        return jit((lambda own, a: own(a)) if count == 1 else (lambda own, a, b: own(a, b)), on_gpu), (method,)
     if parameters and len(parameters) == count and not getattr(copy, "signatures", ()):
-        return function
-    return jit((lambda a: function(a)) if count == 1 else (lambda a, b: function(a, b)), on_gpu)
+        return function, ()
+    return jit((lambda a: function(a)) if count == 1 else (lambda a, b: function(a, b)), on_gpu), ()

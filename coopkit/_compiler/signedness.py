@@ -16,6 +16,7 @@ from numba import types
 from . import ranges
 from .kinds import is_tuple
 from .ranges import Range, Ranges
+from .runtime_types import Method
 
 _COPIES = frozenset({"copy", "phi", "cast", "exhaust_iter"})
 _ITERATION = frozenset({"getiter", "iternext", "pair_first", "pair_second", "getitem", "static_getitem"})
@@ -158,6 +159,8 @@ class _Function:
         if node.vararg:
             kinds += self._kinds[node.vararg.name]
             values += self._values.get(node.vararg.name) or ranges.of_type(self._kinds[node.vararg.name])
+        if isinstance(callee, Method):
+            callee, values, signature = callee.jitted._numba_type_, [None, *values], signature.as_function()
         if hasattr(callee, "dispatcher"):
             keywords = {name: self._values.get(each.name) for name, each in node.kws}
             arguments = inspect.signature(callee.dispatcher.py_func).bind(*values, **keywords).arguments

@@ -23,6 +23,7 @@ from .copies import Function, Namespace, Partial, Refused
 from .functions import declared_signatures
 from .guards import MISSING, Guards, spelled
 from .libraries import ARRAY_LIBRARIES, COMPILED_LIBRARIES, is_dispatcher, library_name, package_of
+from .runtime_reads import runtime_names, stored_attribute, value_read_by
 from .scalars import STAND_INS
 
 _PLAIN = (bool, int, float, complex, str, bytes, type(None), type(...), np.generic, np.dtype, types.Type, enum.Enum)
@@ -64,19 +65,32 @@ class Snapshot:
         return hashlib.sha256(text.encode(errors="replace")).hexdigest() + (PROCESS_LOCAL if self._kept else "")
 
     def take(self, value: Any) -> Any:
-        copy = self._take(value)
+        copy = self._member(value)
         while unread := [(each, name) for each in self._whole for name in self._names if name not in each.attributes]:
             for namespace, name in unread:
                 self._text.append(f"{self._whole.index(namespace)}.{name}")
-                namespace.attributes[name] = self._take(self._guess(namespace.original, name))
+                namespace.attributes[name] = self._guessed(namespace, name)
         return copy
+
+    def _member(self, value: Any) -> Any:
+        return self._take(value)
+
+    def _guessed(self, namespace: Namespace, name: str) -> Any:
+        return self._take(self._guess(namespace.original, name))
+
+    def _read(self, owner: Any, name: str) -> Any:
+        if not isinstance(owner, ModuleType):
+            value = name if name in runtime_names(owner) else value_read_by(stored_attribute(owner, name), owner)
+            if value:
+                return Refused(f"{value} is a runtime value, which only the methods of the call's own ring can read")
+        return self._guards.attribute(owner, name)
 
     def _guess(self, owner: Any, name: str) -> Any:
         """An attribute that the code may well not read."""
         if library_name(owner) and isinstance(owner, ModuleType) and name not in vars(owner):
             return MISSING  # asking would import submodules, and warn of old names
         try:
-            value = self._guards.attribute(owner, name)
+            value = self._read(owner, name)
         except Exception as error:  # a property may raise anything
             return Refused(f"reading {name} raises {type(error).__name__}: {error}")
         # A logger's methods, say, lead on to most of the interpreter's state.
@@ -99,7 +113,7 @@ class Snapshot:
             return self._data(value)
         if named:
             self._text.append(f"{library_name(value)} {list(named)}")
-            found = {name: self._guards.attribute(value, name) for name in named}
+            found = {name: self._read(value, name) for name in named}
             return Namespace(value, {name: self._take(each, named[name]) for name, each in found.items()})
         if callable(value) and (function := self._callable(value)) is not None:
             return function
@@ -185,9 +199,11 @@ class Snapshot:
             copy.arguments = (self._take(owner, uses) if uses else None,)
         return copy
 
-    def _function(self, function: Any, signatures: tuple[Any, ...] = (), owner: Any = MISSING) -> Any:
-        """`owner` is what `super()` stands for a part of."""
-        if (copy := self._earlier(identity := (id(function), id(owner), signatures))) is not None:
+    def _function(
+        self, function: Any, signatures: tuple[Any, ...] = (), owner: Any = MISSING, inherited: Any = None
+    ) -> Any:
+        """`owner` is what `super()` stands for a part of. `inherited(parent, name, uses)` may copy its attributes."""
+        if (copy := self._earlier(identity := (id(function), id(owner), signatures, inherited))) is not None:
             return copy
         guards = self._guards
         code, supers = bytecode.without_super(guards.attribute(function, "__code__"))
@@ -197,20 +213,25 @@ class Snapshot:
         self._names |= reads.attributes | reads.words
 
         def value_of(name: str) -> Any:
-            if name in supers:
-                arguments = [value_of(each) for each in supers[name].arguments or ("__class__", code.co_varnames[0])]
-                if any(each is MISSING for each in arguments):
-                    return Refused("super() needs a method that is called on its object")
-                return guards.attribute(super(*arguments), supers[name].attribute)
             if name in cells:
                 return guards.attribute(cells[name], "cell_contents")
             if name in code.co_varnames:
                 return owner if name == code.co_varnames[0] else MISSING
             return guards.global_(function.__globals__, name)
 
+        def of_super(read: bytecode.SuperRead, uses: Attributes) -> Any:
+            arguments = [value_of(each) for each in read.arguments or ("__class__", code.co_varnames[0])]
+            if any(each is MISSING for each in arguments):
+                return self._take(Refused("super() needs a method that is called on its object"))
+            if inherited:
+                return inherited(super(*arguments), read.attribute, uses)
+            return self._take(guards.attribute(super(*arguments), read.attribute), uses)
+
         for name, uses in reads.globals.items():
-            value = value_of(name) if name in supers else guards.global_(function.__globals__, name)
-            copy.globals[name] = self._take(value, uses)
+            if name in supers:
+                copy.globals[name] = of_super(supers[name], uses)
+            else:
+                copy.globals[name] = self._take(guards.global_(function.__globals__, name), uses)
         for name in cells:
             copy.closure.append(self._take(value_of(name), reads.variables[name]) if name in reads.variables else None)
         if function.__defaults__:

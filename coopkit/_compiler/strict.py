@@ -17,6 +17,7 @@ from llvmlite import ir
 from . import tables
 from .failures import ReturnsStatus, simplify_raises
 from .instructions import DefinedBuilder, check_power, check_rounding, replacement
+from .runtime_types import loader, read_from_self
 from .unassigned import check_reads
 
 # What must hold of a function's arguments, where Numba takes it on trust.
@@ -67,6 +68,9 @@ class StrictContext:
         """Numba makes a recursive call through a pointer that is set only in its own copy of the code."""
         raise TypeError("a function may not call itself; write a loop")
 
+    def get_getattr(self, owner: Any, name: str) -> Any:
+        return loader(owner, name) or super().get_getattr(owner, name)  # type: ignore[misc]
+
     def get_function(self, function: Any, signature: Any, _firstcall: bool = True) -> Any:
         key = getattr(function, "typing_key", function)
         if own := replacement(self, key, signature):
@@ -97,6 +101,7 @@ def strict_pipeline(base: Any, machinery: Any, nodes: Any, jit: Callable[[Any], 
 
         def run_pass(self, state: Any) -> bool:
             simplify_raises(state.func_ir, nodes)
+            read_from_self(state.func_ir, nodes)
             check_reads(state.func_ir, nodes, jit)
             # Numba has just made dispatchers of its own for the nested functions that it could not inline.
             for block in state.func_ir.blocks.values():

@@ -1,4 +1,4 @@
-"""Constant arrays in a ring's code, and the check before every read by index."""
+"""Arrays in a ring's code, and the check before every read by index."""
 
 from __future__ import annotations
 
@@ -9,7 +9,9 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
+from .._dtypes import DType
 from .failures import fail_if
+from .kinds import type_of
 
 _WORD = ir.IntType(64)
 
@@ -23,16 +25,30 @@ def embed(context: Any, builder: ir.IRBuilder, kind: Any, array: np.ndarray, add
     table.initializer, table.linkage, table.align = contents, "internal", 16
     table.global_constant = table.unnamed_addr = True
     start = builder.addrspacecast(table, ir.IntType(8).as_pointer()) if address_space else table
+    return _array(context, builder, kind, start, list(map(_WORD, array.shape)), list(map(_WORD, array.strides)))
+
+
+def _item_bytes(context: Any, kind: Any) -> ir.Value:
+    return _WORD(context.get_abi_sizeof(context.get_data_type(kind.dtype)))
+
+
+def _array(context: Any, builder: ir.IRBuilder, kind: Any, start: ir.Value, shape: Any, strides: Any) -> ir.Value:
     made = context.make_array(kind)(context, builder)
-    context.populate_array(
-        made,
-        data=builder.bitcast(start, made.data.type),
-        shape=list(map(_WORD, array.shape)),
-        strides=list(map(_WORD, array.strides)),
-        itemsize=_WORD(array.itemsize),
-        meminfo=None,
-    )
+    data, size = builder.bitcast(start, made.data.type), _item_bytes(context, kind)
+    context.populate_array(made, data=data, shape=shape, strides=strides, itemsize=size, meminfo=None)
     return made._getvalue()
+
+
+def type_for(dtype: DType) -> Any:
+    """That of a `runtime` table, whatever its layout."""
+    return types.Array(type_of(dtype), 1, "A", readonly=True)
+
+
+def at(context: Any, builder: ir.IRBuilder, kind: Any, address: Any, length: Any, step: Any) -> ir.Value:
+    """A `runtime` table."""
+    start = builder.inttoptr(address, ir.IntType(8).as_pointer(context.table_space))
+    start = builder.addrspacecast(start, ir.IntType(8).as_pointer()) if context.table_space else start
+    return _array(context, builder, kind, start, [length], [builder.mul(step, _item_bytes(context, kind))])
 
 
 def _lengths(context: Any, builder: ir.IRBuilder, kind: Any, table: ir.Value) -> list[ir.Value]:

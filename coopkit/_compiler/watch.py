@@ -33,8 +33,8 @@ def _is_followed(value: Any) -> bool:
 
 
 class _Watch:
-    def __init__(self, guards: Guards) -> None:
-        self._guards = guards
+    def __init__(self, guards: Guards, left_out: set[tuple[int, str]]) -> None:
+        self._guards, self._left_out = guards, left_out
         self._seen: dict[int, Any] = {}
         self._objects: list[Any] = []
         self._names: dict[str, bool] = {}  # and whether it may be given to `getattr` or `hasattr`
@@ -85,6 +85,8 @@ class _Watch:
             self._visit(value)
 
     def _attribute(self, owner: Any, name: str, may_be_absent: bool) -> None:
+        if (id(owner), name) in self._left_out:
+            return
         stored = inspect.getattr_static(owner, name, MISSING)
         if stored is MISSING and not (may_be_absent or hasattr(type(owner), "__getattr__")):
             return
@@ -100,6 +102,6 @@ class _Watch:
                 self._visit(found)
 
 
-def watch(value: Any, guards: Guards) -> None:
-    """`value` is a function or a class that is about to be called."""
-    _Watch(guards).run(value)
+def watch(value: Any, guards: Guards, owner: Any = None, left_out: tuple[str, ...] = ()) -> None:
+    """`value` is a function or a class that is about to be called. It will not see what is `left_out` of `owner`."""
+    _Watch(guards, {(id(owner), name) for name in left_out}).run(value)

@@ -11,7 +11,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._dtypes import DType
-from .._stage.records import Pointer, Supplied, Word
+from .._ring import BoundRing
+from .._ring.runtime import WithValues
+from .._stage.records import Form, Pointer, Supplied, Word, compiled_in, flatten
 from .views import Shape, View
 
 # A call's operands and results are the buffers from 0 up. These are the ones that each run supplies itself.
@@ -29,6 +31,14 @@ class Program:
         self._words: list[int] = [0] * -TAG
         self._offset_pointers: list[tuple[int, int, int]] = []  # its place in the list, its buffer and its offset
         self.scratch_bytes = 0
+        self.runtime: tuple[Any, ...] = ()  # a record for each of the ring's `runtime` values
+
+    def with_runtime(self, form: Form, words: list[Word]) -> tuple[Form, list[Word]]:
+        """A step's flattened record, behind the `runtime` values if it has a ring that reads them."""
+        if not (self.runtime and any(isinstance(leaf, BoundRing) and leaf.runtime for leaf in compiled_in(form))):
+            return form, words
+        own: list[Word] = []
+        return (WithValues, flatten(self.runtime, own), form), own + words
 
     def scratch(self, dtype: DType, shape: Shape) -> View:
         """An array that lasts as long as one run."""

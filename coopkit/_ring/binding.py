@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any
+import contextlib
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._compiler.guards import Guards, has_plain_state
+from .._compiler.runtime_reads import runtime_names
 from .._dtypes import DType, DTypes
 from .bound import BoundRing, failures_of_mul
 from .calls import Members
-from .definition import Definition, read_member
+from .definition import Definition, RingError, holder_of, read_member, ring_name
 from .forms import Raw, instance_of, specialise
+from .runtime import outline
 
 __all__ = ["Raw", "bind", "bind_definition", "describe", "follows_data"]  # pickles of version 0.1.0 find Raw here
 
@@ -32,6 +35,17 @@ def follows_data(ring: Any) -> bool:
     guards = Guards()
     instance = instance_of(ring, guards)
     return read_member(instance, "dt", guards) is None and callable(read_member(instance, "for_dtype", guards))
+
+
+def refuse_runtime(ring: Any) -> None:
+    """A user's kernel has no way to pass the values."""
+    if isinstance(ring, Raw):
+        refuse_runtime(ring.ring)
+    elif ring is not None and (names := runtime_names(holder_of(instance_of(ring, Guards())))):
+        raise RingError(
+            f"ring {ring_name(ring)} has runtime values ({', '.join(names)}), which only the whole-array operations "
+            "take; in your own kernel, pass them as part of each item"
+        )
 
 
 def describe(ring: Any, dtypes: DTypes = (), needs_zero: bool = True) -> Definition:
@@ -69,11 +83,22 @@ def _contents(ring: Any) -> Any:
     if not has_plain_state(type(ring)) or hasattr(type(ring), "__getattr__"):
         return id(ring)
     attributes = vars(ring)
+    if names := runtime_names(ring):
+        with contextlib.suppress(Exception):  # which `Definition` explains
+            attributes = attributes | {name: _Outline(outline(ring, name)) for name in names}
     return type(ring), *attributes, *map(_spelling, attributes.values())
+
+
+class _Outline(NamedTuple):
+    """Stands for a `runtime` value."""
+
+    kind: Any
 
 
 def _spelling(value: Any) -> Any:
     """1 equals 1.0 and 0.0 equals -0.0, so numbers go by their type and their text."""
+    if type(value) is _Outline:
+        return value
     if type(value) is tuple:
         return tuple(map(_spelling, value))
     return (type(value), str(value)) if isinstance(value, _SPELLED) else id(value)

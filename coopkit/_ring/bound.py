@@ -36,6 +36,7 @@ class BoundRing:
     ) -> None:
         """`half` is the 16-bit float that float32 results are stored as, if any."""
         self.definition = definition
+        self.runtime = definition.runtime
         self.inputs = inputs
         self.on_gpu = on_gpu
         self.field_dtypes = definition.state
@@ -148,22 +149,22 @@ class BoundRing:
 
     def _analyse(self) -> tuple[bool, tuple[str | None, ...], Any, list[str], Causes]:
         """Compiles the members but `mul`. Returns plain data, for the disk cache."""
-        members, on_gpu = self._members, self.on_gpu
+        members = self._members
         commutes, native, add_can_fail = prove_add(members)
         finished, failing = None, ["add"] * add_can_fail
         if self.has_finish:
             returned = members.finished_dtypes()
             finished = tuple(each.name for each in returned) if isinstance(returned, tuple) else returned.name
-            failing += ["finish"] * may_fail(members.finish, [self.field_dtypes], on_gpu)
+            failing += ["finish"] * may_fail(members.finish, [self.field_dtypes], members)
         if self.has_lift:
-            failing += ["lift"] * _may_fail_if_used(members.lift, [self.inputs, (int64,)], on_gpu)
+            failing += ["lift"] * _may_fail_if_used(members.lift, [self.inputs, (int64,)], members)
         return commutes, native, finished, failing, dict(causes_in(self.definition))
 
 
-def _may_fail_if_used(call: Callable[..., tuple[State, Value]], operands: list[DTypes], on_gpu: bool) -> bool:
+def _may_fail_if_used(call: Callable[..., tuple[State, Value]], operands: list[DTypes], members: Members) -> bool:
     """A member that does not compile is refused when a call comes to use it, after the checks of its arguments."""
     try:
-        return may_fail(call, operands, on_gpu)
+        return may_fail(call, operands, members)
     except RingError:
         return False
 
@@ -177,9 +178,9 @@ def failures_of_mul(members: Members, weights: DTypes, scales: bool) -> Causes |
 
     def analyse() -> Causes | None:
         if lifted_weights:
-            can_fail = _may_fail_if_used(members.lift, [members.inputs, (int64,), weights], members.on_gpu)
+            can_fail = _may_fail_if_used(members.lift, [members.inputs, (int64,), weights], members)
         else:
-            can_fail = _may_fail_if_used(members.mul, [members.dtypes] * 2, members.on_gpu)
+            can_fail = _may_fail_if_used(members.mul, [members.dtypes] * 2, members)
         return dict(causes_in(members.definition)) if can_fail else None
 
     key = f"mul {members.key} {lifted_weights}"

@@ -4,16 +4,32 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+from types import MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from .._compiler.copies import Kind
 from .._compiler.guards import MISSING, Guards
 from .._compiler.libraries import is_dispatcher
+from .._compiler.runtime_reads import stored_attribute, value_read_by
+from .._compiler.runtime_snapshot import RuntimeSnapshot
 from .._compiler.snapshot import Snapshot
 from .._dtypes import DTypes, as_dtype, fit
+from .runtime import guarded_names, kind_of
 
 FUNCTIONS = ("add", "mul", "lift", "finish")
+_MEMBERS = ("dt", "zero", "one", "commutative", *FUNCTIONS)
+
+
+class Selection(SimpleNamespace):
+    """Some of the members of `holder`, which is the `self` of its methods."""
+
+    holder: Any
+
+
+def holder_of(ring: Any) -> Any:
+    return ring.holder if isinstance(ring, Selection) else ring
 
 
 class RingError(ValueError):
@@ -32,9 +48,12 @@ def ring_name(ring: Any) -> str:
 def read_member(ring: Any, name: str, guards: Guards) -> Any:
     """None if the ring lacks it."""
     try:
-        value = guards.attribute(ring, name)
+        read = value_read_by(stored_attribute(ring, name), ring)
+        value = MISSING if read and name not in FUNCTIONS else guards.attribute(ring, name)
     except Exception as error:
         raise RingError(f"ring {ring_name(ring)}: reading {name} raises {type(error).__name__}: {error}") from error
+    if read and not isinstance(value, MethodType):
+        raise RingError(f"ring {ring_name(ring)}: {name} is compiled in, so it cannot read the runtime value {read}")
     return None if value is MISSING else value
 
 
@@ -58,7 +77,9 @@ class Definition:
         self.one = self._read_identity("one", members["one"]) if "one" in members else None
         self.claims_commutative = bool(read_member(ring, "commutative", guards))
 
-        snapshot = Snapshot(guards)
+        holder = holder_of(ring)
+        self.runtime = tuple([self._read_kind(holder, name, guards) for name in guarded_names(holder, guards)])
+        snapshot = RuntimeSnapshot(guards, holder, self.runtime) if self.runtime else Snapshot(guards)
         self.functions: dict[str, Any] = {}
         for name in FUNCTIONS:
             if name in members:
@@ -76,6 +97,16 @@ class Definition:
             f"{snapshot.fingerprint} {list(self.functions)} {self.dtypes} {self.is_tuple} "
             f"{identities} {self.claims_commutative} {self.lift_takes_position}"
         )
+
+    def _read_kind(self, holder: Any, name: str, guards: Guards) -> Kind:
+        if name in _MEMBERS or isinstance(holder, ModuleType):
+            reason = "a member is compiled in" if name in _MEMBERS else "a module has no self to read it from"
+            raise RingError(f"ring {self.name}: {name} cannot be a runtime value, because {reason}")
+        try:
+            return kind_of(holder, name, self.dtypes, guards)
+        except Exception as error:  # it may be a property
+            cause = error if type(error) is TypeError else f"raises {type(error).__name__}: {error}"
+            raise RingError(f"ring {self.name}: the runtime value {name} {cause}") from None
 
     def _read_dtypes(self, dt: Any) -> DTypes:
         try:

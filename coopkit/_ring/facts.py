@@ -19,6 +19,7 @@ from .._stage import State, Value, bitcast, emitter, maximum, minimum
 from .._stage.function import Arguments
 from .._stage.values import from_parts, parts
 from .calls import Members
+from .runtime import leave_unknown
 
 NATIVE: dict[str, Callable[[Value, Value], Value]] = {
     "or": operator.or_,
@@ -67,6 +68,7 @@ def prove_add(members: Members) -> tuple[bool, tuple[str | None, ...], bool]:
     dtypes, on_gpu = members.dtypes, members.on_gpu
 
     def body(arguments: Arguments) -> None:
+        leave_unknown(arguments, members.definition.runtime)
         a, b = _unknown(arguments, dtypes), _unknown(arguments, dtypes)
         (total, code), (swapped, swapped_code) = members.add(a, b), members.add(b, a)
         _claim("succeeds", code == 0)
@@ -80,10 +82,11 @@ def prove_add(members: Members) -> tuple[bool, tuple[str | None, ...], bool]:
     return "commutes" in proven or all(native), native, "succeeds" not in proven
 
 
-def may_fail(call: Callable[..., tuple[Any, Value]], operands: Sequence[DTypes], on_gpu: bool) -> bool:
-    """Whether any operands of these dtypes might make `call`, a method of `Members`, give a failure code."""
+def may_fail(call: Callable[..., tuple[Any, Value]], operands: Sequence[DTypes], members: Members) -> bool:
+    """Whether any operands of these dtypes might make `call`, a method of `members`, give a failure code."""
 
     def body(arguments: Arguments) -> None:
+        leave_unknown(arguments, members.definition.runtime)
         _claim("succeeds", call(*[_unknown(arguments, dtypes) for dtypes in operands])[1] == 0)
 
-    return "succeeds" not in _proven(body, on_gpu)
+    return "succeeds" not in _proven(body, members.on_gpu)

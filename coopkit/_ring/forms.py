@@ -6,14 +6,17 @@ import contextlib
 import functools
 import inspect
 import operator
-from types import FunctionType, SimpleNamespace
+from types import FunctionType
 from typing import Any
 
 from .._compiler.guards import Guards
 from .._compiler.libraries import is_dispatcher
+from .._compiler.runtime_reads import runtime_names
 from .._compiler.watch import watch
 from .._dtypes import DType, DTypes, as_dtype, bfloat16, bool_, int64, promote
-from .definition import FUNCTIONS, RingError, read_member, ring_name
+from .definition import FUNCTIONS, RingError, Selection, holder_of, read_member, ring_name
+from .runtime import guarded_names
+from .stand_ins import Placeholder, with_values
 
 _RAW_MEMBERS = ("dt", "zero", "one", "add", "mul", "commutative")
 
@@ -78,7 +81,7 @@ def instance_of(ring: Any, guards: Guards) -> Any:
         ) from None
     if has_init or hasattr(ring, "__getattr__"):
         return instance
-    members = SimpleNamespace(__name__=ring.__name__)
+    members = Selection(__name__=ring.__name__, holder=instance)
     for name in ("dt", "zero", "one", "commutative", "for_dtype", *FUNCTIONS):
         member = read_member(ring, name, guards)
         setattr(members, name, read_member(instance, name, guards) if _needs_self(ring, name) else member)
@@ -106,7 +109,7 @@ def specialise(ring: Any, dtypes: DTypes, guards: Guards, keeps_precision: bool 
         if keeps_precision and read_member(inner, "finish", guards) is not None:
             guards.contents(members["dt"])
             members["dt"], half = _computed(members["dt"]), None
-        return SimpleNamespace(__name__=ring.__name__, **members), half
+        return Selection(__name__=ring.__name__, holder=holder_of(inner), **members), half
     if ring is None:
         dtype = functools.reduce(promote, dtypes)
         return PlusTimes(int64 if dtype is bool_ else dtype), None
@@ -115,12 +118,38 @@ def specialise(ring: Any, dtypes: DTypes, guards: Guards, keeps_precision: bool 
     if for_dtype is None or not dtypes:
         return ring, None
     dtype = functools.reduce(promote, dtypes)
-    watch(for_dtype, guards)
+    holder = holder_of(ring)
+    names = guarded_names(holder, guards)
+    watch(for_dtype, guards, holder, names)
     for name in list(getattr(ring, "__dict__", ())):  # `for_dtype` may copy them without naming them
-        guards.attribute(ring, name)
-    typed = for_dtype(dtype.numpy)
-    half = bfloat16 if dtype is bfloat16 and typed is not ring else None
-    return instance_of(typed, guards) if isinstance(typed, type) else typed, half
+        if name not in names:
+            guards.attribute(ring, name)
+    typed, is_new = _typed_blindly(holder, names, for_dtype, dtype) if names else (for_dtype(dtype.numpy), True)
+    half = bfloat16 if dtype is bfloat16 and is_new and typed is not ring else None
+    typed = instance_of(typed, guards) if isinstance(typed, type) else typed
+    for name in runtime_names(holder_of(typed)):
+        value = getattr(holder_of(typed), name, None)
+        if not (isinstance(value, Placeholder) and value.name == name):
+            raise _not_handed_on(ring, name)
+    return typed, half
+
+
+def _typed_blindly(ring: Any, names: tuple[str, ...], for_dtype: Any, dtype: DType) -> tuple[Any, bool]:
+    """Runs `for_dtype` on a copy without the values, so that nothing depends on them. Also says if it made a ring."""
+    blind = with_values(ring, names, lambda name: Placeholder(ring, name))
+    try:
+        typed = blind.for_dtype(dtype.numpy)
+    except Exception as error:
+        for_dtype(dtype.numpy)  # it may have a complaint of its own
+        raise _not_handed_on(ring, ", ".join(names)) from error
+    return typed, typed is not blind
+
+
+def _not_handed_on(ring: Any, name: str) -> RingError:
+    return RingError(
+        f"ring {ring_name(ring)}: the runtime value {name} must be a plain attribute of the ring, "
+        "which for_dtype hands on as it is and does not otherwise use"
+    )
 
 
 def _computed(dt: Any) -> Any:

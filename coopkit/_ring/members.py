@@ -31,8 +31,8 @@ def compile_member(ring: Definition, member: str, arguments: tuple[Any, ...], on
             raise RingError(f"ring {ring.name} has no member '{member}', which this operation needs")
         try:
             with failures.recording(causes_in(ring)):
-                jitted = entry(ring.functions[member], len(arguments), on_gpu)
-                compiled = _compiler.compile_function(jitted, argument_types, on_gpu)
+                jitted, own = entry(ring.functions[member], len(arguments), on_gpu)
+                compiled = _compiler.compile_function(jitted, own + argument_types, on_gpu)
         except Exception as error:  # Numba raises at least five unrelated classes
             where = "GPU" if on_gpu else "CPU"
             signature = f"{member}({', '.join(map(str, argument_types))})"

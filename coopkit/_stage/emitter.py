@@ -16,6 +16,7 @@ class Emitter:
     builder: ir.IRBuilder
     arch: int  # 90 for sm_90; 0 for the CPU
     libraries: list[Any] = field(default_factory=list)  # Numba's code for the ring functions called so far
+    runtime: tuple[Any, ...] = ()  # the values of the ring's `runtime` attributes
 
     @property
     def on_gpu(self) -> bool:

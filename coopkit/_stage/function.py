@@ -39,13 +39,16 @@ class Arguments:
 
     def scalar(self, dtype: DType) -> Value:
         """A number that the caller passed as `scalar_words`."""
-        wide = self.integers(-(-dtype.size // 8), uint64)
-        return from_words([(word >> shift).to(uint32) for word in wide for shift in (0, 32)], (dtype,))[0]
+        return from_scalar_words(self.integers(-(-dtype.size // 8), uint64), dtype)
 
 
 def scalar_words(number: np.generic) -> Sequence[int]:
     raw = number.tobytes().ljust(8, b"\0")
     return struct.unpack(f"{len(raw) // 8}q", raw)
+
+
+def from_scalar_words(words: Sequence[Value], dtype: DType) -> Value:
+    return from_words([(word >> shift).to(uint32) for word in words for shift in (0, 32)], (dtype,))[0]
 
 
 @dataclass

@@ -35,7 +35,8 @@ class Job(Program):
 
     def add(self, loop: Loop, tasks: int, threads: int, arguments: tuple[Any, ...]) -> None:
         words: list[Word] = []
-        address, function = loop(flatten(arguments, words))
+        form, words = self.with_runtime(flatten(arguments, words), words)
+        address, function = loop(form)
         shares = threads if threads <= tasks else tasks or 1
         self._steps.append(_Step(address, function, shares, self._picker(frame(words, tasks, shares)), self._explain))
 

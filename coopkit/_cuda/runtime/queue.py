@@ -43,7 +43,7 @@ class Queue:
                 known = self._parts[id(part)] = part, flatten(part, own), own
             forms.append(known[1])
             words += known[2]
-        return tuple(forms), words
+        return self.program.with_runtime(tuple(forms), words)
 
     def resident_blocks(self, kernel: Kernel, tune: Tuning, arguments: tuple[Any, ...]) -> int:
         """How many blocks the whole card runs at once. The sizes in `arguments` need not be known yet."""
