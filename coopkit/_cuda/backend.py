@@ -34,7 +34,7 @@ class CudaBackend(Queue):
     def scatter(self, items: Items, index: View, results: Results, deterministic: bool) -> None:
         """The one place that chooses between atomics and grouping."""
         if atomics.is_possible(results, deterministic) and _suits_atomics(items, results.out[0]):
-            is_large = items.edges * items.columns * items.ring.dtypes[0].size > tuning.ATOMICS_BYTES
+            is_large = items.edges * items.columns * atomics.added_dtype(items.ring).size > tuning.ATOMICS_BYTES
             return atomics.scatter(self, items, index, results, is_large or items.edges >= tuning.CACHED_ATOMICS_ITEMS)
         order, offsets = self.scratch(int32, index.shape), self.scratch(int32, (results.out[0].shape[0] + 1,))
         self.group(index, order, offsets, items.mask)
@@ -42,11 +42,14 @@ class CudaBackend(Queue):
 
 
 def _suits_atomics(items: Items, out: View) -> bool:
-    row_bytes = items.columns * out.dtype.size
+    size = atomics.added_dtype(items.ring).size
+    row_bytes = items.columns * size
+    if size > out.dtype.size and out.size > tuning.CACHED_RESULT_BYTES // size:  # too much scratch memory
+        return False
     if row_bytes <= tuning.NARROW_ROW_BYTES or items.edges * row_bytes <= tuning.ATOMICS_BYTES:
         return True
     if out.shape[0] < tuning.FEWEST_GROUPS_FOR_ATOMICS:
         return False
     # Grouping reads whole rows at random, which wastes most of each access unless their items are neighbours.
-    is_in_cache = out.size * out.dtype.size <= tuning.CACHED_RESULT_BYTES
+    is_in_cache = out.size * size <= tuning.CACHED_RESULT_BYTES
     return atomics.is_transposed(items) or (is_in_cache and items.edges * row_bytes <= tuning.ATOMICS_IN_CACHE_BYTES)

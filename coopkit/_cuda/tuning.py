@@ -25,15 +25,16 @@ REDUCE_SPREAD = Tuning(threads=256, registers=32, run_bytes=1, resident=4)
 REDUCE_SHORT_SPREAD = Tuning(threads=256, registers=16, run_bytes=1, resident=4)
 REDUCE_COLUMNS = Tuning(threads=256, registers=32, resident=3)
 REDUCE_COLUMNS_SPREAD = Tuning(threads=256, registers=32, resident=3, vector=4, spreads=True)
-REDUCE_FEW_ROWS = Tuning(threads=256, registers=16, vector=4, spreads=True)
+REDUCE_NARROW_COLUMNS = Tuning(threads=256, registers=16, resident=5, vector=1, spreads=True)
+REDUCE_FEW_ROWS = Tuning(threads=256, registers=16, resident=4, vector=4, spreads=True)
 SCAN = Tuning(threads=256, registers=48, resident=3, prefetch=192)
-SCAN_ROWS = Tuning(threads=256, registers=48, resident=3, prefetch=192)
+SCAN_ROWS = Tuning(threads=256, registers=48, resident=4, prefetch=192)
 SCAN_WHOLE_ROWS = Tuning(threads=256, registers=32, resident=3, prefetch=192)
-SCAN_COLUMNS = Tuning(threads=256, registers=64, resident=2, radix_bits=3, columns=4)
-SCAN_COLUMNS_SPREAD = Tuning(threads=256, registers=32, run_bytes=4, resident=3, radix_bits=3, vector=2, spreads=True)
+SCAN_COLUMNS = Tuning(threads=256, registers=64, resident=2, radix_bits=3, columns=8)
+SCAN_COLUMNS_SPREAD = Tuning(threads=128, registers=32, run_bytes=4, resident=6, radix_bits=2, vector=2, spreads=True)
+SCAN_NARROW_COLUMNS = SCAN_COLUMNS_SPREAD._replace(threads=256, resident=2, radix_bits=3, columns=16, vector=1)
 SCAN_FEW_ROWS = Tuning(threads=256, registers=32, vector=4, spreads=True)
 SCALE = Tuning(threads=256, registers=4)
-SCALE_SINGLE_LOADS = Tuning(threads=256, registers=8)
 SCALE_SPREAD = Tuning(threads=256, registers=4, run_bytes=1)
 SCALE_PATCHES = Tuning(threads=128, registers=32, vector=1, spreads=True)
 SCALE_FEW_ROWS = Tuning(threads=256, registers=16, vector=4, spreads=True)
@@ -41,7 +42,7 @@ SEGMENTS = Tuning(threads=256, resident=4)
 GATHERED_SEGMENTS = Tuning(threads=256, registers=8, resident=4)
 SEGMENT_ROWS = Tuning(threads=256, registers=24, resident=4, waves=2, radix_bits=4, vector=8)
 SEGMENT_ROWS_SPREAD = SEGMENT_ROWS._replace(vector=4, spreads=True)
-SEGMENT_ROWS_NARROW = SEGMENT_ROWS._replace(registers=8, vector=1, spreads=True)
+SEGMENT_ROWS_NARROW = SEGMENT_ROWS._replace(registers=16, vector=2, spreads=True)
 SORT = Tuning(threads=512, resident=2)
 ATOMICS = Tuning(threads=128)
 CACHED_ATOMICS = Tuning(threads=512, resident=3, waves=2)
@@ -56,14 +57,14 @@ NARROW_ROW_BYTES = 64
 CACHED_RESULT_BYTES, ATOMICS_IN_CACHE_BYTES = 24 << 20, 96 << 20
 # With fewer groups, the atomics of a large input would queue at the same addresses, and grouping takes just one pass.
 FEWEST_GROUPS_FOR_ATOMICS = 256
-# Of each column of a transposed input, the consecutive bytes that a warp's atomics take: one sector.
-BAND_BYTES = 32
+# Of each column of a transposed input, the consecutive bytes that a warp's atomics take at once.
+BAND_BYTES = 16
 # From this many items on, a block gathers its own repeats of a destination in shared memory first.
 CACHED_ATOMICS_ITEMS = 1 << 17
 # A block with such a cache takes at least this many tiles, so that clearing and emptying it pays.
 TILES_PER_CACHE = 4
 # Up to this many items, a row that is not aligned to vectors is dealt out a few items to a lane.
-SHORT_ROW_ITEMS = 256
+SHORT_ROW_ITEMS = 512
 # A warp takes a whole row if every warp on the card gets one. Past this many chunks a row is long, and each warp must
 # get that many of them, so that the last wave hardly matters.
 LONG_ROW_CHUNKS, LONG_ROWS_PER_WARP = 32, 8
@@ -75,6 +76,10 @@ SHORT_COLUMN_ITEMS = 64
 ENOUGH_THREADS = 1 << 16
 # Up to this many far-apart rows can be read in turn, an item from each, with the cache joining the pieces.
 FEW_STREAMS = 16
+# Up to this many columns, a scan takes narrower strips and so longer tiles, since its look-back sets the pace.
+NARROW_COLUMNS = 64
+# A transposing kernel takes up to this many patches down a column before it moves across.
+PATCHES_DOWN_A_BAND = 4
 # With at most this many lanes to a row, each access of a warp would touch many rows, so it goes by shared memory.
 NARROW_LANES = 8
 # The totals of other blocks that each thread of the first block of a reduction waits for, at most.

@@ -144,3 +144,27 @@ def test_runs_of_one_index_are_merged_within_a_warp(device_backend, columns, mon
     x, where = SUM.draw(rng, (len(index), columns)), rng.random(len(index)) < 0.97
     check(device_backend, scatter_reduce, SUM, x, index, 9)
     check(device_backend, scatter_reduce, SUM, x, index, 9, where=where)
+
+
+NARROW = {
+    "int8 sum": (rings.PlusTimes(), np.int8, np.add),
+    "int16 minimum": (rings.Min(), np.int16, np.minimum),
+    "uint8 maximum": (rings.Max(), np.uint8, np.maximum),
+    "float16 maximum": (rings.Max(), np.float16, np.maximum),
+    "bool xor": (rings.XorAnd(), np.bool_, np.logical_xor),
+}
+
+
+@pytest.mark.parametrize(("ring", "dtype", "add"), NARROW.values(), ids=NARROW)
+@pytest.mark.parametrize("is_cached", [False, True])
+def test_narrow_totals_take_atomics_too(device_backend, ring, dtype, add, is_cached, monkeypatch, rng):
+    monkeypatch.setattr(tuning, "CACHED_ATOMICS_ITEMS", 0 if is_cached else 2**31)
+    monkeypatch.setattr(CudaBackend, "group", None)
+    index = np.sort(rng.integers(0, 40, 500))
+    x, before = (
+        rng.integers(-99, 99, (rows, 3)).clip(*(0, 1) if dtype is np.bool_ else (-99, 99)).astype(dtype)
+        for rows in (500, 43)
+    )
+    expected = before.copy()
+    add.at(expected, index, x)
+    assert_same(run(device_backend, scatter_reduce, x, index, 43, ring, out=before, accumulate=True), expected)

@@ -97,6 +97,7 @@ def ring_kernels(ring):
 
 def all_kernels():
     sums, factor = bound(rings.PlusTimes(), np.float32), [View.of_number(np.float32(2), float32)]
+    bytes_ = bound(None, np.int8)
     values, index = array(float32, ROWS), array(int32, ROWS)
     matrix = {"gather": index, "gather_fault": Fault.COLUMNS}
     fill, atomics = planned("scatter", _items(sums, ROWS, 4), index, _results(sums, 100, 4), False)
@@ -110,6 +111,7 @@ def all_kernels():
         "scale": planned("scale", _items(sums, ROWS), _results(sums, ROWS), factor)[0],
         "scale-transposed": planned("scale", *across, factor)[0],
         "fill": fill,
+        "narrow": planned("scatter", _items(bytes_, ROWS), index, _results(bytes_, 100), False)[-1],
         "differences": planned("differences", index, array(int64, ROWS - 1))[0],
         "validate": planned("validate", [Check(Fault.INDEX, index, 9, array(bool_, ROWS))], False, False)[0],
         "spmv": _segments(sums, weights=[values], **matrix),

@@ -13,7 +13,7 @@ from ..._coop import ptx, warp
 from ..._coop.load_store import load_runs
 from ..._coop.monoids import Columns
 from ..._coop.ptx import WARP
-from ..._dtypes import UNSIGNED, float32, int32, int64, uint32
+from ..._dtypes import UNSIGNED, DType, float32, int32, int64, uint32
 from ..._operands.faults import Fault
 from ..._operands.fields import Divisor, Field, field_of
 from ..._operands.sink import Results, Sink
@@ -54,14 +54,22 @@ _FEWEST_ROWS_TO_MERGE = 2  # with one index, on average over a warp
 _MOST_ITEMS_PER_LAUNCH = 2**30  # so that they can be numbered in 32 bits
 
 
+def added_dtype(ring: BoundRing) -> DType:
+    """The instructions take 32 or 64 bits, so narrower totals are added in scratch memory and narrowed afterwards."""
+    dtype = ring.dtypes[0]
+    return dtype if dtype.size >= 4 else int32 if dtype.kind == "i" else uint32
+
+
 def is_possible(results: Results, deterministic: bool) -> bool:
-    ring, out, accumulate = results.ring, results.out, results.accumulates
+    ring, (out, *others) = results.ring, results.out
     dtype, operator = ring.dtypes[0], ring.native[0]
-    if dtype.kind == "f" and (deterministic if operator == "add" else accumulate):
-        return False  # a sum depends on the order, and an extreme would overwrite some of the NaNs that `out` holds
-    is_plain = not (ring.has_lift or ring.has_finish) and ring.outputs == ring.dtypes == (dtype,)
-    fits = out[0].size < 2**31  # pieces are numbered in 32 bits
-    return is_plain and operator is not None and dtype.kind in "iuf" and dtype.size >= 4 and fits
+    if ring.has_lift or ring.has_finish or ring.can_fail or others or operator is None or dtype.kind == "c":
+        return False
+    if dtype.kind == "f" and operator == "add" and (deterministic or out.dtype.is_half):
+        return False  # a sum depends on the order, and those of 16-bit floats promise to repeat
+    if dtype.kind == "f" and operator != "add" and results.accumulates and out.dtype is dtype:
+        return False  # an extreme would overwrite some of the NaNs that `out` holds
+    return out.size < 2**31  # pieces are numbered in 32 bits
 
 
 def has_vectors(ring: BoundRing, arch: int) -> bool:
@@ -144,7 +152,8 @@ class Pieces(NamedTuple):
 
     def add(self, target: Value, values: State) -> None:
         (out,), operator = self.sink.out, str(self.sink.ring.native[0])
-        _reduce_at("global", out.data.at(out.offset(target * len(values))), operator, values)
+        address = out.data.at(out.offset(target * len(values)))
+        _reduce_at("global", address, operator, tuple(value.to(out.dtype) for value in values))
 
 
 @kernel_that_waits_itself
@@ -164,7 +173,7 @@ def add_pieces_through_cache(tune: Tuning, pieces: Pieces) -> None:
     and then cost the block one global atomic in all.
     """
     ring, vector, thread, slots = pieces.sink.ring, pieces.vector, ptx.special("tid.x"), 1 << _CACHE_BITS
-    owners, totals = ptx.shared(int32, slots), ptx.shared(ring.dtypes[0], slots * vector)
+    owners, totals = ptx.shared(int32, slots), ptx.shared(added_dtype(ring), slots * vector)
 
     def add(target: Value, values: State) -> None:
         slot = (target.to(uint32) * _GOLDEN_RATIO >> 32 - _CACHE_BITS).to(int32)
@@ -176,7 +185,9 @@ def add_pieces_through_cache(tune: Tuning, pieces: Pieces) -> None:
 
         def in_shared() -> None:
             for k, value in enumerate(values):
-                _reduce_at("shared", totals.offset(k * slots + slot).address, str(ring.native[0]), (value,))
+                _reduce_at(
+                    "shared", totals.offset(k * slots + slot).address, str(ring.native[0]), (value.to(totals.dtype),)
+                )
 
         choose((owner.value == target) | (owner.value == _FREE), in_shared, lambda: pieces.add(target, values))
 
@@ -204,6 +215,15 @@ def is_transposed(items: Items) -> bool:
 
 
 def scatter(queue: Queue, items: Items, index: View, results: Results, caches: bool) -> None:
+    (out,), dtype = results.out, added_dtype(items.ring)
+    if out.dtype is dtype:
+        return _add_into(queue, items, index, results, caches)
+    totals = queue.scratch(dtype, out.shape)
+    _add_into(queue, items, index, Results(items.ring, [totals]), caches)
+    elementwise.narrow(queue, totals, results)
+
+
+def _add_into(queue: Queue, items: Items, index: View, results: Results, caches: bool) -> None:
     (x,), columns, every_axis = items.x, items.columns, tuple(range(len(items.x[0].shape)))
     if results.accumulates:
         queue.start_afresh()  # the kernel reads its input before it waits

@@ -6,9 +6,10 @@ import functools
 from typing import Any, NamedTuple
 
 from ..._coop import ptx
+from ..._coop.load_store import VECTOR_BYTES, store_runs
 from ..._coop.ptx import WARP
 from ..._dtypes import int64
-from ..._operands.fields import Divisor, Field, field_of, fields_of, load
+from ..._operands.fields import Divisor, Field, all_allow, field_of, fields_of, load
 from ..._operands.sink import Results, Sink
 from ..._operands.source import Items, Source
 from ..._operands.views import INT32_LIMIT, Arrangement, View, Views, fastest_last
@@ -22,6 +23,8 @@ from ..grid.tiles import block_index, columns_of, count_up_to, runs_of, thread_i
 from ..runtime.kernel import Kernel
 from ..runtime.queue import Queue
 from ..tuning import Tuning
+
+_RUNS_TO_FILL = 4  # by each thread
 
 
 @functools.cache
@@ -71,24 +74,28 @@ class Transposing(NamedTuple):
     matrices: Int64
     length: Int64
     columns: Int64
-    across: Divisor  # the warps that cover a row
-    down: Divisor  # and a column
+    # Warps take their patches down a band, then across the matrix, and then band by band. So the two halves of a sector
+    # that lies between patches are written at about the same time, and it need not be read from memory first.
+    down: Divisor
+    across: Divisor
+    bands: Divisor
 
 
 @Kernel
 def scale_patches(tune: Tuning, arguments: Transposing) -> None:
-    source, sink, alpha, sweeps, matrices, length, columns, across, down = arguments
+    source, sink, alpha, sweeps, matrices, length, columns, down, across, bands = arguments
     ring, factor = source.ring, load(alpha, 0)
     monoid, held, _ = columns_of(tune, ring)
     area = sweeps.exchange_area(tune.threads, held)
-    # A block's warps go down the same columns, so that together they read long pieces of them.
     rest, patch_number = down.divmod(thread_index(tune) >> 5)
-    matrix, warp = across.divmod(rest)
+    rest, warp = across.divmod(rest)
+    matrix, band = bands.divmod(rest)
+    top = (band * down.value + patch_number).to(int64) * held
     with when(matrix < matrices):
         strip = Strip.alone(
             tune, monoid, columns, warp * WARP + (ptx.special("tid.x") & (WARP - 1)), across.value * WARP
         )
-        patch = Patch(strip, sweeps, area, WARP, held, patch_number.to(int64) * held, length, may_start_above=False)
+        patch = Patch(strip, sweeps, area, WARP, held, top, length, may_start_above=False)
         rows = patch.load(source.at(matrix).x)
         patch.store(sink.at(matrix), [monoid.join([ring.mul(factor, item) for item in row]) for row in rows])
 
@@ -98,9 +105,10 @@ def _scale_across(queue: Queue, items: Items, results: Results, alpha: Any, axes
     is_short = length <= tuning.FEW_ROWS
     tune, sweeps = (tuning.SCALE_FEW_ROWS, Sweeps()) if is_short else (tuning.SCALE_PATCHES, Sweeps(Sweep.DOWN))
     monoid, held, _ = columns_of(tune, items.ring)
-    across, down = ceil_div(columns, monoid.count * WARP), ceil_div(length, held)
-    blocks = ceil_div(matrices * across * down * WARP, tune.threads)
-    divisors = [Divisor.of(each, blocks * tune.threads // WARP) for each in (across, down)]
+    across, bands = ceil_div(columns, monoid.count * WARP), ceil_div(length, held * tuning.PATCHES_DOWN_A_BAND)
+    down = ceil_div(length, held * bands)
+    blocks = ceil_div(matrices * bands * across * down * WARP, tune.threads)
+    divisors = [Divisor.of(each, blocks * tune.threads // WARP) for each in (down, across, bands)]
     source, sink = items.direct(*axes), results.sink(queue, *axes)
     queue.launch(
         scale_patches, tune, blocks, Transposing(source, sink, alpha, sweeps, matrices, length, columns, *divisors)
@@ -116,9 +124,7 @@ def scale(queue: Queue, items: Items, results: Results, alpha: Views) -> None:
     source, sink, count = items.direct(axes), results.sink(queue, axes), items.x[0].size
     run = _geometry(tuning.SCALE, ring)[0]
     # The cache joins single loads well, and single stores only if neighbouring threads make them.
-    tune = tuning.SCALE_SPREAD
-    if sink.out.has_vectors(run):
-        tune = tuning.SCALE if source.x.has_vectors(run) else tuning.SCALE_SINGLE_LOADS
+    tune = tuning.SCALE if sink.out.has_vectors(run) else tuning.SCALE_SPREAD
     queue.launch(scale_items, tune, _tiles(tune, ring, count), Scaling(source, sink, factor, count))
 
 
@@ -129,15 +135,40 @@ class Filling(NamedTuple):
 
 @Kernel
 def fill_with_zero(tune: Tuning, arguments: Filling) -> None:
-    ring = arguments.sink.ring
-    starts, counts, is_whole = _tile(tune, ring, arguments.items)
-    run, runs = _geometry(tune, ring)
-    arguments.sink.store_runs(starts, counts, [[ring.zero()] * run] * runs, is_whole)
+    """The array may be wider than the ring's field."""
+    sink, items = arguments
+    run = VECTOR_BYTES // sink.out[0].dtype.size
+    starts = [
+        ((block_index().to(int64) * _RUNS_TO_FILL + k) * tune.threads + ptx.special("tid.x")) * run
+        for k in range(_RUNS_TO_FILL)
+    ]
+    counts, zeros = [count_up_to(items - start, run) for start in starts], [[sink.ring.zero()] * run] * _RUNS_TO_FILL
+    store_runs(sink.out, starts, counts, zeros, all_allow(sink.out, run) & (items & (run - 1) == 0))
 
 
 def fill(queue: Queue, results: Results) -> None:
-    sink, count = results.sink(queue, fastest_last(results.out)), results.out[0].size
-    queue.launch(fill_with_zero, tuning.SMALL, _tiles(tuning.SMALL, results.ring, count), Filling(sink, count))
+    (out,), tune = results.out, tuning.SMALL
+    blocks = ceil_div(out.size * out.dtype.size, tune.threads * _RUNS_TO_FILL * VECTOR_BYTES)
+    queue.launch(fill_with_zero, tune, blocks, Filling(results.sink(queue, fastest_last(results.out)), out.size))
+
+
+class Narrowing(NamedTuple):
+    totals: Any  # wider than the ring's fields
+    sink: Sink
+    items: Int64
+
+
+@Kernel
+def narrow_totals(tune: Tuning, arguments: Narrowing) -> None:
+    (totals, sink, items), item = arguments, thread_index(tune)
+    with when(item < items):
+        sink.write(item, sink.ring.cast(load(totals, item)))
+
+
+def narrow(queue: Queue, totals: View, results: Results) -> None:
+    axes = tuple(range(len(totals.shape)))
+    arguments = Narrowing(fields_of([totals], axes), results.sink(queue, axes), totals.size)
+    queue.launch(narrow_totals, tuning.SMALL, ceil_div(totals.size, tuning.SMALL.threads), arguments)
 
 
 class Neighbours(NamedTuple):

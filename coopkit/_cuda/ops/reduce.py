@@ -215,7 +215,9 @@ def _launch_columns(queue: Queue, items: Items, results: Results, axes: Arrangem
     tune = tuning.REDUCE_COLUMNS
     monoid, held, most_lanes = columns_of(tune, ring)
     if not (source.x.has_vectors(monoid.count) and columns % monoid.count == 0):
-        tune = tuning.REDUCE_FEW_ROWS if length <= tuning.FEW_ROWS else tuning.REDUCE_COLUMNS_SPREAD
+        is_narrow = columns < WARP and matrices > 1
+        tune = tuning.REDUCE_NARROW_COLUMNS if is_narrow else tuning.REDUCE_COLUMNS_SPREAD
+        tune = tuning.REDUCE_FEW_ROWS if length <= tuning.FEW_ROWS else tune
         monoid, held, most_lanes = columns_of(tune, ring)
     is_alone = is_one_thread_each(matrices, length, columns, monoid.count)
     lanes, strips = (0, ceil_div(columns, monoid.count)) if is_alone else lanes_for(columns, monoid.count, most_lanes)

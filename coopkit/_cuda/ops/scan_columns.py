@@ -112,7 +112,8 @@ def scan(
     tune = tuning.SCAN_COLUMNS
     vector = columns_of(tune, ring)[0].count
     if sweeps != Sweeps() or columns % vector or not (source.x.has_vectors(vector) and sink.out.has_vectors(vector)):
-        tune = tuning.SCAN_FEW_ROWS if length <= tuning.FEW_ROWS and not offsets else tuning.SCAN_COLUMNS_SPREAD
+        tune = tuning.SCAN_NARROW_COLUMNS if columns <= tuning.NARROW_COLUMNS else tuning.SCAN_COLUMNS_SPREAD
+        tune = tuning.SCAN_FEW_ROWS if length <= tuning.FEW_ROWS and not offsets else tune
     if length <= tuning.FEW_ROWS:  # the cache holds what a thread's first access brings until its last
         sweeps = Sweeps()
     monoid, held, most_lanes = columns_of(tune, ring)
