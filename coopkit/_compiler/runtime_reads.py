@@ -12,7 +12,7 @@ from .bytecode import reads
 def runtime_names(owner: Any) -> tuple[str, ...]:
     """Anything but a tuple of names is an ordinary attribute."""
     try:
-        names = getattr(owner, "runtime", ())
+        names = getattr(owner, "runtime", None)
     except Exception:  # a property or `__getattr__` may raise anything
         return ()
     if isinstance(names, tuple) and all(isinstance(each, str) and each.isidentifier() for each in names):

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 import numpy as np
 from llvmlite import ir
 
-from . import tables
+from . import half_tables, tables
 from .failures import ReturnsStatus, simplify_raises
 from .instructions import DefinedBuilder, check_power, check_rounding, replacement
 from .runtime_types import loader, read_from_self
@@ -78,7 +78,8 @@ class StrictContext:
         check = _CHECKS.get(key)
         if check is tables.check_index and tables.picks_many(signature.args[1]) and not self.enable_boundscheck:
             return self.subtarget(enable_boundscheck=True).get_function(function, signature)
-        lower = super().get_function(function, signature, _firstcall)  # type: ignore[misc]
+        lower = half_tables.operation(self, key, signature)
+        lower = lower or super().get_function(function, signature, _firstcall)  # type: ignore[misc]
         if check is None or not _firstcall:
             return lower
 

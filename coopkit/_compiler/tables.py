@@ -8,9 +8,12 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 
 from .._dtypes import DType
+from . import half_tables
 from .failures import fail_if
+from .half_tables import HalfTable
 from .kinds import type_of
 
 _WORD = ir.IntType(64)
@@ -41,11 +44,13 @@ def _array(context: Any, builder: ir.IRBuilder, kind: Any, start: ir.Value, shap
 
 def type_for(dtype: DType) -> Any:
     """That of a `runtime` table, whatever its layout."""
-    return types.Array(type_of(dtype), 1, "A", readonly=True)
+    return HalfTable(dtype) if dtype.is_half else types.Array(type_of(dtype), 1, "A", readonly=True)
 
 
 def at(context: Any, builder: ir.IRBuilder, kind: Any, address: Any, length: Any, step: Any) -> ir.Value:
     """A `runtime` table."""
+    if isinstance(kind, HalfTable):
+        return cgutils.make_anonymous_struct(builder, [address, length, step])
     start = builder.inttoptr(address, ir.IntType(8).as_pointer(context.table_space))
     start = builder.addrspacecast(start, ir.IntType(8).as_pointer()) if context.table_space else start
     return _array(context, builder, kind, start, [length], [builder.mul(step, _item_bytes(context, kind))])
@@ -55,6 +60,8 @@ def _lengths(context: Any, builder: ir.IRBuilder, kind: Any, table: ir.Value) ->
     """Those of the axes. Other containers check their indices themselves."""
     if isinstance(kind, types.BaseTuple):
         return [_WORD(len(kind))]
+    if isinstance(kind, HalfTable):
+        return [half_tables.length(builder, table)]
     if isinstance(kind, types.NumpyFlatType):
         array = context.make_helper(builder, kind, table).array
         return [context.make_array(kind.array_type)(context, builder, array).nitems]

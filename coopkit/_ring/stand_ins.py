@@ -19,6 +19,10 @@ class Placeholder:
     def dtype(self) -> Any:
         return getattr(self.source, self.name).dtype
 
+    @property
+    def _numba_type_(self) -> NoReturn:
+        raise TypeError(f"{self.name} is a runtime value, which a member can read only through self")
+
     def __deepcopy__(self, memo: Any = None) -> Placeholder:
         return self
 

@@ -18,6 +18,7 @@ from .domains import narrower
 from .equations import broken_laws
 from .plain import differences
 from .trials import MemberError
+from .values import Functions, current_values
 
 
 def _typed(ring: Any, data: DTypes) -> Any:
@@ -65,9 +66,9 @@ def check_ring(ring: Any, *, dtype: Any = None, values: Any = None) -> None:
     if dtype is not None and not bound.has_lift:
         bound.require_castable(data * len(dtypes) if len(data) == 1 else data, "the data")
 
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), current_values(ring, typed, bound) as functions:
         try:
-            _judge(bound, typed, dtypes, columns)
+            _judge(bound, functions, dtypes, columns)
         except MemberError as error:
             hint = "If the ring is meant for other items, pass dtype= or values=."
             raise RingError(f"{error}\n{'It fails on the items of values=.' if columns else hint}") from None
@@ -77,14 +78,14 @@ def _listed(faults: list[str]) -> str:
     return "".join(f"\n- {fault}" for fault in faults)
 
 
-def _judge(ring: BoundRing, original: Any, dtypes: DTypes, columns: list[Any]) -> None:
+def _judge(ring: BoundRing, functions: Functions, dtypes: DTypes, columns: list[Any]) -> None:
     try:
         items, states = samples.given(ring, dtypes, columns) if columns else samples.generated(ring, dtypes)
     except MemberError:
         raise
     except RingError as error:
         raise RingError(f"{error}\nIf lift is meant for other items, pass dtype= or values=.") from None
-    broken, different = broken_laws(ring, states), list(differences(ring, original, items, states))
+    broken, different = broken_laws(ring, states), list(differences(ring, functions, items, states))
     for domain, part in narrower(ring, states) if broken and not different and not columns else ():
         if len(part.whole) and not broken_laws(ring, part):
             message = f"ring {ring.name} keeps its laws for {domain}, but not beyond:{_listed(broken)}"

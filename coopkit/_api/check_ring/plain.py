@@ -19,6 +19,7 @@ from ..._ring.bound import BoundRing
 from .interpreter import Interpreter
 from .samples import Sample, identity
 from .trials import choices, spell_call, spell_value
+from .values import Functions
 
 _CASES = 256
 _LARGE = 1 << 16
@@ -103,16 +104,15 @@ def _trusted(sample: Sample) -> np.ndarray:
     return sample.ordinary if has_floats else sample.whole
 
 
-def differences(ring: BoundRing, original: Any, items: Sample, states: Sample) -> Iterator[str]:
-    """An example for each member that differs. `original` is the object that the ring was compiled from."""
+def differences(ring: BoundRing, functions: Functions, items: Sample, states: Sample) -> Iterator[str]:
+    """An example for each member that differs. `functions` are what the members were compiled from."""
     known = np.concatenate([_trusted(states), identity(ring, "zero")])
     known = known[_are_plain(known)]
     pairs = list(known[choices(len(known), 2, _CASES)])
     cases = {"add": pairs, "lift": [_trusted(items)[:_CASES]], "finish": [known[-_CASES:]]}
     if not ring.has_lift:  # beside a `lift`, `mul` takes weights of a dtype that only a call knows
         cases["mul"] = pairs
-    for member in ring.definition.functions:
-        function = getattr(original, member)
+    for member, function in functions.items():
         if member not in cases or declared_signatures(function):
             continue
         run, operands = Interpreter(getattr(function, "py_func", function)), cases[member]

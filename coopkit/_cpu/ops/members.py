@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +16,18 @@ from ..._stage import Value
 from ..._stage.records import Pointer
 from ..runtime.job import Job
 from ..runtime.launch import Loop, Task
+
+_runtime: ContextVar[tuple[tuple[Any, ...], list[int]]] = ContextVar("runtime")
+
+
+@contextmanager
+def supplying(records: tuple[Any, ...], addresses: list[int]) -> Iterator[None]:
+    """The ring's `runtime` values for the calls made meanwhile, and the buffers that those refer to."""
+    token = _runtime.set((records, addresses))
+    try:
+        yield
+    finally:
+        _runtime.reset(token)
 
 
 def _computed(dtypes: DTypes) -> DTypes:
@@ -53,11 +68,14 @@ def attempt(ring: BoundRing, member: str, *operands: np.ndarray) -> tuple[np.nda
     inputs = [np.ascontiguousarray(field) for operand in operands for field in fields_of(operand)]
     outputs = [np.empty(count, dtype.numpy) for dtype in _results(ring, member)]
     dtypes = _computed(ring.inputs) if member == "lift" else ring.field_dtypes
-    pointers = iter(Pointer(k, 0, dtype) for k, dtype in enumerate(dtypes * len(operands) + _results(ring, member)))
+    values, addresses = _runtime.get(((), []))
+    buffers = enumerate(dtypes * len(operands) + _results(ring, member), len(addresses))
+    pointers = iter(Pointer(k, 0, dtype) for k, dtype in buffers)
     by_operand = tuple(tuple(next(pointers) for _ in dtypes) for _ in operands)
-    job = Job(len(inputs) + len(outputs))
+    job = Job(len(addresses) + len(inputs) + len(outputs))
+    job.runtime = values
     job.add(apply_member, count, 1, Application(ring, member, by_operand, tuple(pointers)))
-    job.replay([array.ctypes.data for array in inputs + outputs], None, None)
+    job.replay(addresses + [array.ctypes.data for array in inputs + outputs], None, None)
     codes = outputs.pop() if ring.can_fail else np.zeros(count, np.int32)
     return records([np.where(codes == 0, field, field.dtype.type(0)) for field in outputs]), codes
 

@@ -1,0 +1,32 @@
+"""Checks that calls compile nothing, or do not even plan."""
+
+import contextlib
+import gc
+from unittest import mock
+
+from coopkit._api import perform
+from coopkit._cpu.runtime.launch import Loop
+from coopkit._cuda.runtime.kernel import Kernel
+from coopkit._ring import binding
+
+
+@contextlib.contextmanager
+def nothing_compiled():
+    """Nor loaded from the disk cache."""
+
+    def loaded():
+        kernels = [each for each in gc.get_objects() if type(each) in (Kernel, Loop)]
+        return len(binding._by_code), sum(len(each._loaded) for each in kernels)
+
+    before = loaded()
+    yield
+    assert loaded() == before
+
+
+@contextlib.contextmanager
+def only_replays():
+    with (
+        mock.patch.object(perform, "Call", side_effect=AssertionError("the call was planned")),
+        mock.patch.object(binding, "Definition", side_effect=AssertionError("the ring was read again")),
+    ):
+        yield
