@@ -11,7 +11,7 @@ from .._coop.monoids import Monoid, fold
 from .._dtypes import DTypes, int32
 from .._ring import BoundRing, Definition, describe
 from .._ring.binding import Raw, bind_definition, follows_data, refuse_runtime
-from .._stage import Bool, State, Value, ceil_div, clamp, emitter, when, where
+from .._stage import Bool, State, Value, ceil_div, clamp, when, where
 from .operands import ThreadItems, is_absent, read_count, require_count, signature_types
 from .scopes import Scope, checked_count, trap_if
 
@@ -123,8 +123,7 @@ def make_scan(scope: Scope, ring: Any, items_per_thread: Any, exclusive: bool, t
             result = items.write(context, x_value, [finished(bound, state) for state in scanned])
             if not total:
                 return result
-            fields = [_compiler.to_numba(result), _compiler.to_numba(as_result(bound, whole))]
-            return context.make_tuple(emitter().builder, result_type, fields)
+            return _compiler.tuple_of(context, result_type, [result, as_result(bound, whole)])
 
         return result_type(*signature_types(x, valid, prefix)), _compiler.staged_codegen(body)
 

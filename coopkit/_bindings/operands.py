@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from numba import types
-from numba.core.errors import TypingError
+from numba import TypingError, types
 
 from .. import _compiler
 from .._dtypes import DType, DTypes, as_dtype, int64, uint8
@@ -47,14 +46,10 @@ class KernelArray:
     """A one-dimensional array of the calling kernel, in any memory space."""
 
     def __init__(self, context: Any, llvm: Any, kind: Any) -> None:
-        builder = emitter().builder
-        array = context.make_array(kind)(context, builder, llvm)
+        data, self.size, stride = _compiler.array_parts(context, kind, llvm)
         self.dtype = scalar_dtype(kind.dtype)
-        self.size = Value(array.nitems, int64)
-        self.stride: Int = (
-            self.dtype.size if kind.layout == "C" else Value(builder.extract_value(array.strides, 0), int64)
-        )
-        self.memory = Memory(array.data, self.dtype).view(self.dtype)
+        self.stride: Int = self.dtype.size if stride is None else stride
+        self.memory = Memory(data, self.dtype).view(self.dtype)
 
     def at(self, index: Int) -> Memory:
         if isinstance(self.stride, int):

@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from numba import types
-from numba.core.errors import TypingError
+from numba import TypingError, types
 
 from .. import _compiler
 from .._coop.load_store import VECTOR_BYTES, load_runs, store_runs

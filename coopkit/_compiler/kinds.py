@@ -7,7 +7,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from .._dtypes import DType, as_dtype, bool_
+from .._dtypes import DType, as_dtype, bool_, int64
 from .._stage import Value, emitter
 from .targets import target
 
@@ -47,3 +47,24 @@ def to_numba(value: Any) -> ir.Value:
     for k, each in enumerate(fields):
         packed = emitter().builder.insert_value(packed, each, k)
     return packed
+
+
+def tuple_of(context: Any, kind: Any, fields: list[Any]) -> ir.Value:
+    """Unlike `to_numba`, it also takes fields that are LLVM values, of any of Numba's types."""
+    return context.make_tuple(emitter().builder, kind, list(map(to_numba, fields)))
+
+
+def array_parts(context: Any, kind: Any, llvm: ir.Value) -> tuple[ir.Value, Value, Value | None]:
+    """A pointer to an array's items, their number, and their stride in bytes unless they are in C order."""
+    builder = emitter().builder
+    array = context.make_array(kind)(context, builder, llvm)
+    size = Value(array.nitems, int64)
+    stride = None if kind.layout == "C" else Value(builder.extract_value(array.strides, 0), int64)
+    return array.data, size, stride
+
+
+def dtypes_of(kind: Any) -> Any:
+    """The reverse of `type_of`. Raises TypeError for anything but a number or a tuple of them."""
+    if is_tuple(kind):
+        return tuple(as_dtype(types.unliteral(each)) for each in kind)
+    return as_dtype(types.unliteral(kind))

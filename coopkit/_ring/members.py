@@ -5,12 +5,9 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from numba import types
-
 from .. import _compiler
 from .._compiler import failures, signedness
 from .._compiler.rebuild import entry
-from .._dtypes import as_dtype
 from .definition import Definition, RingError
 
 _compiled: dict[tuple[Any, ...], Any] = {}
@@ -62,9 +59,7 @@ def result_dtypes(ring: Definition, member: str, compiled: Any) -> Any:
     """What a member returns: a DType or a tuple of them."""
     returned = compiled.signature.return_type
     try:
-        if _compiler.is_tuple(returned):
-            return tuple(as_dtype(types.unliteral(each)) for each in returned)
-        return as_dtype(types.unliteral(returned))
+        return _compiler.dtypes_of(returned)
     except TypeError:
         raise RingError(f"ring {ring.name}: {member} must return a number or a tuple of them, not {returned}") from None
 

@@ -6,28 +6,26 @@ import copy
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from .._compiler.copies import Refused
 from .._compiler.runtime_reads import stored_attribute
 
 
-class Placeholder:
+class Placeholder(Refused):
     """What `for_dtype` gets for a value of `source`. It can be handed on, and any other use of it raises."""
 
     def __init__(self, source: Any, name: str) -> None:
+        super().__init__(f"{name} is a runtime value, which a member can read only through self")
         self.source, self.name = source, name
 
     @property
     def dtype(self) -> Any:
         return getattr(self.source, self.name).dtype
 
-    @property
-    def _numba_type_(self) -> NoReturn:
-        raise TypeError(f"{self.name} is a runtime value, which a member can read only through self")
-
     def __deepcopy__(self, memo: Any = None) -> Placeholder:
         return self
 
     def _refuse(self, *others: Any, **options: Any) -> NoReturn:
-        raise TypeError(f"{self.name} is a runtime value")
+        raise TypeError(self.reason)
 
     __copy__ = __deepcopy__
     __bool__ = __eq__ = __ne__ = __array__ = __str__ = _refuse

@@ -10,8 +10,7 @@ from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
-from numba import types
-from numba.core.errors import TypingError
+from numba import TypingError, types
 
 from .. import _compiler
 from .._bindings.combine import MOST_ITEMS, as_result, finished, for_kernels, reduce_items, value_type
