@@ -33,10 +33,11 @@ SCAN_WHOLE_ROWS = Tuning(threads=256, registers=32, resident=3, prefetch=192)
 SCAN_COLUMNS = Tuning(threads=256, registers=64, resident=2, radix_bits=3, columns=8)
 SCAN_COLUMNS_SPREAD = Tuning(threads=128, registers=32, run_bytes=4, resident=6, radix_bits=2, vector=2, spreads=True)
 SCAN_NARROW_COLUMNS = SCAN_COLUMNS_SPREAD._replace(threads=256, resident=2, radix_bits=3, columns=16, vector=1)
+SCAN_SHORT_COLUMNS = Tuning(threads=256, registers=32, resident=3)
 SCAN_FEW_ROWS = Tuning(threads=256, registers=32, vector=4, spreads=True)
 SCALE = Tuning(threads=256, registers=4)
 SCALE_SPREAD = Tuning(threads=256, registers=4, run_bytes=1)
-SCALE_PATCHES = Tuning(threads=128, registers=32, vector=1, spreads=True)
+SCALE_PATCHES = Tuning(threads=256, registers=32, vector=1, spreads=True)
 SCALE_FEW_ROWS = Tuning(threads=256, registers=16, vector=4, spreads=True)
 SEGMENTS = Tuning(threads=256, resident=4)
 GATHERED_SEGMENTS = Tuning(threads=256, registers=8, resident=4)
@@ -44,8 +45,9 @@ SEGMENT_ROWS = Tuning(threads=256, registers=24, resident=4, waves=2, radix_bits
 SEGMENT_ROWS_SPREAD = SEGMENT_ROWS._replace(vector=4, spreads=True)
 SEGMENT_ROWS_NARROW = SEGMENT_ROWS._replace(registers=16, vector=2, spreads=True)
 SORT = Tuning(threads=512, resident=2)
-ATOMICS = Tuning(threads=128)
-CACHED_ATOMICS = Tuning(threads=512, resident=3, waves=2)
+ATOMICS = Tuning(threads=128, registers=1)
+MANY_ATOMICS = Tuning(threads=256, registers=4)
+CACHED_ATOMICS = Tuning(threads=512, registers=4, resident=3, waves=2)
 
 # Up to this many bytes, a reduction gains from not pushing other data out of the cache; beyond, it loses.
 STREAMED_BYTES = 256 << 20
@@ -61,6 +63,8 @@ FEWEST_GROUPS_FOR_ATOMICS = 256
 BAND_BYTES = 16
 # From this many items on, a block gathers its own repeats of a destination in shared memory first.
 CACHED_ATOMICS_ITEMS = 1 << 17
+# Up to this many atomics, each gets a thread. With more, the card could not start the blocks fast enough.
+FEW_PIECES = 1 << 19
 # A block with such a cache takes at least this many tiles, so that clearing and emptying it pays.
 TILES_PER_CACHE = 4
 # Up to this many items, a row that is not aligned to vectors is dealt out a few items to a lane.
@@ -79,7 +83,7 @@ FEW_STREAMS = 16
 # Up to this many columns, a scan takes narrower strips and so longer tiles, since its look-back sets the pace.
 NARROW_COLUMNS = 64
 # A transposing kernel takes up to this many patches down a column before it moves across.
-PATCHES_DOWN_A_BAND = 4
+PATCHES_DOWN_A_BAND = 2
 # With at most this many lanes to a row, each access of a warp would touch many rows, so it goes by shared memory.
 NARROW_LANES = 8
 # The totals of other blocks that each thread of the first block of a reduction waits for, at most.

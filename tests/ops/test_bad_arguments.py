@@ -32,7 +32,7 @@ def fault(kind, message, operation, *arguments, **options):
 FAULTS = [
     fault(ValueError, "axis 2 is out of range", reduce, TABLE, axis=2),
     fault(ValueError, "axis -3 is out of range", scan, TABLE, axis=-3),
-    fault(TypeError, "axis must be an integer", reduce, TABLE, axis=(0, 1)),
+    fault(TypeError, "axis must be an integer", scan, TABLE, axis=(0, 1)),
     fault(TypeError, "axis must be an integer, not True", reduce, TABLE, axis=True),
     fault(ValueError, "needs an axis", scan, TABLE),
     fault(TypeError, "float32.*float64", reduce, np.ones(4), rings.PlusTimes(np.float32)),
@@ -41,7 +41,7 @@ FAULTS = [
     fault(TypeError, "Min.*complex64", reduce, X.astype(np.complex64), rings.Min),
     fault(TypeError, "a tuple of 2 arrays", reduce, PAIR[0], Chain),
     fault(TypeError, "must be one array", reduce, (X, X)),
-    fault(ValueError, "one shape", scan, (PAIR[0], PAIR[0][:3]), Chain),
+    fault(ValueError, "do not broadcast", scan, (PAIR[0], PAIR[0][:3]), Chain),
     fault(ValueError, "initial = 0.5 does not fit int32", reduce, INTS, initial=0.5),
     fault(ValueError, "initial = 2147483648 does not fit", scan, INTS, initial=2**31),
     fault(TypeError, "initial must be a tuple of 2", reduce, PAIR, Chain, initial=1),

@@ -151,8 +151,9 @@ def test_a_new_shape_compiles_nothing(device_backend, monkeypatch):
         results += tuple(each(x, axis=axis) for each in (coopkit.reduce, coopkit.scan) for axis in (0, 1))
         return float(device_backend.back(results[0]))
 
-    calls(8, 64)
+    for rows, width in ((8, 64), (4, 2), (900, 100), (2, 30003), (777, 6), (9, 13)):  # one of each class of sizes
+        calls(rows, width)
     for gpu in gpus.values():
         monkeypatch.setattr(type(gpu.device), "load", None)  # not `compile`, which the disk cache may skip
-    for rows, width in ((3, 2), (1000, 72), (2, 20001), (333, 5)):
+    for rows, width in ((6, 2), (1000, 72), (2, 20001), (333, 5)):
         assert calls(rows, width) == rows * width - 1

@@ -1,6 +1,7 @@
 """Scatter by the card's own reduction instructions, for rings whose `add` is one of them.
 
 A *piece* is what one instruction adds: four float32 columns where rows allow it, and otherwise one column.
+In a tuning, `registers` is the number of pieces that a thread loads at once.
 """
 
 from __future__ import annotations
@@ -49,7 +50,6 @@ from . import elementwise
 _CACHE_BITS = 11
 _FREE = -1
 _GOLDEN_RATIO = 0x9E3779B1
-_PIECES_IN_FLIGHT = 4
 _FEWEST_ROWS_TO_MERGE = 2  # with one index, on average over a warp
 _MOST_ITEMS_PER_LAUNCH = 2**30  # so that they can be numbered in 32 bits
 
@@ -158,11 +158,13 @@ class Pieces(NamedTuple):
 
 @kernel_that_waits_itself
 def add_pieces(tune: Tuning, pieces: Pieces) -> None:
-    """A piece for each thread, loaded while the kernel before still fills `out`."""
-    piece = pieces.numbered(block_index() * tune.threads + ptx.special("tid.x"))
-    edge, key, is_kept, values = pieces.load(piece)
+    """Each thread loads its pieces while the kernel before still fills `out`."""
+    first = block_index() * (tune.threads * tune.registers) + ptx.special("tid.x")
+    numbers = [pieces.numbered(first + k * tune.threads) for k in range(tune.registers)]
+    loaded = [pieces.load(piece) for piece in numbers]
     wait_for_earlier_kernels()
-    pieces.place(piece, edge, key, is_kept, lambda target: pieces.add(target, values))
+    for piece, (edge, key, is_kept, values) in zip(numbers, loaded):
+        pieces.place(piece, edge, key, is_kept, functools.partial(pieces.add, values=values))
 
 
 @kernel_that_waits_itself
@@ -197,9 +199,9 @@ def add_pieces_through_cache(tune: Tuning, pieces: Pieces) -> None:
             totals.store(k * slots + slot, ring.zero()[0])
     wait_for_earlier_kernels()
     ptx.barrier()
-    tile = tune.threads * _PIECES_IN_FLIGHT
+    tile = tune.threads * tune.registers
     for first in loop(block_index() * tile, pieces.turns, ptx.special("nctaid.x") * tile):
-        numbers = [pieces.numbered(first + thread + k * tune.threads) for k in range(_PIECES_IN_FLIGHT)]
+        numbers = [pieces.numbered(first + thread + k * tune.threads) for k in range(tune.registers)]
         for piece, (edge, key, is_kept, values) in zip(numbers, [pieces.load(piece) for piece in numbers]):
             if pieces.band == 1:
                 is_kept, values = pieces.merge_neighbours(key, is_kept, values)
@@ -229,7 +231,6 @@ def _add_into(queue: Queue, items: Items, index: View, results: Results, caches:
         queue.start_afresh()  # the kernel reads its input before it waits
     else:
         elementwise.fill(queue, results)
-    kernel, tune = (add_pieces_through_cache, tuning.CACHED_ATOMICS) if caches else (add_pieces, tuning.ATOMICS)
     sink, most_edges = (
         Results(items.ring, results.out).sink(queue, every_axis),
         max(1, _MOST_ITEMS_PER_LAUNCH // columns),
@@ -245,8 +246,11 @@ def _add_into(queue: Queue, items: Items, index: View, results: Results, caches:
         per_row, size, keys = Divisor.of(columns // vector, turns), results.out[0].shape[0], index.rows(first, edges)
         sizes = size, first, count, turns, per_row, Fixed(vector), Fixed(band)
         arguments = Pieces(source, sink, field_of(keys), mask, *sizes, queue.reporter())
-        blocks = ceil_div(turns, tune.threads)
         if caches:
-            most_blocks = queue.resident_blocks(kernel, tune, arguments) * tune.waves
-            blocks = clamp(blocks // (tuning.TILES_PER_CACHE * _PIECES_IN_FLIGHT), 1, most_blocks)
-        queue.launch(kernel, tune, blocks, arguments)
+            tune = tuning.CACHED_ATOMICS
+            most_blocks = queue.resident_blocks(add_pieces_through_cache, tune, arguments) * tune.waves
+            blocks = clamp(turns // (tune.threads * tune.registers * tuning.TILES_PER_CACHE), 1, most_blocks)
+            queue.launch(add_pieces_through_cache, tune, blocks, arguments)
+        else:
+            tune = tuning.ATOMICS if turns <= tuning.FEW_PIECES else tuning.MANY_ATOMICS
+            queue.launch(add_pieces, tune, ceil_div(turns, tune.threads * tune.registers), arguments)

@@ -106,6 +106,7 @@ def _scale_across(queue: Queue, items: Items, results: Results, alpha: Any, axes
     tune, sweeps = (tuning.SCALE_FEW_ROWS, Sweeps()) if is_short else (tuning.SCALE_PATCHES, Sweeps(Sweep.DOWN))
     monoid, held, _ = columns_of(tune, items.ring)
     across, bands = ceil_div(columns, monoid.count * WARP), ceil_div(length, held * tuning.PATCHES_DOWN_A_BAND)
+    bands = 1 if bands <= 2 else bands  # short columns are read whole
     down = ceil_div(length, held * bands)
     blocks = ceil_div(matrices * bands * across * down * WARP, tune.threads)
     divisors = [Divisor.of(each, blocks * tune.threads // WARP) for each in (down, across, bands)]
@@ -118,9 +119,11 @@ def _scale_across(queue: Queue, items: Items, results: Results, alpha: Any, axes
 def scale(queue: Queue, items: Items, results: Results, alpha: Views) -> None:
     ring, shape, factor = items.ring, items.x[0].shape, fields_of(alpha, ())
     by_x, axes = fastest_last(items.x), fastest_last(results.out)
-    if by_x[-1:] != axes[-1:] and shape[axes[-1]] > tuning.FEW_STREAMS and max(shape) <= INT32_LIMIT - WARP:
-        outer = tuple([axis for axis in axes[:-1] if axis != by_x[-1]])
-        return _scale_across(queue, items, results, factor, Arrangement(outer, by_x[-1:], axes[-1:]))
+    if by_x[-1:] != axes[-1:] and shape[axes[-1]] > tuning.FEW_STREAMS:
+        split = by_x.index(axes[-1])
+        across = Arrangement(by_x[:split], by_x[split + 1 :], axes[-1:])
+        if max(across.sizes(shape)[1:]) <= INT32_LIMIT // 2:
+            return _scale_across(queue, items, results, factor, across)
     source, sink, count = items.direct(axes), results.sink(queue, axes), items.x[0].size
     run = _geometry(tuning.SCALE, ring)[0]
     # The cache joins single loads well, and single stores only if neighbouring threads make them.

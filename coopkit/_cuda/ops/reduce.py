@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ..._coop import block as blocks
 from ..._coop import ptx, warp
 from ..._coop.block import Block
+from ..._coop.load_store import VECTOR_BYTES
 from ..._coop.monoids import Monoid, fold
 from ..._coop.ptx import WARP
 from ..._coop.warp import Team
@@ -54,7 +55,15 @@ def _join_parts(monoid: Monoid, total: State, block: Block, mailbox: Mailbox, pa
     return result.value
 
 
+def _is_packed(tune: Tuning, ring: BoundRing) -> bool:
+    """Whether items arrive several to a register, so that a thread needs more of them to keep the memory busy."""
+    is_narrow = max([dtype.size for dtype in ring.inputs]) <= 2
+    return is_narrow and ring.commutative and ring.words == 1 and tune.run_bytes >= VECTOR_BYTES
+
+
 def _geometry(tune: Tuning, ring: BoundRing) -> tuple[int, int]:
+    if _is_packed(tune, ring):
+        tune = tune._replace(registers=2 * tune.registers)
     return runs_of(tune, ring.inputs, max(ring.input_words, ring.words // 2))
 
 
@@ -65,7 +74,7 @@ class Rows(NamedTuple):
     sink: Sink  # by row
     rows: Int64
     length: Int64
-    streams: Int32  # whether the items should leave the cache first
+    streams: bool  # whether the items should leave the cache first
     width: Int32 = 0  # compiled in if it is `Fixed`
     parts: Int32 = 1
     span: Int64 = 0  # the items of each warp, if the ring keeps their order
@@ -80,7 +89,7 @@ def reduce_rows(tune: Tuning, arguments: Rows) -> None:
     run, runs = _geometry(tune, ring)
     # Code of their own spares full chunks a test for each item, and lets a `lift`'s constants fold. All the lanes of a
     # warp must take the same way to a shuffle, which is only sure if there is none.
-    has_full_chunks = ring.commutative and (run == 1 or not source.padding)
+    has_full_chunks = ring.commutative and (run == 1 or not source.padding or _is_packed(tune, ring))
 
     def fold_items(team: Team, row: Value, first: Value, stop: Value, step: Int, exists: Bool = True) -> State:
         """The team takes a chunk every `step` items. The total is in its leading lane."""
@@ -90,7 +99,7 @@ def reduce_rows(tune: Tuning, arguments: Rows) -> None:
         def fold_chunk(start: Value, count: Int) -> State:
             counts = [run if count is None else count - each for each in offsets]
             is_whole = count is None or count & (run - 1) == 0
-            states = items.read([start + each for each in offsets], counts, run, is_whole, streams != 0)
+            states = items.read([start + each for each in offsets], counts, run, is_whole, streams)
             # Where order does not matter, lanes need not meet until the end.
             return fold(ring, [*itertools.chain(*states)]) if ring.commutative else warp.reduce_runs(ring, states, team)
 
@@ -193,7 +202,7 @@ def _launch_rows(queue: Queue, items: Items, results: Results, axes: Arrangement
     streams = rows * length * sum([dtype.size for dtype in ring.inputs]) <= tuning.STREAMED_BYTES
     # Many single items to a lane would need a register for each one's offset, unless the width is compiled in.
     fix = Fixed if tune is tuning.REDUCE_SPREAD else int
-    arguments = Rows(source, results.sink(queue, axes.outer), rows, length, int(streams), fix(0))
+    arguments = Rows(source, results.sink(queue, axes.outer), rows, length, streams, fix(0))
     chunk, warps = WARP * run * runs, tune.threads // WARP
     width = WARP if fix is Fixed else min(WARP, power_of_two_above(ceil_div(length, run * runs)))
     short = arguments._replace(width=fix(width))

@@ -111,6 +111,8 @@ def scan(
     matrices, length, columns = axes.sizes(items.x[0].shape)
     tune = tuning.SCAN_COLUMNS
     vector = columns_of(tune, ring)[0].count
+    if length <= tuning.FEW_ROWS and not offsets:
+        tune = tuning.SCAN_SHORT_COLUMNS
     if sweeps != Sweeps() or columns % vector or not (source.x.has_vectors(vector) and sink.out.has_vectors(vector)):
         tune = tuning.SCAN_NARROW_COLUMNS if columns <= tuning.NARROW_COLUMNS else tuning.SCAN_COLUMNS_SPREAD
         tune = tuning.SCAN_FEW_ROWS if length <= tuning.FEW_ROWS and not offsets else tune
