@@ -26,10 +26,14 @@ class HostTime(SmallCall):
     def axes(cls, on_gpu: bool) -> list[Axis]:
         return [Axis("Call", ("scatter_add", "segmented_reduce", "reduce", "scan", "scale"))]
 
+    @property
+    def _batches(self) -> int:
+        return GPU_BATCHES if self.machine.on_gpu else CPU_BATCHES
+
     def measure(self, trial: Trial, timer: Timer) -> None:
         def run(launch: Callable[[], None]) -> None:
             samples = []
-            for _ in range(GPU_BATCHES if self.machine.on_gpu else CPU_BATCHES):
+            for _ in range(self._batches):
                 start = time.perf_counter()
                 for _ in range(CALLS_PER_BATCH):
                     launch()
@@ -62,6 +66,23 @@ class HostTime(SmallCall):
         if self.call not in _HAVE_CHECK:
             raise Skip("the call has no indices to check")
         return self._ours(check=True)
+
+    @impl("coopkit-new-shape")
+    def on_new_shapes(self) -> Trial:
+        """Each call has one row more than the one before. The last has them all, and is the one that is checked."""
+        function, options = getattr(coopkit, self.call), {"check": False} if self.call in _HAVE_CHECK else {}
+        placed, counts = [*map(self._placed, self.arguments)], range(CALLS_PER_BATCH * self._batches, -1, -1)
+        calls = iter([functools.partial(function, *self._without_rows(placed, count), **options) for count in counts])
+        return Trial(lambda: next(calls)(), result=returned)
+
+    def _without_rows(self, placed: list[Any], count: int) -> list[Any]:
+        x, *rest = placed
+        rows = len(x) - count
+        if self.call == "scatter_add":
+            rest[0] = rest[0][:rows]
+        elif self.call == "segmented_reduce":
+            rest[0] = self._placed(np.asarray(self.arguments[1]).clip(max=rows))
+        return [x[:rows], *rest]
 
     @impl("torch")
     def torch(self) -> Trial:

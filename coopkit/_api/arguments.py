@@ -6,9 +6,12 @@ import operator
 from typing import Any
 
 from .._operands.views import Shape, View, Views
+from .._stage.sizes import Size
 
 
 def whole_number(value: Any, name: str) -> int:
+    if type(value) is Size:
+        return value  # type: ignore[return-value]
     try:
         if not isinstance(value, bool):
             return operator.index(value)

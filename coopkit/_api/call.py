@@ -164,8 +164,10 @@ class Call:
                 views.append(View.of_number(_fitted(each, dtype, f"{name}[{k}]", ring), ring.inputs[k]))
         if len(views) == 1:
             return views
+        shape = max([each.shape for each in views], key=len)
         try:
-            shape = np.broadcast_shapes(*[each.shape for each in views])
+            if any(each.shape not in (shape, ()) for each in views):  # NumPy would pin the sizes
+                shape = np.broadcast_shapes(*[each.shape for each in views])
         except ValueError:
             raise ValueError(f"the fields of {name} do not broadcast: {[each.shape for each in views]}") from None
         return [each.broadcast(shape) or each for each in views]
@@ -206,7 +208,7 @@ class Call:
             admitted = self._admit(array, "out")
             _require_fit(array, shape, dtype)
             for name, other in others:
-                if overlap(array, other) and not (is_same(array, other) and any(other is each for each in x)):
+                if not (is_same(array, other) and any(other is each for each in x)) and overlap(array, other):
                     raise ValueError(f"out overlaps {'another array of out' if name == 'out' else name}")
             views.append(admitted if shape else admitted._replace(shape=(), strides=()))
         return views

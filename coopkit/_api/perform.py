@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import marshal
+import functools
+import itertools
 from collections.abc import Callable
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from .._arrays import HOST, Array, Arrays, Library
 from .._arrays.libraries import by_type
@@ -16,84 +15,108 @@ from .._cpu.backend import CpuBackend
 from .._cuda.backend import CudaBackend
 from .._cuda.runtime.program import GpuProgram
 from .._cuda.runtime.visit import visit
-from .._dtypes import DTypes
-from .._operands.program import Program
 from .._operands.views import View, Views
 from .._ring import BoundRing, bind
-from .._ring.binding import Raw
+from .._ring.binding import Raw, sameness_test
+from .._stage.sizes import Trace
 from .call import Call
 from .description import Backend, Description, Role
-from .overlap import is_same
+from .recordings import MOST_KEPT, Plan, Recording, clashes_of, traced_arguments
 from .runtime_values import read_values, replay_key
+from .signature import reader
 
-_MOST_RECORDINGS = 1024
-_NUMBERS = frozenset({bool, int, float, complex, *np.sctypeDict.values()})
-
-
-class _Replay(NamedTuple):
-    program: Program
-    makers: list[Callable[[], Any]]  # of the results, if the caller gives no `out`
-    # For two buffers of which one is written: their addresses may not differ by less than this, except by nothing
-    # if the last is true.
-    clashes: list[tuple[int, int, int, int, bool]]
-    returns_tuple: bool
+_numbers = itertools.count()
+NewBackend = Callable[[tuple[Any, ...]], Backend]  # from the records of the ring's `runtime` values
 
 
-class _Seen(NamedTuple):
+class _Seen:
     """What is known of the calls with one signature."""
 
-    binding: tuple[DTypes, bool, DTypes, bool] | None  # the arguments of `bind` after the ring
-    by_ring: dict[Any, _Replay]  # by the bound ring, or by its `replay_key` if it has `runtime` values
+    def __init__(self, binding: Any, arrays: Arrays) -> None:
+        self.binding = binding  # the arguments of `bind` after the ring
+        self.by_ring: dict[Any, Recording] = {}  # by the bound ring, or by its `replay_key` if it has `runtime` values
+        # The ring that was recorded last, whether it still means the same, and its recording. This spares a `bind`.
+        self.latest: tuple[Any, Any, Any] = self, None, None
+        self._library, self._device = arrays[0].library, arrays[0].device
+        self._libraries = {array.library for array in arrays}
+        self.may_replay = self._library.may_replay if len(self._libraries) == 1 else self._may_all_replay
+        self.marks_writes = any(type(each).mark_written is not Library.mark_written for each in self._libraries)
+
+    def _may_all_replay(self) -> bool:
+        streams = {0} if self._device == HOST else {each.current_stream(self._device) for each in self._libraries}
+        return len(streams) == 1 and all(each.may_replay() for each in self._libraries)
+
+    def find(self, ring: Any, addresses: list[int]) -> tuple[Recording | None, list[int], Any]:
+        """The recording, the addresses of all the buffers, and the ring's `runtime` values."""
+        try:
+            bound = self.binding and bind(ring, *self.binding)
+            if not (bound and bound.runtime):
+                return self.by_ring.get(bound), addresses, None
+            key, words = replay_key(bound, values := read_values(ring, bound), self._library)
+            return self.by_ring.get(key), words + addresses, values
+        except (TypeError, ValueError):  # the full way says what is wrong, if anything is
+            return None, addresses, None
 
 
-recordings: dict[tuple[Any, ...], _Seen] = {}
+recordings: dict[bytes, _Seen] = {}
 
 
 class Operation:
     """`describe(ring, *operands, *options)` checks how its arguments fit together, and returns a `Description`.
 
     It sees views, which have no addresses, and may depend on nothing but its arguments. So what it plans serves every
-    later call with the same signature.
+    later call with the same signature. Their lengths and the integers among the options may be `Size`s.
     """
 
     def __init__(self, describe: Callable[..., Description], roles: dict[str, Role], scales: bool) -> None:
         self._describe, self._roles, self._scales = describe, roles, scales
         self._has_ring = Role.ITEMS in roles.values()
+        self._number = next(_numbers)
+        self._read: Callable[[Any, Any], tuple[Any, Any, Any]] = self._read_first
 
-    def __call__(
+    def _read_first(self, values: Any, options: Any) -> tuple[Any, Any, Any]:
+        """Nothing is compiled on import."""
+        self._read = reader()
+        return self._read(values, options)
+
+    def perform(
         self, ring: Any, operands: tuple[Any, ...], options: tuple[Any, ...], out: Any, stream: Any, check: bool
     ) -> Any:
-        first, values = operands[0], None
-        kind = type(first)
-        if kind is tuple:
-            kind = next((type(each) for each in first if type(each) not in _NUMBERS), tuple)
         if stream is not None:
             stream = stream_handle(stream)
-        library, addresses, signature = by_type.get(kind), [], None  # type: ignore[var-annotated]
-        if library is not None and (stream is None or out is not None) and library.can_replay:
-            try:
-                # By their bits, because 1 == True.
-                parts = [self, kind, not check, marshal.dumps(options, 2)]
-                signature = _signature(parts, library, kind, (*operands, out), addresses)
-                seen = recordings.get(signature)  # type: ignore[arg-type]
-                found = seen and seen.by_ring.get(bound := seen.binding and bind(ring, *seen.binding))
-                if not found and seen and bound and bound.runtime:
-                    key, words = replay_key(bound, values := read_values(ring, bound), library)
-                    if found := seen.by_ring.get(key):
-                        addresses = words + addresses
-            except (TypeError, ValueError):  # the full way says what is wrong, if anything is
-                found = None
-            if found:
-                program, makers, clashes, returns_tuple = found
-                if out is None:
-                    results = [make() for make in makers]
-                    if program.replay([*addresses, *map(library.address, results)], None, None):
-                        return tuple(map(library.result, results)) if returns_tuple else library.result(results[0])
-                elif _are_apart(addresses, clashes) and program.replay(addresses[:], stream, (operands, out, values)):
-                    for each in out if type(out) is tuple else (out,):
-                        library.mark_written(each)
+        take = self._read
+        signature, sizes, addresses = read = take((self._number, not check, operands, out), options)
+        seen = recordings.get(signature)
+        if seen is not None and seen.may_replay():
+            (latest, is_unchanged, recording), values = seen.latest, None
+            if ring is not latest or not (ring is None or is_unchanged()):  # nobody can edit the default ring
+                recording, addresses, values = seen.find(ring, addresses)
+            replay = recording and (recording.by_sizes.get(sizes) or recording.derive(sizes))
+            if replay and (usual := replay[0].usual_stream()) is not None:
+                program, words, makers, clashes = replay
+                if out is not None:
+                    for one, other, least, most, may_coincide in clashes:
+                        distance = addresses[one] - addresses[other]
+                        if least < distance < most and (distance or not may_coincide):
+                            return self._in_full(ring, operands, options, out, stream, check, read)
+                    if stream is None:
+                        program.run(words, addresses, usual)
+                    elif not program.run_on_chosen(words, addresses, stream, usual, (operands, out, values)):
+                        return self._in_full(ring, operands, options, out, stream, check, read)
+                    if seen.marks_writes:
+                        for each in out if type(out) is tuple else (out,):
+                            by_type[type(each)].mark_written(each)
                     return out
-        return self._in_full(ring, operands, options, out, stream, check, signature, addresses)
+                if stream is None:
+                    library = recording.library
+                    if recording.returns_tuple:
+                        results = [make() for make in makers]
+                        program.run(words, [*addresses, *map(library.address, results)], usual)
+                        return tuple(map(library.result, results))
+                    addresses.append(library.address(result := makers[0]()))
+                    program.run(words, addresses, usual)
+                    return library.result(result)
+        return self._in_full(ring, operands, options, out, stream, check, read)
 
     def _in_full(
         self,
@@ -103,34 +126,44 @@ class Operation:
         out: Any,
         stream: int | None,
         check: bool,
-        signature: tuple[Any, ...] | None,
-        addresses: list[int],
+        read: tuple[Any, Any, Any],
     ) -> Any:
         call = Call(self._roles, operands, stream)
         binding, bound, applied = self._bind(ring, call, out)
-        key: Any = bound
-        if bound and applied and applied.runtime:
-            call.admit_runtime(applied, values := read_values(ring, applied))
-            key, words = replay_key(bound, values, call.first.library) if applied.runtime == bound.runtime else ((), [])
-            signature, addresses = key and signature, words + addresses
-        description = self._describe(applied, *call.views(applied), *options)
-        if description.needs_out and out is None:
-            raise ValueError("accumulate=True combines into out, so it needs one")
-        inputs = len(call.arrays)
-        views = None if out is None else call.admit_out(out, description)
-        if call.first.device == HOST:
-            program, results = _run_on_host(call, description, views)
-        else:
-            program, results = _run_on_gpu(call, description, views, stream, bool(check))
+        values = read_values(ring, bound) if bound and bound.runtime else []
+
+        def describe(call: Call, options: tuple[Any, ...], out: Any) -> tuple[Description, Views]:
+            if bound and values:
+                call.admit_runtime(bound, values)
+            description = self._describe(applied, *call.views(applied), *options)
+            if description.needs_out and out is None:
+                raise ValueError("accumulate=True combines into out, so it needs one")
+            return description, () if out is None else call.admit_out(out, description)
+
+        description, views = describe(call, options, out)
+        run = _run_on_host if call.first.device == HOST else functools.partial(_run_on_gpu, stream, bool(check))
+        plan, results, new_backend = run(call, description, views)
         library = call.first.library
         returns_tuple = applied.returns_tuple if applied else len(description.results) > 1
+        signature, sizes, addresses = read
+        key, words = replay_key(bound, values, library) if bound and values and signature else (bound, [])
         # A library may have handed over a copy, as torch does of a lazily conjugated tensor.
-        if program and signature and addresses == [array.address for array in call.arrays]:
-            makers = [library.maker(each.shape, each.dtype, each.device) for each in results]
-            replay = _Replay(program, makers, _clashes(call.arrays, inputs), returns_tuple)
-            _record(signature, binding, key, replay)
+        if new_backend and signature and key != () and words + addresses == [each.address for each in call.arrays]:
+            arrays = call.arrays[len(words) :]
+
+            def plan_again(trace: Trace) -> Plan:
+                (own_operands, own_out), own_options = traced_arguments(trace, (operands, out), arrays, options)
+                traced = Call(self._roles, own_operands, stream)
+                return _plan(new_backend, traced, *describe(traced, own_options, own_out))
+
+            seen = _seen(signature, binding, arrays)
+            if seen.may_replay():
+                recording = seen.by_ring.setdefault(key, Recording(call.first, sizes, plan, returns_tuple))
+                recording.add(sizes, plan, plan_again)
+                if not values and (is_unchanged := sameness_test(ring, *binding) if binding else None):
+                    seen.latest = ring, is_unchanged, recording
         if out is not None:
-            for array in call.arrays[inputs:]:
+            for array in call.arrays[-len(views) :]:
                 array.library.mark_written(array.owner)
             return out
         finished = [library.result(array.owner) for array in results]
@@ -153,94 +186,50 @@ class Operation:
         return binding, bound, applied
 
 
-def operation(roles: dict[str, Role], scales: bool = False) -> Callable[[Callable[..., Description]], Operation]:
+def operation(roles: dict[str, Role], scales: bool = False) -> Callable[[Callable[..., Description]], Any]:
     """`roles` names the operands. One that `scales` uses a ring's `mul`, and neither its `lift` nor its `finish`."""
-    return lambda describe: Operation(describe, roles, scales)
+    return lambda describe: Operation(describe, roles, scales).perform
 
 
-def _plan(backend: Backend, description: Description, out: Views | None, results: Arrays, first_buffer: int) -> Any:
-    views = out or [View.of_array(first_buffer + k, array) for k, array in enumerate(results)]
-    description.plan(backend, views, out is not None)
-    return backend.finish()
+def _plan(new_backend: NewBackend, call: Call, description: Description, out: Views, results: Arrays = ()) -> Plan:
+    """Without `out` or `results`, the results are taken to be aligned."""
+    backend, given = new_backend(call.runtime), len(call.arrays)
+    views = out or [View.of_array(given + k, array) for k, array in enumerate(results)]
+    views = views or [View.dense(given + k, dtype, shape) for k, (shape, dtype) in enumerate(description.results)]
+    description.plan(backend, views, bool(out))
+    return Plan(backend.finish(), () if out else description.results, clashes_of(call.arrays, given - len(out)))
 
 
-def _run_on_host(call: Call, description: Description, out: Views | None) -> tuple[Program | None, Arrays]:
-    """Gives the program, if it can be run again, and the new results."""
-    first, given = call.first, call.arrays
+def _run_on_host(call: Call, description: Description, out: Views) -> tuple[Plan, Arrays, NewBackend | None]:
+    """Gives the plan, the new results and, unless the plan is for this call alone, the way to make another."""
+    first = call.first
     results = [] if out else [first.library.empty(shape, dtype, HOST, 0) for shape, dtype in description.results]
-    backend = CpuBackend(len(given) + len(results))
-    backend.runtime = call.runtime
-    program = _plan(backend, description, out, results, len(given))
-    program.replay([array.address for array in (*given, *results)], None, None)
-    return program, results
+    plan = _plan(CpuBackend, call, description, out, results)
+    plan.program.run(plan.program.words(), [array.address for array in (*call.arrays, *results)])
+    return plan, results, CpuBackend
 
 
 def _run_on_gpu(
-    call: Call, description: Description, out: Views | None, stream: int | None, check: bool
-) -> tuple[Program | None, Arrays]:
+    stream: int | None, check: bool, call: Call, description: Description, out: Views
+) -> tuple[Plan, Arrays, NewBackend | None]:
     first, given = call.first, call.arrays
     with visit(first, stream) as here:
+
+        def new_backend(runtime: tuple[Any, ...]) -> Backend:
+            return CudaBackend(GpuProgram(here.gpu, first.library, runtime), check and not here.is_captured)
+
         results = [] if out else [here.empty(shape, dtype) for shape, dtype in description.results]
-        backend = CudaBackend(
-            GpuProgram(here.gpu, first.library, len(given) + len(results)), check and not here.is_captured
-        )
-        backend.program.runtime = call.runtime
-        program = _plan(backend, description, out, results, len(given))
-        here.run(program, [*given, *results], len(given))
+        plan = _plan(new_backend, call, description, out, results)
+        here.run(plan.program, [*given, *results], len(given))  # type: ignore[arg-type]
     # A program that is planned for a graph does not wait, and one for odd results needs such again.
     is_reusable = not (check and here.is_captured) and not any(each.address % VECTOR_BYTES for each in results)
-    return program if is_reusable else None, results
+    return plan, results, new_backend if is_reusable else None
 
 
-def _signature(parts: list[Any], library: Library, kind: type, values: Any, addresses: list[int]) -> Any:
-    """Everything that a program depends on, or None if that is not known. The addresses go to `addresses`."""
-    for value in values:
-        if value is None:
-            parts.append(None)
-        elif type(value) is kind:
-            if (facts := library.facts(value)) is None:
-                return None
-            addresses.append(address := library.address(value))
-            parts += facts, address % VECTOR_BYTES
-        elif type(value) in _NUMBERS:
-            parts += type(value), marshal.dumps(value, 2)  # its bits, because 0.0 == -0.0
-        elif type(value) is tuple and (inner := _signature([], library, kind, value, addresses)):
-            parts.append(inner)
-        else:
-            return None
-    return tuple(parts)
-
-
-def _record(signature: tuple[Any, ...], binding: Any, key: Any, replay: _Replay) -> None:
+def _seen(signature: bytes, binding: Any, arrays: list[Array]) -> _Seen:
     seen = recordings.get(signature)
-    if seen is None or seen.binding != binding:
-        if len(recordings) >= _MOST_RECORDINGS:
+    if seen is None or seen.binding != binding or len(seen.by_ring) >= MOST_KEPT:
+        if len(recordings) >= MOST_KEPT:
             recordings.clear()
-        seen = recordings[signature] = _Seen(binding, {})
-    if len(seen.by_ring) >= _MOST_RECORDINGS:
-        seen.by_ring.clear()
-    seen.by_ring[key] = replay
-
-
-def _clashes(arrays: Arrays, inputs: int) -> list[tuple[int, int, int, int, bool]]:
-    """Those after the first `inputs` are written. Where that was done in place, it may be again."""
-
-    def bounds(array: Array) -> list[int]:
-        return [end - array.address for end in array.extent()]
-
-    clashes = []
-    for k in range(inputs, len(arrays)):
-        low, high = bounds(arrays[k])
-        for other in range(k):
-            other_low, other_high = bounds(arrays[other])
-            if low < high and other_low < other_high:
-                clashes.append((k, other, other_low - high, other_high - low, is_same(arrays[k], arrays[other])))
-    return clashes
-
-
-def _are_apart(addresses: list[int], clashes: list[tuple[int, int, int, int, bool]]) -> bool:
-    for one, other, least, most, may_coincide in clashes:
-        distance = addresses[one] - addresses[other]
-        if least < distance < most and (distance or not may_coincide):
-            return False
-    return True
+        seen = recordings[signature] = _Seen(binding, arrays)
+    return seen

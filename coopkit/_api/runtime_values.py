@@ -15,6 +15,7 @@ from .._ring import BoundRing
 from .._ring.forms import Raw
 from .._ring.runtime import NUMBERS
 from .._stage.function import scalar_words
+from .signature import reader
 
 # For the types that Python's numbers take: from a number to its bytes, and from those to its words.
 _PACKINGS = {
@@ -54,9 +55,9 @@ def replay_key(bound: BoundRing, values: list[Any], library: Library) -> tuple[A
         parts.append(type(value))
         if isinstance(value, NUMBERS):
             words += number_words(value, kind.dtype)
-        elif by_type.get(type(value)) is library and (facts := library.facts(value)):
-            parts.append(facts)
-            words.append(library.address(value))
+        elif by_type.get(type(value)) is library and (read := reader()(value, None))[0]:
+            parts += read[:2]
+            words += read[2]
         else:
             return (), words
     return tuple(parts), words

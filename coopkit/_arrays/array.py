@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from .._dtypes import DType
 
 HOST = -1
+
+# An array's address, its shape, and all else that `view` would find out, in integers, bools and plain tuples.
+# The strides are left out if the items lie in C order without gaps, so that other shapes have the same traits.
+Facts: TypeAlias = tuple[int, tuple[int, ...], tuple[Any, ...]]
 
 
 class Array:
@@ -65,6 +69,8 @@ Arrays = Sequence[Array]
 
 
 def dense_steps(shape: tuple[int, ...]) -> tuple[int, ...]:
+    if len(shape) < 2:
+        return (1,) * len(shape)
     steps, step = [], 1
     for length in reversed(shape):
         steps.append(step)
@@ -88,7 +94,10 @@ def require_aligned(array: Array, name: str) -> Array:
 
 
 class Library:
-    can_replay = False  # whether it has `facts`, `address`, `current_stream` and `maker`
+    """One that is in `libraries.by_type` has `facts`, `address` and `maker` too, so that its calls are replayed."""
+
+    # The address of DLPack's `dltensor_from_py_object_no_sync`. With it, `plain_dtype` is asked in place of `facts`.
+    exchange = 0
 
     def view(self, value: Any, name: str, stream: int | None) -> Array:
         """`stream` is the one that the caller chose, if any. Whatever makes the array readable must happen on it."""
@@ -105,8 +114,16 @@ class Library:
     def current_stream(self, device: int) -> int:
         return 0
 
-    def facts(self, value: Any) -> tuple[Any, ...] | None:
-        """All that `view` would find out but the address, or None to leave it to `view`."""
+    def may_replay(self) -> bool:
+        """Whether `facts` tells all that matters just now. It is asked once for each call."""
+        return True
+
+    def facts(self, value: Any) -> Facts | None:
+        """None leaves the array to `view`, on every call."""
+        return None
+
+    def plain_dtype(self, value: Any, end: int) -> Any:
+        """The library's one object for its dtype, or None to leave the array to `view`. Its bytes stop at `end`."""
         raise NotImplementedError
 
     def address(self, value: Any) -> int:

@@ -11,7 +11,7 @@ import numpy as np
 
 from .._compiler.numba_arrays import is_freed_after_a_wait
 from .._dtypes import DType
-from .array import Array, Library, require_aligned, unless_dense
+from .array import Array, Facts, Library, require_aligned, unless_dense
 from .host import numpy_dtype, read_dtype
 from .streams import LEGACY_STREAM, StreamHandle, stream_handle
 
@@ -19,8 +19,6 @@ _IMMUTABLE = ("jax", "jaxlib", "tensorflow")
 
 
 class CuPy(Library):
-    can_replay = True
-
     def __init__(self, cupy: Any) -> None:
         self._cupy = cupy
 
@@ -47,8 +45,11 @@ class CuPy(Library):
     def current_stream(self, device: int) -> int:
         return stream_handle(self._cupy.cuda.get_current_stream(device).ptr)
 
-    def facts(self, value: Any) -> tuple[Any, ...] | None:
-        return value.shape, value.strides, value.dtype, value.data.device_id
+    def facts(self, value: Any) -> Facts | None:
+        memory, dtype, strides = value.data, value.dtype, () if value.flags.c_contiguous else value.strides
+        if strides and any(stride % dtype.itemsize for stride in strides):
+            return None
+        return memory.ptr, value.shape, (dtype.num, dtype.isnative, memory.device_id, *strides)
 
     def address(self, value: Any) -> int:
         return value.data.ptr

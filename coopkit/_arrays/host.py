@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from .._compiler.cpython import api, builtin, fields
 from .._dtypes import BY_NAME, DType, bfloat16
+from .._stage import Memory, Value
 from .array import HOST, Array, Library
 from .streams import wait_for_kernels
 
@@ -28,8 +30,12 @@ def numpy_dtype(dtype: DType) -> np.dtype:
     return np.dtype(dtype.name) if dtype is bfloat16 else dtype.numpy
 
 
+def _data_pointer(constants: Memory, arguments: Memory, count: Value) -> Value:
+    return api("PyLong_FromLongLong", fields(arguments.load(0)).load(0))
+
+
 class NumPy(Library):
-    can_replay = True
+    """`signature` reads a plain array itself, so there are no `facts`."""
 
     def view(self, value: Any, name: str, stream: int | None) -> Array:
         array = value if type(value) is np.ndarray else _convert(value, name)
@@ -52,11 +58,10 @@ class NumPy(Library):
         array = np.empty(shape, numpy_dtype(dtype))
         return Array(array, self, HOST, array.ctypes.data, shape, dtype)
 
-    def facts(self, value: Any) -> tuple[Any, ...] | None:
-        return (value.shape, value.strides, value.dtype, value.flags.num) if type(value) is np.ndarray else None
-
-    def address(self, value: Any) -> int:
-        return value.ctypes.data
+    @functools.cached_property
+    def address(self) -> Callable[[Any], int]:  # type: ignore[override]
+        """`array.ctypes.data` takes longer than a small call's work."""
+        return builtin(_data_pointer)
 
     def maker(self, shape: tuple[int, ...], dtype: DType, device: int) -> Callable[[], Any]:
         return functools.partial(np.empty, shape, numpy_dtype(dtype))

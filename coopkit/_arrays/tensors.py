@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
 from .._dtypes import BY_NAME, DType, uint8
-from .array import HOST, Array, Library
-from .torch_internals import eagerness_test, stream_reader
+from .array import HOST, Array, Facts, Library, dense_steps
+from .exchange import exchange_entry
+from .torch_internals import allocator, eagerness_test, stream_reader
 from .torch_memory import (
     as_plain,
     has_address,
@@ -26,14 +27,11 @@ class Torch(Library):
         self._to_torch = {dtype: getattr(torch, name) for name, dtype in BY_NAME.items() if hasattr(torch, name)}
         self._from_torch = {theirs: ours for ours, theirs in self._to_torch.items()}
         self._devices: dict[int, Any] = {HOST: torch.device("cpu")}
-        self._is_eager = eagerness_test(torch)
+        self.may_replay = self._is_eager = eagerness_test(torch)  # type: ignore[method-assign]
+        self.exchange = exchange_entry(torch.Tensor)
+        self._allocator = allocator(torch)
         self.address = torch.Tensor.data_ptr  # type: ignore[method-assign]
         self.current_stream = stream_reader(torch)  # type: ignore[method-assign, assignment]
-
-    @property
-    def can_replay(self) -> bool:  # type: ignore[override]
-        """Asked once for each call, which is cheaper than asking in `facts` for each tensor."""
-        return self._is_eager()
 
     def view(self, value: Any, name: str, stream: int | None) -> Array:
         torch, is_eager = self._torch, self._is_eager()
@@ -89,31 +87,35 @@ class Torch(Library):
                 tensor = torch.empty(size=shape, dtype=self._to_torch[dtype], device=place)
         return Array(tensor, self, device, tensor.data_ptr(), shape, dtype)
 
-    def facts(self, value: Any) -> tuple[Any, ...] | None:
-        """Each read here is paid on every warm call, so this only tells tensors apart, and leaves judging to `view`.
+    def plain_dtype(self, value: Any, end: int) -> Any:
+        """Each read here is paid on every warm call, so this leaves the rest of the judging to `view`.
 
         No call that `view` refused or gave a copy is recorded, and the tensor's class is part of the signature.
         """
         try:
             storage, dtype = value.untyped_storage(), value.dtype
-            end = value.storage_offset() * dtype.itemsize + value.nbytes
-            if not (storage.data_ptr() and end <= storage.nbytes() and value.is_contiguous()):
+            start = storage.data_ptr()
+            if not start or end - start > storage.nbytes() or value.is_neg() or (dtype.is_complex and value.is_conj()):
                 return None
-            return (
-                value.shape,
-                dtype,
-                value.is_cuda,
-                value.get_device(),
-                (value.requires_grad and self._torch.is_grad_enabled())
-                or value.is_neg()
-                or (dtype.is_complex and value.is_conj()),
-            )
-        except RuntimeError:  # sparse, batched and nested tensors lack a storage or a shape
+            return None if value.requires_grad and self._torch.is_grad_enabled() else dtype
+        except RuntimeError:  # it has no storage
             return None
 
+    def facts(self, value: Any) -> Facts | None:
+        try:
+            address, shape = value.data_ptr(), value.shape
+            if value.is_contiguous():
+                strides, reach = None, value.nbytes
+            else:
+                strides = value.stride()
+                reach = (1 + sum(map(operator.mul, shape, strides)) - sum(strides)) * value.itemsize
+        except (RuntimeError, TypeError, ValueError):  # sparse, batched and nested tensors lack a storage or a shape
+            return None
+        dtype = self.plain_dtype(value, address + reach)
+        return dtype and (address, shape, (id(dtype), value.is_cuda, value.get_device(), strides))
+
     def maker(self, shape: tuple[int, ...], dtype: DType, device: int) -> Callable[[], Any]:
-        # torch takes a microsecond longer to read a shape that is not passed by name.
-        return functools.partial(self._torch.empty, size=shape, dtype=self._to_torch[dtype], device=self._place(device))
+        return self._allocator(tuple(shape), dense_steps(shape), self._to_torch[dtype], self._place(device))
 
     def may_drop(self, array: Array, is_ordered: bool) -> bool:
         return is_ordered

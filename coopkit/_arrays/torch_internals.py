@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +13,32 @@ def stream_reader(torch: Any) -> Callable[[int], int]:
     return getattr(torch._C, "_cuda_getCurrentRawStream", None) or (
         lambda device: torch.cuda.current_stream(device).cuda_stream
     )
+
+
+def allocator(torch: Any) -> Callable[..., Callable[[], Any]]:
+    """From a shape, its strides, a dtype and a device to a maker of such tensors, for when `eagerness_test` holds.
+
+    The private functions, which compiled models call too, skip the dispatcher and take half the time.
+    """
+
+    def public(shape: Any, strides: Any, dtype: Any, place: Any) -> Callable[[], Any]:
+        return functools.partial(torch.empty, size=shape, dtype=dtype, device=place)
+
+    try:
+        on_cpu, on_gpu = torch._C._dynamo.guards._empty_strided_cpu, torch._C._dynamo.guards._empty_strided_cuda
+    except AttributeError:
+        return public
+    current_device = getattr(torch._C, "_cuda_getDevice", None) or torch.cuda.current_device
+
+    def private(shape: Any, strides: Any, dtype: Any, place: Any) -> Callable[[], Any]:
+        if (index := place.index) is None:
+            return functools.partial(on_cpu, shape, strides, dtype)
+        # torch may count another device as current than the driver does.
+        return lambda: (
+            on_gpu(shape, strides, dtype) if current_device() == index else public(shape, strides, dtype, place)()
+        )
+
+    return private
 
 
 def is_traced(torch: Any) -> bool:

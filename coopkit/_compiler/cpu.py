@@ -16,7 +16,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
 from .._stage.function import Arguments, Staged, stage
-from .cache import ProcessLocal
+from .cache import ProcessLocal, cached
 
 Intrinsic = numba.extending._Intrinsic
 
@@ -56,9 +56,11 @@ def cpu_name() -> str:
 
 
 def _is_in_every_process(symbol: str) -> bool:
-    """The C library and Numba's mathematical helpers are. Its allocator is set up only by a compile."""
+    """The C library, Python and Numba's mathematical helpers are. Its allocator is set up only by a compile."""
     if symbol.startswith("numba_"):
         return symbol.removeprefix("numba_") in c_helpers
+    if symbol.startswith("Py"):
+        return hasattr(ctypes.pythonapi, symbol)
     return symbol.startswith("llvm.") or hasattr(ctypes.CDLL("libm.so.6"), symbol)
 
 
@@ -88,3 +90,8 @@ def load_for_cpu(name: str, code: Any) -> int:
     """The address of the function that `compile_for_cpu` made. It stays loaded for the life of the process."""
     with global_compiler_lock:
         return cpu_target.target_context.codegen().unserialize_library(code).get_pointer_to_function(name)
+
+
+def native_function(key: str, name: str, body: Callable[[Arguments], Any]) -> int:
+    """The address of a staged function, by way of the disk cache. With its name, `key` tells it from all others."""
+    return load_for_cpu(*cached(f"{key} {name} {cpu_name()}", lambda: compile_for_cpu(name, body)))

@@ -17,6 +17,7 @@ from .._dtypes import DType, int32, int64, uint32, uint64
 from .._stage import Bool, Int, State, Value, as_value, constant, where
 from .._stage.function import Arguments
 from .._stage.records import Fixed, Int32, Int64, Narrow
+from .._stage.sizes import gcd
 from .views import INT32_LIMIT, Axes, Shape, View, Views
 
 _ANY_RUN = 1 << 30
@@ -35,7 +36,7 @@ class Divisor(NamedTuple):
         if largest_dividend > INT32_LIMIT or value > INT32_LIMIT:
             return cls(value)
         shift = 31 + (value - 1).bit_length()
-        return cls(Narrow(value), Narrow((1 << shift) // value + 1), shift)
+        return cls(Narrow.of(value), Narrow.of((1 << shift) // value + 1), shift)
 
     def divmod(self, number: Int) -> tuple[Value, Value]:
         if self.multiplier is None:
@@ -91,7 +92,7 @@ def merged_axes(shape: Shape, strides: Sequence[int], axes: Axes) -> list[tuple[
 
 
 def walk_of(merged: list[tuple[int, int]], is_last: bool = False) -> Walk:
-    strides: list[Any] = [Narrow(stride) if 0 <= stride <= INT32_LIMIT else stride for _, stride in merged]
+    strides: list[Any] = [Narrow.of(stride) if 0 <= stride <= INT32_LIMIT else stride for _, stride in merged]
     if is_last and (not merged or merged[0][1] in (0, 1)):
         strides[:1] = [_STILL if merged and not merged[0][1] else _UNIT]
     if len(merged) <= 1:
@@ -209,28 +210,28 @@ def _longest_run(view: View, groups: list[list[tuple[int, int]]]) -> int:
     if last and last[0][1] != 1:
         return min(longest, _ANY_RUN)
     size = view.dtype.size
-    aligned = math.gcd(view.alignment, *[stride * size for axes in (*others, last[1:]) for _, stride in axes])
+    aligned = gcd(view.alignment, *[stride * size for axes in (*others, last[1:]) for _, stride in axes])
     return min(longest, _ANY_RUN if aligned >= VECTOR_BYTES else aligned // size or 1)
 
 
 def fields_of(views: Views, *groups: Axes) -> Fields:
     """`groups` are the axes of each coordinate."""
-    layouts: dict[tuple[int, ...], tuple[Fixed, tuple[Walk, ...], list[Any]]] = {}
+    seen: list[tuple[int, ...]] = []  # not a dict, which would pin the strides
+    layouts: list[tuple[Walk, ...]] = []
+    merged: list[list[list[tuple[int, int]]]] = []
     choices: list[Fixed | None] = []
     longest_run = _ANY_RUN
     for view in views:
         if view.is_number:
             choices.append(None)
             continue
-        if view.strides not in layouts:
-            merged = [merged_axes(view.shape, view.strides, axes) for axes in groups]
-            walks = (*map(walk_of, merged[:-1]), walk_of(merged[-1], is_last=True))
-            layouts[view.strides] = Fixed(len(layouts)), walks, merged
-        choice, _, merged = layouts[view.strides]
-        choices.append(choice)
-        longest_run = min(longest_run, _longest_run(view, merged))
-    data = tuple([view.data for view in views])
-    return Fields(data, tuple([walks for _, walks, _ in layouts.values()]), tuple(choices), longest_run)
+        if view.strides not in seen:
+            seen.append(view.strides)
+            merged.append(own := [merged_axes(view.shape, view.strides, axes) for axes in groups])
+            layouts.append((*map(walk_of, own[:-1]), walk_of(own[-1], is_last=True)))
+        choices.append(choice := Fixed(seen.index(view.strides)))
+        longest_run = min(longest_run, _longest_run(view, merged[choice]))
+    return Fields(tuple([view.data for view in views]), tuple(layouts), tuple(choices), longest_run)
 
 
 def field_of(view: View | None, *groups: Axes) -> Any:

@@ -1,37 +1,89 @@
-"""A call's steps, planned once for all the calls like it.
+"""A call's steps, planned once for all the calls like it, and the native code that runs them.
 
 Small calls spend longer in Python than in compiled code. Planning sees no addresses, only `Pointer`s into numbered
-buffers, so its result serves any later call with the same shapes, strides, dtypes, alignments and options.
+buffers. All else that differs between calls which take the same steps is in the program's *words*.
+
+A *step* is a native function of a *frame* of int64s: a loop on the host, or a kernel's launch. The words are the length
+of the longest frame, then the steps, and last the *notes* that Python reads. A step is its function's address, a count,
+and that many pairs of a buffer and an offset, whose sums fill the frame. A run of steps ends at a 0.
 """
 
 from __future__ import annotations
 
-import operator
+import functools
+from array import array
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
-from .._dtypes import DType
+from .._compiler.cpython import (
+    api,
+    bits_of,
+    buffer_of,
+    builtin,
+    call_address,
+    fields,
+    new_reference,
+    new_tuple,
+    stack_words,
+)
+from .._dtypes import DType, int64
 from .._ring import BoundRing
 from .._ring.runtime import WithValues
+from .._stage import Memory, Value, Var, as_value, choose, loop, repeat
 from .._stage.records import Form, Pointer, Supplied, Word, compiled_in, flatten
 from .views import Shape, View
 
 # A call's operands and results are the buffers from 0 up. These are the ones that each run supplies itself.
-SCRATCH, FAULTS, MAILBOX, TAG = -1, -2, -3, -4
+SCRATCH, MAILBOX, TAG, FAULTS, STREAM, _ZERO = range(-1, -7, -1)
+SCRATCH_BYTES = -1  # the first note
+REPORT_WORD = 0  # of a frame, ahead of those that are planned. It starts as 0, and anything else ends the run.
 _SCRATCH_ALIGNMENT = 256
 
-Picker = Callable[[list[int]], tuple[int, ...]]
+Words: TypeAlias = "array[int]"
+
+
+def _execute(constants: Memory, arguments: Memory, count: Value) -> Value:
+    """`(words, start, addresses, scratch, mailbox, ...)` gives None, or the step that reported and its report."""
+    words, addresses = Memory.at(buffer_of(arguments.load(0))[0], int64), arguments.load(2)
+    given = fields(addresses).load(0)
+    buffers, frame = stack_words(given - _ZERO).offset(-_ZERO), stack_words(words.load(0))
+    for k in loop(0, given):
+        buffers.store(k, bits_of(api("PyList_GetItem", addresses, k)))
+    for k in loop(0, -_ZERO):
+        buffers.store(-1 - k, 0)
+    for k in loop(3, count):
+        buffers.store(2 - k, bits_of(arguments.load(k)))
+    following, step = Var(bits_of(arguments.load(1))), Var(as_value(0, int64))
+    frame.store(REPORT_WORD, 0)
+    thread = api("PyEval_SaveThread")
+    for _ in repeat(lambda: (words.load(following.value) != 0) & (frame.load(REPORT_WORD) == 0)):
+        step.value = following.value
+        pairs, length = words.offset(step.value + 2), words.load(step.value + 1)
+        for k in loop(0, length):
+            frame.store(1 + k, buffers.load(pairs.load(2 * k)) + pairs.load(2 * k + 1))
+        call_address(words.load(step.value), frame.address)
+        following.value += 2 + 2 * length
+    api("PyEval_RestoreThread", thread)
+    report = frame.load(REPORT_WORD)
+    return choose(
+        report == 0,
+        lambda: new_reference(constants.load(0)),
+        lambda: new_tuple(api("PyLong_FromLongLong", step.value), api("PyLong_FromLongLong", report)),
+    )
+
+
+@functools.cache
+def _executor() -> Callable[..., tuple[int, int] | None]:
+    return builtin(_execute, None)
 
 
 class Program:
-    """A run puts the buffers' addresses in one list with the program's words, and each step picks from that list."""
-
-    def __init__(self, buffers: int) -> None:
-        self._buffers = buffers
-        self._words: list[int] = [0] * -TAG
-        self._offset_pointers: list[tuple[int, int, int]] = []  # its place in the list, its buffer and its offset
-        self.scratch_bytes = 0
-        self.runtime: tuple[Any, ...] = ()  # a record for each of the ring's `runtime` values
+    def __init__(self, runtime: tuple[Any, ...] = ()) -> None:
+        self._execute = _executor()
+        self._steps: list[Any] = [1]
+        self._notes: list[Any] = [0]
+        self._start = 1  # of the open run of steps
+        self.runtime = runtime  # a record for each of the ring's `runtime` values
 
     def with_runtime(self, form: Form, words: list[Word]) -> tuple[Form, list[Word]]:
         """A step's flattened record, behind the `runtime` values if it has a ring that reads them."""
@@ -42,32 +94,51 @@ class Program:
 
     def scratch(self, dtype: DType, shape: Shape) -> View:
         """An array that lasts as long as one run."""
-        view = View.dense(SCRATCH, dtype, shape, self.scratch_bytes)
-        self.scratch_bytes += -(-max(1, view.size * dtype.size) // _SCRATCH_ALIGNMENT) * _SCRATCH_ALIGNMENT
+        view = View.dense(SCRATCH, dtype, shape, self._notes[0])
+        self._notes[0] += (view.size * dtype.size // _SCRATCH_ALIGNMENT + 1) * _SCRATCH_ALIGNMENT
         return view
 
     def nothing(self, dtype: DType) -> Pointer:
         """An array that is never touched."""
         return Pointer(SCRATCH, 0, dtype)
 
-    def _picker(self, words: Sequence[Word]) -> Picker:
-        constants: list[Word] = []
-        places, first = [], self._buffers + len(self._words) + TAG
-        for word in words:
-            if type(word) is Supplied or (type(word) is Pointer and not word.offset):
-                places.append(word.buffer)
-                continue
-            places.append(first + len(constants))
-            if type(word) is Pointer:
-                self._offset_pointers.append((places[-1], word.buffer, word.offset))
-            constants.append(word)
-        self._words[TAG:TAG] = constants  # type: ignore[assignment]
-        return operator.itemgetter(*places)
+    def note(self, number: int) -> int:
+        """Its place in the words. A run must read sizes from there, since it may have others than the plan had."""
+        self._notes.append(number)
+        return -len(self._notes)
 
-    def _fill_in_offsets(self, words: list[int]) -> None:
-        for place, buffer, offset in self._offset_pointers:
-            words[place] = words[buffer] + offset
+    def _add_step(self, function: int, frame: Sequence[Word]) -> int:
+        steps, place = self._steps, len(self._steps)
+        steps[0] = max(steps[0], 1 + len(frame))
+        steps += function, len(frame)
+        for word in frame:
+            kind = type(word)
+            steps += word[:2] if kind is Pointer else (word[0], 0) if kind is Supplied else (_ZERO, word)  # type: ignore[index]
+        return place
 
-    def replay(self, addresses: list[int], stream: int | None, arrays: Any) -> bool:
-        """Runs again on new `arrays`, which are at `addresses`. False if it declined, and did nothing."""
+    def _end_steps(self) -> int | None:
+        """Where the run of steps that this ends starts, unless it has none."""
+        start = self._start
+        if start == len(self._steps):
+            return None
+        self._steps.append(0)
+        self._start = len(self._steps)
+        return start
+
+    def planned_words(self) -> list[Any]:
+        """With `Size`s among them, if the plan was traced."""
+        return self._steps + self._notes[::-1]
+
+    def words(self) -> Words:
+        return array("q", self.planned_words())
+
+    def usual_stream(self) -> int | None:
+        """The stream for a call that chose none, or None if such a call cannot be replayed just now."""
+        return 0
+
+    def run(self, words: Words, addresses: list[int], stream: int = 0) -> None:
         raise NotImplementedError
+
+    def run_on_chosen(self, words: Words, addresses: list[int], chosen: int, usual: int, arrays: Any) -> bool:
+        """Runs on a stream that the caller chose, and keeps `arrays` alive meanwhile. False if it declined."""
+        return False

@@ -10,6 +10,7 @@ from .._arrays.array import Array, dense_steps
 from .._coop.load_store import VECTOR_BYTES
 from .._dtypes import DType
 from .._stage.records import Pointer
+from .._stage.sizes import gcd
 
 INT32_LIMIT = 2**31 - 1
 
@@ -76,7 +77,7 @@ class View(NamedTuple):
             return self._replace(shape=(count, *self.shape[1:]))
         skipped = first * self.strides[0] * self.dtype.size
         data = self.data._replace(offset=self.data.offset + skipped)
-        return View(data, self.dtype, (count, *self.shape[1:]), self.strides, math.gcd(self.alignment, skipped))
+        return View(data, self.dtype, (count, *self.shape[1:]), self.strides, gcd(self.alignment, skipped))
 
 
 Views: TypeAlias = Sequence[View]

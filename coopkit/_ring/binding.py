@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,6 +75,12 @@ def bind(ring: Any, inputs: DTypes, on_gpu: bool, others: DTypes = (), scales: b
         _recent.clear()
     _recent[key] = _recent[twin_key] = ring, guards, bound
     return bound
+
+
+def sameness_test(ring: Any, *binding: Any) -> Callable[[], bool] | None:
+    """After `bind(ring, *binding)` with all its arguments, tells whether that would still give the same."""
+    entry = _recent.get((id(ring), *binding))
+    return entry and entry[1].hold
 
 
 def _contents(ring: Any) -> Any:

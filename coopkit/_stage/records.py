@@ -4,7 +4,7 @@ A record is a `NamedTuple` of further records, tuples, and leaves. The type of a
 
 | On the host | In staged code |
 |---|---|
-| `int` | An int64, or an int32 if the field is annotated `Int32` |
+| `int`, `Size` | An int64, or an int32 if the field is annotated `Int32` |
 | `Narrow` | A uint32 |
 | A NumPy scalar | A value of its dtype |
 | `Pointer` | An array |
@@ -24,6 +24,7 @@ import numpy as np
 
 from .._dtypes import DType, as_dtype, int32, int64, uint32
 from .function import Arguments, scalar_words
+from .sizes import Size
 
 Int32: TypeAlias = Annotated[Any, int32]
 Int64: TypeAlias = Any
@@ -36,6 +37,15 @@ class Fixed(int):
 
 class Narrow(int):
     """An integer from 0 to 2^31 - 1, whose product with another such takes one instruction."""
+
+    @staticmethod
+    def of(number: Any) -> Any:
+        """Unlike `Narrow(number)`, this does not pin a `Size`."""
+        return _NarrowSize(number) if type(number) is Size else Narrow(number)
+
+
+class _NarrowSize(NamedTuple):
+    size: Size
 
 
 class Pointer(NamedTuple):
@@ -53,7 +63,7 @@ class Supplied(NamedTuple):
     dtype: DType
 
 
-Word: TypeAlias = int | Pointer | Supplied
+Word: TypeAlias = int | Size | Pointer | Supplied
 
 
 def flatten(value: Any, words: list[Word]) -> Form:
@@ -65,6 +75,9 @@ def flatten(value: Any, words: list[Word]) -> Form:
     if kind is Pointer or kind is Supplied:
         words.append(value)
         return kind, value.dtype
+    if kind is Size or kind is _NarrowSize:
+        words.append(value if kind is Size else value.size)
+        return int if kind is Size else Narrow
     if isinstance(value, tuple):
         return kind, *[flatten(each, words) for each in value]
     if isinstance(value, np.generic):

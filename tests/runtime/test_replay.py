@@ -1,11 +1,16 @@
 """A repeated call reuses the steps of an earlier one, and must notice everything that differs."""
 
+import gc
+import sys
+from unittest import mock
+
 import numpy as np
 import pytest
 
 import coopkit
 import rings
 from coopkit._api import perform
+from coopkit._arrays import libraries
 from coopkit._cuda.ops import atomics
 
 from ..support import oracle
@@ -20,8 +25,8 @@ UNTIL_RECORDED = 1
 def long_ways(backend, monkeypatch):
     """Counts the calls that were not replayed."""
     coopkit.reduce(backend.to(np.ones(1)))  # a kind of array is only replayed once it is known
-    calls, real = [], perform.Call
-    monkeypatch.setattr(perform, "Call", lambda *arguments: calls.append(1) or real(*arguments))
+    calls, real = [], perform.Operation._in_full
+    monkeypatch.setattr(perform.Operation, "_in_full", lambda *arguments: calls.append(1) or real(*arguments))
     return calls
 
 
@@ -183,3 +188,42 @@ def test_a_call_in_place_is_replayed_only_in_place(backend, long_ways):
     assert len(long_ways) == UNTIL_RECORDED
     with pytest.raises(ValueError, match="out overlaps x"):
         coopkit.scale(x[:32], 2, out=x[4:36])
+
+
+@pytest.mark.parametrize("has_exchange", [True, False])
+def test_strided_tensors_and_mixed_libraries_are_replayed(has_exchange, monkeypatch):
+    torch = pytest.importorskip("torch")
+    x, index = torch.arange(24.0).reshape(6, 4), np.array([0, 1, 1])
+    record(coopkit.scatter_add, x[::2], index, 2)
+    if not has_exchange:  # as older releases of torch
+        monkeypatch.setattr(libraries.by_type[torch.Tensor], "exchange", 0)
+    for view in (x[::2], x[:3], x[:, :3].T, x[:1].expand(3, 4)):
+        record(coopkit.scatter_add, view, index, 2)
+        with mock.patch.object(perform.Operation, "_in_full", side_effect=AssertionError):
+            result = coopkit.scatter_add(view, index, 2)
+        assert result.tolist() == [view[0].tolist(), (view[1] + view[2]).tolist()]
+    for other in (torch._neg_view(x)[::2], x.view(torch.int32)[::2]):
+        assert coopkit.scatter_add(other, index, 2)[0].tolist() == other[0].tolist()
+    strided = x[::2]
+    x.untyped_storage().resize_(20 * 4 - 1)
+    with pytest.raises(ValueError, match="freed or resized"):
+        coopkit.scatter_add(strided, index, 2)
+
+
+def test_replays_leave_every_reference_count_as_it_was():
+    torch = pytest.importorskip("torch")
+    x, tensor, alpha, large, unknown = np.ones(3), torch.ones(3), np.float64(2), 2**70, [1.0]
+    watched = x, tensor, alpha, large, unknown, tensor.dtype, libraries.by_type
+
+    def calls():
+        for _ in range(2000):
+            coopkit.scale(x, alpha, out=np.empty(3)), coopkit.scale(tensor, large), coopkit.reduce(unknown)
+        gc.collect()
+        return [*map(sys.getrefcount, watched)], sys.getallocatedblocks()
+
+    (_, _), (counts, blocks), (later_counts, later_blocks) = calls(), calls(), calls()
+    assert later_counts == counts and later_blocks < blocks + 1000  # a leak would take one for each round
+
+
+def test_arguments_too_many_for_a_signature_take_the_full_way():
+    assert [coopkit.reduce((1,) * 2000) for _ in range(3)] == [2000] * 3

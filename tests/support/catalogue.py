@@ -1,13 +1,12 @@
 """Every kernel of the GPU back end, in the forms that calls give it. Each entry is `(kernel, tuning, form)`."""
 
-import struct
 from types import SimpleNamespace
 
 import numpy as np
 
 import rings
 from coopkit._cuda.backend import CudaBackend
-from coopkit._cuda.runtime.driver import Function
+from coopkit._cuda.runtime.launcher import Function
 from coopkit._cuda.runtime.program import GpuProgram
 from coopkit._dtypes import as_dtype, bool_, float32, int32, int64
 from coopkit._operands.faults import Check, Fault
@@ -29,12 +28,12 @@ class _Device:
     arch = 90
 
     def load(self, kernel, tune, form):
-        return Function(None, tune.threads, struct.Struct(""), 528)
+        return Function(0, tune.threads, 528)
 
 
 class _Planner(CudaBackend):
     def __init__(self):
-        super().__init__(GpuProgram(SimpleNamespace(device=_Device()), None, 1), waits=False)
+        super().__init__(GpuProgram(SimpleNamespace(device=_Device()), None), waits=False)
         self.entries = []
 
     def launch(self, kernel, tune, blocks, arguments):

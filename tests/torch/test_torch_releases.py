@@ -32,6 +32,10 @@ PRIVATE = {
     "_is_torch_function_mode_enabled": torch._C,
     "_current_level": forward_ad,
     "_cuda_getCurrentRawStream": torch._C,
+    "_cuda_getDevice": torch._C,
+    "_dynamo": torch._C,
+    "_empty_strided_cpu": torch._C._dynamo.guards,
+    "_empty_strided_cuda": torch._C._dynamo.guards,
     "_check": torch,
     "_is_exporting_flag": torch.compiler,
 }

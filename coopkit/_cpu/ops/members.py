@@ -72,10 +72,9 @@ def attempt(ring: BoundRing, member: str, *operands: np.ndarray) -> tuple[np.nda
     buffers = enumerate(dtypes * len(operands) + _results(ring, member), len(addresses))
     pointers = iter(Pointer(k, 0, dtype) for k, dtype in buffers)
     by_operand = tuple(tuple(next(pointers) for _ in dtypes) for _ in operands)
-    job = Job(len(addresses) + len(inputs) + len(outputs))
-    job.runtime = values
+    job = Job(values)
     job.add(apply_member, count, 1, Application(ring, member, by_operand, tuple(pointers)))
-    job.replay(addresses + [array.ctypes.data for array in inputs + outputs], None, None)
+    job.run(job.finish().words(), addresses + [array.ctypes.data for array in inputs + outputs])
     codes = outputs.pop() if ring.can_fail else np.zeros(count, np.int32)
     return records([np.where(codes == 0, field, field.dtype.type(0)) for field in outputs]), codes
 

@@ -10,6 +10,7 @@ import numpy as np
 from ..._dtypes import UNSIGNED, int64
 from ..._operands.faults import Check, Fault
 from ..._operands.fields import Field, field_of
+from ..._operands.program import Words
 from ..._stage import Value, Var, as_value, ceil_div, is_within, loop, maximum, minimum, when, where
 from ..._stage.records import Int64
 from ..runtime.job import Job
@@ -69,12 +70,13 @@ def look_for_faults(arguments: Checked) -> Task:
 
 def validate(job: Job, check: Check) -> None:
     fault, array, limit, mask = check
-    length = array.shape[0]
+    length, (buffer, offset, dtype) = array.shape[0], array.data
+    notes = [job.note(each) for each in (length, limit, offset, array.strides[0])]
 
-    def explain(code: int, addresses: list[int]) -> Exception:
-        pointer = array.rows(length - code, 1).data
-        found = ctypes.string_at(addresses[pointer.buffer] + pointer.offset, array.dtype.size)
-        return fault.error(length - code, int(np.frombuffer(found, array.dtype.numpy)[0]), limit)
+    def explain(code: int, words: Words, addresses: list[int]) -> Exception:
+        length, limit, offset, stride = [words[note] for note in notes]
+        found = ctypes.string_at(addresses[buffer] + offset + (length - code) * stride * dtype.size, dtype.size)
+        return fault.error(length - code, int(np.frombuffer(found, dtype.numpy)[0]), limit)
 
     arguments = Checked(fault, field_of(array), field_of(mask), length, limit, job.faults(explain))
     job.add(look_for_faults, ceil_div(length, _ITEMS_PER_TASK), threads_for(length), arguments)

@@ -8,30 +8,24 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import time
 from array import array
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from llvmlite import ir
 
-from ..._compiler.cache import cached
-from ..._compiler.cpu import compile_for_cpu, cpu_name, load_for_cpu
+from ..._compiler.cpu import native_function
+from ..._compiler.cpython import call_address
 from ..._dtypes import int32, int64
-from ..._stage import Int, Memory, Value, Var, as_value, choose, emitter, repeat, when
+from ..._stage import Int, Memory, Value, Var, as_value, emitter, repeat, when
 from ..._stage.function import Arguments
 
 _LINGER_NANOSECONDS = 200_000
-# The words of the board. `_JOB` is the address of a function's address and its arguments' address, or 0.
+# The words of the board. `_JOB` is the address of a frame, or 0.
 _IS_TAKEN, _JOB, _WORKING, _DEPARTED = range(4)
-
-Native = Callable[[int], None]
-
-
-def compile_native(key: str, name: str, body: Callable[[Arguments], None]) -> tuple[int, Native]:
-    """A staged function's address, and a call that takes the address of its arguments and releases the GIL."""
-    address = load_for_cpu(*cached(f"{key} {cpu_name()}", lambda: compile_for_cpu(name, body)))
-    return address, ctypes.CFUNCTYPE(None, ctypes.c_void_p)(address)
+# A loop's frame starts with its report, and then has these words.
+LOOP_WORD, BOARD_WORD = 1, 2
 
 
 def _read(board: Memory, word: int) -> Value:
@@ -54,13 +48,12 @@ def _nanoseconds() -> Value:
 
 
 def _work_on(job: Value) -> None:
-    builder, words = emitter().builder, Memory.at(job, int64)
-    kind = ir.FunctionType(ir.VoidType(), [ir.IntType(64)])
-    builder.call(builder.inttoptr(words.load(0).llvm, ir.PointerType(kind)), [words.load(1).llvm])
+    call_address(Memory.at(job, int64).load(LOOP_WORD), job)
 
 
-def _lead(board: Memory, job: Value) -> None:
+def _lead(arguments: Arguments) -> None:
     """While another caller has the board, this one works alone."""
+    board, job = Memory.at(arguments.words.load(BOARD_WORD), int64), arguments.words.address
     has_board = _update(board, "xchg", _IS_TAKEN, 1) == 0
     with when(has_board):
         _update(board, "xchg", _JOB, job)
@@ -72,8 +65,8 @@ def _lead(board: Memory, job: Value) -> None:
         _update(board, "xchg", _IS_TAKEN, 0)
 
 
-def _help(board: Memory) -> None:
-    last_job = Var(_nanoseconds())
+def _help(arguments: Arguments) -> None:
+    board, last_job = arguments.words, Var(_nanoseconds())
     for _ in repeat(lambda: _nanoseconds() - last_job.value < _LINGER_NANOSECONDS):
         with when(_read(board, _JOB) != 0):
             # A job that is still posted once this thread is counted stays alive until it has left.
@@ -87,32 +80,29 @@ def _help(board: Memory) -> None:
     _update(board, "add", _DEPARTED, 1)
 
 
-def _take_part(arguments: Arguments) -> None:
-    board, job = arguments.array(int64), arguments.integer()
-    choose(job != 0, lambda: _lead(board, job), lambda: _help(board))
+@functools.cache
+def leader() -> int:
+    """A step that runs a loop here and on helpers. It waits natively, so not even Ctrl-C frees their arrays."""
+    return native_function(__name__, "lead", _lead)
 
 
 class Helpers:
     def __init__(self, helpers: int) -> None:
         self._pool = ThreadPoolExecutor(helpers, thread_name_prefix="coopkit")
         self._board = array("q", [0] * 4)
+        self.board = self._board.buffer_info()[0]
         self._invited = 0
-        self._take_part = compile_native(__name__, "take_part", _take_part)[1]
+        self._help = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(native_function(__name__, "help", _help))
 
-    def run(self, function: int, arguments: int, helpers: int) -> None:
-        """Calls `function` here and on helpers. The wait is native, so not even Ctrl-C frees arrays under them."""
-        if self._invited - self._board[_DEPARTED] < helpers:
-            self._invite(helpers)
-        job = array("q", [function, arguments])
-        self._enter(job.buffer_info()[0])
+    def invite(self, helpers: int) -> None:
+        """Sees to it that this many watch the board."""
+        missing = helpers - self._invited + self._board[_DEPARTED]
+        if missing > 0:
+            # No thread can start once the interpreter is exiting, and the caller alone can do every task.
+            with contextlib.suppress(RuntimeError):
+                for _ in range(missing):
+                    self._pool.submit(self._watch)
+                    self._invited += 1
 
-    def _invite(self, helpers: int) -> None:
-        # No thread can start once the interpreter is exiting, and the caller alone can do every task.
-        with contextlib.suppress(RuntimeError):
-            for _ in range(helpers - self._invited + self._board[_DEPARTED]):
-                self._pool.submit(self._enter, 0)
-                self._invited += 1
-
-    def _enter(self, job: int) -> None:
-        arguments = array("q", [self._board.buffer_info()[0], job])
-        self._take_part(arguments.buffer_info()[0])
+    def _watch(self) -> None:
+        self._help(self.board)

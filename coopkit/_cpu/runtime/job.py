@@ -2,43 +2,40 @@
 
 from __future__ import annotations
 
-from array import array
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ..._arrays.host import NUMPY
-from ..._operands.program import SCRATCH, Picker, Program
+from ..._operands.program import SCRATCH_BYTES, Program, Words
 from ..._ring import BoundRing
 from ..._stage.records import Word, flatten
-from .helpers import Native
-from .launch import FAULT_WORD, Faults, Loop, frame, run_on_threads
+from .helpers import leader
+from .launch import Faults, Loop, frame, invite
 
-# From the code that a loop reported, and the addresses of the buffers.
-Explain = Callable[[int, list[int]], Exception]
-
-
-class _Step(NamedTuple):
-    address: int
-    function: Native
-    threads: int
-    pick: Picker
-    explain: Explain | None
+# From the code that a loop reported, the run's words, and the addresses of the buffers.
+Explain = Callable[[int, Words, list[int]], Exception]
 
 
 class Job(Program):
-    def __init__(self, buffers: int) -> None:
-        super().__init__(buffers)
-        self._steps: list[_Step] = []
+    def __init__(self, runtime: tuple[Any, ...] = ()) -> None:
+        super().__init__(runtime)
+        # Helpers soon leave, so they are invited anew for each loop that wants them. That starts a phase.
+        self._phases: list[tuple[int, int]] = []  # its start and its threads
+        self._threads = 1  # of the open phase
         self._explain: Explain | None = None
+        self._explanations: dict[int, Any] = {}  # by step
 
     def add(self, loop: Loop, tasks: int, threads: int, arguments: tuple[Any, ...]) -> None:
         words: list[Word] = []
         form, words = self.with_runtime(flatten(arguments, words), words)
-        address, function = loop(form)
-        shares = threads if threads <= tasks else tasks or 1
-        self._steps.append(_Step(address, function, shares, self._picker(frame(words, tasks, shares)), self._explain))
+        address, shares = loop(form), int(threads if threads <= tasks else tasks or 1)
+        if shares > 1:
+            self.finish()
+            self._threads = shares
+        step = self._add_step(leader() if shares > 1 else address, frame(address, words, tasks, shares))
+        self._explanations[step] = self._explain
 
     def faults(self, explain: Explain) -> Faults:
         """For the loops that are added from now on."""
@@ -46,30 +43,25 @@ class Job(Program):
         return Faults()
 
     def failures(self, ring: BoundRing) -> Faults:
-        return self.faults(lambda code, _: ring.error(code))
+        return self.faults(lambda code, *_: ring.error(code))
 
     def states(self, ring: BoundRing, count: int) -> tuple[Any, ...]:
         """An array of scratch memory for each field."""
         return tuple([self.scratch(dtype, (count,)).data if count else self.nothing(dtype) for dtype in ring.dtypes])
 
     def finish(self) -> Job:
+        if (start := self._end_steps()) is not None:
+            self._phases.append((start, self._threads))
         return self
 
-    def replay(self, addresses: list[int], stream: int | None, arrays: Any) -> bool:
-        if stream is not None:
-            return False
-        addresses += self._words
-        if self.scratch_bytes:
-            scratch = np.empty(self.scratch_bytes, np.uint8)
-            addresses[SCRATCH] = NUMPY.address(scratch)
-        if self._offset_pointers:
-            self._fill_in_offsets(addresses)
-        for address, function, threads, pick, explain in self._steps:
-            words = array("q", pick(addresses))
+    def run(self, words: Words, addresses: list[int], stream: int = 0) -> None:
+        scratch = 0
+        if words[SCRATCH_BYTES]:
+            scratch = NUMPY.address(memory := np.empty(words[SCRATCH_BYTES], np.uint8))  # noqa: F841
+        for start, threads in self._phases:
             if threads == 1:
-                function(words.buffer_info()[0])
+                failure = self._execute(words, start, addresses, scratch)
             else:
-                run_on_threads(address, words.buffer_info()[0], threads)
-            if words[FAULT_WORD] and explain:
-                raise explain(words[FAULT_WORD], addresses)
-        return True
+                failure = self._execute(words, start, addresses, scratch, (helpers := invite(threads)).board)  # noqa: F841
+            if failure:
+                raise self._explanations[failure[0]](failure[1], words, addresses)

@@ -12,17 +12,18 @@ from typing import Any, NamedTuple
 
 import numba
 
+from ..._compiler.cpu import native_function
 from ..._dtypes import int64
+from ..._operands.program import MAILBOX, REPORT_WORD
 from ..._stage import Memory, Value, Var, as_value, loop, repeat
 from ..._stage.function import Arguments
-from ..._stage.records import Form, unflatten
-from .helpers import Helpers, Native, compile_native
+from ..._stage.records import Form, Supplied, unflatten
+from .helpers import BOARD_WORD, Helpers
 
 THREADS: int = numba.config.NUMBA_NUM_THREADS
 _ITEMS_WORTH_A_THREAD = 1 << 16
 _COUNTER_SPACING = 8  # words, so that each has a cache line to itself
-# A loop's words are the number of tasks, the number of shares, this one, its record, and then its counters.
-FAULT_WORD = 2
+_BOARD = Supplied(MAILBOX, int64)
 
 Task = Callable[[Value], None]
 
@@ -39,8 +40,11 @@ def threads_for(items: int) -> int:
     return max(1, min(THREADS, items // _ITEMS_WORTH_A_THREAD))
 
 
-def run_on_threads(function: int, words: int, threads: int) -> None:
-    _helpers().run(function, words, threads - 1)
+def invite(threads: int) -> Helpers:
+    """The helpers, with enough of them awake to make up this many threads."""
+    helpers = _helpers()
+    helpers.invite(threads - 1)
+    return helpers
 
 
 class _Reporter(NamedTuple):
@@ -55,12 +59,12 @@ class Faults(NamedTuple):
     """In a loop's record, this becomes a way to report."""
 
     def staged(self, arguments: Arguments) -> _Reporter:
-        return _Reporter(arguments.words.offset(FAULT_WORD))
+        return _Reporter(arguments.words.offset(REPORT_WORD))
 
 
-def frame(words: list[Any], tasks: int, shares: int) -> list[Any]:
+def frame(loop: int, words: list[Any], tasks: int, shares: int) -> list[Any]:
     """All the words of a run. There is a counter of the tasks claimed from each share, and one of the threads."""
-    return [tasks, shares, 0, *words, *[0] * (_COUNTER_SPACING * shares + 1)]
+    return [loop, _BOARD, tasks, shares, *words, *[0] * (_COUNTER_SPACING * shares + 1)]
 
 
 class Loop:
@@ -68,16 +72,16 @@ class Loop:
 
     def __init__(self, define: Callable[[Any], Task]) -> None:
         self._define = define
-        self._loaded: dict[Form, tuple[int, Native]] = {}
+        self._loaded: dict[Form, int] = {}
 
-    def __call__(self, form: Form) -> tuple[int, Native]:
-        if form not in self._loaded:
-            key = f"{self._define.__module__} {self._define.__name__} {form}"
-            self._loaded[form] = compile_native(key, self._define.__name__, functools.partial(self._body, form))
-        return self._loaded[form]
+    def __call__(self, form: Form) -> int:
+        if (address := self._loaded.get(form)) is None:
+            key, body = f"{self._define.__module__} {form}", functools.partial(self._body, form)
+            address = self._loaded[form] = native_function(key, self._define.__name__, body)
+        return address
 
     def _body(self, form: Form, arguments: Arguments) -> None:
-        tasks, shares, _ = arguments.integers(FAULT_WORD + 1)
+        *_, tasks, shares = arguments.integers(BOARD_WORD + 3)
         task = self._define(unflatten(form, arguments))
         counters = arguments.words.offset(arguments.count)
         # A thread starts on a share of its own, which it reads in one stream and may still have in its cache.

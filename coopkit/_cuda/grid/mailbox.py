@@ -109,7 +109,8 @@ def _level_start(level: Int, tiles: Int, radix_bits: int) -> Int:
 
 
 def tree_slots(tiles: int, radix_bits: int) -> int:
-    return int(_level_start(tree_levels(tiles, radix_bits), tiles, radix_bits))
+    slots: int = _level_start(tree_levels(tiles, radix_bits), tiles, radix_bits)
+    return slots
 
 
 class Tree(NamedTuple):

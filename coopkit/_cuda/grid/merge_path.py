@@ -6,9 +6,7 @@ steps. Equal pieces of it are equal work, whether segments are empty, tiny or hu
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from ..._coop import ptx, warp
 from ..._coop.block import Block
@@ -22,6 +20,8 @@ from ..._stage import Bool, Int, Value, clamp, is_within, maximum, minimum, when
 from ..._stage.records import Int64
 from .reporter import Reporter
 
+_SHARE_BITS = 52
+
 
 class MergePath(NamedTuple):
     """Bad offsets are reported, and otherwise only ever lead to places within the arrays."""
@@ -29,7 +29,8 @@ class MergePath(NamedTuple):
     offsets: Field
     segments: Int64
     items: Int64
-    share: Any  # of the steps, that which ends a segment. Dividing in the kernel would make its warps look divergent.
+    # Of 2^_SHARE_BITS steps, how many end a segment. Dividing in the kernel would make its warps look divergent.
+    share: Int64
     fault: Fault | None  # None for a plan's offsets, which are our own
     reporter: Reporter
 
@@ -37,7 +38,7 @@ class MergePath(NamedTuple):
     def of(cls, items: Items, offsets: View, reporter: Reporter) -> MergePath:
         segments, edges = offsets.shape[0] - 1, items.edges
         fault = None if items.order else Fault.PARTIAL_OFFSETS if items.window else Fault.OFFSETS
-        return cls(field_of(offsets), segments, edges, np.float64(segments / (edges + segments)), fault, reporter)
+        return cls(field_of(offsets), segments, edges, (segments << _SHARE_BITS) // (edges + segments), fault, reporter)
 
     def offset(self, number: Int, when: Bool = True) -> Value:
         return self.offsets.load(number, when).to(int64)
@@ -57,7 +58,8 @@ class MergePath(NamedTuple):
             return self.offset(segment + 1, asked) >= step - segment
 
         low, high = maximum(step - self.items, 0), minimum(step, self.segments)
-        low, high = warp.bracket(half, low, high, (step.to(float64) * self.share).to(int64), is_past)
+        guess = step.to(float64) * (self.share.to(float64) * 2.0**-_SHARE_BITS)
+        low, high = warp.bracket(half, low, high, guess.to(int64), is_past)
         found = (warp.search(half, low, high, is_past),)
         return ptx.shuffle("idx", found, 0)[0], ptx.shuffle("idx", found, half.width)[0]
 

@@ -235,7 +235,8 @@ def _add_into(queue: Queue, items: Items, index: View, results: Results, caches:
         Results(items.ring, results.out).sink(queue, every_axis),
         max(1, _MOST_ITEMS_PER_LAUNCH // columns),
     )
-    for first in range(0, items.edges, most_edges):
+    for launch in range(ceil_div(items.edges, most_edges)):
+        first = launch * most_edges
         edges = min(most_edges, items.edges - first)
         source = Items(items.ring, [x.rows(first, edges)]).direct(every_axis)
         is_aligned = columns % 4 == 0 and source.x.longest_run >= 4 and sink.out.has_vectors(4)

@@ -5,24 +5,15 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
-import struct
-import threading
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 from cuda.bindings import driver as cu
 
 from ..._arrays.streams import LEGACY_STREAM, PER_THREAD_STREAM
+from .launcher import MOST_ARGUMENTS, Function, asker
 
 _FIRST_WITH_GREEN_CONTEXTS = 12040
-_MOST_ARGUMENTS = 480  # a kernel's parameters may take 4 KB
-
-_CONFIG = "7I4xQQI4x"  # a CUlaunchConfig
-# The one CUlaunchAttribute that it points to.
-_OVERLAP = ctypes.create_string_buffer(
-    struct.pack("I4xI60x", cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 1)
-)
-_OVERLAP_ADDRESS = ctypes.addressof(_OVERLAP)
 
 
 def _check(result: tuple[Any, ...]) -> Any:
@@ -34,21 +25,8 @@ def _check(result: tuple[Any, ...]) -> Any:
     return result[1] if len(result) > 1 else None
 
 
-class _Buffers(threading.local):
-    """A launch releases the GIL, so each thread packs into memory of its own."""
-
-    def __init__(self) -> None:
-        memory = ctypes.create_string_buffer(struct.calcsize(f"{_CONFIG}{_MOST_ARGUMENTS}q"))
-        first = ctypes.addressof(memory) + struct.calcsize(_CONFIG)
-        self.launch = memory, (ctypes.c_void_p * _MOST_ARGUMENTS)(*range(first, first + 8 * _MOST_ARGUMENTS, 8))
-        self.answer = (ctypes.c_uint64 * 1)()
-
-
-class Function(NamedTuple):
-    handle: Any
-    threads: int
-    layout: struct.Struct  # of a launch's configuration and then its arguments
-    resident_blocks: int  # how many the whole card runs at once
+def _entry(name: str) -> int:
+    return ctypes.cast(getattr(ctypes.CDLL("libcuda.so.1"), name), ctypes.c_void_p).value or 0
 
 
 class Device:
@@ -65,10 +43,10 @@ class Device:
         self._context = int(_check(cu.cuDevicePrimaryCtxRetain(self._handle)))
         self.arch = 10 * self._attribute("COMPUTE_CAPABILITY_MAJOR") + self._attribute("COMPUTE_CAPABILITY_MINOR")
         self.multiprocessors = self._attribute("MULTIPROCESSOR_COUNT")
-        self._buffers = _Buffers()
         # The calls that every operation makes skip cuda.bindings, whose conversions cost as much as the calls.
-        self._quick = ctypes.PyDLL("libcuda.so.1")
-        self._launch = ctypes.CDLL("libcuda.so.1").cuLaunchKernelEx
+        self.launch_entry, self._ask = _entry("cuLaunchKernelEx"), asker()
+        self._context_id, self._stream_id = _entry("cuCtxGetId"), _entry("cuStreamGetId")
+        self._capture_status = _entry("cuStreamIsCapturing")
         # Unlike its handle, a context's number is new after a reset.
         self._context_number = int(_check(cu.cuCtxGetId(self._context)))
         self._has_pools = bool(self._attribute("MEMORY_POOLS_SUPPORTED"))
@@ -79,8 +57,7 @@ class Device:
         )
 
     def is_current(self) -> bool:
-        answer = self._buffers.answer
-        return not self._quick.cuCtxGetId(None, answer) and answer[0] == self._context_number
+        return self._ask(self._context_id, 0) == self._context_number
 
     def is_alive(self) -> bool:
         status, number = cu.cuCtxGetId(self._context)
@@ -143,39 +120,29 @@ class Device:
 
     def load(self, kernel: Any, tune: Any, form: Any) -> Function:
         cubin, argument_count = kernel.compile(self.arch, tune, form)
-        if argument_count > _MOST_ARGUMENTS:
+        if argument_count > MOST_ARGUMENTS:
             raise ValueError("the fields of this call lie in too many different ways; make some of them contiguous")
         threads = tune.threads
         with self._aside():
             function = _check(cu.cuModuleGetFunction(_check(cu.cuModuleLoadData(cubin)), kernel.name.encode()))
             each = _check(cu.cuOccupancyMaxActiveBlocksPerMultiprocessor(function, threads, 0))
-        resident = each * self.multiprocessors
-        return Function(ctypes.c_void_p(int(function)), threads, struct.Struct(f"{_CONFIG}{argument_count}q"), resident)
+        return Function(int(function), threads, each * self.multiprocessors)
 
-    def launch(self, function: Function, blocks: int, stream: int, words: Sequence[int], overlaps: bool) -> None:
-        """With `overlaps`, the kernel may start before the one ahead of it ends, and waits for that itself."""
-        (handle, threads, layout, _), (memory, pointers) = function, self._buffers.launch
-        layout.pack_into(memory, 0, blocks, 1, 1, threads, 1, 1, 0, stream, _OVERLAP_ADDRESS, overlaps, *words)
-        if status := self._launch(memory, handle, pointers, None):
-            _check((status,))
+    def refuse_launch(self, status: int) -> None:
+        """Raises what a status of `launch_entry` means."""
+        _check((status,))
+
+    def _ask_of_stream(self, entry: int, stream: int) -> int:
+        if (answer := self._ask(entry, stream)) < 0:
+            _check((-answer,))
+        return answer
 
     def is_capturing(self, stream: int) -> bool:
-        if not stream:
-            return False
-        answer = self._buffers.answer
-        answer[0] = 0
-        if status := self._quick.cuStreamIsCapturing(ctypes.c_void_p(stream), answer):
-            _check((status,))
-        return bool(answer[0])
+        return bool(stream and self._ask_of_stream(self._capture_status, stream))
 
     def stream_identity(self, stream: int) -> int:
         """Unlike a handle, never reused by a later stream nor shared by the default streams of two threads."""
-        if not stream:
-            return -1
-        answer = self._buffers.answer
-        if status := self._quick.cuStreamGetId(ctypes.c_void_p(stream), answer):
-            _check((status,))
-        return int(answer[0])
+        return self._ask_of_stream(self._stream_id, stream) if stream else -1
 
     @functools.cached_property
     def _pool(self) -> Any:

@@ -34,27 +34,27 @@ class Gpu:
     def __init__(self, device: Device) -> None:
         self.device = device
         self.mailboxes: dict[int, _Mailbox] = {}
-        # Held from `claim_mailbox` until the launch, so that no other thread frees the mailbox in between.
+        # Held from `claim_mailbox` until the launches, so that no other thread frees the mailbox in between.
         # It is only ever taken by `with`, which releases it whenever an interrupt comes.
         self.lock = threading.Lock()
         self.in_flight = InFlight(device)
         self.deferred = Record(device)
         self._spare_records: list[Record] = []
 
-    def claim_mailbox(self, stream: int, count: int) -> _Mailbox | None:
-        """At least `count` words, with a tag that none of them holds.
+    def claim_mailbox(self, stream: int, count: int, tags: int) -> _Mailbox | None:
+        """At least `count` words, none of which holds any of the last `tags` numbers up to its `tag`.
 
         Nothing tells us when a stream is destroyed, so only the first few hundred streams get one.
         """
         identity = self.device.stream_identity(stream)
         mailbox = self.mailboxes.get(identity)
-        if mailbox is None or mailbox.count < count or mailbox.tag == _LAST_TAG:
+        if mailbox is None or mailbox.count < count or mailbox.tag + tags > _LAST_TAG:
             if mailbox is not None:
                 self.device.free(self.mailboxes.pop(identity).address, stream)
             elif len(self.mailboxes) >= _MOST_STREAMS:
                 return None
             mailbox = self.mailboxes[identity] = _Mailbox(self.device, stream, max(count, _SMALLEST_MAILBOX))
-        mailbox.tag += 1
+        mailbox.tag += tags
         return mailbox
 
     @contextlib.contextmanager

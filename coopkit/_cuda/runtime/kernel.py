@@ -14,9 +14,10 @@ from ..._stage.function import Arguments, stage
 from ..._stage.records import Form, compiled_in, unflatten
 from ..grid.memory import Global
 from ..tuning import Tuning
+from .launcher import Function
 
 if TYPE_CHECKING:
-    from .driver import Device, Function
+    from .driver import Device
 
 _ROOMY_STATE_WORDS = 2
 

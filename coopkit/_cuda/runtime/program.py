@@ -3,89 +3,91 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from ..._arrays import Library
-from ..._operands.program import FAULTS, MAILBOX, SCRATCH, TAG, Picker, Program
-from ..._stage.records import Word
+from ..._operands.program import SCRATCH_BYTES, TAG, Program, Words
+from ..._stage.records import Pointer, Supplied, Word
 from .gpu import Gpu
-
-if TYPE_CHECKING:
-    from .driver import Function
+from .launcher import Function, frame, launcher
 
 
-class _Launch(NamedTuple):
-    function: Function
-    blocks: int
-    pick: Picker
-    overlaps: bool
-    mailbox_words: int
+class _Phase(NamedTuple):
+    """Launches that take one native call. The first of them overlaps nothing, so a mailbox can be cleared before it."""
+
+    start: int
+    waits: bool  # whether the host then waits for faults
+    tags: int  # one for each launch that uses the mailbox
+    mailbox_words: int  # a note
 
 
 class GpuProgram(Program):
-    def __init__(self, gpu: Gpu, library: Library, buffers: int) -> None:
-        super().__init__(buffers)
+    def __init__(self, gpu: Gpu, library: Library, runtime: tuple[Any, ...] = ()) -> None:
+        super().__init__(runtime)
         self._gpu, self.device, self._library = gpu, gpu.device, library
-        self._phases: list[tuple[list[_Launch], bool]] = []  # launches, and whether the host then waits for faults
-        self._launches: list[_Launch] = []
+        self._phases: list[_Phase] = []
+        self._tags = self._mailbox_words = 0  # of the open phase
         self._is_same_in_a_graph = True
 
     def add(self, function: Function, blocks: int, words: Sequence[Word], overlaps: bool, mailbox_words: int) -> None:
-        self._launches.append(_Launch(function, blocks, self._picker(words), overlaps, mailbox_words))
-        self._is_same_in_a_graph &= not mailbox_words
+        if mailbox_words:
+            tag = self._tags
+            words = [
+                Pointer(TAG, tag, word.dtype) if type(word) is Supplied and word.buffer == TAG else word
+                for word in words
+            ]
+            self._tags, self._mailbox_words = tag + 1, max(self._mailbox_words, mailbox_words)
+        self._add_step(launcher(), frame(self.device.launch_entry, function, blocks, overlaps, words))
 
     def end_phase(self, waits: bool) -> None:
-        if self._launches:
-            self._phases.append((self._launches, waits))
-            self._launches = []
-            self._is_same_in_a_graph &= not waits
+        if (start := self._end_steps()) is not None:
+            self._phases.append(_Phase(start, waits, self._tags, self.note(self._mailbox_words)))
+            self._is_same_in_a_graph &= not (waits or self._tags)
+            self._tags = self._mailbox_words = 0
 
-    def replay(self, addresses: list[int], stream: int | None, arrays: Any) -> bool:
+    def usual_stream(self) -> int | None:
         device = self.device
         if not device.is_current() or self._gpu.deferred.flag.value:
-            return False
-        own = self._library.current_stream(device.ordinal)
-        if stream is None or stream == own:
-            if own and not self._is_same_in_a_graph and device.is_capturing(own):
-                return False
-            self.run(addresses, own, True)
-        elif device.is_capturing(stream):
+            return None
+        stream = self._library.current_stream(device.ordinal)
+        return None if stream and not self._is_same_in_a_graph and device.is_capturing(stream) else stream
+
+    def run_on_chosen(self, words: Words, addresses: list[int], chosen: int, usual: int, arrays: Any) -> bool:
+        if chosen == usual:
+            self.run(words, addresses, chosen)
+        elif self.device.is_capturing(chosen):
             return False
         else:
             try:
-                self.run(addresses, stream, True)
+                self.run(words, addresses, chosen)
             finally:
-                self._gpu.in_flight.keep(arrays, stream)
+                self._gpu.in_flight.keep(arrays, chosen)
         return True
 
-    def run(self, words: list[int], stream: int, shares_mailbox: bool) -> None:
-        """`words` are the buffers' addresses. Without `shares_mailbox`, each launch clears a mailbox of its own."""
-        words += self._words
-        if not self.scratch_bytes:
-            return self._run_phases(words, stream, shares_mailbox)
-        with self._gpu.scratch(self._library, self.scratch_bytes, stream) as words[SCRATCH]:
-            self._run_phases(words, stream, shares_mailbox)
-
-    def _run_phases(self, words: list[int], stream: int, shares_mailbox: bool) -> None:
-        gpu, launch = self._gpu, self.device.launch
-        if self._offset_pointers:
-            self._fill_in_offsets(words)
-        for launches, waits in self._phases:
+    def run(
+        self, words: Words, addresses: list[int], stream: int = 0, shares_mailbox: bool = True, scratch: int = 0
+    ) -> None:
+        """Without `shares_mailbox`, each phase clears a mailbox of its own."""
+        gpu, execute = self._gpu, self._execute
+        if words[SCRATCH_BYTES] and not scratch:
+            with gpu.scratch(self._library, words[SCRATCH_BYTES], stream) as scratch:
+                return self.run(words, addresses, stream, shares_mailbox, scratch)
+        for start, waits, tags, count in self._phases:
             record = gpu.borrow_record() if waits else gpu.deferred
-            words[FAULTS] = record.address
-            for function, blocks, pick, overlaps, mailbox_words in launches:
-                if not mailbox_words:
-                    launch(function, blocks, stream, pick(words), overlaps)
-                    continue
+            if not tags:
+                failure = execute(words, start, addresses, scratch, 0, 0, record.address, stream)
+            else:
                 with gpu.lock:
-                    if shares_mailbox and (mailbox := gpu.claim_mailbox(stream, mailbox_words)):
-                        words[MAILBOX], words[TAG] = mailbox.address, mailbox.tag
-                        # The first tag follows a clearing, which must have ended.
-                        launch(function, blocks, stream, pick(words), overlaps and mailbox.tag > 1)
-                        continue
-                with gpu.scratch(self._library, 8 * mailbox_words, stream) as words[MAILBOX]:
-                    self.device.clear(words[MAILBOX], 8 * mailbox_words, stream)
-                    words[TAG] = 1
-                    launch(function, blocks, stream, pick(words), False)
+                    if mailbox := shares_mailbox and gpu.claim_mailbox(stream, words[count], tags):
+                        tag = mailbox.tag - tags + 1
+                        failure = execute(
+                            words, start, addresses, scratch, mailbox.address, tag, record.address, stream
+                        )
+                if not mailbox:
+                    with gpu.scratch(self._library, 8 * words[count], stream) as own:
+                        self.device.clear(own, 8 * words[count], stream)
+                        failure = execute(words, start, addresses, scratch, own, 1, record.address, stream)
+            if failure:
+                self.device.refuse_launch(failure[1])
             if waits and (error := gpu.await_record(record, stream)):
                 raise error

@@ -26,14 +26,15 @@ class Visit:
     def run(self, program: GpuProgram, arrays: Arrays, given: int) -> None:
         """The first `given` arrays are the caller's, and the rest are new results."""
         device, stream, addresses = self.gpu.device, self._stream, [array.address for array in arrays]
+        words = program.words()
         if self.is_captured:  # nothing runs now, and whoever replays the graph answers for its arrays
-            return program.run(addresses, stream, shares_mailbox=False)
+            return program.run(words, addresses, stream, shares_mailbox=False)
         producers = [array.library.stream(array) for array in arrays[:given]]
         others = set() if self._is_chosen else set(producers) - {stream}
         for other in others:
             device.order(other, stream)
         try:
-            program.run(addresses, stream, self.is_ordinary)
+            program.run(words, addresses, stream, self.is_ordinary)
         finally:
             for other in others:
                 device.order(stream, other)

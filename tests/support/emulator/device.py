@@ -4,22 +4,23 @@ import contextlib
 import ctypes
 import itertools
 import os
-import struct
 import threading
 import weakref
 
 import numpy as np
+from cuda.bindings.driver import CUlaunchAttributeID
 
 from coopkit._arrays import Array, Library, libraries
 from coopkit._arrays.array import unless_dense
 from coopkit._arrays.host import numpy_dtype, read_dtype
 from coopkit._cuda.runtime import gpu
-from coopkit._cuda.runtime.driver import Function
+from coopkit._cuda.runtime.launcher import Function
 
 from .retarget import HostKernel, cached_for_emulator, compile_for_host
 
 ORDINAL = 1000  # no real card's
 ARCH = int(os.environ.get("COOPKIT_EMULATED_ARCH", 90))
+_OVERLAP = CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
 _POISON = 0xCD
 
 _regions = {}
@@ -47,11 +48,35 @@ def run(kernel, grid, block, words):
         kernel.run(grid, block, words, given, next(_seeds))
 
 
+class _Attribute(ctypes.Structure):
+    _fields_ = (("id", ctypes.c_int), ("padding", ctypes.c_int), ("value", ctypes.c_int * 16))
+
+
+class _Config(ctypes.Structure):
+    """As cuda.h has CUlaunchConfig."""
+
+    _fields_ = (
+        ("grid", ctypes.c_uint * 3),
+        ("block", ctypes.c_uint * 3),
+        ("shared_bytes", ctypes.c_uint),
+        ("stream", ctypes.c_void_p),
+        ("attributes", ctypes.POINTER(_Attribute)),
+        ("attribute_count", ctypes.c_uint),
+    )
+
+
+_Parameters = ctypes.POINTER(ctypes.POINTER(ctypes.c_int64))
+_LaunchKernelEx = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(_Config), ctypes.c_int64, _Parameters, ctypes.c_void_p)
+
+
 class EmulatedDevice:
     ordinal, arch, multiprocessors = ORDINAL, ARCH, 3
 
     def __init__(self):
         self.memory = {}
+        self._kernels, self._failure = [], threading.local()
+        self._launch = _LaunchKernelEx(self._launch_or_fail)
+        self.launch_entry = ctypes.cast(self._launch, ctypes.c_void_p).value
 
     def load(self, kernel, tune, *options):
         def build():
@@ -61,12 +86,23 @@ class EmulatedDevice:
 
         built = cached_for_emulator(f"{kernel.name} {self.arch} {tune} {options}", build)
         with _running:
-            host = HostKernel(*built)
-        return Function(host, tune.threads, struct.Struct(f"{host.argument_count}q"), 4 * self.multiprocessors)
+            self._kernels.append(HostKernel(*built))
+            return Function(len(self._kernels) - 1, tune.threads, 4 * self.multiprocessors)
 
-    def launch(self, function, blocks, stream, words, overlaps):
-        function.layout.pack(*words)
-        run(function.handle, (blocks,), (function.threads,), words)
+    def _launch_or_fail(self, config, handle, parameters, extra):
+        try:
+            config, kernel = config.contents, self._kernels[handle]
+            assert extra is None and not config.shared_bytes
+            for attribute in config.attributes[: config.attribute_count]:
+                assert self.arch >= 90 and (attribute.id, *attribute.value) == (_OVERLAP, 1, *[0] * 15)
+            run(kernel, config.grid, config.block, [parameters[k][0] for k in range(kernel.argument_count)])
+        except BaseException as error:  # it cannot pass through native code
+            self._failure.error = error
+            return 1
+        return 0
+
+    def refuse_launch(self, status):
+        raise vars(self._failure).pop("error")
 
     def allocate(self, size, stream=0):
         memory = allocate(max(size, 1))
@@ -153,8 +189,6 @@ def to_device(array):
 
 
 class Emulated(Library):
-    can_replay = True
-
     def view(self, value, name, stream=None):
         array, dtype = value.array, read_dtype(value.dtype, name)
         strides = unless_dense(array.shape, array.strides, dtype.size)
@@ -164,7 +198,9 @@ class Emulated(Library):
         return self.view(empty(shape, numpy_dtype(dtype)), "the result")
 
     def facts(self, value):
-        return value.shape, value.array.strides, value.dtype, value.array.flags.writeable
+        array = value.array
+        strides = unless_dense(array.shape, array.strides, array.itemsize)
+        return array.ctypes.data, array.shape, (array.dtype.num, array.flags.writeable, strides)
 
     def address(self, value):
         return value.array.ctypes.data
