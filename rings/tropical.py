@@ -26,6 +26,11 @@ def _path_sum(dt: Any, zero: Any) -> Callable[[Any, Any], Any]:
     low, high, integer = lowest(dtype), highest(dtype), dtype.type
     unreachable = integer(zero) if low <= zero <= high else zero  # a call refuses a `zero` that does not fit
 
+    def clamped(a: Any, b: Any) -> Any:
+        """Where a wider type holds the sum, this takes no branch."""
+        total = integer(min(max(np.int64(a) + np.int64(b), low), high))
+        return unreachable if (a == unreachable) | (b == unreachable) else total
+
     def saturating(a: Any, b: Any) -> Any:
         if a == unreachable or b == unreachable:
             return unreachable
@@ -35,7 +40,7 @@ def _path_sum(dt: Any, zero: Any) -> Callable[[Any, Any], Any]:
             return low
         return integer(a + b)
 
-    return saturating
+    return clamped if dtype.itemsize < 4 else saturating
 
 
 class Min(Typed):

@@ -68,6 +68,20 @@ def middle_axes(operation: Callable[..., Any]) -> Cases:
         yield str(shape[1]), functools.partial(operation, (numbers(*shape), numbers(*shape)), rings.Affine(), axis=1)
 
 
+def matrices(operation: Callable[..., Any], widths: tuple[int, ...], is_transposed: bool = False) -> Cases:
+    """200 MB of float32 in rows of each width."""
+    for width in widths:
+        rows = 50_000_000 // width
+        yield (
+            str(width),
+            functools.partial(operation, numbers(width, rows).T if is_transposed else numbers(rows, width)),
+        )
+
+
+def along(operation: Callable[..., Any], axis: int, *widths: int) -> Callable[[], Cases]:
+    return lambda: matrices(functools.partial(operation, axis=axis), widths)
+
+
 def scatters(*cases: str, step: str = "all") -> Cases:
     for case in cases:
         nodes, edges, width = SCATTER[case]
@@ -113,6 +127,15 @@ CASES: dict[str, Callable[[], Cases]] = {
     "SCAN": lambda: vectors(coopkit.scan),
     "SCAN_COLUMNS": lambda: middle_axes(coopkit.scan),
     "SCALE": lambda: vectors(lambda x, ring: coopkit.scale(x, 3)),
+    "REDUCE_SPREAD": along(coopkit.reduce, 1, 1001, 10001, 100001),
+    "REDUCE_SHORT_SPREAD": along(coopkit.reduce, 1, 21, 101, 301),
+    "REDUCE_FEW_ROWS": along(coopkit.reduce, 1, 2, 3, 7),
+    "REDUCE_COLUMNS_SPREAD": along(coopkit.reduce, 0, 3, 86, 5001, 1000001),
+    "SCAN_ROWS": along(coopkit.scan, 1, 3, 101, 100001),
+    "SCAN_WHOLE_ROWS": along(coopkit.scan, 1, 16, 4096),
+    "SCAN_COLUMNS_SPREAD": along(coopkit.scan, 0, 101, 4095, 264867),
+    "SCAN_NARROW_COLUMNS": along(coopkit.scan, 0, 3, 17, 41),
+    "SCALE_PATCHES": lambda: matrices(lambda x: coopkit.scale(x, 3), (66, 5000, 5001, 750000), is_transposed=True),
     "SEGMENTS": segments,
     "GATHERED_SEGMENTS": products,
     "SEGMENT_ROWS": lambda: itertools.chain(scatters(*LARGE, step="reduce"), products(64)),
@@ -127,7 +150,7 @@ def microseconds(call: Callable[[], Any], samples: int = 9) -> float:
     events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(samples)]
     for start, stop in events:
         cache.zero_()
-        torch.cuda._sleep(600_000)  # holds the stream while Python launches
+        torch.cuda._sleep(2_500_000)  # holds the stream while Python launches
         start.record()
         call()
         stop.record()
@@ -146,11 +169,9 @@ def compile_ahead(base: tuning.Tuning, variants: list[tuning.Tuning]) -> None:
     """Fills the disk cache from every core. The workers are forked, and so must not touch the driver."""
     modules = [module for name, module in sys.modules.items() if name.startswith("coopkit._cuda.")]
     kernels = {each for module in modules for each in vars(module).values() if isinstance(each, kernel.Kernel)}
-    used = [(each, device, options) for each in kernels for device, tune, *options in each._loaded if tune is base]
+    used = [(each, device, form) for each in kernels for device, tune, form in each._loaded if tune is base]
     _jobs[:] = [
-        functools.partial(each.compile, device.arch, tune, *options)
-        for each, device, options in used
-        for tune in variants
+        functools.partial(each.compile, device.arch, tune, form) for each, device, form in used for tune in variants
     ]
     with multiprocessing.get_context("fork").Pool() as pool:
         for job in [pool.apply_async(_run_job, (number,)) for number in range(len(_jobs))]:

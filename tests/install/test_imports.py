@@ -13,20 +13,16 @@ PACKAGES = ("coopkit", "rings", "benches")
 # From the top down, below all that is public. A part imports only from later rows, and so not from its neighbours.
 LAYERS = [
     {"_api"},
-    {"_gradients"},
     {"_bindings"},
     {"_cuda", "_cpu"},
-    {"_operands", "_replay"},
+    {"_operands"},
     {"_coop"},
-    {"_faults"},
     {"_ring"},
     {"_arrays"},
     {"_compiler"},
     {"_stage"},
     {"_dtypes"},
 ]
-# Imports between packages that close a cycle. This may only shrink.
-KNOWN_BACKWARDS = {(("coopkit", "_cuda", "grid"), ("coopkit", "_cuda", "runtime"))}
 
 
 def imports_under(root):
@@ -68,7 +64,7 @@ def module_cycle(root):
 
 def package_cycle(root):
     """A package's `__init__` both gathers its parts and serves them, so it counts only among the modules."""
-    joined = {siblings(*pair) for pair in imports_under(root)} - KNOWN_BACKWARDS
+    joined = {siblings(*pair) for pair in imports_under(root)}
     return cycle_in(pair for pair in joined if pair[0][-1] != "__init__")
 
 
