@@ -17,6 +17,8 @@ import llvmlite
 import numba
 import numpy as np
 
+from .collector import collector_paused
+
 # A key that holds this describes an object by its address, which means nothing to another process.
 PROCESS_LOCAL = "<process-local>"
 _CHECKSUM_BYTES = 32
@@ -47,7 +49,7 @@ def _toolchain() -> str:
 
 def cached(key: str, compute: Callable[[], Any]) -> Any:
     """The stored result for `key`, or else `compute()`, which must return plain data."""
-    root = folder()
+    root, compute = folder(), collector_paused()(compute)
     if root is None or PROCESS_LOCAL in key:
         return compute()
     path = root / hashlib.sha256(f"{_toolchain()} {key}".encode()).hexdigest()

@@ -11,10 +11,12 @@ import pytest
 
 import coopkit
 import rings
+from coopkit._compiler import target
+from coopkit._cuda.runtime.kernel import Kernel
 from coopkit._dtypes import BY_NAME, int64
 from coopkit._ring import bind, binding
 
-from ..support.backends import CPU
+from ..support.backends import CPU, EMULATOR
 from ..support.compiles import nothing_compiled, only_replays
 
 
@@ -427,3 +429,29 @@ def test_a_graph_reads_a_cell_at_each_replay():
     ring.beta.fill_(3)
     graph.replay()
     assert out.item() == pytest.approx(soft_mean(x.cpu().numpy(), 3), rel=1e-4)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+def test_values_stay_in_registers_on_a_real_card(dtype, monkeypatch):
+    """The emulator does not go through NVVM."""
+
+    class Both(Lookup):
+        runtime = ("table", "cell", "number")
+
+        def lift(self, x):
+            return self.number * super().lift(x) + self.cell
+
+    kind = pytest.importorskip("ml_dtypes").bfloat16 if dtype == "bfloat16" else dtype
+    ring, texts, load = Both(EMULATOR.to(np.ones(2, kind))), [], Kernel.__call__
+    ring.cell, ring.number = EMULATOR.to(np.ones((), kind)), 2.0
+
+    def compile_too(kernel, device, tune, form):
+        for arch in (75, 90):
+            texts.append(target(True).ir_to_ptx(kernel.ir(arch, tune, form)[0], arch))
+            assert target(True).ptx_to_cubin(texts[-1], arch)
+        return load(kernel, device, tune, form)
+
+    monkeypatch.setattr(Kernel, "__call__", compile_too)
+    assert EMULATOR.back(coopkit.reduce(EMULATOR.to(np.int64([1])), ring)) == 7
+    assert texts
+    assert not [text for text in texts if ".local" in text or "call.uni" in text]
