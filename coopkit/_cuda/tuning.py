@@ -14,27 +14,28 @@ class Tuning(NamedTuple):
     prefetch: int = 0  # how many tiles ahead to fetch into L2
     radix_bits: int = 5  # of the look-back's tree
     columns: int = 32  # the most lanes that share a row
-    vector: int = 16  # the most columns that a thread holds
+    vector: int = 16  # the most registers that a thread's columns of one row take
     spreads: bool = False  # whether a thread's columns lie apart, for rows that are not aligned to vectors
 
 
 SMALL = Tuning(threads=256)
 REDUCE = Tuning(threads=256, registers=32, resident=4)
+REDUCE_PACKED = Tuning(threads=256, registers=64, resident=3)
 REDUCE_IN_ORDER = Tuning(threads=256, registers=32, run_bytes=32, resident=3)
 REDUCE_SPREAD = Tuning(threads=256, registers=32, run_bytes=1, resident=4)
 REDUCE_SHORT_SPREAD = Tuning(threads=256, registers=16, run_bytes=1, resident=4)
 REDUCE_COLUMNS = Tuning(threads=256, registers=32, resident=3)
 REDUCE_COLUMNS_SPREAD = Tuning(threads=256, registers=32, resident=3, vector=4, spreads=True)
 REDUCE_NARROW_COLUMNS = Tuning(threads=256, registers=16, resident=5, vector=1, spreads=True)
-REDUCE_FEW_ROWS = Tuning(threads=256, registers=16, resident=4, vector=4, spreads=True)
+REDUCE_FEW_ROWS = Tuning(threads=256, registers=8, resident=6, vector=4, spreads=True)
 SCAN = Tuning(threads=256, registers=48, resident=3, prefetch=192)
 SCAN_ROWS = Tuning(threads=256, registers=48, resident=4, prefetch=192)
 SCAN_WHOLE_ROWS = Tuning(threads=256, registers=32, resident=3, prefetch=192)
 SCAN_COLUMNS = Tuning(threads=256, registers=64, resident=2, radix_bits=3, columns=8)
-SCAN_COLUMNS_SPREAD = Tuning(threads=128, registers=32, run_bytes=4, resident=6, radix_bits=2, vector=2, spreads=True)
+SCAN_COLUMNS_SPREAD = Tuning(threads=128, registers=32, run_bytes=4, resident=6, radix_bits=2, vector=4, spreads=True)
 SCAN_NARROW_COLUMNS = SCAN_COLUMNS_SPREAD._replace(threads=256, resident=2, radix_bits=3, columns=16, vector=1)
 SCAN_SHORT_COLUMNS = Tuning(threads=256, registers=32, resident=3)
-SCAN_FEW_ROWS = Tuning(threads=256, registers=32, vector=4, spreads=True)
+SCAN_FEW_ROWS = Tuning(threads=256, registers=16, resident=5, vector=4, spreads=True)
 SCALE = Tuning(threads=256, registers=4)
 SCALE_SPREAD = Tuning(threads=256, registers=4, run_bytes=1)
 SCALE_PATCHES = Tuning(threads=256, registers=32, vector=1, spreads=True)
@@ -65,6 +66,8 @@ BAND_BYTES = 16
 CACHED_ATOMICS_ITEMS = 1 << 17
 # Up to this many atomics, each gets a thread. With more, the card could not start the blocks fast enough.
 FEW_PIECES = 1 << 19
+# The cache is used if two rows have the same index with at least this chance, or if it holds this much of the result.
+SKEW, CACHED_SHARE = 1 / 1024, 1 / 4
 # A block with such a cache takes at least this many tiles, so that clearing and emptying it pays.
 TILES_PER_CACHE = 4
 # Up to this many items, a row that is not aligned to vectors is dealt out a few items to a lane.

@@ -168,3 +168,10 @@ def test_narrow_totals_take_atomics_too(device_backend, ring, dtype, add, is_cac
     expected = before.copy()
     add.at(expected, index, x)
     assert_same(run(device_backend, scatter_reduce, x, index, 43, ring, out=before, accumulate=True), expected)
+
+
+def test_a_large_result_is_right_with_and_without_skew(device_backend, monkeypatch, rng):
+    """A sample of the index decides whether blocks gather their repeats in shared memory."""
+    monkeypatch.setattr(tuning, "CACHED_ATOMICS_ITEMS", 0)
+    for index in (rng.permutation(20_000)[:9000], skewed_index(rng, 9000, 20_000)):
+        check(device_backend, scatter_reduce, SUM, SUM.draw(rng, (9000,)), index, 20_000)

@@ -13,7 +13,6 @@ from ..._stage import Int, Value, ceil_div, clamp
 from .. import tuning
 from ..tuning import Tuning
 
-_MOST_VECTOR_WORDS = 16
 _MOST_SHARED_ROW_WORDS = 256
 
 
@@ -51,7 +50,7 @@ def runs_of(tune: Tuning, dtypes: DTypes, words: int) -> tuple[int, int]:
 def columns_of(tune: Tuning, ring: BoundRing) -> tuple[Columns, int, int]:
     """A thread's columns, how many rows of them it holds, and the most lanes that share a row."""
     vector = max(1, tune.run_bytes // max(dtype.size for dtype in ring.inputs))
-    vector = min(vector, tune.vector, power_of_two_below(_MOST_VECTOR_WORDS // ring.words))
+    vector = min(vector, power_of_two_below(tune.vector // ring.words))
     lanes = min(tune.columns, power_of_two_below(_MOST_SHARED_ROW_WORDS // (vector * ring.words)))
     held = max(1, tune.registers // (vector * ring.words))
     return Columns(ring, vector), min(ptx.WARP, power_of_two_below(held)) if tune.spreads else held, lanes

@@ -7,6 +7,7 @@ In a tuning, `registers` is the number of pieces that a thread loads at once.
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -111,6 +112,7 @@ class Pieces(NamedTuple):
     vector: Fixed  # the columns of a piece
     band: Fixed  # the rows whose pieces take turns, which is more than 1 if the columns of x are contiguous
     reporter: Reporter
+    repeats_for_cache: Int32 = 0  # among the indices that a block samples
 
     def numbered(self, turn: Value) -> Value:
         """The piece that is taken at this turn. Going down a band first lets a warp's loads share sectors."""
@@ -150,6 +152,13 @@ class Pieces(NamedTuple):
             merged.value = (is_kept & leads, *totals)
         return merged.value[0], merged.value[1:]
 
+    def sample_repeats(self) -> Value:
+        """The whole warp calls this. Of 32 indices from all over, how many also stand in an earlier lane."""
+        thread, edges = ptx.special("tid.x"), self.per_row.divmod(self.pieces)[0]
+        edge = (thread.to(uint32) * _GOLDEN_RATIO).to(int64) * edges >> 32
+        peers = ptx.lanes_with_same(self.keys.load(edge).to(int32))
+        return ptx.count_bits(ptx.ballot(ptx.lowest_bit(peers) != thread & (WARP - 1)))
+
     def add(self, target: Value, values: State) -> None:
         (out,), operator = self.sink.out, str(self.sink.ring.native[0])
         address = out.data.at(out.offset(target * len(values)))
@@ -172,7 +181,7 @@ def add_pieces_through_cache(tune: Tuning, pieces: Pieces) -> None:
     """Atomics on one address take turns, so under skew a few destinations would set the pace.
 
     Each block lets the first destinations it meets claim a slot in shared memory. The popular ones come early,
-    and then cost the block one global atomic in all.
+    and then cost the block one global atomic in all. Without skew that is slower, so a sample of the index decides.
     """
     ring, vector, thread, slots = pieces.sink.ring, pieces.vector, ptx.special("tid.x"), 1 << _CACHE_BITS
     owners, totals = ptx.shared(int32, slots), ptx.shared(added_dtype(ring), slots * vector)
@@ -193,23 +202,34 @@ def add_pieces_through_cache(tune: Tuning, pieces: Pieces) -> None:
 
         choose((owner.value == target) | (owner.value == _FREE), in_shared, lambda: pieces.add(target, values))
 
+    def add_all(add: Callable[..., None]) -> None:
+        tile = tune.threads * tune.registers
+        for first in loop(block_index() * tile, pieces.turns, ptx.special("nctaid.x") * tile):
+            numbers = [pieces.numbered(first + thread + k * tune.threads) for k in range(tune.registers)]
+            for piece, (edge, key, is_kept, values) in zip(numbers, [pieces.load(piece) for piece in numbers]):
+                if pieces.band == 1:
+                    is_kept, values = pieces.merge_neighbours(key, is_kept, values)
+                pieces.place(piece, edge, key, is_kept, functools.partial(add, values=values))
+
+    def through_cache() -> None:
+        add_all(add)
+        ptx.barrier()
+        for slot in loop(thread, slots, tune.threads):
+            with when(owners.load(slot) != _FREE):
+                pieces.add(owners.load(slot), tuple(totals.load(k * slots + slot) for k in range(vector)))
+
+    repeats = ptx.shared(int32, tune.threads // WARP)
+    own_repeats = pieces.sample_repeats()
+    with when(thread & (WARP - 1) == 0):
+        repeats.store(thread >> 5, own_repeats)
     for slot in loop(thread, slots, tune.threads):
         owners.store(slot, _FREE)
         for k in range(vector):
             totals.store(k * slots + slot, ring.zero()[0])
     wait_for_earlier_kernels()
     ptx.barrier()
-    tile = tune.threads * tune.registers
-    for first in loop(block_index() * tile, pieces.turns, ptx.special("nctaid.x") * tile):
-        numbers = [pieces.numbered(first + thread + k * tune.threads) for k in range(tune.registers)]
-        for piece, (edge, key, is_kept, values) in zip(numbers, [pieces.load(piece) for piece in numbers]):
-            if pieces.band == 1:
-                is_kept, values = pieces.merge_neighbours(key, is_kept, values)
-            pieces.place(piece, edge, key, is_kept, functools.partial(add, values=values))
-    ptx.barrier()
-    for slot in loop(thread, slots, tune.threads):
-        with when(owners.load(slot) != _FREE):
-            pieces.add(owners.load(slot), tuple(totals.load(k * slots + slot) for k in range(vector)))
+    all_repeats = sum(map(repeats.load, range(tune.threads // WARP)))
+    choose(all_repeats >= pieces.repeats_for_cache, through_cache, lambda: add_all(pieces.add))
 
 
 def is_transposed(items: Items) -> bool:
@@ -251,6 +271,9 @@ def _add_into(queue: Queue, items: Items, index: View, results: Results, caches:
             tune = tuning.CACHED_ATOMICS
             most_blocks = queue.resident_blocks(add_pieces_through_cache, tune, arguments) * tune.waves
             blocks = clamp(turns // (tune.threads * tune.registers * tuning.TILES_PER_CACHE), 1, most_blocks)
+            if size * columns // vector * tuning.CACHED_SHARE > 1 << _CACHE_BITS:
+                pairs = tune.threads * (WARP - 1) // 2  # of sampled indices that are compared
+                arguments = arguments._replace(repeats_for_cache=math.ceil(pairs * tuning.SKEW))
             queue.launch(add_pieces_through_cache, tune, blocks, arguments)
         else:
             tune = tuning.ATOMICS if turns <= tuning.FEW_PIECES else tuning.MANY_ATOMICS

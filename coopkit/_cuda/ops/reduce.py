@@ -9,7 +9,6 @@ from typing import NamedTuple
 from ..._coop import block as blocks
 from ..._coop import ptx, warp
 from ..._coop.block import Block
-from ..._coop.load_store import VECTOR_BYTES
 from ..._coop.monoids import Monoid, fold
 from ..._coop.ptx import WARP
 from ..._coop.warp import Team
@@ -55,15 +54,12 @@ def _join_parts(monoid: Monoid, total: State, block: Block, mailbox: Mailbox, pa
     return result.value
 
 
-def _is_packed(tune: Tuning, ring: BoundRing) -> bool:
+def _is_packed(ring: BoundRing) -> bool:
     """Whether items arrive several to a register, so that a thread needs more of them to keep the memory busy."""
-    is_narrow = max([dtype.size for dtype in ring.inputs]) <= 2
-    return is_narrow and ring.commutative and ring.words == 1 and tune.run_bytes >= VECTOR_BYTES
+    return max([dtype.size for dtype in ring.inputs]) <= 2 and ring.words == 1
 
 
 def _geometry(tune: Tuning, ring: BoundRing) -> tuple[int, int]:
-    if _is_packed(tune, ring):
-        tune = tune._replace(registers=2 * tune.registers)
     return runs_of(tune, ring.inputs, max(ring.input_words, ring.words // 2))
 
 
@@ -89,7 +85,7 @@ def reduce_rows(tune: Tuning, arguments: Rows) -> None:
     run, runs = _geometry(tune, ring)
     # Code of their own spares full chunks a test for each item, and lets a `lift`'s constants fold. All the lanes of a
     # warp must take the same way to a shuffle, which is only sure if there is none.
-    has_full_chunks = ring.commutative and (run == 1 or not source.padding or _is_packed(tune, ring))
+    has_full_chunks = ring.commutative and (run == 1 or not source.padding or _is_packed(ring))
 
     def fold_items(team: Team, row: Value, first: Value, stop: Value, step: Int, exists: Bool = True) -> State:
         """The team takes a chunk every `step` items. The total is in its leading lane."""
@@ -194,7 +190,9 @@ def reduce_columns(tune: Tuning, arguments: Matrices) -> None:
 
 def _launch_rows(queue: Queue, items: Items, results: Results, axes: Arrangement, rows: int, length: int) -> None:
     ring, source = items.ring, items.direct(axes.outer, axes.along, arrangement=axes)
-    tune = tuning.REDUCE if ring.commutative else tuning.REDUCE_IN_ORDER
+    tune = (
+        tuning.REDUCE_IN_ORDER if not ring.commutative else tuning.REDUCE_PACKED if _is_packed(ring) else tuning.REDUCE
+    )
     run, runs = _geometry(tune, ring)
     if ring.commutative and not (source.x.has_vectors(run) and (rows == 1 or length % run == 0)):
         tune = tuning.REDUCE_SHORT_SPREAD if length <= tuning.SHORT_ROW_ITEMS else tuning.REDUCE_SPREAD
