@@ -66,8 +66,9 @@ BAND_BYTES = 16
 CACHED_ATOMICS_ITEMS = 1 << 17
 # Up to this many atomics, each gets a thread. With more, the card could not start the blocks fast enough.
 FEW_PIECES = 1 << 19
-# The cache is used if two rows have the same index with at least this chance, or if it holds this much of the result.
-SKEW, CACHED_SHARE = 1 / 1024, 1 / 4
+# That cache is used if at least one in this many pairs of rows has the same index, or if the result is at most the
+# second number of times its size.
+PAIRS_PER_REPEAT, RESULTS_PER_CACHE = 1024, 4
 # A block with such a cache takes at least this many tiles, so that clearing and emptying it pays.
 TILES_PER_CACHE = 4
 # Up to this many items, a row that is not aligned to vectors is dealt out a few items to a lane.

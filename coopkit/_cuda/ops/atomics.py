@@ -7,15 +7,15 @@ In a tuning, `registers` is the number of pieces that a thread loads at once.
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 from ..._coop import ptx, warp
+from ..._coop.atomic import reduce_at
 from ..._coop.load_store import load_runs
 from ..._coop.monoids import Columns
 from ..._coop.ptx import WARP
-from ..._dtypes import UNSIGNED, DType, float32, int32, int64, uint32
+from ..._dtypes import DType, float32, int32, int64, uint32
 from ..._operands.faults import Fault
 from ..._operands.fields import Divisor, Field, field_of
 from ..._operands.sink import Results, Sink
@@ -28,7 +28,6 @@ from ..._stage import (
     Value,
     Var,
     as_value,
-    bitcast,
     ceil_div,
     choose,
     clamp,
@@ -75,28 +74,6 @@ def is_possible(results: Results, deterministic: bool) -> bool:
 
 def has_vectors(ring: BoundRing, arch: int) -> bool:
     return arch >= 90 and ring.dtypes == (float32,) and ring.native[0] == "add"
-
-
-def _reduce_at(space: str, address: Value, operator: str, values: State) -> None:
-    dtype = values[0].dtype
-    if dtype.kind == "f" and operator != "add":
-        return _extreme_at(space, address, operator, *values)
-    letter = "b" if operator in ("and", "or", "xor") else "u" if operator == "add" and dtype.is_integer else dtype.kind
-    suffix = f"{letter.replace('i', 's')}{8 * dtype.size}"
-    operands = f"v4.{suffix} [$0], {{$1, $2, $3, $4}}" if len(values) == 4 else f"{suffix} [$0], $1"
-    ptx.instruction(f"red.{space}.{operator}.{operands};", (), address, *values)
-
-
-def _extreme_at(space: str, address: Value, operator: str, value: Value) -> None:
-    """Floats have no such instruction, but positive ones order as their bits do, and negative ones in reverse."""
-    size = value.dtype.size
-    opposite, winning_nan = ("min", 2 ** (8 * size - 1) - 1) if operator == "max" else ("max", -1)
-    bits = where(value != value, winning_nan, bitcast(value, int32 if size == 4 else int64))
-    choose(
-        bits >= 0,
-        lambda: _reduce_at(space, address, operator, (bits,)),
-        lambda: _reduce_at(space, address, opposite, (bits.to(UNSIGNED[size]),)),
-    )
 
 
 class Pieces(NamedTuple):
@@ -162,7 +139,7 @@ class Pieces(NamedTuple):
     def add(self, target: Value, values: State) -> None:
         (out,), operator = self.sink.out, str(self.sink.ring.native[0])
         address = out.data.at(out.offset(target * len(values)))
-        _reduce_at("global", address, operator, tuple(value.to(out.dtype) for value in values))
+        reduce_at("global", address, operator, tuple(value.to(out.dtype) for value in values))
 
 
 @kernel_that_waits_itself
@@ -196,7 +173,7 @@ def add_pieces_through_cache(tune: Tuning, pieces: Pieces) -> None:
 
         def in_shared() -> None:
             for k, value in enumerate(values):
-                _reduce_at(
+                reduce_at(
                     "shared", totals.offset(k * slots + slot).address, str(ring.native[0]), (value.to(totals.dtype),)
                 )
 
@@ -271,9 +248,9 @@ def _add_into(queue: Queue, items: Items, index: View, results: Results, caches:
             tune = tuning.CACHED_ATOMICS
             most_blocks = queue.resident_blocks(add_pieces_through_cache, tune, arguments) * tune.waves
             blocks = clamp(turns // (tune.threads * tune.registers * tuning.TILES_PER_CACHE), 1, most_blocks)
-            if size * columns // vector * tuning.CACHED_SHARE > 1 << _CACHE_BITS:
+            if size * columns // vector > tuning.RESULTS_PER_CACHE << _CACHE_BITS:
                 pairs = tune.threads * (WARP - 1) // 2  # of sampled indices that are compared
-                arguments = arguments._replace(repeats_for_cache=math.ceil(pairs * tuning.SKEW))
+                arguments = arguments._replace(repeats_for_cache=ceil_div(pairs, tuning.PAIRS_PER_REPEAT))
             queue.launch(add_pieces_through_cache, tune, blocks, arguments)
         else:
             tune = tuning.ATOMICS if turns <= tuning.FEW_PIECES else tuning.MANY_ATOMICS
