@@ -61,7 +61,7 @@ def call_compiled(compiled: Any, arguments: Sequence[Any]) -> tuple[Any, Value]:
     convention, function = target(caller.on_gpu).declare(compiled, caller.builder.module)
     operands = [to_numba(argument) for argument in arguments]
     if len(signature.args) > len(arguments):  # its `self` carries the ring's `runtime` values
-        operands.insert(0, packed(caller.runtime))
+        operands.insert(0, packed(caller.runtime, signature.args[0].kinds))
     status, result = convention.call_function(caller.builder, function, signature.return_type, signature.args, operands)
     code = Value(status.code, int32)
     # Only code that Numba compiles in its own way returns a negative status.

@@ -15,7 +15,7 @@ from numba import types
 from numba.core.datamodel import models, register_default
 
 from .._dtypes import DTypes, int64
-from .._stage import Value, emitter
+from .._stage import emitter
 from . import tables
 from .copies import Kind, OnSelf
 from .kinds import type_of
@@ -25,9 +25,13 @@ def fields_of(kind: Kind) -> DTypes:
     return (int64,) * 3 if kind.is_table else (kind.dtype,)
 
 
-def packed(values: Sequence[Any]) -> ir.Value:
-    """A `self`, from a staged value for each number and a tuple of three for each table."""
-    fields = [field.llvm for each in values for field in ([each] if isinstance(each, Value) else each)]
+def packed(values: Sequence[Any], kinds: tuple[Kind, ...]) -> ir.Value:
+    """A `self`, from a staged value for each number and a tuple of three for each table.
+
+    A Python float is read for the ring that the call names. The `raw` form that `scale` applies may have a narrower dt.
+    """
+    parts = [each if kind.is_table else [each.to(kind.dtype)] for each, kind in zip(values, kinds, strict=True)]
+    fields = [field.llvm for each in parts for field in each]
     whole = ir.Constant(ir.LiteralStructType([field.type for field in fields]), ir.Undefined)
     for k, field in enumerate(fields):
         whole = emitter().builder.insert_value(whole, field, k)

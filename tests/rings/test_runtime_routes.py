@@ -150,6 +150,30 @@ def test_raw_keeps_the_values(make):
         assert coopkit.reduce(X, coopkit.raw(ring, lift=True)) == 15 * ring.k
 
 
+def test_scale_gets_a_float_whatever_dtype_its_states_take():
+    class Counted:
+        zero, runtime = (0, 0), ("k",)
+
+        def __init__(self, k, dtype=None):
+            self.k, self.dt = k, None if dtype is None else (np.int64, dtype)
+
+        def for_dtype(self, dtype):
+            return Counted(self.k, dtype.type)
+
+        def add(self, a, b):
+            return a[0] + b[0], a[1] + b[1]
+
+        def mul(self, a, b):
+            return b[0], self.k * a[1] * b[1]
+
+        def finish(self, total):
+            return total[1]
+
+    ring = Counted(0.0)
+    for ring.k in (0.0, 0.0, 1.5, 2.5):
+        assert coopkit.scale((np.int64([1]), np.float32([2])), (1, 3), ring)[1] == 6 * ring.k
+
+
 def test_constants_beside_a_value_are_still_watched(monkeypatch):
     ring, built_in = Properties(), BuiltIn()
     assert coopkit.reduce(X, ring) == coopkit.reduce(X, built_in) == 15
