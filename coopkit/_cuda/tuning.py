@@ -14,6 +14,7 @@ class Tuning(NamedTuple):
     prefetch: int = 0  # how many tiles ahead to fetch into L2
     radix_bits: int = 5  # of the look-back's tree
     columns: int = 32  # the most lanes that share a row
+    steps: int = 2048  # the most that a tile of a merge path has, whose rows may be listed in shared memory
     vector: int = 16  # the most registers that a thread's columns of one row take
     spreads: bool = False  # whether a thread's columns lie apart, for rows that are not aligned to vectors
 
@@ -25,9 +26,9 @@ REDUCE_IN_ORDER = Tuning(threads=256, registers=32, run_bytes=32, resident=3)
 REDUCE_SPREAD = Tuning(threads=256, registers=32, run_bytes=1, resident=4)
 REDUCE_SHORT_SPREAD = Tuning(threads=256, registers=16, run_bytes=1, resident=4)
 REDUCE_COLUMNS = Tuning(threads=256, registers=32, resident=3)
-REDUCE_COLUMNS_SPREAD = Tuning(threads=256, registers=32, resident=3, vector=4, spreads=True)
+REDUCE_COLUMNS_SPREAD = Tuning(threads=256, registers=32, resident=3, vector=6, spreads=True)
 REDUCE_NARROW_COLUMNS = Tuning(threads=256, registers=16, resident=5, vector=1, spreads=True)
-REDUCE_FEW_ROWS = Tuning(threads=256, registers=8, resident=6, vector=4, spreads=True)
+REDUCE_FEW_ROWS = Tuning(threads=256, registers=16, resident=4, vector=4, spreads=True)
 SCAN = Tuning(threads=256, registers=48, resident=3, prefetch=192)
 SCAN_ROWS = Tuning(threads=256, registers=48, resident=4, prefetch=192)
 SCAN_WHOLE_ROWS = Tuning(threads=256, registers=32, resident=3, prefetch=192)
@@ -94,3 +95,5 @@ NARROW_LANES = 8
 PARTS_PER_COLLECTOR = 32
 # A team of a segmented reduce takes at least this many steps, which pay for the search that finds them.
 FEWEST_STEPS_PER_TEAM = 8
+# Rows of up to this many columns make too few bytes of a tile, which may have that many steps if it lists no rows.
+FEW_COLUMNS, UNLISTED_STEPS = 16, 8192

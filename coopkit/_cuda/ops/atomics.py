@@ -48,7 +48,7 @@ from ..tuning import Tuning
 from . import elementwise
 
 _CACHE_BITS = 11
-_FREE = -1
+_FREE, _CLOSED = -1, -2  # in place of a slot's owner
 _GOLDEN_RATIO = 0x9E3779B1
 _FEWEST_ROWS_TO_MERGE = 2  # with one index, on average over a warp
 _MOST_ITEMS_PER_LAUNCH = 2**30  # so that they can be numbered in 32 bits
@@ -179,34 +179,29 @@ def add_pieces_through_cache(tune: Tuning, pieces: Pieces) -> None:
 
         choose((owner.value == target) | (owner.value == _FREE), in_shared, lambda: pieces.add(target, values))
 
-    def add_all(add: Callable[..., None]) -> None:
-        tile = tune.threads * tune.registers
-        for first in loop(block_index() * tile, pieces.turns, ptx.special("nctaid.x") * tile):
-            numbers = [pieces.numbered(first + thread + k * tune.threads) for k in range(tune.registers)]
-            for piece, (edge, key, is_kept, values) in zip(numbers, [pieces.load(piece) for piece in numbers]):
-                if pieces.band == 1:
-                    is_kept, values = pieces.merge_neighbours(key, is_kept, values)
-                pieces.place(piece, edge, key, is_kept, functools.partial(add, values=values))
-
-    def through_cache() -> None:
-        add_all(add)
-        ptx.barrier()
-        for slot in loop(thread, slots, tune.threads):
-            with when(owners.load(slot) != _FREE):
-                pieces.add(owners.load(slot), tuple(totals.load(k * slots + slot) for k in range(vector)))
-
     repeats = ptx.shared(int32, tune.threads // WARP)
     own_repeats = pieces.sample_repeats()
     with when(thread & (WARP - 1) == 0):
         repeats.store(thread >> 5, own_repeats)
+    ptx.barrier()
+    is_skewed = sum(map(repeats.load, range(tune.threads // WARP))) >= pieces.repeats_for_cache
     for slot in loop(thread, slots, tune.threads):
-        owners.store(slot, _FREE)
+        owners.store(slot, where(is_skewed, _FREE, _CLOSED))
         for k in range(vector):
             totals.store(k * slots + slot, ring.zero()[0])
     wait_for_earlier_kernels()
     ptx.barrier()
-    all_repeats = sum(map(repeats.load, range(tune.threads // WARP)))
-    choose(all_repeats >= pieces.repeats_for_cache, through_cache, lambda: add_all(pieces.add))
+    tile = tune.threads * tune.registers
+    for first in loop(block_index() * tile, pieces.turns, ptx.special("nctaid.x") * tile):
+        numbers = [pieces.numbered(first + thread + k * tune.threads) for k in range(tune.registers)]
+        for piece, (edge, key, is_kept, values) in zip(numbers, [pieces.load(piece) for piece in numbers]):
+            if pieces.band == 1:
+                is_kept, values = pieces.merge_neighbours(key, is_kept, values)
+            pieces.place(piece, edge, key, is_kept, functools.partial(add, values=values))
+    ptx.barrier()
+    for slot in loop(thread, slots, tune.threads):
+        with when(owners.load(slot) >= 0):
+            pieces.add(owners.load(slot), tuple(totals.load(k * slots + slot) for k in range(vector)))
 
 
 def is_transposed(items: Items) -> bool:

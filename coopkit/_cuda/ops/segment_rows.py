@@ -42,7 +42,6 @@ from ..runtime.kernel import Kernel
 from ..runtime.queue import ANY_TREE, Queue
 from ..tuning import Tuning
 
-_MOST_STEPS = 2048  # of a tile, whose rows are listed in shared memory
 _MOST_SHARED_WEIGHT_BYTES = 4
 _SKIPPED = -1
 
@@ -50,7 +49,9 @@ _SKIPPED = -1
 class _Tile:
     """A tile's segment ends, edges and rows, fetched by the whole block so that teams never wait for them."""
 
-    def __init__(self, source: Source, path: MergePath, block: Block, first_step: Value, steps: Value) -> None:
+    def __init__(
+        self, source: Source, path: MergePath, block: Block, first_step: Value, steps: Value, most_steps: int
+    ) -> None:
         self._source = source
         cuts = ptx.shared(int64, 2)
         with when(block.warp == 0):
@@ -65,7 +66,7 @@ class _Tile:
         self.count = minimum(self.steps - self.segments, count_up_to(source.edges - self.first_item, self.steps))
 
         # Teams read a little past the last item, which saves them a test.
-        size, self._ends = _MOST_STEPS + ptx.WARP, ptx.shared(uint16, _MOST_STEPS + 1)
+        size, self._ends = most_steps + ptx.WARP, ptx.shared(uint16, most_steps + 1)
         shared_weights = tuple(field.dtype for field in source.weights_by_edge)
         self._weights = SharedStates(shared_weights, size) if shared_weights else None
         needs_edges = source.ring.definition.lift_takes_position or (source.weights and not shared_weights)
@@ -137,7 +138,7 @@ def reduce_segment_rows(tune: Tuning, arguments: SegmentedRows) -> None:
     strip = Strip.in_block(tune, monoid, columns, block, sequence)
     steps = (team_steps * (tune.threads >> ptx.lowest_bit(lanes))).to(int64)
     path.check_ends(block)
-    tile = _Tile(source, path, block, number * steps, steps)
+    tile = _Tile(source, path, block, number * steps, steps, tune.steps)
 
     def add_rows(total: Var, first: Value, count: Value) -> None:
         edges, rows, wanted = zip(*[tile.locate(first, k, count > k) for k in range(held)])
@@ -183,13 +184,15 @@ def reduce(queue: Queue, items: Items, offsets: View, results: Results) -> None:
     if items.columns % monoid.count or not source.x.has_vectors(monoid.count):
         tune = tuning.SEGMENT_ROWS_NARROW if items.columns <= ptx.WARP else tuning.SEGMENT_ROWS_SPREAD
         monoid, _, most_lanes = columns_of(tune, items.ring)
+    if items.columns <= tuning.FEW_COLUMNS and not (items.order or items.gather or items.mask or items.window):
+        tune = tune._replace(steps=tuning.UNLISTED_STEPS)
     lanes, strips = lanes_for(items.columns, monoid.count, most_lanes)
     sink, path = results.sink(queue, (0,), items.column_axes), MergePath.of(items, offsets, queue.reporter())
     arguments = SegmentedRows(source, sink, path, items.columns, lanes, strips)
     teams, steps = tune.threads // lanes, items.edges + path.segments
     resident = queue.resident_blocks(reduce_segment_rows, tune, arguments)
     team_steps = ceil_div(steps * strips, teams * resident * tune.waves)
-    team_steps = clamp(team_steps, tuning.FEWEST_STEPS_PER_TEAM, _MOST_STEPS // teams)
+    team_steps = clamp(team_steps, tuning.FEWEST_STEPS_PER_TEAM, tune.steps // teams)
     tiles = ceil_div(steps, teams * team_steps)
     tree = queue.look_back(monoid.dtypes, tune.radix_bits, tiles, strips * lanes)
     queue.launch(reduce_segment_rows, tune, tiles * strips, arguments._replace(team_steps=team_steps, tree=tree))
