@@ -71,7 +71,7 @@ FEW_PIECES = 1 << 19
 # second number of times its size.
 PAIRS_PER_REPEAT, RESULTS_PER_CACHE = 1024, 4
 # A block with such a cache takes at least this many tiles, so that clearing and emptying it pays.
-TILES_PER_CACHE = 4
+TILES_PER_CACHE = 2
 # Up to this many items, a row that is not aligned to vectors is dealt out a few items to a lane.
 SHORT_ROW_ITEMS = 512
 # A warp takes a whole row if every warp on the card gets one. Past this many chunks a row is long, and each warp must
@@ -97,3 +97,5 @@ PARTS_PER_COLLECTOR = 32
 FEWEST_STEPS_PER_TEAM = 8
 # Rows of up to this many columns make too few bytes of a tile, which may have that many steps if it lists no rows.
 FEW_COLUMNS, UNLISTED_STEPS = 16, 8192
+# Up to this many bytes of rows, a second wave of blocks would spend longer finding its segments than it saves.
+ONE_WAVE_BYTES = 64 << 20

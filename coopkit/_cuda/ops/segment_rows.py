@@ -183,6 +183,7 @@ def reduce(queue: Queue, items: Items, offsets: View, results: Results) -> None:
     monoid, _, most_lanes = columns_of(tune, items.ring)
     if items.columns % monoid.count or not source.x.has_vectors(monoid.count):
         tune = tuning.SEGMENT_ROWS_NARROW if items.columns <= ptx.WARP else tuning.SEGMENT_ROWS_SPREAD
+        tune = tune._replace(vector=1) if items.columns == 2 else tune  # so that a team still has two lanes
         monoid, _, most_lanes = columns_of(tune, items.ring)
     if items.columns <= tuning.FEW_COLUMNS and not (items.order or items.gather or items.mask or items.window):
         tune = tune._replace(steps=tuning.UNLISTED_STEPS)
@@ -191,7 +192,8 @@ def reduce(queue: Queue, items: Items, offsets: View, results: Results) -> None:
     arguments = SegmentedRows(source, sink, path, items.columns, lanes, strips)
     teams, steps = tune.threads // lanes, items.edges + path.segments
     resident = queue.resident_blocks(reduce_segment_rows, tune, arguments)
-    team_steps = ceil_div(steps * strips, teams * resident * tune.waves)
+    is_large = items.edges * items.columns * sum([dtype.size for dtype in items.ring.inputs]) > tuning.ONE_WAVE_BYTES
+    team_steps = ceil_div(steps * strips, teams * resident * (tune.waves if is_large else 1))
     team_steps = clamp(team_steps, tuning.FEWEST_STEPS_PER_TEAM, tune.steps // teams)
     tiles = ceil_div(steps, teams * team_steps)
     tree = queue.look_back(monoid.dtypes, tune.radix_bits, tiles, strips * lanes)
