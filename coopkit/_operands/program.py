@@ -35,7 +35,7 @@ from .views import Shape, View
 
 # A call's operands and results are the buffers from 0 up. These are the ones that each run supplies itself.
 SCRATCH, MAILBOX, TAG, FAULTS, STREAM, _ZERO = range(-1, -7, -1)
-SCRATCH_BYTES = -1  # the first note
+FIRST_STEP, SCRATCH_BYTES = 1, -1  # places in the words. The second is the first note.
 REPORT_WORD = 0  # of a frame, ahead of those that are planned. It starts as 0, and anything else ends the run.
 _SCRATCH_ALIGNMENT = 256
 
@@ -82,7 +82,7 @@ class Program:
         self._execute = _executor()
         self._steps: list[Any] = [1]
         self._notes: list[Any] = [0]
-        self._start = 1  # of the open run of steps
+        self._start = FIRST_STEP  # of the open run of steps
         self.runtime = runtime  # a record for each of the ring's `runtime` values
 
     def with_runtime(self, form: Form, words: list[Word]) -> tuple[Form, list[Word]]:
@@ -127,7 +127,7 @@ class Program:
 
     def planned_words(self) -> list[Any]:
         """With `Size`s among them, if the plan was traced."""
-        return self._steps + self._notes[::-1]
+        return [*self._steps, 0, *self._notes[::-1]]
 
     def words(self) -> Words:
         return array("q", self.planned_words())

@@ -61,3 +61,41 @@ def test_every_task_runs_once_while_helpers_come_and_go(use_threads, rng):
         coopkit.scale(x, 3, out=x)
         assert x.min() == x.max() == pow(3, turn, 2**32)
     assert 2 <= len(set(threading.enumerate()) - before) <= 4, "the pool did not grow to the size that was asked for"
+
+
+@pytest.mark.parametrize("tail", [(), (4,), (9,)])
+@pytest.mark.parametrize("period", [2, 3, 32, 64, 233])
+def test_no_pattern_in_an_index_hides_a_group_from_the_subtotals(period, tail):
+    """The table has so many rows that there is only one, so each group's items all go to one running total."""
+    count = 2**21
+    tenths, index = np.broadcast_to(np.float32(0.1), (count, *tail)), np.arange(count, dtype=np.int32) % period
+    totals = coopkit.scatter_add(tenths, index, 2**20)[:period].reshape(period, -1)
+    expected = np.bincount(index)[:, None] * float(np.float32(0.1))
+    np.testing.assert_allclose(totals, np.broadcast_to(expected, totals.shape), rtol=2e-5)
+
+
+@pytest.mark.parametrize("tail", [(), (4,), (9,)])
+def test_the_bits_of_a_scatter_do_not_depend_on_the_threads(use_threads, tail, rng):
+    x, index = rng.random((300_001, *tail), np.float32), (100_000 ** rng.random(300_001)).astype(np.int32)
+    results = []
+    for threads in (1, 8):
+        use_threads(threads)
+        results.append(coopkit.scatter_add(x, index, 200_000).tobytes())
+    assert results[0] == results[1]
+
+
+def test_a_scan_of_positive_floats_never_falls(rng):
+    x = rng.random(60_003, np.float32) ** 20
+    inclusive, exclusive = coopkit.scan(x), coopkit.scan(x, exclusive=True)
+    assert (np.diff(inclusive) >= 0).all() and (inclusive[:-1] == exclusive[1:]).all()
+
+
+def test_helpers_end_with_their_pool(use_threads):
+    use_threads(3)
+    before = set(threading.enumerate())
+    coopkit.reduce(np.ones(300_000))
+    helpers = set(threading.enumerate()) - before
+    use_threads(1)
+    for each in helpers:
+        each.join(60)
+    assert len(helpers) == 2 and not any(each.is_alive() for each in helpers)

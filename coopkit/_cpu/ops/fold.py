@@ -45,6 +45,11 @@ def fold_simply(ring: BoundRing, rows: Rows, columns: Columns, first: Value, sto
 
     for k in columns:
         totals[k] = ring.zero()
+    if columns.width is None and rows.is_indirect and all(ring.native):  # so cheap that counting the turns shows
+        begin, first = first, stop - (stop - first) % 2
+        for start in plain_loop(begin, first, 2):
+            rows.visit(start, columns, totals.add)
+            rows.visit(start + 1, columns, totals.add)
     for item in (loop if vectorises else plain_loop)(first, stop):
         if columns.width is not None:
             rows.prefetch(item + _PREFETCH_DISTANCE, columns)

@@ -74,7 +74,7 @@ def attempt(ring: BoundRing, member: str, *operands: np.ndarray) -> tuple[np.nda
     by_operand = tuple(tuple(next(pointers) for _ in dtypes) for _ in operands)
     job = Job(values)
     job.add(apply_member, count, 1, Application(ring, member, by_operand, tuple(pointers)))
-    job.run(job.finish().words(), addresses + [array.ctypes.data for array in inputs + outputs])
+    job.run(job.words(), addresses + [array.ctypes.data for array in inputs + outputs])
     codes = outputs.pop() if ring.can_fail else np.zeros(count, np.int32)
     return records([np.where(codes == 0, field, field.dtype.type(0)) for field in outputs]), codes
 

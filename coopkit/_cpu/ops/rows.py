@@ -143,11 +143,15 @@ class Rows:
         self.source, self.base = source, base
         self.is_indirect = source.is_indirect
 
+    def direct_state(self, item: Value, columns: Columns, k: Int) -> State:
+        index = item - self.base
+        return self.source.state(load(self.source.direct, columns.place(index, k)), index)
+
     def states(self, item: Value, columns: Columns) -> Iterator[Callable[[Int], State]]:
         """Yields a function from a column to the item's state there, unless the whole row is masked."""
         source, index = self.source, item - self.base
         if source.is_direct:
-            yield lambda k: source.state(load(source.direct, columns.place(index, k)), index)
+            yield functools.partial(self.direct_state, item, columns)
             return
         (entry,) = source.trace([index], [True], is_checked=True)
 

@@ -14,7 +14,7 @@ from ..._stage.records import Int64
 from ..runtime.job import Job
 from ..runtime.launch import Loop, Task, threads_for
 
-_ITEMS_PER_TASK = 1 << 16
+_ITEMS_PER_TASK = 1 << 14
 
 
 class Scaling(NamedTuple):

@@ -2,23 +2,35 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from typing import Any, NamedTuple
 
 from ..._operands.fields import each_at, load, store
 from ..._operands.sink import Results, Sink
 from ..._operands.source import Items, Source
 from ..._operands.views import View, arrange
-from ..._stage import Int, State, Value, ceil_div, choose, loop, maximum, minimum, when
+from ..._stage import Value, ceil_div, choose, loop, maximum, minimum, when
 from ..._stage.records import Int64
 from ..runtime.job import Job
 from ..runtime.launch import Loop, Task, threads_for
 from .fold import fold
-from .rows import COLUMNS_PER_TASK, ROWS_PER_SUBTOTAL, Columns, Segments, add, coordinates, first_segment_where
+from .rows import (
+    COLUMNS_PER_TASK,
+    ROWS_PER_SUBTOTAL,
+    Columns,
+    Segments,
+    add,
+    coordinates,
+    first_segment_where,
+    plain_loop,
+)
 
 _ITEMS_PER_SPAN = 1 << 16
 _FEWEST_ROWS = 1024  # of a span, which leaves a whole row of totals behind
 _MOST_SPANS = 256
 _ENOUGH_TASKS = 8
+_BLOCK = 4  # items of one column that an addition with an instruction of its own takes at a time
 
 
 class _Mirrored:
@@ -64,20 +76,28 @@ def scan_spans(arguments: Spans) -> Task:
             """Adds the segment's items within the span to `carried`."""
             stop, rows = minimum(segments.start(segment + 1), high), stored_segments.rows(source, stored(segment))
             own = sink if stored_segments.offsets else sink._replace(out=each_at(sink.out, stored(segment)))
+
+            def advance(first: Value, count: int) -> None:
+                """The items are combined among themselves first, so that the next ones wait for one addition only."""
+                taken = [items - 1 - (first + k) if reverse else first + k for k in range(count)]
+                for k in columns:
+                    totals, states = [running[k]], [rows.direct_state(item, columns, k) for item in taken]
+                    for partial in itertools.accumulate(states, functools.partial(add, ring)):
+                        totals.append(add(ring, totals[0], partial))
+                    running[k] = totals[-1]
+                    for item, total in zip(taken if writes else (), totals if exclusive else totals[1:]):
+                        own.store(columns.place(item - rows.base, k), add(ring, carried[k], total))
+
             for start in loop(maximum(segments.start(segment), low), stop, ROWS_PER_SUBTOTAL):
                 for k in columns:
                     running[k] = ring.zero()
-                for step in loop(start, minimum(start + ROWS_PER_SUBTOTAL, stop)):
-                    item = items - 1 - step if reverse else step
-
-                    def advance(k: Int, state: State, item: Value = item) -> None:
-                        before = running[k]
-                        running.add(k, state)
-                        if writes:
-                            total = add(ring, carried[k], before if exclusive else running[k])
-                            own.store(columns.place(item - rows.base, k), total)
-
-                    rows.visit(item, columns, advance)
+                end, rest = minimum(start + ROWS_PER_SUBTOTAL, stop), start
+                if width is None and all(ring.native):
+                    rest = end - (end - start) % _BLOCK
+                    for step in plain_loop(start, rest, _BLOCK):
+                        advance(step, _BLOCK)
+                for step in loop(rest, end):
+                    advance(step, 1)
                 for k in columns:
                     carried.add(k, running[k])
 

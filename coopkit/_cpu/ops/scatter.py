@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ..._dtypes import int64
@@ -9,18 +11,19 @@ from ..._operands.fields import Field, field_of, fields_of, load, store
 from ..._operands.sink import Results, Sink
 from ..._operands.source import Items, Source
 from ..._operands.views import View
-from ..._stage import Memory, Value, Var, as_value, ceil_div, choose, is_within, loop, minimum, when
-from ..._stage.records import Int64
+from ..._stage import Memory, Value, Var, as_value, ceil_div, choose, is_within, loop, minimum, repeat, when
+from ..._stage.records import Fixed, Int64
 from ..runtime.job import Job
 from ..runtime.launch import Loop, Task, threads_for
 from .rows import Columns, Rows
-from .subtotals import Subtotals
+from .subtotals import ITEMS_PER_SAMPLE, Subtotals, sample_of_block
 
 _ITEMS_PER_TABLE = 1 << 16
 _ROWS_PER_TOTAL = 8  # of a further table, so that merging it costs little beside filling it
 _MOST_TABLES = 1024
 # Threads gain little from splitting the destinations of narrower rows, so those get a few tables sooner.
 _FEWEST_COLUMNS_TO_SPLIT, _FEW_TABLES = 4, 4
+_MOST_FIXED_COLUMNS = 4  # setting up a loop over so few takes longer than adding them
 _TOTALS_PER_TASK = 1 << 12
 _TOTALS_IN_CACHE = 1 << 16
 _ITEMS_PER_LIST = 2048
@@ -59,32 +62,53 @@ def scatter_items(arguments: Scattering) -> Task:
         def scatter_item(item: Value) -> None:
             row = table * size + index.load(item).to(int64)
             for state in rows.states(item, columns):
-                for k in columns:
-                    store(tables, columns.place(row, k), ring.add(load(tables, columns.place(row, k)), state(k)))
+                # With all its loads before its stores, a short row takes one vector, whatever may overlap.
+                for run in [range(width)] if isinstance(width, int) else ([k] for k in columns):
+                    totals = [ring.add(load(tables, columns.place(row, k)), state(k)) for k in run]
+                    for k, total in zip(run, totals):
+                        store(tables, columns.place(row, k), total)
+
+        def is_own(item: Value) -> Value:
+            return is_within(index.load(item).to(int64) - low, keys)
+
+        def blocks(first: Value, end: Value) -> Iterator[tuple[Value, Value]]:
+            """Each is tallied once it has been added, at the same items however the destinations are shared out."""
+            for start in loop(first, end, ITEMS_PER_SAMPLE):
+                yield start, minimum(start + ITEMS_PER_SAMPLE, end)
                 if subtotals:
-                    subtotals.tally(tables, row, columns)
+                    with when(is_own(sample := minimum(sample_of_block(start), end - 1))):
+                        subtotals.tally(tables, table * size + index.load(sample).to(int64), columns)
 
         def scatter_all() -> None:
-            for item in loop(table * items_per_table, stop):
-                scatter_item(item)
+            for block in blocks(table * items_per_table, stop):
+                for item in loop(*block):
+                    scatter_item(item)
 
         def scatter_own() -> None:
-            for item in loop(table * items_per_table, stop):
-                with when(is_within(index.load(item).to(int64) - low, keys)):
-                    scatter_item(item)
+            for block in blocks(table * items_per_table, stop):
+                for item in loop(*block):
+                    with when(is_own(item)):
+                        scatter_item(item)
 
         def scatter_listed() -> None:
             """Listing this task's items first takes no branch to mispredict, and tells which rows come next."""
-            chosen = Memory.local(int64, _ITEMS_PER_LIST)
+            chosen = Memory.local(int64, _ITEMS_PER_LIST + 1)
+
+            def is_before(place: Var, item: Value) -> Value:
+                return chosen.load(place.value) < item
+
             for start in loop(table * items_per_table, stop, _ITEMS_PER_LIST):
-                count = Var(as_value(0, int64))
-                for item in loop(start, minimum(start + _ITEMS_PER_LIST, stop)):
+                end, count, place = minimum(start + _ITEMS_PER_LIST, stop), *(Var(as_value(0, int64)) for _ in range(2))
+                for item in loop(start, end):
                     chosen.store(count.value, item)
-                    count.value += is_within(index.load(item).to(int64) - low, keys).to(int64)
-                for place in loop(0, count.value):
-                    coming = chosen.load(minimum(place + _PREFETCH_DISTANCE, count.value - 1))
-                    columns.prefetch(tables, table * size + index.load(coming).to(int64))
-                    scatter_item(chosen.load(place))
+                    count.value += is_own(item).to(int64)
+                chosen.store(count.value, end)
+                for _, block_end in blocks(start, end):
+                    for _ in repeat(functools.partial(is_before, place, block_end)):
+                        coming = chosen.load(minimum(place.value + _PREFETCH_DISTANCE, count.value - 1))
+                        columns.prefetch(tables, table * size + index.load(coming).to(int64))
+                        scatter_item(chosen.load(place.value))
+                        place.value += 1
 
         if width is None:
             choose(ranges == 1, scatter_all, scatter_own)
@@ -139,7 +163,7 @@ def scatter(job: Job, items: Items, index: View, results: Results, deterministic
         field_of(index),
         fields_of(tables, *items.row_coordinates),
         Subtotals.of(job, ring, count * size, columns, items_per_table),
-        columns if columns > 1 else None,
+        None if columns == 1 else Fixed(columns) if columns <= _MOST_FIXED_COLUMNS else columns,
         size,
         items_per_table,
         ranges,

@@ -9,15 +9,24 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from ..._dtypes import int32, uint8
+from ..._dtypes import int32, int64, uint8, uint32
 from ..._operands.fields import load, store
 from ..._ring import BoundRing
 from ..._stage import Int, Value, loop, when, where
 from ..runtime.job import Job
 from .rows import ROWS_PER_SUBTOTAL, Columns
 
-# A row's tally counts its items in the seven low bits. The eighth says that the row has spilled.
+# A row's tally counts its items, roughly, in the seven low bits. The eighth says that the row has spilled.
 _ITEMS_PER_SPILL = 128
+# Counting each item of a narrow row would cost as much as adding it, so one item of each block counts for them all.
+_BLOCK_BITS = 5
+ITEMS_PER_SAMPLE = 1 << _BLOCK_BITS
+_GOLDEN_RATIO = 0x9E3779B9
+
+
+def sample_of_block(start: Value) -> Value:
+    """Its place in the block moves by an irrational step, so that no pattern in the index hides a row from it."""
+    return start + ((start >> _BLOCK_BITS).to(uint32) * _GOLDEN_RATIO >> 32 - _BLOCK_BITS).to(int64)
 
 
 class Subtotals(NamedTuple):
@@ -39,8 +48,8 @@ class Subtotals(NamedTuple):
             self.tallies.store(row, 0)
 
     def tally(self, tables: Any, row: Value, columns: Columns) -> None:
-        """After an item has been added to a row."""
-        ring, tally = self.ring, self.tallies.load(row) + 1
+        """After a block has been added whose sample went to this row."""
+        ring, tally = self.ring, self.tallies.load(row) + ITEMS_PER_SAMPLE
         self.tallies.store(row, tally)
         with when(tally & (_ITEMS_PER_SPILL - 1) == 0, likely=False):
             is_first = tally == _ITEMS_PER_SPILL

@@ -1,7 +1,7 @@
 """Helper threads that join a running loop.
 
-Waking a thread and passing the GIL around takes as long as summing a million floats. So helpers linger in native
-code for a moment after each job, watching a board on which the next one is posted.
+Waking a thread and passing the GIL around takes as long as summing a million floats. So helpers live in native code.
+After each job they watch a board for a moment, on which the next one is posted, and then sleep on a semaphore.
 """
 
 from __future__ import annotations
@@ -9,23 +9,25 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import threading
 import time
+import weakref
 from array import array
-from concurrent.futures import ThreadPoolExecutor
 
 from llvmlite import ir
 
 from ..._compiler.cpu import native_function
 from ..._compiler.cpython import call_address
 from ..._dtypes import int32, int64
-from ..._stage import Int, Memory, Value, Var, as_value, emitter, repeat, when
+from ..._stage import Int, Memory, Value, Var, as_value, emitter, loop, repeat, when
 from ..._stage.function import Arguments
 
 _LINGER_NANOSECONDS = 200_000
 # The words of the board. `_JOB` is the address of a frame, or 0.
-_IS_TAKEN, _JOB, _WORKING, _DEPARTED = range(4)
+_IS_TAKEN, _JOB, _WORKING, _AWAKE, _IS_CLOSED, _SEMAPHORE = range(6)
+_BOARD_WORDS = _SEMAPHORE + 8
 # A loop's frame starts with its report, and then has these words.
-LOOP_WORD, BOARD_WORD = 1, 2
+LOOP_WORD, BOARD_WORD, SHARES_WORD = 1, 2, 3
 
 
 def _read(board: Memory, word: int) -> Value:
@@ -39,6 +41,15 @@ def _update(board: Memory, operator: str, word: int, value: Int) -> Value:
 
 def _let_others_run() -> None:
     emitter().call("sched_yield", ir.IntType(32), [])
+
+
+def _semaphore(action: str, board: Memory) -> Value:
+    return Value(emitter().call(f"sem_{action}", ir.IntType(32), [board.offset(_SEMAPHORE).pointer]), int32)
+
+
+def _wake_one(board: Memory) -> None:
+    _update(board, "add", _AWAKE, 1)
+    _semaphore("post", board)
 
 
 def _nanoseconds() -> Value:
@@ -57,6 +68,8 @@ def _lead(arguments: Arguments) -> None:
     has_board = _update(board, "xchg", _IS_TAKEN, 1) == 0
     with when(has_board):
         _update(board, "xchg", _JOB, job)
+        for _ in loop(_read(board, _AWAKE), arguments.words.load(SHARES_WORD) - 1):
+            _wake_one(board)
     _work_on(job)
     with when(has_board):
         _update(board, "xchg", _JOB, 0)
@@ -65,8 +78,8 @@ def _lead(arguments: Arguments) -> None:
         _update(board, "xchg", _IS_TAKEN, 0)
 
 
-def _help(arguments: Arguments) -> None:
-    board, last_job = arguments.words, Var(_nanoseconds())
+def _linger(board: Memory) -> None:
+    last_job = Var(_nanoseconds())
     for _ in repeat(lambda: _nanoseconds() - last_job.value < _LINGER_NANOSECONDS):
         with when(_read(board, _JOB) != 0):
             # A job that is still posted once this thread is counted stays alive until it has left.
@@ -77,7 +90,17 @@ def _help(arguments: Arguments) -> None:
             _update(board, "sub", _WORKING, 1)
             last_job.value = _nanoseconds()
         _let_others_run()
-    _update(board, "add", _DEPARTED, 1)
+
+
+def _help(arguments: Arguments) -> None:
+    board = arguments.words
+    for _ in repeat(lambda: _read(board, _IS_CLOSED) == 0):
+        with when(_semaphore("wait", board) == 0):  # or else a signal came
+            _linger(board)
+            _update(board, "sub", _AWAKE, 1)
+            with when(_read(board, _JOB) != 0):  # its leader may still have counted on this thread
+                _wake_one(board)
+    _semaphore("post", board)  # for the next helper to leave
 
 
 @functools.cache
@@ -86,23 +109,26 @@ def leader() -> int:
     return native_function(__name__, "lead", _lead)
 
 
+def _close(board: array[int]) -> None:
+    board[_IS_CLOSED] = 1
+    ctypes.CDLL(None).sem_post(ctypes.c_void_p(board.buffer_info()[0] + 8 * _SEMAPHORE))
+
+
 class Helpers:
-    def __init__(self, helpers: int) -> None:
-        self._pool = ThreadPoolExecutor(helpers, thread_name_prefix="coopkit")
-        self._board = array("q", [0] * 4)
-        self.board = self._board.buffer_info()[0]
-        self._invited = 0
+    """Their threads end once this is dropped."""
+
+    def __init__(self) -> None:
+        self._words = array("q", [0] * _BOARD_WORDS)
+        self.board, self.count = self._words.buffer_info()[0], 0
+        ctypes.CDLL(None).sem_init(ctypes.c_void_p(self.board + 8 * _SEMAPHORE), 0, 0)
         self._help = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(native_function(__name__, "help", _help))
+        weakref.finalize(self, _close, self._words).atexit = False
+        self._growing = threading.Lock()
 
-    def invite(self, helpers: int) -> None:
-        """Sees to it that this many watch the board."""
-        missing = helpers - self._invited + self._board[_DEPARTED]
-        if missing > 0:
-            # No thread can start once the interpreter is exiting, and the caller alone can do every task.
-            with contextlib.suppress(RuntimeError):
-                for _ in range(missing):
-                    self._pool.submit(self._watch)
-                    self._invited += 1
-
-    def _watch(self) -> None:
-        self._help(self.board)
+    def grow(self, count: int) -> None:
+        words, help_on = self._words, self._help
+        # No thread can start once the interpreter is exiting, and the caller alone can do every task.
+        with self._growing, contextlib.suppress(RuntimeError):
+            while self.count < count:
+                threading.Thread(target=lambda: help_on(words.buffer_info()[0]), name="coopkit", daemon=True).start()
+                self.count += 1

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from ..._arrays.host import NUMPY
-from ..._operands.program import SCRATCH_BYTES, Program, Words
+from ..._operands.program import FIRST_STEP, SCRATCH_BYTES, Program, Words
 from ..._ring import BoundRing
 from ..._stage.records import Word, flatten
 from .helpers import leader
-from .launch import Faults, Loop, frame, invite
+from .launch import Faults, Loop, frame, helpers_for
 
 # From the code that a loop reported, the run's words, and the addresses of the buffers.
 Explain = Callable[[int, Words, list[int]], Exception]
@@ -21,9 +21,7 @@ Explain = Callable[[int, Words, list[int]], Exception]
 class Job(Program):
     def __init__(self, runtime: tuple[Any, ...] = ()) -> None:
         super().__init__(runtime)
-        # Helpers soon leave, so they are invited anew for each loop that wants them. That starts a phase.
-        self._phases: list[tuple[int, int]] = []  # its start and its threads
-        self._threads = 1  # of the open phase
+        self._threads = 1  # the most that any loop takes
         self._explain: Explain | None = None
         self._explanations: dict[int, Any] = {}  # by step
 
@@ -31,9 +29,7 @@ class Job(Program):
         words: list[Word] = []
         form, words = self.with_runtime(flatten(arguments, words), words)
         address, shares = loop(form), int(threads if threads <= tasks else tasks or 1)
-        if shares > 1:
-            self.finish()
-            self._threads = shares
+        self._threads = max(self._threads, shares)
         step = self._add_step(leader() if shares > 1 else address, frame(address, words, tasks, shares))
         self._explanations[step] = self._explain
 
@@ -50,18 +46,12 @@ class Job(Program):
         return tuple([self.scratch(dtype, (count,)).data if count else self.nothing(dtype) for dtype in ring.dtypes])
 
     def finish(self) -> Job:
-        if (start := self._end_steps()) is not None:
-            self._phases.append((start, self._threads))
         return self
 
     def run(self, words: Words, addresses: list[int], stream: int = 0) -> None:
-        scratch = 0
-        if words[SCRATCH_BYTES]:
-            scratch = NUMPY.address(memory := np.empty(words[SCRATCH_BYTES], np.uint8))  # noqa: F841
-        for start, threads in self._phases:
-            if threads == 1:
-                failure = self._execute(words, start, addresses, scratch)
-            else:
-                failure = self._execute(words, start, addresses, scratch, (helpers := invite(threads)).board)  # noqa: F841
-            if failure:
-                raise self._explanations[failure[0]](failure[1], words, addresses)
+        # Both names keep their memory alive until the end.
+        scratch = np.empty(words[SCRATCH_BYTES], np.uint8) if words[SCRATCH_BYTES] else None
+        helpers = helpers_for(self._threads) if self._threads > 1 else None
+        address, board = 0 if scratch is None else NUMPY.address(scratch), helpers.board if helpers else 0
+        if failure := self._execute(words, FIRST_STEP, addresses, address, board):
+            raise self._explanations[failure[0]](failure[1], words, addresses)

@@ -18,10 +18,10 @@ from ..._operands.program import MAILBOX, REPORT_WORD
 from ..._stage import Memory, Value, Var, as_value, loop, repeat
 from ..._stage.function import Arguments
 from ..._stage.records import Form, Supplied, unflatten
-from .helpers import BOARD_WORD, Helpers
+from .helpers import SHARES_WORD, Helpers
 
 THREADS: int = numba.config.NUMBA_NUM_THREADS
-_ITEMS_WORTH_A_THREAD = 1 << 16
+_ITEMS_WORTH_A_THREAD = 1 << 15
 _COUNTER_SPACING = 8  # words, so that each has a cache line to itself
 _BOARD = Supplied(MAILBOX, int64)
 
@@ -30,7 +30,7 @@ Task = Callable[[Value], None]
 
 @functools.cache
 def _helpers() -> Helpers:
-    return Helpers(max(1, THREADS - 1))
+    return Helpers()
 
 
 os.register_at_fork(after_in_child=_helpers.cache_clear)  # a child has none of its parent's threads
@@ -40,10 +40,10 @@ def threads_for(items: int) -> int:
     return max(1, min(THREADS, items // _ITEMS_WORTH_A_THREAD))
 
 
-def invite(threads: int) -> Helpers:
-    """The helpers, with enough of them awake to make up this many threads."""
+def helpers_for(threads: int) -> Helpers:
     helpers = _helpers()
-    helpers.invite(threads - 1)
+    if helpers.count < threads - 1:
+        helpers.grow(threads - 1)
     return helpers
 
 
@@ -64,7 +64,7 @@ class Faults(NamedTuple):
 
 def frame(loop: int, words: list[Any], tasks: int, shares: int) -> list[Any]:
     """All the words of a run. There is a counter of the tasks claimed from each share, and one of the threads."""
-    return [loop, _BOARD, tasks, shares, *words, *[0] * (_COUNTER_SPACING * shares + 1)]
+    return [loop, _BOARD, shares, tasks, *words, *[0] * (_COUNTER_SPACING * shares + 1)]
 
 
 class Loop:
@@ -81,7 +81,7 @@ class Loop:
         return address
 
     def _body(self, form: Form, arguments: Arguments) -> None:
-        *_, tasks, shares = arguments.integers(BOARD_WORD + 3)
+        *_, shares, tasks = arguments.integers(SHARES_WORD + 2)
         task = self._define(unflatten(form, arguments))
         counters = arguments.words.offset(arguments.count)
         # A thread starts on a share of its own, which it reads in one stream and may still have in its cache.
