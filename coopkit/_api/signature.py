@@ -54,9 +54,10 @@ class _Constants(NamedTuple):
     false: Any = False
     tuple_type: Any = tuple
     int_type: Any = int
+    float_type: Any = float
     array_type: Any = np.ndarray
     numpy_scalars: Any = _NUMPY_SCALARS
-    marshalled: Any = frozenset({int, float, complex, str})
+    marshalled: Any = frozenset({int, complex, str})
     libraries: Any = by_type
     facts: Any = "facts"
     exchange: Any = "exchange"
@@ -201,6 +202,7 @@ class _Walk:
             (lambda: kind == known.tuple_type, lambda: self.visit_items(value, part)),
             (lambda: kind == known.array_type, lambda: self._numpy_array(fields(value))),
             (is_small_integer, note_integer),
+            (lambda: kind == known.float_type, lambda: self.note(fields(value).load(0))),
             (is_in(known.numpy_scalars), lambda: self.note_bytes(value)),
             (is_in(known.marshalled), marshal),
             (lambda: True, lambda: self._other_array(value)),

@@ -29,10 +29,11 @@ def allocator(torch: Any) -> Callable[..., Callable[[], Any]]:
     except AttributeError:
         return public
     current_device = getattr(torch._C, "_cuda_getDevice", None) or torch.cuda.current_device
+    has_one_gpu = functools.cache(lambda: torch.cuda.device_count() == 1)
 
     def private(shape: Any, strides: Any, dtype: Any, place: Any) -> Callable[[], Any]:
-        if (index := place.index) is None:
-            return functools.partial(on_cpu, shape, strides, dtype)
+        if (index := place.index) is None or has_one_gpu():
+            return functools.partial(on_cpu if index is None else on_gpu, shape, strides, dtype)
         # torch may count another device as current than the driver does.
         return lambda: (
             on_gpu(shape, strides, dtype) if current_device() == index else public(shape, strides, dtype, place)()

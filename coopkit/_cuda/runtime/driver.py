@@ -45,10 +45,10 @@ class Device:
         self.multiprocessors = self._attribute("MULTIPROCESSOR_COUNT")
         # The calls that every operation makes skip cuda.bindings, whose conversions cost as much as the calls.
         self.launch_entry, self._ask = _entry("cuLaunchKernelEx"), asker()
-        self._context_id, self._stream_id = _entry("cuCtxGetId"), _entry("cuStreamGetId")
-        self._capture_status = _entry("cuStreamIsCapturing")
+        self._stream_id, self._capture_status = _entry("cuStreamGetId"), _entry("cuStreamIsCapturing")
+        self.context = functools.partial(self._ask, _entry("cuCtxGetId"), 0)  # the current one's number
         # Unlike its handle, a context's number is new after a reset.
-        self._context_number = int(_check(cu.cuCtxGetId(self._context)))
+        self.context_number = int(_check(cu.cuCtxGetId(self._context)))
         self._has_pools = bool(self._attribute("MEMORY_POOLS_SUPPORTED"))
 
     def _attribute(self, name: str) -> int:
@@ -57,11 +57,11 @@ class Device:
         )
 
     def is_current(self) -> bool:
-        return self._ask(self._context_id, 0) == self._context_number
+        return self.context() == self.context_number
 
     def is_alive(self) -> bool:
         status, number = cu.cuCtxGetId(self._context)
-        return not status and int(number) == self._context_number
+        return not status and int(number) == self.context_number
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:

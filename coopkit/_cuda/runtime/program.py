@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..._arrays import Library
 from ..._operands.program import SCRATCH_BYTES, TAG, Program, Words
@@ -11,14 +11,9 @@ from ..._stage.records import Pointer, Supplied, Word
 from .gpu import Gpu
 from .launcher import Function, frame, launcher
 
-
-class _Phase(NamedTuple):
-    """Launches that take one native call. The first of them overlaps nothing, so a mailbox can be cleared before it."""
-
-    start: int
-    waits: bool  # whether the host then waits for faults
-    tags: int  # one for each launch that uses the mailbox
-    mailbox_words: int  # a note
+# Launches that take one native call. The first of them overlaps nothing, so a mailbox can be cleared before it.
+# It is where they start, whether the host then waits for faults, how many use the mailbox, and a note of its words.
+_Phase = tuple[int, bool, int, int]
 
 
 class GpuProgram(Program):
@@ -41,15 +36,15 @@ class GpuProgram(Program):
 
     def end_phase(self, waits: bool) -> None:
         if (start := self._end_steps()) is not None:
-            self._phases.append(_Phase(start, waits, self._tags, self.note(self._mailbox_words)))
+            self._phases.append((start, waits, self._tags, self.note(self._mailbox_words)))
             self._is_same_in_a_graph &= not (waits or self._tags)
             self._tags = self._mailbox_words = 0
 
     def usual_stream(self) -> int | None:
-        device = self.device
-        if not device.is_current() or self._gpu.deferred.flag.value:
+        device, current_stream = self.device, self._library.current_stream
+        if device.context() != device.context_number or self._gpu.deferred.flag.value:
             return None
-        stream = self._library.current_stream(device.ordinal)
+        stream = current_stream(device.ordinal)
         return None if stream and not self._is_same_in_a_graph and device.is_capturing(stream) else stream
 
     def run_on_chosen(self, words: Words, addresses: list[int], chosen: int, usual: int, arrays: Any) -> bool:

@@ -133,6 +133,11 @@ class EmulatedDevice:
     def stream_identity(self, stream):
         return stream
 
+    context_number = 1
+
+    def context(self):
+        return self.context_number
+
     def is_current(self):
         return True
 
