@@ -24,7 +24,6 @@ from ..._operands.views import View, fastest_last
 from ..._ring import BoundRing
 from ..._stage import (
     Bool,
-    Memory,
     State,
     Value,
     Var,
@@ -154,14 +153,6 @@ def add_pieces(tune: Tuning, pieces: Pieces) -> None:
         pieces.place(piece, edge, key, is_kept, functools.partial(pieces.add, values=values))
 
 
-def _claim(slot: Memory, target: Value) -> Value:
-    """Gives the slot's owner, which is `target` if it was free."""
-    builder = emitter().builder
-    result = builder.cmpxchg(slot.pointer, as_value(_FREE).llvm, target.llvm, "monotonic")
-    owner = Value(builder.extract_value(result, 0), int32)
-    return where(owner == _FREE, target, owner)
-
-
 @kernel_that_waits_itself
 def add_pieces_through_cache(tune: Tuning, pieces: Pieces) -> None:
     """Atomics on one address take turns, so under skew a few destinations would set the pace.
@@ -171,24 +162,26 @@ def add_pieces_through_cache(tune: Tuning, pieces: Pieces) -> None:
     """
     ring, vector, thread, slots = pieces.sink.ring, pieces.vector, ptx.special("tid.x"), 1 << _CACHE_BITS
     owners, totals = ptx.shared(int32, slots), ptx.shared(added_dtype(ring), slots * vector)
+    # Two popular destinations that shared a slot in every block would set the pace again, so each block hashes in its
+    # own way. A small result keeps the golden ratio, which gives consecutive numbers different slots.
+    salt = where(pieces.repeats_for_cache > 0, block_index(), 0).to(uint32)
+    multiplier = (2 * salt + 1) * _GOLDEN_RATIO
 
     def add(target: Value, values: State) -> None:
-        # A destination may have either slot of a pair, so that two popular ones with one hash both get a slot.
-        pair = (target.to(uint32) * _GOLDEN_RATIO >> 32 - _CACHE_BITS).to(int32) & -2
-        text = "ld.relaxed.cta.shared.v2.b32 {$0, $1}, [$2];"
-        first, second = map(Var, ptx.instruction(text, (int32, int32), owners.offset(pair).address))
-        with when((second.value == _FREE) & (first.value != target), likely=False):
-            first.value = _claim(owners.offset(pair), target)
-            with when(first.value != target):
-                second.value = _claim(owners.offset(pair + 1), target)
-        slot = pair + (first.value != target).to(int32)
+        slot = (target.to(uint32) * multiplier >> 32 - _CACHE_BITS).to(int32)
+        pointer, builder = owners.offset(slot).pointer, emitter().builder
+        owner = Var(ptx.instruction("ld.relaxed.cta.shared.b32 $0, [$1];", (int32,), owners.offset(slot).address)[0])
+        with when(owner.value == _FREE, likely=False):
+            claim = builder.cmpxchg(pointer, as_value(_FREE).llvm, target.llvm, "monotonic")
+            owner.value = Value(builder.extract_value(claim, 0), int32)
 
         def in_shared() -> None:
             for k, value in enumerate(values):
-                address = totals.offset(k * slots + slot).address
-                reduce_at("shared", address, str(ring.native[0]), (value.to(totals.dtype),))
+                reduce_at(
+                    "shared", totals.offset(k * slots + slot).address, str(ring.native[0]), (value.to(totals.dtype),)
+                )
 
-        choose((first.value == target) | (second.value == target), in_shared, lambda: pieces.add(target, values))
+        choose((owner.value == target) | (owner.value == _FREE), in_shared, lambda: pieces.add(target, values))
 
     repeats = ptx.shared(int32, tune.threads // WARP)
     own_repeats = pieces.sample_repeats()
