@@ -40,8 +40,9 @@ class _Planner(CudaBackend):
         self.entries.append((kernel, tune, self._flatten(arguments)[0]))
 
 
-def planned(method, *arguments):
+def planned(method, *arguments, arch=90):
     planner = _Planner()
+    planner.device.arch = arch
     getattr(planner, method)(*arguments)
     return planner.entries
 
@@ -94,12 +95,13 @@ def ring_kernels(ring):
     }
 
 
-def all_kernels():
+def all_kernels(arch=90):
+    """Only the atomics are planned differently for each `arch`."""
     sums, factor = bound(rings.PlusTimes(), np.float32), [View.of_number(np.float32(2), float32)]
     bytes_ = bound(None, np.int8)
     values, index = array(float32, ROWS), array(int32, ROWS)
     matrix = {"gather": index, "gather_fault": Fault.COLUMNS}
-    fill, atomics = planned("scatter", _items(sums, ROWS, 4), index, _results(sums, 100, 4), False)
+    fill, atomics = planned("scatter", _items(sums, ROWS, 4), index, _results(sums, 100, 4), False, arch=arch)
     many = _items(sums, ROWS << 4, 4), array(int64, ROWS << 4), _results(sums, 100, 4)
     count, _, move_first, _, _, move, offsets = planned("group", index, index, array(int32, 5000))
     across = Items(sums, [transposed(array(float32, 99, 99))]), _results(sums, 99, 99)
@@ -116,7 +118,7 @@ def all_kernels():
         "spmv": _segments(sums, weights=[values], **matrix),
         "spmv-rows": _segments(sums, 64, weights=[values.repeated((1,), (ROWS, 64))], **matrix),
         "atomics": atomics,
-        "cached-atomics": planned("scatter", *many, False)[1],
+        "cached-atomics": planned("scatter", *many, False, arch=arch)[1],
         "count-digits": count,
         "move-first": move_first,
         "move": move,

@@ -33,7 +33,7 @@ from ..._stage import (
 )
 from ..._stage.records import Int32, Int64
 
-_WORDS_PER_TRIP = 8  # that a lane of the look-back asks for at once, where a wide strip gives it several nodes
+_WORDS_PER_TRIP = 4  # that a lane of the look-back asks for at once, where a wide strip gives it several nodes
 
 
 def slot_words(dtypes: DTypes) -> int:
