@@ -21,10 +21,11 @@ from .._ring.binding import Raw, sameness_test
 from .._stage.sizes import Trace
 from .call import Call
 from .description import Backend, Description, Role
-from .recordings import MOST_KEPT, Plan, Recording, clashes_of, traced_arguments
+from .recordings import Plan, Recording, clashes_of, traced_arguments
 from .runtime_values import read_values, replay_key
 from .signature import reader
 
+_MOST_RECORDINGS = 1024
 _numbers = itertools.count()
 NewBackend = Callable[[tuple[Any, ...]], Backend]  # from the records of the ring's `runtime` values
 
@@ -228,8 +229,8 @@ def _run_on_gpu(
 
 def _seen(signature: bytes, binding: Any, arrays: list[Array]) -> _Seen:
     seen = recordings.get(signature)
-    if seen is None or seen.binding != binding or len(seen.by_ring) >= MOST_KEPT:
-        if len(recordings) >= MOST_KEPT:
+    if seen is None or seen.binding != binding or len(seen.by_ring) >= _MOST_RECORDINGS:
+        if len(recordings) >= _MOST_RECORDINGS:
             recordings.clear()
         seen = recordings[signature] = _Seen(binding, arrays)
     return seen

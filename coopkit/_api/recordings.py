@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import struct
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from .._operands.views import Shape
 from .._stage.sizes import Size, Trace
 from .overlap import is_same
 
-MOST_KEPT = 1024  # of any one dict, which is then emptied
+_MOST_SIZES = 64  # that a recording keeps ready. With more, a new one would miss the processor's cache.
 _MOST_TRACES = 32  # of one recording
 _FAR = 1 << 56  # further than any array reaches
 
@@ -47,7 +48,7 @@ class Recording:
     """The calls that differ in nothing but their sizes and addresses."""
 
     def __init__(self, first: Array, sizes: bytes, plan: Plan, returns_tuple: bool) -> None:
-        self.library, self.returns_tuple, self._device = first.library, returns_tuple, first.device
+        self.library, self.returns_tuple, self._devices = first.library, returns_tuple, itertools.repeat(first.device)
         self.by_sizes: dict[bytes, Replay] = {}
         self._dtypes = [dtype for _, dtype in plan.results]
         self._unpack = struct.Struct(f"{len(sizes) // 8}q").unpack
@@ -55,10 +56,9 @@ class Recording:
         self._traces = 0
 
     def _keep(self, sizes: bytes, program: Program, words: Words, shapes: Any, clashes: Sequence[Clash]) -> Replay:
-        if len(self.by_sizes) >= MOST_KEPT:
+        if len(self.by_sizes) >= _MOST_SIZES:
             self.by_sizes.clear()
-        maker, device = self.library.maker, self._device
-        makers = [maker(shape, dtype, device) for shape, dtype in zip(shapes, self._dtypes)]
+        makers = [*map(self.library.maker, shapes, self._dtypes, self._devices)]
         replay = self.by_sizes[sizes] = program, words, makers, clashes
         return replay
 

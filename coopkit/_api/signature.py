@@ -66,9 +66,19 @@ class _Constants(NamedTuple):
     unknown: Any = None, None, None
 
 
+def _append(_: Value, address: Value, word: Value, part: Value) -> int:
+    state = Memory.at(address, int64)
+    count = state.load(part)
+    state.store(part + 1 + count, word)
+    state.store(part, minimum(count + 1, _MOST_WORDS))
+    with when(count == _MOST_WORDS, likely=False):
+        state.store(_HAS_FAILED, 1)
+    return 0
+
+
 class _Walk:
-    def __init__(self, state: Memory, visit: Value) -> None:
-        self._state, self._visit = state, visit
+    def __init__(self, state: Memory, visit: Value, append: Value) -> None:
+        self._state, self._visit, self._append = state, visit, append
         constants = Memory.at(state.load(_CONSTANTS), int64)
         self.known = _Constants(*map(constants.load, range(len(_Constants._fields))))
 
@@ -76,11 +86,7 @@ class _Walk:
         self._state.store(_HAS_FAILED, 1)
 
     def note(self, word: Int, part: Int = _SIGNATURE) -> None:
-        count = self._state.load(part)
-        self._state.store(part + 1 + count, word)
-        self._state.store(part, minimum(count + 1, _MOST_WORDS))
-        with when(count == _MOST_WORDS, likely=False):
-            self.fail()
+        call_address(self._append, self._state.address, word, part)
 
     def note_bytes(self, value: Value) -> None:
         address, length = buffer_of(value)
@@ -215,15 +221,17 @@ def _first_of(*cases: tuple[Callable[[], Any], Callable[[], None]]) -> None:
 
 
 def _read(constants: Memory, arguments: Memory, count: Value) -> Value:
+    append = subroutine("append", 3, _append)
+
     def take(visit: Value, state: Value, value: Value, part: Value) -> int:
-        _Walk(Memory.at(state, int64), visit).take(value, part)
+        _Walk(Memory.at(state, int64), visit, append).take(value, part)
         return 0
 
     state, addresses = Memory.local(int64, _SIZES + _MOST_WORDS + 2), api("PyList_New", 0)
     for word, value in enumerate((addresses == 0, addresses, constants.address, 0)):
         state.store(word, value)
     state.store(_SIZES, 0)
-    walk = _Walk(state, subroutine("visit", 3, take))
+    walk = _Walk(state, subroutine("visit", 3, take), append)
     walk.visit(arguments.load(0), _SIGNATURE)
     walk.visit(arguments.load(1), _SIZES)
 

@@ -45,6 +45,8 @@ def subroutine(name: str, count: int, body: Callable[..., Int]) -> Value:
     outer = emitter().builder
     function = ir.Function(outer.module, ir.FunctionType(_WORD, [_WORD] * count), name)
     function.linkage = "internal"
+    function.attributes.add("noinline")
+    function.attributes.add("optsize")  # such code spends its time in calls, and unrolling it delays a first call
     address = Value(function.ptrtoint(_WORD), int64)
     builder = ir.IRBuilder(function.append_basic_block("entry"))
     builder.branch(start := function.append_basic_block("start"))
