@@ -7,15 +7,18 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from .._arrays import Array, Arrays, Library
+from .._arrays import HOST, Array, Arrays, Library
 from .._arrays.libraries import by_type
 from .._coop.load_store import VECTOR_BYTES
 from .._dtypes import DType
 from .._operands.program import Program, Words
 from .._operands.views import Shape
+from .._ring import bind
 from .._stage.sizes import Size, Trace
 from .overlap import is_same
+from .runtime_values import read_values, replay_key
 
+_MOST_KEPT = 1024  # of signatures, of rings and of programs, which are then all forgotten
 _MOST_SIZES = 64  # that a recording keeps ready. With more, a new one would miss the processor's cache.
 _MOST_TRACES = 32  # of one recording
 _FAR = 1 << 56  # further than any array reaches
@@ -102,6 +105,65 @@ def _formula(sizes: tuple[int, ...], plan: Plan, words: Words, plan_again: Calla
     expected = tuple(words[place] for place in places), tuple(shape for shape, _ in plan.results), tuple(plan.clashes)
     are_rest_alike = all(type(own) is Size or own == word for own, word in zip(traced, words))
     return _Formula(evaluate, places, plan.program, words) if are_rest_alike and evaluate(*sizes) == expected else None
+
+
+class Seen:
+    """What is known of the calls with one signature."""
+
+    def __init__(self, binding: Any, arrays: Arrays) -> None:
+        self.binding = binding  # the arguments of `bind` after the ring
+        self.by_ring: dict[Any, Recording] = {}  # by the bound ring, or by its `replay_key` if it has `runtime` values
+        # The ring that was recorded last, whether it still means the same, and its recording. This spares a `bind`.
+        self.latest: tuple[Any, Any, Any] = self, None, None
+        self._library, self._device = arrays[0].library, arrays[0].device
+        self._libraries = {array.library for array in arrays}
+        self.may_replay = self._library.may_replay if len(self._libraries) == 1 else self._may_all_replay
+        self.marks_writes = any(type(each).mark_written is not Library.mark_written for each in self._libraries)
+
+    def _may_all_replay(self) -> bool:
+        streams = {0} if self._device == HOST else {each.current_stream(self._device) for each in self._libraries}
+        return len(streams) == 1 and all(each.may_replay() for each in self._libraries)
+
+    def find(self, ring: Any, addresses: list[int]) -> tuple[Recording | None, list[int], Any]:
+        """The recording, the addresses of all the buffers, and the ring's `runtime` values."""
+        try:
+            bound = self.binding and bind(ring, *self.binding)
+            if not (bound and bound.runtime):
+                return self.by_ring.get(bound), addresses, None
+            key, words = replay_key(bound, values := read_values(ring, bound), self._library)
+            return self.by_ring.get(key), words + addresses, values
+        except (TypeError, ValueError):  # the full way says what is wrong, if anything is
+            return None, addresses, None
+
+
+class _Recordings(dict[bytes, Seen]):
+    """By signature. `programs` are by their views, for the calls that have none."""
+
+    __slots__ = ("programs",)
+
+    def __init__(self) -> None:
+        self.programs: dict[Any, Program] = {}
+
+    def clear(self) -> None:
+        super().clear()
+        self.programs.clear()
+
+    def seen(self, signature: bytes, binding: Any, arrays: Arrays) -> Seen:
+        seen = self.get(signature)
+        if seen is None or seen.binding != binding or len(seen.by_ring) >= _MOST_KEPT:
+            if len(self) >= _MOST_KEPT:
+                super().clear()
+            seen = self[signature] = Seen(binding, arrays)
+        return seen
+
+    def keep_program(self, key: Any, program: Program) -> Program:
+        if len(self.programs) >= _MOST_KEPT:
+            self.programs.clear()
+        self.programs[key] = program
+        return program
+
+
+recordings = _Recordings()
 
 
 class _StandIns(Library):

@@ -46,7 +46,7 @@ class NumPy(Library):
         strides = None if flags.c_contiguous else array.strides
         dtype = read_dtype(array.dtype, name)
         viewed = Array(
-            array, self, HOST, array.ctypes.data, array.shape, dtype, strides, flags.writeable and is_callers
+            array, self, HOST, self.address(array), array.shape, dtype, strides, flags.writeable and is_callers
         )
         if not is_callers and dtype.kind == "f" and _holds_integers(value):
             viewed.lost_integers = f"{name} holds integers and nulls, which make them floats; fill or drop the nulls"
@@ -56,7 +56,7 @@ class NumPy(Library):
 
     def empty(self, shape: tuple[int, ...], dtype: DType, device: int = HOST, stream: int = 0) -> Array:
         array = np.empty(shape, numpy_dtype(dtype))
-        return Array(array, self, HOST, array.ctypes.data, shape, dtype)
+        return Array(array, self, HOST, self.address(array), shape, dtype)
 
     @functools.cached_property
     def address(self) -> Callable[[Any], int]:  # type: ignore[override]

@@ -68,22 +68,33 @@ Word: TypeAlias = int | Size | Pointer | Supplied
 
 def flatten(value: Any, words: list[Word]) -> Form:
     """The form of a record or a leaf. Its words are appended to `words`."""
-    kind = type(value)
-    if kind is int or kind is Narrow:
-        words.append(value)
-        return kind
-    if kind is Pointer or kind is Supplied:
-        words.append(value)
-        return kind, value.dtype
-    if kind is Size or kind is _NarrowSize:
-        words.append(value if kind is Size else value.size)
-        return int if kind is Size else Narrow
-    if isinstance(value, tuple):
-        return kind, *[flatten(each, words) for each in value]
-    if isinstance(value, np.generic):
-        words += scalar_words(value)
-        return kind
-    return value
+    return _flatten_items((value,), words)[1]
+
+
+def _flatten_items(record: tuple[Any, ...], words: list[Word]) -> Form:
+    """Leaves are many, so they are dealt with here, without a call for each."""
+    form: list[Any] = [type(record)]
+    for value in record:
+        kind = type(value)
+        if value is None:
+            form.append(None)
+        elif kind is int or kind is Narrow:
+            words.append(value)
+            form.append(kind)
+        elif kind is Pointer or kind is Supplied:
+            words.append(value)
+            form.append((kind, value.dtype))
+        elif kind is Size or kind is _NarrowSize:
+            words.append(value if kind is Size else value.size)
+            form.append(int if kind is Size else Narrow)
+        elif isinstance(value, tuple):
+            form.append(_flatten_items(value, words))
+        elif isinstance(value, np.generic):
+            words += scalar_words(value)
+            form.append(kind)
+        else:
+            form.append(value)
+    return tuple(form)
 
 
 def unflatten(form: Form, arguments: Arguments, integer: DType = int64) -> Any:

@@ -10,6 +10,7 @@ import pytest
 import coopkit
 import rings
 from coopkit._api import perform
+from coopkit._api.planning import Described
 from coopkit._arrays import libraries
 from coopkit._cuda.ops import atomics
 
@@ -227,3 +228,13 @@ def test_replays_leave_every_reference_count_as_it_was():
 
 def test_arguments_too_many_for_a_signature_take_the_full_way():
     assert [coopkit.reduce((1,) * 2000) for _ in range(3)] == [2000] * 3
+
+
+def test_a_call_without_a_signature_is_planned_once_for_its_views():
+    with mock.patch.object(Described, "_plan", autospec=True, side_effect=Described._plan) as plan:
+        assert [coopkit.scale([k, 1.0], 2).tolist() for k in (1.0, 2.0, 3.0)] == [[2, 2], [4, 2], [6, 2]]
+        assert plan.call_count == 1
+    assert [np.signbit(coopkit.scale([1.0], alpha)[0]) for alpha in (0.0, -0.0)] == [False, True]
+    assert [len(coopkit.scatter_add([1], [0], size)) for size in (2, 3, np.array(4), np.array(5))] == [2, 3, 4, 5]
+    assert [coopkit.scan([1, 2], reverse=each).tolist() for each in (False, True)] == [[1, 3], [3, 2]]
+    assert [coopkit.reduce([1, 2], ring) for ring in (None, rings.Max)] == [3, 2]
