@@ -26,6 +26,11 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, int | float | complex | np.generic) or (type(value) is np.ndarray and value.ndim == 0)
 
 
+def _unwrapped(number: Any) -> Any:
+    """The number itself, if this is another library's array that holds one."""
+    return number if _is_number(number) or not hasattr(number, "__array__") else np.asarray(number)[()]
+
+
 def _dtype_beside(number: Any, others: DType) -> DType:
     """As in NumPy, a Python number takes the arrays' dtype, unless it is of a wider kind."""
     own = as_dtype(np.asarray(number).dtype if isinstance(number, np.generic | np.ndarray) else type(number))
@@ -41,6 +46,7 @@ class Call:
 
     def __init__(self, roles: dict[str, Role], operands: Sequence[Any], stream: int | None) -> None:
         self._roles, self._stream = roles, stream
+        self._operands = operands
         self._read = [self._arrays_of(value, *each) for value, each in zip(operands, roles.items())]
         self.first: Array = next(each for each in self._read[0] if type(each) is Array)
         self.arrays: list[Array] = []
@@ -91,7 +97,19 @@ class Call:
     def weight_dtypes(self) -> DTypes:
         return tuple([array.dtype for array in self._with_role(Role.WEIGHTS)])
 
+    def _stack_for_one_field(self, ring: Any) -> None:
+        """To a ring that takes one array, a named tuple or a tuple that starts with a number is one, as to NumPy."""
+        for k, (value, (name, role)) in enumerate(zip(self._operands, self._roles.items())):
+            if role not in (Role.ITEMS, Role.WEIGHTS) or not isinstance(value, tuple) or all(map(_is_number, value)):
+                continue
+            if (type(value) is not tuple or _is_number(value[0])) and self.first.device == HOST:
+                definition = describe(ring, tuple([each.dtype for each in self._read[k] if type(each) is Array]))
+                if not definition.is_tuple and "lift" not in definition.functions:
+                    self._read[k] = [view(list(value), name, self._stream)]
+                    self.first = self.first if k else self._read[k][0]
+
     def item_dtypes(self, ring: Any) -> DTypes:
+        self._stack_for_one_field(ring)
         fields = self._with_role(Role.ITEMS)
         dtypes = tuple([each.dtype for each in fields if type(each) is Array])
         if len(dtypes) < len(fields):
@@ -160,8 +178,8 @@ class Call:
             if type(each) is Array:
                 views.append(self._admit(each, name))
             else:
-                dtype = ring.inputs[k] if ring.has_lift else ring.definition.dtypes[k]
-                views.append(View.of_number(_fitted(each, dtype, f"{name}[{k}]", ring), ring.inputs[k]))
+                dtype, owner = (ring.inputs[k], None) if ring.has_lift else (ring.definition.dtypes[k], ring)
+                views.append(View.of_number(_fitted(each, dtype, f"{name}[{k}]", owner), ring.inputs[k]))
         if len(views) == 1:
             return views
         shape = max([each.shape for each in views], key=len)
@@ -184,7 +202,7 @@ class Call:
                 continue
             if isinstance(field, list):  # plain numbers have no dtype to keep, and must not pass through one
                 numbers = np.array(field, object)
-                fitted = [_fitted(each, dtype, name, ring) for each in numbers.flat]
+                fitted = [_fitted(_unwrapped(each), dtype, name, ring) for each in numbers.flat]
                 field = np.array(fitted, dtype.computed.numpy).reshape(numbers.shape)
             array = view(field, name, self._stream)
             ring.require_field_castable(array.dtype, dtype.computed, name)
@@ -214,11 +232,13 @@ class Call:
         return views
 
 
-def _fitted(number: Any, dtype: DType, name: str, ring: BoundRing) -> np.generic:
+def _fitted(number: Any, dtype: DType, name: str, ring: BoundRing | None) -> np.generic:
+    """`dtype` is that of `ring`, or else of the arrays beside the number."""
     try:
         return fit(number, dtype)
     except ValueError as error:
-        raise ValueError(f"{name} = {error}, the dt of ring {ring.name}") from None
+        origin = f"the dt of ring {ring.name}" if ring else "the dtype of the arrays beside it"
+        raise ValueError(f"{name} = {error}, {origin}") from None
     except TypeError as error:
         raise TypeError(f"{name} = {error}") from None
 

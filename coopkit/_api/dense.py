@@ -60,10 +60,7 @@ def _one_axis(axis: Any, shape: Shape) -> int:
     axis = whole_number(axis, "axis")
     if not -len(shape) <= axis < len(shape):
         raise ValueError(f"axis {axis} is out of range for shape {shape}")
-    axis %= len(shape)
-    if math.prod(shape[axis + 1 :]) > INT32_LIMIT:
-        raise ValueError(f"the axes after axis {axis} of {shape} hold more than {INT32_LIMIT} items")
-    return int(axis)
+    return int(axis % len(shape))
 
 
 def _axes(axis: Any, shape: Shape) -> Axes:
@@ -73,6 +70,8 @@ def _axes(axis: Any, shape: Shape) -> Axes:
     for earlier, later in itertools.pairwise(axes):
         if earlier == later:
             raise ValueError(f"axis {axis} names axis {later} twice")
+    if math.prod([shape[k] for k in range(min(axes, default=len(shape)), len(shape)) if k not in axes]) > INT32_LIMIT:
+        raise ValueError(f"the axes after axis {axes[0]} of {shape} hold more than {INT32_LIMIT} items")
     return tuple(axes)
 
 
@@ -111,7 +110,8 @@ def _scan(
     shape = x[0].shape
     if axis is None and len(shape) != 1:
         raise ValueError(f"a scan of shape {shape} needs an axis")
-    along, items = 0 if axis is None else _one_axis(axis, shape), Items(ring, x, mask_for(where, shape))
+    (along,) = _axes(0 if axis is None else whole_number(axis, "axis"), shape)
+    items = Items(ring, x, mask_for(where, shape))
     seeds = _repeated_initial(initial, (along,), shape)
 
     def plan(backend: Backend, out: Views, is_callers: bool) -> None:

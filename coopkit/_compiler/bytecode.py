@@ -15,6 +15,7 @@ WHOLE = ""  # among the attributes of an object that is also used in some other 
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR")
 _NAMED_LOADS = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_FAST")
 _FILLERS = ("EXTENDED_ARG", "NOP", "PRECALL")
+_JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
 
 
 class Reads(NamedTuple):
@@ -59,6 +60,14 @@ def reads(code: CodeType) -> Reads:
 
     visit(code)
     return found
+
+
+@functools.lru_cache(maxsize=1024)
+def has_loop(code: CodeType) -> bool:
+    """Whether it, or a function nested in it, jumps backwards."""
+    return any(each.opcode in _JUMPS and each.argval <= each.offset for each in _instructions(code)) or any(
+        isinstance(each, CodeType) and has_loop(each) for each in code.co_consts
+    )
 
 
 def code_text(code: CodeType) -> str:

@@ -64,6 +64,10 @@ class Snapshot:
         text = "\n".join(self._text)
         return hashlib.sha256(text.encode(errors="replace")).hexdigest() + (PROCESS_LOCAL if self._kept else "")
 
+    @property
+    def has_loop(self) -> bool:
+        return any(isinstance(copy, Function) and bytecode.has_loop(copy.code) for _, copy, _ in self._seen.values())
+
     def take(self, value: Any) -> Any:
         copy = self._member(value)
         while unread := [(each, name) for each in self._whole for name in self._names if name not in each.attributes]:

@@ -10,7 +10,7 @@ from .._arrays.array import dense_steps
 from .._coop.load_store import load_runs
 from .._dtypes import int64
 from .._ring import BoundRing
-from .._stage import Bool, Int, State, Value, is_within, where
+from .._stage import Bool, Int, State, Value, choose, is_within, where
 from .._stage.function import Arguments
 from .._stage.records import Int64
 from .faults import Fault
@@ -91,7 +91,14 @@ class Source(NamedTuple):
         """The state of what was loaded from `direct` with `padding`. `index` is the coordinate along the axis."""
         item, is_kept = (loaded[:-1], loaded[-1]) if self.mask else (loaded, bool(self.padding) or exists)
         position = index if self.positions is None else self.positions.offset(index)
-        return where(self.is_in_window(index, is_kept), self.ring.lift(item, position), self.ring.zero())
+        return self._lifted(self.is_in_window(index, is_kept), item, position)
+
+    def _lifted(self, counts: Bool, item: State, position: Int, weight: State | None = None) -> State:
+        """Lifting an item that does not count is quicker than a branch, but a loop might never end on one."""
+        ring = self.ring
+        if ring.definition.lift_may_loop:
+            return choose(counts, lambda: ring.lift(item, position, weight), ring.zero)
+        return where(counts, ring.lift(item, position, weight), ring.zero())
 
     def is_in_window(self, index: Int, is_kept: Bool = True) -> Bool:
         return is_kept if self.window is None else (index >= self.window[0]) & (index < self.window[1]) & is_kept
@@ -164,10 +171,10 @@ class Source(NamedTuple):
         """The states of traced items that have one column."""
         are_read = [each.is_in_range & each.is_kept for each in entries]
         items = [each.item or load(self.x, each.row, on) for each, on in zip(entries, are_read)]
-        states = [
-            self.ring.lift(item, self.position(each.edge, each.row), each.weight) for item, each in zip(items, entries)
+        return [
+            self._lifted(on, item, self.position(each.edge, each.row), each.weight)
+            for on, item, each in zip(are_read, items, entries)
         ]
-        return [where(on, state, self.ring.zero()) for on, state in zip(are_read, states)]
 
 
 def _take_one_coordinate(fields: Sequence[Field]) -> bool:

@@ -91,6 +91,7 @@ class Definition:
                     cause = f"{type(error).__name__}: {error}"
                     raise RingError(f"ring {self.name}: {name} reads something that raises {cause}") from error
         self.lift_takes_position = "lift" in members and _required_arguments(members["lift"]) > 1
+        self.lift_may_loop = "lift" in members and snapshot.has_loop
         self._snapshot = snapshot
         identities = [[each.tobytes().hex() for each in identity or ()] for identity in (self.zero, self.one)]
         self.key = (

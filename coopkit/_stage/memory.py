@@ -50,7 +50,9 @@ class Memory:
             return cls(builder.alloca(llvm_type(_stored(dtype)), count), dtype)
 
     def offset(self, index: Int) -> Memory:
-        return Memory(emitter().builder.gep(self.pointer, [as_value(index).llvm], inbounds=True), self.dtype)
+        steps = as_value(index)
+        steps = steps.to(int64) if steps.dtype.kind == "u" else steps  # LLVM takes every index for signed
+        return Memory(emitter().builder.gep(self.pointer, [steps.llvm], inbounds=True), self.dtype)
 
     from_item = offset
 

@@ -13,7 +13,6 @@ import pytest
 import coopkit
 import rings
 from coopkit._api import perform
-from coopkit._cpu.runtime import launch
 
 from ..support import oracle
 from ..support.cases import CHAIN, SUM, Chain
@@ -40,7 +39,7 @@ def test_many_threads_compile_and_run_at_once():
 
 
 @pytest.mark.parametrize("threads", [1, 3, 16])
-def test_the_number_of_threads_changes_no_bit(threads, monkeypatch, rng):
+def test_the_number_of_threads_changes_no_bit(threads, use_threads, rng):
     x, index = rng.standard_normal((600_000, 4), np.float32), rng.integers(0, 200_000, 600_000)
     flat, offsets = x.ravel(), np.int64([0, 7, 1_500_000, x.size])
 
@@ -55,13 +54,13 @@ def test_the_number_of_threads_changes_no_bit(threads, monkeypatch, rng):
         return *dense, *scattered, coopkit.ScatterPlan(np.tile(index, 4), 200_000).reduce(flat)
 
     usual = results()
-    monkeypatch.setattr(launch, "THREADS", threads)
+    use_threads(threads)
     perform.recordings.clear()
     assert_same(results(), usual)
 
 
-def test_threads_that_split_the_groups_keep_the_order(monkeypatch, rng):
-    monkeypatch.setattr(launch, "THREADS", 16)
+def test_threads_that_split_the_groups_keep_the_order(use_threads, rng):
+    use_threads(16)
     x, index = CHAIN.draw(rng, (6000, 200)), rng.integers(0, 1501, 6000)
     assert_same(coopkit.scatter_reduce(x, index, 1501, Chain), oracle.scatter_reduce(x, index, 1501, CHAIN.model))
 
