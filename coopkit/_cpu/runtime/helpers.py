@@ -13,6 +13,7 @@ import threading
 import time
 import weakref
 from array import array
+from collections.abc import Callable, Iterator
 
 from llvmlite import ir
 
@@ -23,6 +24,8 @@ from ..._stage import Int, Memory, Value, Var, as_value, emitter, loop, repeat, 
 from ..._stage.function import Arguments
 
 _LINGER_NANOSECONDS = 200_000
+# On a busy machine a thread that yields is gone for milliseconds. One that never does may be in its partner's way.
+_NANOSECONDS_BETWEEN_YIELDS = 50_000
 # The words of the board. `_JOB` is the address of a frame, or 0.
 _IS_TAKEN, _JOB, _WORKING, _AWAKE, _IS_CLOSED, _SEMAPHORE = range(6)
 _BOARD_WORDS = _SEMAPHORE + 8
@@ -37,10 +40,6 @@ def _read(board: Memory, word: int) -> Value:
 def _update(board: Memory, operator: str, word: int, value: Int) -> Value:
     operand = as_value(value, int64).llvm
     return Value(emitter().builder.atomic_rmw(operator, board.offset(word).pointer, operand, "seq_cst"), int64)
-
-
-def _let_others_run() -> None:
-    emitter().call("sched_yield", ir.IntType(32), [])
 
 
 def _semaphore(action: str, board: Memory) -> Value:
@@ -58,6 +57,16 @@ def _nanoseconds() -> Value:
     return now.load(0) * 10**9 + now.load(1)
 
 
+def _spin(condition: Callable[[], Value]) -> Iterator[Var]:
+    """A `repeat` that now and then lets other threads run. It yields the time from which that is counted."""
+    since = Var(_nanoseconds())
+    for _ in repeat(condition):
+        yield since
+        with when(_nanoseconds() - since.value > _NANOSECONDS_BETWEEN_YIELDS):
+            emitter().call("sched_yield", ir.IntType(32), [])
+            since.value = _nanoseconds()
+
+
 def _work_on(job: Value) -> None:
     call_address(Memory.at(job, int64).load(LOOP_WORD), job)
 
@@ -73,14 +82,14 @@ def _lead(arguments: Arguments) -> None:
     _work_on(job)
     with when(has_board):
         _update(board, "xchg", _JOB, 0)
-        for _ in repeat(lambda: _read(board, _WORKING) != 0):
-            _let_others_run()
+        for _ in _spin(lambda: _read(board, _WORKING) != 0):
+            pass
         _update(board, "xchg", _IS_TAKEN, 0)
 
 
 def _linger(board: Memory) -> None:
     last_job = Var(_nanoseconds())
-    for _ in repeat(lambda: _nanoseconds() - last_job.value < _LINGER_NANOSECONDS):
+    for since in _spin(lambda: _nanoseconds() - last_job.value < _LINGER_NANOSECONDS):
         with when(_read(board, _JOB) != 0):
             # A job that is still posted once this thread is counted stays alive until it has left.
             _update(board, "add", _WORKING, 1)
@@ -88,8 +97,7 @@ def _linger(board: Memory) -> None:
             with when(job != 0):
                 _work_on(job)
             _update(board, "sub", _WORKING, 1)
-            last_job.value = _nanoseconds()
-        _let_others_run()
+            last_job.value = since.value = _nanoseconds()
 
 
 def _help(arguments: Arguments) -> None:
