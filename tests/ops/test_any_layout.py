@@ -1,5 +1,6 @@
 """Seeded draws of views, masks, axes and starting values, each against the oracle on plain copies."""
 
+import itertools
 from collections import namedtuple
 
 import numpy as np
@@ -204,6 +205,14 @@ def test_a_transposed_matrix(backend, shape, axis, rng):
     assert_same(backend.back(coopkit.reduce(there, axis=axis)), x.T.sum(axis))
     assert coopkit.scan(there, axis=axis, out=there) is there
     assert_same(backend.back(there), x.T.cumsum(axis))
+
+
+@pytest.mark.parametrize("shape", [(37, 9, 5), (6, 41, 3, 2)], ids=str)
+def test_scale_with_short_axes_in_every_order(backend, shape, rng):
+    x = SUM.draw(rng, shape)
+    there = backend.to(x)
+    for order in itertools.permutations(range(len(shape))):
+        assert_same(backend.back(coopkit.scale(there.transpose(order), 3)), 3 * x.transpose(order))
 
 
 def test_a_field_may_be_a_number(backend):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import math
 from typing import Any, NamedTuple
 
 from ..._coop import ptx
@@ -12,7 +14,7 @@ from ..._dtypes import int64
 from ..._operands.fields import Divisor, Field, all_allow, field_of, fields_of, load
 from ..._operands.sink import Results, Sink
 from ..._operands.source import Items, Source
-from ..._operands.views import INT32_LIMIT, Arrangement, View, Views, fastest_last
+from ..._operands.views import INT32_LIMIT, Arrangement, Axes, View, Views, fastest_last
 from ..._ring import BoundRing
 from ..._stage import Value, ceil_div, when
 from ..._stage.records import Int64
@@ -119,9 +121,13 @@ def _scale_across(queue: Queue, items: Items, results: Results, alpha: Any, axes
 def scale(queue: Queue, items: Items, results: Results, alpha: Views) -> None:
     ring, shape, factor = items.ring, items.x[0].shape, fields_of(alpha, ())
     by_x, axes = fastest_last(items.x), fastest_last(results.out)
-    if by_x[-1:] != axes[-1:] and shape[axes[-1]] > tuning.FEW_STREAMS:
-        split = by_x.index(axes[-1])
-        across = Arrangement(by_x[:split], by_x[split + 1 :], axes[-1:])
+    columns: Axes = ()  # the result's fastest axes, until they hold too many items to read in turn
+    for axis in itertools.takewhile(lambda axis: axis != by_x[-1], reversed(axes)):
+        columns = (axis, *columns)
+        if math.prod([shape[each] for each in columns]) <= tuning.FEW_STREAMS:
+            continue
+        split = max(map(by_x.index, columns))
+        across = Arrangement(tuple([each for each in by_x[:split] if each not in columns]), by_x[split + 1 :], columns)
         if max(across.sizes(shape)[1:]) <= INT32_LIMIT // 2:
             return _scale_across(queue, items, results, factor, across)
     source, sink, count = items.direct(axes), results.sink(queue, axes), items.x[0].size
