@@ -48,8 +48,9 @@ def _suits_atomics(items: Items, out: View) -> bool:
         return False
     if row_bytes <= tuning.NARROW_ROW_BYTES or items.edges * row_bytes <= tuning.ATOMICS_BYTES:
         return True
-    if out.shape[0] < tuning.FEWEST_GROUPS_FOR_ATOMICS:
-        return False
     # Grouping reads whole rows at random, which wastes most of each access unless their items are neighbours.
+    if atomics.is_transposed(items):
+        return True
     is_in_cache = out.size * size <= tuning.CACHED_RESULT_BYTES
-    return atomics.is_transposed(items) or (is_in_cache and items.edges * row_bytes <= tuning.ATOMICS_IN_CACHE_BYTES)
+    has_many_groups = out.shape[0] >= tuning.FEWEST_GROUPS_FOR_ATOMICS
+    return has_many_groups and is_in_cache and items.edges * row_bytes <= tuning.ATOMICS_IN_CACHE_BYTES

@@ -83,7 +83,7 @@ FEW_ROWS = 8
 SHORT_COLUMN_ITEMS = 64
 # This many threads keep the memory busy, so each may walk alone however long its column is.
 ENOUGH_THREADS = 1 << 16
-# Up to this many far-apart rows can be read in turn, an item from each, with the cache joining the pieces.
+# Up to this many far-apart rows can be read or written in turn, an item from each, with the cache joining the pieces.
 FEW_STREAMS = 16
 # Up to this many columns, a scan takes narrower strips and so longer tiles, since its look-back sets the pace.
 NARROW_COLUMNS = 64

@@ -104,7 +104,7 @@ def scale_patches(tune: Tuning, arguments: Transposing) -> None:
 
 def _scale_across(queue: Queue, items: Items, results: Results, alpha: Any, axes: Arrangement) -> None:
     matrices, length, columns = axes.sizes(items.x[0].shape)
-    is_short = length <= tuning.FEW_ROWS
+    is_short = length <= tuning.FEW_STREAMS
     tune, sweeps = (tuning.SCALE_FEW_ROWS, Sweeps()) if is_short else (tuning.SCALE_PATCHES, Sweeps(Sweep.DOWN))
     monoid, held, _ = columns_of(tune, items.ring)
     across, bands = ceil_div(columns, monoid.count * WARP), ceil_div(length, held * tuning.PATCHES_DOWN_A_BAND)
