@@ -1,5 +1,6 @@
 """The process that `first_call` starts. It must compile nothing before the call that it times."""
 
+import gc
 import pickle
 import sys
 import time
@@ -25,6 +26,7 @@ def main(job: Path, answer: Path) -> None:
         return each(cuda.to_device, argument) if on_gpu and is_array else argument
 
     arguments = [placed(argument) for argument in arguments]
+    gc.collect()  # the one that the imports have made due would otherwise fall inside the call
     start = time.perf_counter()
     result = getattr(coopkit, call)(*arguments)
     if on_gpu:

@@ -95,3 +95,19 @@ def load_for_cpu(name: str, code: Any) -> int:
 def native_function(key: str, name: str, body: Callable[[Arguments], Any]) -> int:
     """The address of a staged function, by way of the disk cache. With its name, `key` tells it from all others."""
     return load_for_cpu(*cached(f"{key} {name} {cpu_name()}", lambda: compile_for_cpu(name, body)))
+
+
+_engines: list[Any] = []  # they own the code
+
+
+def runtime_function(key: str, name: str, body: Callable[[Arguments], Any]) -> int:
+    """As `native_function`, for code that calls only Python and the C library. Loading it does not start Numba up."""
+    symbol, (_, _, (machine_code, _)) = cached(f"{key} {name} {cpu_name()}", lambda: compile_for_cpu(name, body))
+    with global_compiler_lock:
+        binding.initialize_native_target()
+        binding.initialize_native_asmprinter()
+        machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine(jit=True)
+        _engines.append(engine := binding.create_mcjit_compiler(binding.parse_assembly(""), machine))
+        engine.add_object_file(binding.ObjectFileRef.from_data(machine_code))
+        engine.finalize_object()
+        return int(engine.get_function_address(symbol))

@@ -17,7 +17,7 @@ from .._dtypes import DType, int64
 from .._stage import Int, Memory, Value, as_value, choose, emitter, emitting, loop
 from .._stage.function import Arguments
 from .._stage.values import llvm_type
-from .cpu import native_function
+from .cpu import runtime_function
 
 _METH_FASTCALL = 0x80
 _WORD = ir.IntType(64)
@@ -125,7 +125,7 @@ def builtin(body: Callable[[Memory, Memory, Value], Int], *constants: Any) -> Ca
         arguments.words.store(0, subroutine("entry", 3, enter))
 
     entry, name = ctypes.c_int64(), body.__name__.lstrip("_")
-    ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(native_function(body.__module__, name, export))(ctypes.byref(entry))
+    ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(runtime_function(body.__module__, name, export))(ctypes.byref(entry))
     method = _Method(name.encode(), entry.value, _METH_FASTCALL, None)
     new = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
     function: Callable[..., Any] = new(("PyCFunction_NewEx", ctypes.pythonapi))(

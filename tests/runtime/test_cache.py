@@ -1,6 +1,8 @@
 """The disk cache: a hit saves the compile, and any fault costs a compile and nothing else."""
 
 import errno
+import os
+import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -125,7 +127,7 @@ def test_an_edit_of_our_source_misses(folder, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("part", ["nvvm", "nvJitLink"])
-def test_a_toolkit_that_is_no_wheel_is_told_by_its_files(part, tmp_path, monkeypatch):
+def test_a_toolkit_that_is_no_wheel_is_told_by_its_files(part, folder, tmp_path, monkeypatch):
     from cuda import pathfinder
     from numba.cuda.cudadrv import libs
 
@@ -140,6 +142,21 @@ def test_a_toolkit_that_is_no_wheel_is_told_by_its_files(part, tmp_path, monkeyp
         library.write_bytes(build)
         names.add(toolkit.__wrapped__())
     assert len(names) == 2
+
+
+def test_the_toolkit_is_looked_for_again_after_an_install_or_a_new_setting(folder, tmp_path, monkeypatch):
+    from numba.cuda.cudadrv import libs
+
+    (packages := tmp_path / "packages").mkdir()
+    monkeypatch.setattr(sys, "path", [*sys.path, str(packages)])
+    names = [toolkit.__wrapped__()]
+    changes = [lambda: None, lambda: os.utime(packages, (1, 1)), lambda: monkeypatch.setenv("CUDA_HOME", "elsewhere")]
+    for number, change in enumerate(changes):
+        (library := packages.parent / f"libnvvm{number}.so").write_bytes(bytes(number))
+        monkeypatch.setattr(libs, "get_cudalib", lambda name, library=library: str(library))
+        change()
+        names.append(toolkit.__wrapped__())
+    assert names[0] == names[1] and len(set(names)) == 3
 
 
 def test_a_key_that_holds_an_address_is_never_stored(folder):

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ..._compiler.cpu import native_function
+from ..._compiler.cpu import runtime_function
 from ..._compiler.cpython import api, bits_of, builtin, call_address
 from ..._dtypes import int32, int64, uint32
 from ..._operands.program import REPORT_WORD, STREAM
@@ -51,7 +51,7 @@ def _launch(arguments: Arguments) -> None:
 @functools.cache
 def launcher() -> int:
     """A step that passes a `frame` to cuLaunchKernelEx, and reports its status."""
-    return native_function(__name__, "launch", _launch)
+    return runtime_function(__name__, "launch", _launch)
 
 
 def _ask(constants: Memory, arguments: Memory, count: Value) -> Value:
