@@ -112,7 +112,12 @@ def test_values_that_cannot_be_compared_still_pass():
 
 def test_an_integer_that_numba_turns_into_a_float_is_noticed():
     """Python keeps the type of the branch that is taken, and Numba takes one type for both."""
-    found = broken_laws(ring(np.int64, 0, operator.add, lift=lambda x: np.int64(x if x != 1 else 1.0)))
+
+    def lift(x):
+        either = x if x != 1 else 1.0
+        return np.int64(either)  # on a line of its own, or some Pythons give each branch a copy of the cast
+
+    found = broken_laws(ring(np.int64, 0, operator.add, lift=lift))
     assert list(found) == ["lift is not compiled to what its Python means"]
 
 
