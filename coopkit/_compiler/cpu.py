@@ -92,9 +92,13 @@ def load_for_cpu(name: str, code: Any) -> int:
         return cpu_target.target_context.codegen().unserialize_library(code).get_pointer_to_function(name)
 
 
+def _cached_code(key: str, name: str, body: Callable[[Arguments], Any]) -> Any:
+    return cached(f"{key} {name} {cpu_name()}", lambda: compile_for_cpu(name, body))
+
+
 def native_function(key: str, name: str, body: Callable[[Arguments], Any]) -> int:
     """The address of a staged function, by way of the disk cache. With its name, `key` tells it from all others."""
-    return load_for_cpu(*cached(f"{key} {name} {cpu_name()}", lambda: compile_for_cpu(name, body)))
+    return load_for_cpu(*_cached_code(key, name, body))
 
 
 _engines: list[Any] = []  # they own the code
@@ -102,7 +106,7 @@ _engines: list[Any] = []  # they own the code
 
 def runtime_function(key: str, name: str, body: Callable[[Arguments], Any]) -> int:
     """As `native_function`, for code that calls only Python and the C library. Loading it does not start Numba up."""
-    symbol, (_, _, (machine_code, _)) = cached(f"{key} {name} {cpu_name()}", lambda: compile_for_cpu(name, body))
+    symbol, (_, _, (machine_code, _)) = _cached_code(key, name, body)
     with global_compiler_lock:
         binding.initialize_native_target()
         binding.initialize_native_asmprinter()
