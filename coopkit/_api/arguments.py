@@ -5,6 +5,8 @@ from __future__ import annotations
 import operator
 from typing import Any
 
+import numpy as np
+
 from .._operands.views import Shape, View, Views
 from .._stage.sizes import Size
 
@@ -37,3 +39,15 @@ def mask_for_rows(where: View | None, rows: int) -> View | None:
     if where and where.shape not in ((), (rows,)):
         raise ValueError(f"where has shape {where.shape}, but needs one entry for each of the {rows} rows")
     return mask_for(where, (rows,))
+
+
+def broadcast_together(views: Views, name: str) -> list[View]:
+    if len(views) == 1:
+        return list(views)
+    shape = max([each.shape for each in views], key=len)
+    try:
+        if any(each.shape not in (shape, ()) for each in views):  # NumPy would pin the sizes
+            shape = np.broadcast_shapes(*[each.shape for each in views])
+    except ValueError:
+        raise ValueError(f"the fields of {name} do not broadcast: {[each.shape for each in views]}") from None
+    return [each.broadcast(shape) or each for each in views]

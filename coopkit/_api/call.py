@@ -14,11 +14,13 @@ from .._operands.views import Shape, View
 from .._ring import BoundRing, describe
 from .._ring.runtime import NUMBERS, Cell, Number, Table
 from .._stage.records import Supplied
+from .arguments import broadcast_together
 from .description import Description, Role
 from .overlap import is_same, overlap, overlaps_itself
 from .runtime_values import number_words
 
 _INDICES = (Role.INDEX, Role.OPTIONAL_INDEX)
+_OF_ITEMS = (Role.ITEMS, Role.FIELDS)
 _KINDS = "buifc"  # each can stand in for those before it
 
 
@@ -59,17 +61,19 @@ class Call:
         """A list of arrays and numbers. A state is left as it is, since only the ring can tell its fields."""
         if role is Role.STATE:
             return value
-        if value is None and role not in (Role.ITEMS, Role.INDEX):
+        if value is None and role not in (*_OF_ITEMS, Role.INDEX):
             return None
         if role in _INDICES:
             return [self._index(value, name)]
+        if role is Role.ARRAYS:
+            return [None if each is None else view(each, name, self._stream) for each in value]
         if role is Role.MASK:
             return [self._mask(value, name)]
         # A tuple is one array for each field of a ring, except that a tuple of numbers is just an array.
         if not isinstance(value, tuple) or all(map(_is_number, value)):
             return [view(value, name, self._stream)]
         return [
-            each if role is Role.ITEMS and _is_number(each) else view(each, f"{name}[{k}]", self._stream)
+            each if role in _OF_ITEMS and _is_number(each) else view(each, f"{name}[{k}]", self._stream)
             for k, each in enumerate(value)
         ]
 
@@ -91,8 +95,8 @@ class Call:
             raise TypeError(f"{name} must hold bools, not {array.dtype}")
         return array
 
-    def _with_role(self, role: Role) -> list[Any]:
-        return [each for own, read in zip(self._roles.values(), self._read) if own is role for each in read or ()]
+    def _with_role(self, *roles: Role) -> list[Any]:
+        return [each for own, read in zip(self._roles.values(), self._read) if own in roles for each in read or ()]
 
     def weight_dtypes(self) -> DTypes:
         return tuple([array.dtype for array in self._with_role(Role.WEIGHTS)])
@@ -100,7 +104,7 @@ class Call:
     def _stack_for_one_field(self, ring: Any) -> None:
         """To a ring that takes one array, a named tuple or a tuple that starts with a number is one, as to NumPy."""
         for k, (value, (name, role)) in enumerate(zip(self._operands, self._roles.items())):
-            if role not in (Role.ITEMS, Role.WEIGHTS) or not isinstance(value, tuple) or all(map(_is_number, value)):
+            if role not in (*_OF_ITEMS, Role.WEIGHTS) or not isinstance(value, tuple) or all(map(_is_number, value)):
                 continue
             if (type(value) is not tuple or _is_number(value[0])) and self.first.device == HOST:
                 definition = describe(ring, tuple([each.dtype for each in self._read[k] if type(each) is Array]))
@@ -110,7 +114,7 @@ class Call:
 
     def item_dtypes(self, ring: Any) -> DTypes:
         self._stack_for_one_field(ring)
-        fields = self._with_role(Role.ITEMS)
+        fields = self._with_role(*_OF_ITEMS)
         dtypes = tuple([each.dtype for each in fields if type(each) is Array])
         if len(dtypes) < len(fields):
             others = functools.reduce(promote, dtypes)
@@ -158,9 +162,12 @@ class Call:
             elif role is Role.MASK or role in _INDICES:
                 is_array = type(read[0]) is Array
                 operands.append(self._admit(read[0], name) if is_array else View.of_number(np.bool_(read[0]), bool_))
+            elif role is Role.ARRAYS:
+                operands.append([each and self._admit(each, name) for each in read])
             else:
                 assert ring is not None
-                operands.append((self._state if role is Role.STATE else self._fields)(read, name, ring))
+                views = (self._state if role is Role.STATE else self._fields)(read, name, ring)
+                operands.append(views if role in (Role.STATE, Role.FIELDS) else broadcast_together(views, name))
         return operands
 
     def _admit(self, array: Array, name: str) -> View:
@@ -180,15 +187,7 @@ class Call:
             else:
                 dtype, owner = (ring.inputs[k], None) if ring.has_lift else (ring.definition.dtypes[k], ring)
                 views.append(View.of_number(_fitted(each, dtype, f"{name}[{k}]", owner), ring.inputs[k]))
-        if len(views) == 1:
-            return views
-        shape = max([each.shape for each in views], key=len)
-        try:
-            if any(each.shape not in (shape, ()) for each in views):  # NumPy would pin the sizes
-                shape = np.broadcast_shapes(*[each.shape for each in views])
-        except ValueError:
-            raise ValueError(f"the fields of {name} do not broadcast: {[each.shape for each in views]}") from None
-        return [each.broadcast(shape) or each for each in views]
+        return views
 
     def _state(self, value: Any, name: str, ring: BoundRing) -> list[View]:
         # A state that is finished is never stored as it is, so it need only fit the registers.

@@ -6,12 +6,13 @@ import itertools
 import math
 from typing import Any
 
+from .._operands.backend import Backend
 from .._operands.sink import Results
 from .._operands.source import Items
 from .._operands.views import INT32_LIMIT, Axes, Shape, View, Views
 from .._ring import BoundRing
 from .arguments import broadcast, mask_for, whole_number
-from .description import Backend, Description, Role, results_of
+from .description import Description, Role, results_of
 from .perform import operation
 
 
@@ -116,7 +117,7 @@ def _scan(
 
     def plan(backend: Backend, out: Views, is_callers: bool) -> None:
         if 0 not in shape:
-            backend.scan(items, Results.starting(ring, out, seeds), along, bool(exclusive), bool(reverse))
+            backend.scan(items, Results.starting(ring, out, seeds), (along,), bool(exclusive), bool(reverse))
 
     return Description(results_of(ring, shape), plan, may_overwrite_x=True)
 

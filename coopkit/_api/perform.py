@@ -31,7 +31,7 @@ class Operation:
 
     def __init__(self, describe: Callable[..., Description], roles: dict[str, Role], scales: bool) -> None:
         self._describe, self._roles, self._scales = describe, roles, scales
-        self._has_ring = Role.ITEMS in roles.values()
+        self._has_ring = Role.ITEMS in roles.values() or Role.FIELDS in roles.values()
         self._number = next(_numbers)
         self._read: Callable[[Any, Any], tuple[Any, Any, Any]] = self._read_first
 

@@ -13,9 +13,10 @@ from .._cuda.backend import CudaBackend
 from .._cuda.runtime.gpu import Gpu
 from .._cuda.runtime.program import GpuProgram
 from .._cuda.runtime.visit import visit
+from .._operands.backend import Backend
 from .._operands.views import View, Views
 from .call import Call
-from .description import Backend, Description
+from .description import Description
 from .recordings import Plan, clashes_of, recordings
 
 NewBackend = Callable[[tuple[Any, ...]], Backend]  # from the records of the ring's `runtime` values

@@ -5,13 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from .._dtypes import int32, int64
+from .._operands.backend import Backend
 from .._operands.faults import Check, Fault
 from .._operands.sink import Results
 from .._operands.source import Items
 from .._operands.views import INT32_LIMIT, View, Views
 from .._ring import BoundRing
 from .arguments import broadcast, mask_for_rows, whole_number
-from .description import Backend, Description, Role
+from .description import Description, Role
 from .perform import operation
 from .segments import count_rows, describe_groups, describe_segments
 

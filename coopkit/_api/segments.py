@@ -6,13 +6,14 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from .._operands.backend import Backend
 from .._operands.faults import Check, Fault
 from .._operands.sink import Results
 from .._operands.source import Items
 from .._operands.views import INT32_LIMIT, View, Views
 from .._ring import BoundRing
 from .arguments import broadcast, mask_for_rows
-from .description import Backend, Description, Role, results_of
+from .description import Description, Role, results_of
 from .perform import operation
 
 
@@ -141,6 +142,6 @@ def _segmented_scan(
     def plan(backend: Backend, out: Views, is_callers: bool) -> None:
         backend.validate([_offsets_check(items, offsets)], is_left_to_work=False, protects_out=is_callers)
         if 0 not in shape:
-            backend.scan(items, Results.starting(ring, out, seeds), 0, bool(exclusive), bool(reverse), offsets)
+            backend.scan(items, Results.starting(ring, out, seeds), (0,), bool(exclusive), bool(reverse), offsets)
 
     return Description(results_of(ring, shape), plan, may_overwrite_x=True)

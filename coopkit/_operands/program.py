@@ -27,7 +27,7 @@ from .._compiler.cpython import (
     stack_words,
 )
 from .._dtypes import DType, int64
-from .._ring import BoundRing
+from .._ring import StagedRing
 from .._ring.runtime import WithValues
 from .._stage import Memory, Value, Var, as_value, choose, loop, repeat
 from .._stage.records import Form, Pointer, Supplied, Word, compiled_in, flatten
@@ -87,7 +87,7 @@ class Program:
 
     def with_runtime(self, form: Form, words: list[Word]) -> tuple[Form, list[Word]]:
         """A step's flattened record, behind the `runtime` values if it has a ring that reads them."""
-        if not (self.runtime and any(isinstance(leaf, BoundRing) and leaf.runtime for leaf in compiled_in(form))):
+        if not (self.runtime and any(isinstance(leaf, StagedRing) and leaf.runtime for leaf in compiled_in(form))):
             return form, words
         own: list[Word] = []
         return (WithValues, flatten(self.runtime, own), form), own + words

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .._coop.load_store import store_runs
-from .._ring import BoundRing
+from .._ring import StagedRing
 from .._stage import Bool, Int, State, maximum, when, where
 from .fields import all_allow, each_at, fields_of, load, store
 from .views import Axes, View, Views
@@ -16,7 +16,7 @@ from .views import Axes, View, Views
 class Sink(NamedTuple):
     """`initial` combines on the left of each total. It is absent, or has the coordinates of the totals."""
 
-    ring: BoundRing
+    ring: StagedRing
     out: Any
     initial: Any = ()
     faults: Any = None  # the back end's way to report, if the ring can fail
@@ -66,15 +66,15 @@ class Sink(NamedTuple):
 class Results(NamedTuple):
     """A sink as an operation describes it. A back end chooses the coordinates to write it by."""
 
-    ring: BoundRing
+    ring: StagedRing
     out: Views
     initial: Views = ()
 
     @classmethod
-    def starting(cls, ring: BoundRing, out: Views, initial: Views = ()) -> Results:
+    def starting(cls, ring: StagedRing, out: Views, initial: Views = ()) -> Results:
         """Without `initial` the identity stands in, so that a call with numbers there compiles nothing more."""
-        assert ring.definition.zero is not None
-        return cls(ring, out, initial or list(map(View.of_number, ring.definition.zero, ring.field_dtypes)))
+        assert ring.zero_numbers is not None
+        return cls(ring, out, initial or list(map(View.of_number, ring.zero_numbers, ring.field_dtypes)))
 
     @property
     def accumulates(self) -> bool:

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 from .._arrays.array import dense_steps
 from .._coop.load_store import load_runs
 from .._dtypes import int64
-from .._ring import BoundRing
+from .._ring import StagedRing
 from .._stage import Bool, Int, State, Value, choose, is_within, where
 from .._stage.function import Arguments
 from .._stage.records import Int64
 from .faults import Fault
-from .fields import Field, Walk, all_allow, each_at, field_of, fields_of, load, merged_axes, walk_of
+from .fields import Field, all_allow, each_at, field_of, fields_of, load
 from .views import Arrangement, Axes, View, Views
+from .walks import Walk, merged_axes, walk_of
 
 
 class Window(NamedTuple):
@@ -46,7 +47,7 @@ class Source(NamedTuple):
     `read` takes runs of it. Any other is followed a step at a time, by `trace` and then `states`.
     """
 
-    ring: BoundRing
+    ring: StagedRing
     x: Any
     mask: Any = None
     window: Any = None
@@ -72,7 +73,7 @@ class Source(NamedTuple):
         """The identity, if a load can stand it in for a missing item, which is free."""
         ring = self.ring
         is_state = ring.inputs == ring.field_dtypes and not (ring.has_lift or self.weights or self.is_indirect)
-        return ring.definition.zero or () if is_state else ()
+        return ring.zero_numbers or () if is_state else ()
 
     def at(self, index: Int) -> Source:
         """The part of a direct source that has this first coordinate."""
@@ -96,9 +97,13 @@ class Source(NamedTuple):
     def _lifted(self, counts: Bool, item: State, position: Int, weight: State | None = None) -> State:
         """Lifting an item that does not count is quicker than a branch, but a loop might never end on one."""
         ring = self.ring
-        if ring.definition.lift_may_loop:
+        if ring.lift_may_loop:
             return choose(counts, lambda: ring.lift(item, position, weight), ring.zero)
         return where(counts, ring.lift(item, position, weight), ring.zero())
+
+    def mapped(self, factor: State, item: State) -> State:
+        """`mul(factor, item)`, or without a factor the item lifted. There is no mask, and no position to tell."""
+        return self.ring.mul(factor, item) if factor else self.ring.lift(item, 0)
 
     def is_in_window(self, index: Int, is_kept: Bool = True) -> Bool:
         return is_kept if self.window is None else (index >= self.window[0]) & (index < self.window[1]) & is_kept
@@ -187,7 +192,7 @@ class Items(NamedTuple):
     In the operations on rows, `mask` has one entry for each edge, and `weights` the shape of the edges' rows.
     """
 
-    ring: BoundRing
+    ring: StagedRing
     x: Views
     mask: View | None = None
     window: View | None = None  # the offsets, if they may leave rows out
@@ -218,11 +223,7 @@ class Items(NamedTuple):
     def direct(self, *groups: Axes, arrangement: Arrangement | None = None) -> Source:
         """A direct source whose coordinates are `groups`. It may walk the axes as `arrangement` has ordered them."""
         positions, shape = None, self.x[0].shape
-        if (
-            arrangement
-            and self.ring.definition.lift_takes_position
-            and list(arrangement.along) != sorted(arrangement.along)
-        ):
+        if arrangement and self.ring.lift_takes_position and list(arrangement.along) != sorted(arrangement.along):
             reduced = tuple([length if axis in arrangement.along else 1 for axis, length in enumerate(shape)])
             positions = walk_of(merged_axes(shape, dense_steps(reduced), arrangement.along))
         return Source(self.ring, fields_of(self.x, *groups), field_of(self.mask, *groups), self._window(), positions)

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 from .._arrays.array import Array, dense_steps
 from .._coop.load_store import VECTOR_BYTES
-from .._dtypes import DType
+from .._dtypes import DType, int64
+from .._stage.memory import Counting
 from .._stage.records import Pointer
 from .._stage.sizes import gcd
 
@@ -16,6 +17,32 @@ INT32_LIMIT = 2**31 - 1
 
 Shape: TypeAlias = tuple[int, ...]
 Axes: TypeAlias = tuple[int, ...]
+
+
+class Counter(NamedTuple):
+    """In place of a `Pointer`: an array without memory, in which each item is its own distance from the first."""
+
+    dtype: DType = int64
+
+    def staged(self, arguments: Any) -> Counting:
+        return Counting(0)
+
+
+class Through(NamedTuple):
+    """Entry `i` of a view's first axis is row `index[i]` of its array, or else, if that has no such row, any other."""
+
+    index: Any  # a `View`
+    rows: int
+
+
+class Lag(NamedTuple):
+    """Each item of a view is that `step` places before it, counting in C order along `axes`.
+
+    The item that has none is unspecified. Such a view can be read, but not written.
+    """
+
+    axes: Axes
+    step: int  # 1 or -1
 
 
 class View(NamedTuple):
@@ -26,6 +53,7 @@ class View(NamedTuple):
     shape: Shape
     strides: tuple[int, ...]
     alignment: int = VECTOR_BYTES  # of the first item, in bytes
+    detour: Through | Lag | None = None
 
     @classmethod
     def dense(cls, buffer: int, dtype: DType, shape: Shape, offset: int = 0) -> View:
@@ -41,9 +69,15 @@ class View(NamedTuple):
     def of_number(cls, number: Any, dtype: DType) -> View:
         return cls(number, dtype, (), ())
 
+    @classmethod
+    def counting(cls, shape: Shape, axes: Axes) -> View:
+        """Each item's place along `axes`, in C order."""
+        steps = dense_steps(tuple([length if axis in axes else 1 for axis, length in enumerate(shape)]))
+        return cls(Counter(), int64, shape, tuple([step * (axis in axes) for axis, step in enumerate(steps)]))
+
     @property
     def is_number(self) -> bool:
-        return type(self.data) is not Pointer
+        return type(self.data) is not Pointer and type(self.data) is not Counter
 
     @property
     def size(self) -> int:
@@ -70,6 +104,16 @@ class View(NamedTuple):
         kept = [axis for axis in range(len(self.shape)) if axis not in axes]
         shape, strides = tuple([self.shape[axis] for axis in kept]), tuple([self.strides[axis] for axis in kept])
         return View(self.data, self.dtype, shape, strides, self.alignment)
+
+    def through(self, index: View) -> View:
+        """`view[index]`. Of the methods that change a view's shape, none may follow."""
+        shape = (index.shape[0], *self.shape[1:])
+        if self.is_number:
+            return self._replace(shape=shape)
+        if isinstance(self.detour, Through):
+            return self._replace(shape=shape, detour=Through(self.detour.index.through(index), self.detour.rows))
+        data = self.data if self.shape[0] else self.dtype.computed.numpy.type(0)  # there is no other row to read
+        return self._replace(data=data, shape=shape, detour=Through(index, self.shape[0]))
 
     def rows(self, first: int, count: int) -> View:
         """`view[first : first + count]`."""
@@ -102,9 +146,12 @@ def _leader(views: Views) -> View:
     """The field with the most memory."""
     if len(views) == 1:
         return views[0]
-    return max(
-        views, key=lambda view: math.prod([n for n, step in zip(view.shape, view.strides) if step]) * view.dtype.size
-    )
+    return max(views, key=_bytes_in)
+
+
+def _bytes_in(view: View) -> int:
+    items = math.prod([length for length, step in zip(view.shape, view.strides) if step])
+    return items * view.dtype.size if type(view.data) is Pointer else 0
 
 
 def _distances(view: View) -> list[float]:

@@ -3,5 +3,6 @@
 from .binding import bind, describe
 from .bound import BoundRing
 from .definition import Definition, RingError
+from .staged import StagedRing
 
-__all__ = ["BoundRing", "Definition", "RingError", "bind", "describe"]
+__all__ = ["BoundRing", "Definition", "RingError", "StagedRing", "bind", "describe"]

@@ -15,17 +15,15 @@ from .calls import Members, code_of, explain, first_failure
 from .definition import Definition, RingError
 from .facts import may_fail, prove_add
 from .members import causes_in
+from .staged import StagedRing
 
 _MOST_GPU_STATE_BYTES = 256
 
 _by_mul: dict[str, Causes | None] = {}
 
 
-class BoundRing:
-    """There is one object for each distinct piece of code, so identity serves as a cache key.
-
-    An *item* is a tuple of values as loaded. `lift` makes it a *state*, which `add` combines, and `finish` makes
-    a state the tuple of values to store.
+class BoundRing(StagedRing):
+    """A user's ring, compiled.
 
     If the ring `can_fail`, a state ends in one more field: a failure code, or 0. Kernels also call members on padding
     and on states that they then drop, so a failure counts only once it reaches a result that is stored.
@@ -50,6 +48,8 @@ class BoundRing:
         self.input_words = sum(dtype.words for dtype in inputs)
         self.has_lift = "lift" in definition.functions
         self.has_finish = "finish" in definition.functions
+        self.lift_takes_position, self.lift_may_loop = definition.lift_takes_position, definition.lift_may_loop
+        self.zero_numbers = definition.zero
         self.zero_words = [word for each in definition.zero or () for word in scalar_words(each)]
         if not self.has_lift:
             self.require_castable(inputs, "the data")
@@ -58,7 +58,7 @@ class BoundRing:
         self.causes: Causes = causes
         self.can_fail: bool = bool(failing) or mul_can_fail
         self.dtypes: DTypes = self.field_dtypes + (int32,) * self.can_fail
-        self.words = sum(dtype.words for dtype in self.dtypes)  # registers for a state
+        self.words = sum(dtype.words for dtype in self.dtypes)
         self.native: tuple[str | None, ...] = native + (None if "add" in failing else "max",) * self.can_fail
         self.commutative: bool = commutes or definition.claims_commutative
         self.returns_tuple = definition.is_tuple if finished is None else isinstance(finished, tuple)
@@ -67,9 +67,6 @@ class BoundRing:
             half = half or next((dtype for dtype in definition.dtypes if dtype.is_half), None)
             results = [BY_NAME[name] for name in (finished if self.returns_tuple else [finished])]
             self.outputs = tuple(half if half and dtype is float32 else dtype for dtype in results)
-
-    def __repr__(self) -> str:
-        return self.key
 
     @property
     def name(self) -> str:
@@ -102,7 +99,6 @@ class BoundRing:
             raise RingError(f"ring {self.name} has no member 'mul', which this operation needs")
 
     def error(self, code: int) -> Exception:
-        """What to raise for a failure code."""
         member, status = explain(code)
         is_index, text = self.causes.get(status, (False, "failed in a library function that it calls"))
         return (IndexError if is_index else ValueError)(f"ring {self.name}: {member} {text}")
@@ -116,7 +112,7 @@ class BoundRing:
         return self.cast(tuple(map(constant, self.definition.zero, self.field_dtypes)))
 
     def cast(self, item: State) -> State:
-        """The state of an item that has the ring's fields. A whole state keeps its failure code."""
+        """A whole state keeps its failure code."""
         padded = (*item, constant(0, int32)) if self.can_fail and len(item) == len(self.field_dtypes) else item
         return tuple(value.to(dtype) for value, dtype in zip(padded, self.dtypes, strict=True))
 
@@ -127,14 +123,12 @@ class BoundRing:
         return self._carrying(self._members.mul, self.cast(a), self.cast(b))
 
     def lift(self, item: State, position: Int, weight: State | None = None) -> State:
-        """The state of one item, or of `mul(weight, item)`."""
         if not self.has_lift:
             return self.cast(item) if weight is None else self.mul(weight, item)
         fields, code = self._members.lift(item, (as_value(position, int64),), weight)
         return (*fields, code) if self.can_fail else fields
 
     def finish(self, state: State) -> State:
-        """The values to store, and then the failure code if the ring can fail."""
         if self.has_finish:
             state = self._carrying(self._members.finish, state)
         return tuple(

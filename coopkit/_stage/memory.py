@@ -117,3 +117,21 @@ class Memory:
         read, keep_close, data = (as_value(flag).llvm for flag in (0, 3, 1))
         pointer = self.offset(index).view(uint8).pointer
         emitter().call("llvm.prefetch.p0", ir.VoidType(), [pointer, read, keep_close, data])
+
+
+@dataclass(frozen=True)
+class Counting:
+    """Reads like an array of the integers from `first` up."""
+
+    first: Int
+    dtype = int64
+
+    def offset(self, index: Int) -> Counting:
+        return Counting(as_value(index, int64) + self.first)
+
+    from_item = offset
+
+    def load_run(
+        self, index: Int, run: int, when: Bool = True, padding: Any = None, skip: int = 0, streams: bool = False
+    ) -> State:
+        return tuple(self.offset(index).first + (skip + k) for k in range(run))

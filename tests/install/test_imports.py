@@ -13,7 +13,7 @@ PACKAGES = ("coopkit", "rings", "benches")
 # From the top down, below all that is public. A part imports only from later rows, and so not from its neighbours.
 LAYERS = [
     {"_api"},
-    {"_bindings"},
+    {"_bindings", "_gradients"},
     {"_cuda", "_cpu"},
     {"_operands"},
     {"_coop"},

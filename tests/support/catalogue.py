@@ -63,7 +63,7 @@ def _reduce(ring, shape, axis):
 
 def _scan(ring, shape, axis, exclusive=False, reverse=False, offsets=None, layout=lambda view: view):
     items, out = Items(ring, [layout(array(dtype, *shape)) for dtype in ring.inputs]), _results(ring, *shape).out
-    return planned("scan", items, Results.starting(ring, out), axis, exclusive, reverse, offsets)[0]
+    return planned("scan", items, Results.starting(ring, out), (axis,), exclusive, reverse, offsets)[0]
 
 
 def _items(ring, *shape, **more):

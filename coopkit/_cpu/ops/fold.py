@@ -6,7 +6,7 @@ from functools import partial
 
 from ..._dtypes import uint8
 from ..._operands.fields import load, store
-from ..._ring import BoundRing
+from ..._ring import StagedRing
 from ..._stage import Int, Memory, State, Value, Var, emitter, loop, minimum, repeat, when
 from .rows import CACHE_LINE, ROWS_PER_SUBTOTAL, Columns, Rows, Totals, add, local_states, plain_loop
 
@@ -18,24 +18,24 @@ _BYTES_AHEAD = 2048
 _PREFETCH_DISTANCE = 8
 
 
-def _compiler_vectorises(ring: BoundRing, rows: Rows) -> bool:
+def _compiler_vectorises(ring: StagedRing, rows: Rows) -> bool:
     """Vector gathers are left out, because most processors do them more slowly than single loads."""
     return all(ring.native) and all(dtype.kind != "c" for dtype in ring.dtypes) and not rows.is_indirect
 
 
-def _lanes(ring: BoundRing, rows: Rows) -> int:
+def _lanes(ring: StagedRing, rows: Rows) -> int:
     """Among how many running totals, at least, a long column is shared out."""
     if _compiler_vectorises(ring, rows):
         return _FEWEST_VECTOR_LANES
     return 1 if not ring.commutative else _SCALAR_LANES if rows.is_indirect else _LANES
 
 
-def longest_simple_run(ring: BoundRing, rows: Rows, is_wide: bool) -> int:
+def longest_simple_run(ring: StagedRing, rows: Rows, is_wide: bool) -> int:
     """Up to here `fold_simply` is as fast and as accurate as `fold`."""
     return ROWS_PER_SUBTOTAL * _FEWEST_VECTOR_LANES if _compiler_vectorises(ring, rows) and not is_wide else _SHORT_RUN
 
 
-def fold_simply(ring: BoundRing, rows: Rows, columns: Columns, first: Value, stop: Value) -> Totals:
+def fold_simply(ring: StagedRing, rows: Rows, columns: Columns, first: Value, stop: Value) -> Totals:
     """`fold` in one loop, without subtotals."""
     totals = columns.totals()
     vectorises = columns.width is None and _compiler_vectorises(ring, rows)
@@ -57,7 +57,7 @@ def fold_simply(ring: BoundRing, rows: Rows, columns: Columns, first: Value, sto
     return totals
 
 
-def _add_in_any_order(ring: BoundRing, a: State, b: State) -> State:
+def _add_in_any_order(ring: StagedRing, a: State, b: State) -> State:
     """Lets the compiler keep a float sum in vector registers, as it does an integer one unasked."""
     return tuple(
         Value(emitter().builder.fadd(x.llvm, y.llvm, flags=("reassoc",)), x.dtype) if x.dtype.kind == "f" else exact
@@ -65,11 +65,11 @@ def _add_in_any_order(ring: BoundRing, a: State, b: State) -> State:
     )
 
 
-def _add_to_lane(ring: BoundRing, lanes: list[Memory], lane: Value, k: Int, state: State) -> None:
+def _add_to_lane(ring: StagedRing, lanes: list[Memory], lane: Value, k: Int, state: State) -> None:
     store(lanes, lane, add(ring, load(lanes, lane), state))
 
 
-def _fold_column(ring: BoundRing, rows: Rows, columns: Columns, first: Value, stop: Value) -> Totals:
+def _fold_column(ring: StagedRing, rows: Rows, columns: Columns, first: Value, stop: Value) -> Totals:
     """Independent lanes do not wait for each other, but they reorder the items."""
     if not ring.commutative or _compiler_vectorises(ring, rows):
         return fold_simply(ring, rows, columns, first, stop)
@@ -109,7 +109,7 @@ def _fold_column(ring: BoundRing, rows: Rows, columns: Columns, first: Value, st
     return total
 
 
-def _fold_narrow_rows(ring: BoundRing, rows: Rows, width: Value, totals: Totals, first: Value, stop: Value) -> Value:
+def _fold_narrow_rows(ring: StagedRing, rows: Rows, width: Value, totals: Totals, first: Value, stop: Value) -> Value:
     """Takes `_LANES` rows at a time as one long row, which fills the vectors. Returns the first row left over."""
     x, end = [field.data for field in rows.source.x], stop - (stop - first) % _LANES
     lanes = local_states(ring, _LANES * _NARROW_ROW)
@@ -125,7 +125,7 @@ def _fold_narrow_rows(ring: BoundRing, rows: Rows, width: Value, totals: Totals,
     return end
 
 
-def fold(ring: BoundRing, rows: Rows, columns: Columns, first: Value, stop: Value) -> Totals:
+def fold(ring: StagedRing, rows: Rows, columns: Columns, first: Value, stop: Value) -> Totals:
     """The totals of the items from `first` to `stop`."""
     totals = columns.totals()
     for k in columns:

@@ -13,7 +13,7 @@ from ..._dtypes import int64
 from ..._operands.fields import Field, field_of, load, store
 from ..._operands.source import Source
 from ..._operands.views import Arrangement, Axes, View
-from ..._ring import BoundRing
+from ..._ring import StagedRing
 from ..._ring.facts import NATIVE
 from ..._stage import Bool, Int, Memory, State, Value, Var, as_value, binary_search, emitter, loop, minimum, when
 from ..._stage.records import Int64
@@ -24,7 +24,7 @@ COLUMNS_PER_TASK = 1024
 CACHE_LINE = 64
 
 
-def add(ring: BoundRing, a: State, b: State) -> State:
+def add(ring: StagedRing, a: State, b: State) -> State:
     """`ring.add`, without Numba's detour through 64 bits, which lengthens every step and keeps sums out of vectors."""
     if all(name and dtype.is_integer for name, dtype in zip(ring.native, ring.dtypes)):
         return tuple(NATIVE[str(name)](x, y) for name, x, y in zip(ring.native, a, b))
@@ -44,7 +44,7 @@ def plain_loop(start: Int, stop: Int, step: int = 1) -> Iterator[Value]:
     latch.terminator.set_metadata("llvm.loop", node)
 
 
-def local_states(ring: BoundRing, count: int) -> list[Memory]:
+def local_states(ring: StagedRing, count: int) -> list[Memory]:
     """States on the stack. Reading back a vector that straddles two cache lines would stall."""
     arrays = [Memory.local(dtype, count) for dtype in ring.dtypes]
     for array in arrays:
@@ -84,7 +84,7 @@ def coordinates(axes: Arrangement) -> tuple[Axes, ...]:
 class Totals:
     """A state for each column of a task, or a single one in registers if the rows have one column."""
 
-    def __init__(self, ring: BoundRing, width: Value | None) -> None:
+    def __init__(self, ring: StagedRing, width: Value | None) -> None:
         self._ring = ring
         self._single = Var(ring.zero())
         self._row = [] if width is None else local_states(ring, COLUMNS_PER_TASK)
@@ -105,7 +105,7 @@ class Totals:
 class Columns:
     """The columns of one task: a block of them, or all if `block` is None. `k` counts from the first."""
 
-    def __init__(self, ring: BoundRing, total: Value | None, block: Value | None) -> None:
+    def __init__(self, ring: StagedRing, total: Value | None, block: Value | None) -> None:
         """`total` is None if the rows have one column."""
         self._ring = ring
         self.total: Int = 1 if total is None else total
@@ -179,6 +179,6 @@ class Rows:
         source = self.source
         if source.mask or source.weights or self.is_indirect or source.positions:
             return False
-        if not all(field.is_consecutive and not field.walks[0].faster for field in source.x):
+        if not all(field.is_consecutive and field.walks[0].is_even for field in source.x):
             return False
         return functools.reduce(operator.and_, [field.walks[0].stride.to(int64) == width for field in source.x])

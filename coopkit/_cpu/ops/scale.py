@@ -1,14 +1,15 @@
-"""`ring.mul(alpha, x[i])`."""
+"""`ring.mul(alpha, x[i])`, or each item lifted."""
 
 from __future__ import annotations
 
 import math
 from typing import Any, NamedTuple
 
-from ..._operands.fields import fields_of, load, merged_axes
+from ..._operands.fields import fields_of, load
 from ..._operands.sink import Results, Sink
 from ..._operands.source import Items, Source
 from ..._operands.views import Views, fastest_last
+from ..._operands.walks import merged_axes
 from ..._stage import Value, ceil_div, loop, maximum, minimum
 from ..._stage.records import Int64
 from ..runtime.job import Job
@@ -35,16 +36,20 @@ def scale_items(arguments: Scaling) -> Task:
         for row in loop(first // columns, ceil_div(stop, columns)):
             x, out = source.at(row).x, sink.at(row)
             for column in loop(maximum(first - row * columns, 0), minimum(stop - row * columns, columns)):
-                out.store(column, source.ring.mul(factor, load(x, column)))
+                out.store(column, source.mapped(factor, load(x, column)))
 
     return task
 
 
-def scale(job: Job, items: Items, results: Results, alpha: Views) -> None:
+def scale(job: Job, items: Items, results: Results, alpha: Views = ()) -> None:
     axes, shape, arrays = fastest_last(results.out), items.x[0].shape, [*items.x, *results.out]
     # A row is as many of the fastest axes as every array passes through at one stride.
+    # An index is best read once for each row, and not for each item.
+    least = int(axes[:1] == (0,) and len(axes) > 1 and any(each.detour for each in arrays))
     split = next(
-        k for k in range(len(axes) + 1) if all(len(merged_axes(shape, each.strides, axes[k:])) <= 1 for each in arrays)
+        k
+        for k in range(least, len(axes) + 1)
+        if all(len(merged_axes(shape, each.strides, axes[k:])) <= 1 for each in arrays)
     )
     groups, count = (axes[:split], axes[split:]), math.prod(shape)
     columns = math.prod([shape[axis] for axis in groups[1]])

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ..._operands.fields import each_at, load, store
 from ..._operands.sink import Results, Sink
 from ..._operands.source import Items, Source
-from ..._operands.views import View, arrange
+from ..._operands.views import Axes, View, arrange
 from ..._stage import Value, ceil_div, choose, loop, maximum, minimum, when
 from ..._stage.records import Int64
 from ..runtime.job import Job
@@ -142,10 +142,10 @@ def scan_spans(arguments: Spans) -> Task:
 
 
 def scan(
-    job: Job, items: Items, results: Results, axis: int, exclusive: bool, reverse: bool, offsets: View | None = None
+    job: Job, items: Items, results: Results, along: Axes, exclusive: bool, reverse: bool, offsets: View | None = None
 ) -> None:
     if offsets is None:
-        axes = arrange(items.x, (axis,))
+        axes = arrange(items.x, along)
         (outer, each, columns), groups = axes.sizes(items.x[0].shape), coordinates(axes)
         segments, count, seed_groups = Segments(None, each, outer), outer * each, (axes.outer, *groups[2:])
     else:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from ..._dtypes import int32, int64, uint8, uint32
 from ..._operands.fields import load, store
-from ..._ring import BoundRing
+from ..._ring import StagedRing
 from ..._stage import Int, Value, loop, when, where
 from ..runtime.job import Job
 from .rows import ROWS_PER_SUBTOTAL, Columns
@@ -30,14 +30,14 @@ def sample_of_block(start: Value) -> Value:
 
 
 class Subtotals(NamedTuple):
-    ring: BoundRing
+    ring: StagedRing
     tallies: Any
     spills: Any  # how often each row has spilled, once it has
     middle: Any
     upper: Any
 
     @classmethod
-    def of(cls, job: Job, ring: BoundRing, rows: int, columns: int, items_per_table: int) -> Subtotals | None:
+    def of(cls, job: Job, ring: StagedRing, rows: int, columns: int, items_per_table: int) -> Subtotals | None:
         if items_per_table <= ROWS_PER_SUBTOTAL or not any(dtype.kind in "fc" for dtype in ring.dtypes):
             return None
         tallies, spills = (job.scratch(dtype, (rows,)).data for dtype in (uint8, int32))

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..._arrays.host import NUMPY
 from ..._operands.program import FIRST_STEP, SCRATCH_BYTES, Program, Words
-from ..._ring import BoundRing
+from ..._ring import StagedRing
 from ..._stage.records import Word, flatten
 from .helpers import leader
 from .launch import Faults, Loop, frame, helpers_for
@@ -38,10 +38,10 @@ class Job(Program):
         self._explain = explain
         return Faults()
 
-    def failures(self, ring: BoundRing) -> Faults:
+    def failures(self, ring: StagedRing) -> Faults:
         return self.faults(lambda code, *_: ring.error(code))
 
-    def states(self, ring: BoundRing, count: int) -> tuple[Any, ...]:
+    def states(self, ring: StagedRing, count: int) -> tuple[Any, ...]:
         """An array of scratch memory for each field."""
         return tuple([self.scratch(dtype, (count,)).data if count else self.nothing(dtype) for dtype in ring.dtypes])
 

@@ -8,7 +8,7 @@ from ..._coop import ptx
 from ..._coop.block import Block
 from ..._coop.monoids import Columns
 from ..._dtypes import DTypes, int32, int64
-from ..._ring import BoundRing
+from ..._ring import StagedRing
 from ..._stage import Int, Value, ceil_div, clamp
 from .. import tuning
 from ..tuning import Tuning
@@ -47,7 +47,7 @@ def runs_of(tune: Tuning, dtypes: DTypes, words: int) -> tuple[int, int]:
 
 
 @functools.cache
-def columns_of(tune: Tuning, ring: BoundRing) -> tuple[Columns, int, int]:
+def columns_of(tune: Tuning, ring: StagedRing) -> tuple[Columns, int, int]:
     """A thread's columns, how many rows of them it holds, and the most lanes that share a row."""
     vector = max(1, tune.run_bytes // max(dtype.size for dtype in ring.inputs))
     vector = min(vector, power_of_two_below(tune.vector // ring.words))

@@ -17,11 +17,12 @@ from ..._coop.monoids import Columns
 from ..._coop.ptx import WARP
 from ..._dtypes import DType, float32, int32, int64, uint32
 from ..._operands.faults import Fault
-from ..._operands.fields import Divisor, Field, field_of
+from ..._operands.fields import Field, field_of
 from ..._operands.sink import Results, Sink
 from ..._operands.source import Items, Source
 from ..._operands.views import View, fastest_last
-from ..._ring import BoundRing
+from ..._operands.walks import Divisor
+from ..._ring import StagedRing
 from ..._stage import (
     Bool,
     State,
@@ -54,7 +55,7 @@ _FEWEST_ROWS_TO_MERGE = 2  # with one index, on average over a warp
 _MOST_ITEMS_PER_LAUNCH = 2**30  # so that they can be numbered in 32 bits
 
 
-def added_dtype(ring: BoundRing) -> DType:
+def added_dtype(ring: StagedRing) -> DType:
     """The instructions take 32 or 64 bits, so narrower totals are added in scratch memory and narrowed afterwards."""
     dtype = ring.dtypes[0]
     return dtype if dtype.size >= 4 else int32 if dtype.kind == "i" else uint32
@@ -72,7 +73,7 @@ def is_possible(results: Results, deterministic: bool) -> bool:
     return out.size < 2**31  # pieces are numbered in 32 bits
 
 
-def has_vectors(ring: BoundRing, arch: int) -> bool:
+def has_vectors(ring: StagedRing, arch: int) -> bool:
     return arch >= 90 and ring.dtypes == (float32,) and ring.native[0] == "add"
 
 

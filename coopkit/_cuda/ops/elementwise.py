@@ -11,11 +11,12 @@ from ..._coop import ptx
 from ..._coop.load_store import VECTOR_BYTES, store_runs
 from ..._coop.ptx import WARP
 from ..._dtypes import int64
-from ..._operands.fields import Divisor, Field, all_allow, field_of, fields_of, load
+from ..._operands.fields import Field, all_allow, field_of, fields_of, load
 from ..._operands.sink import Results, Sink
 from ..._operands.source import Items, Source
 from ..._operands.views import INT32_LIMIT, Arrangement, Axes, View, Views, fastest_last
-from ..._ring import BoundRing
+from ..._operands.walks import Divisor
+from ..._ring import StagedRing
 from ..._stage import Value, ceil_div, when
 from ..._stage.records import Int64
 from .. import tuning
@@ -30,13 +31,13 @@ _RUNS_TO_FILL = 4  # by each thread
 
 
 @functools.cache
-def _geometry(tune: Tuning, ring: BoundRing) -> tuple[int, int]:
+def _geometry(tune: Tuning, ring: StagedRing) -> tuple[int, int]:
     """Narrow items are packed several to a register."""
     packed = 4 // min(4, max(dtype.size for dtype in ring.inputs))
     return runs_of(tune._replace(registers=tune.registers * packed), ring.inputs + ring.outputs, ring.words)
 
 
-def _tile(tune: Tuning, ring: BoundRing, items: Value) -> tuple[list[Value], list[Value], Value]:
+def _tile(tune: Tuning, ring: StagedRing, items: Value) -> tuple[list[Value], list[Value], Value]:
     """Where this thread's runs start, how many items each has left, and whether none is cut short."""
     run, runs = _geometry(tune, ring)
     first = block_index().to(int64) * (tune.threads * run * runs)
@@ -45,7 +46,7 @@ def _tile(tune: Tuning, ring: BoundRing, items: Value) -> tuple[list[Value], lis
     return [first + each for each in offsets], [count - each for each in offsets], count & (run - 1) == 0
 
 
-def _tiles(tune: Tuning, ring: BoundRing, count: int) -> int:
+def _tiles(tune: Tuning, ring: StagedRing, count: int) -> int:
     run, runs = _geometry(tune, ring)
     return ceil_div(count, tune.threads * run * runs)
 
@@ -63,7 +64,7 @@ def scale_items(tune: Tuning, arguments: Scaling) -> None:
     ring, factor = source.ring, load(alpha, 0)
     starts, counts, is_whole = _tile(tune, ring, items)
     loaded = source.load(starts, counts, _geometry(tune, ring)[0], is_whole)
-    sink.store_runs(starts, counts, [[ring.mul(factor, item) for item in run] for run in loaded], is_whole)
+    sink.store_runs(starts, counts, [[source.mapped(factor, item) for item in run] for run in loaded], is_whole)
 
 
 class Transposing(NamedTuple):
@@ -99,7 +100,7 @@ def scale_patches(tune: Tuning, arguments: Transposing) -> None:
         )
         patch = Patch(strip, sweeps, area, WARP, held, top, length, may_start_above=False)
         rows = patch.load(source.at(matrix).x)
-        patch.store(sink.at(matrix), [monoid.join([ring.mul(factor, item) for item in row]) for row in rows])
+        patch.store(sink.at(matrix), [monoid.join([source.mapped(factor, item) for item in row]) for row in rows])
 
 
 def _scale_across(queue: Queue, items: Items, results: Results, alpha: Any, axes: Arrangement) -> None:
@@ -118,7 +119,7 @@ def _scale_across(queue: Queue, items: Items, results: Results, alpha: Any, axes
     )
 
 
-def scale(queue: Queue, items: Items, results: Results, alpha: Views) -> None:
+def scale(queue: Queue, items: Items, results: Results, alpha: Views = ()) -> None:
     ring, shape, factor = items.ring, items.x[0].shape, fields_of(alpha, ())
     by_x, axes = fastest_last(items.x), fastest_last(results.out)
     columns: Axes = ()  # the result's fastest axes, until they hold too many items to read in turn
@@ -131,9 +132,11 @@ def scale(queue: Queue, items: Items, results: Results, alpha: Views) -> None:
         if max(across.sizes(shape)[1:]) <= INT32_LIMIT // 2:
             return _scale_across(queue, items, results, factor, across)
     source, sink, count = items.direct(axes), results.sink(queue, axes), items.x[0].size
-    run = _geometry(tuning.SCALE, ring)[0]
+    run = _geometry(tuning.SCALE if alpha else tuning.MAP, ring)[0]
     # The cache joins single loads well, and single stores only if neighbouring threads make them.
     tune = tuning.SCALE if sink.out.has_vectors(run) else tuning.SCALE_SPREAD
+    if not alpha:  # an item may have to wait for its index, so a thread takes more of them at once
+        tune = tuning.MAP if sink.out.has_vectors(run) and source.x.longest_run >= run else tuning.MAP_SPREAD
     queue.launch(scale_items, tune, _tiles(tune, ring, count), Scaling(source, sink, factor, count))
 
 

@@ -18,7 +18,7 @@ from ..._operands.fields import Field, field_of
 from ..._operands.sink import Results
 from ..._operands.source import Items
 from ..._operands.views import View
-from ..._ring import BoundRing, bind
+from ..._ring import StagedRing, bind
 from ..._stage import (
     Memory,
     State,
@@ -150,7 +150,7 @@ def _ranks_in_warp(tile: _Keys, counters: Memory) -> list[Value]:
 
 class Move(NamedTuple):
     sorting: Pass
-    sums: BoundRing
+    sums: StagedRing
     new_keys: SortedKeys
     edges: Any  # None in the first pass, where they are the keys' own numbers
     new_edges: Any
@@ -257,7 +257,7 @@ def group(queue: Queue, index: View, order: View, offsets: View, mask: View | No
             keys, kept, is_first, length, size, table.data, number * width, 1 << width, tiles, queue.reporter()
         )
         queue.launch(count_digits, tune, tiles, sorting)
-        scan(queue, Items(sums, [table]), Results.starting(sums, [table]), 0, exclusive=True, reverse=False)
+        scan(queue, Items(sums, [table]), Results.starting(sums, [table]), (0,), exclusive=True, reverse=False)
         queue.launch(move_keys, tune, tiles, Move(sorting, sums, sorted_keys, old_edges, new_edges.data))
         keys, length, old_edges = field_of(new_keys), table.rows(entries - 1, 1).data, new_edges.data
     search = Search(sorted_keys, table.data, offsets.data, size, last_shift, 1 << width, tiles)

@@ -13,11 +13,11 @@ from ..._coop.monoids import Monoid, fold
 from ..._coop.ptx import WARP
 from ..._coop.warp import Team
 from ..._dtypes import int64
-from ..._operands.fields import Divisor
 from ..._operands.sink import Results, Sink
 from ..._operands.source import Items, Source
 from ..._operands.views import INT32_LIMIT, Arrangement, Axes, arrange
-from ..._ring import BoundRing
+from ..._operands.walks import Divisor
+from ..._ring import StagedRing
 from ..._stage import Bool, Int, State, Value, Var, as_value, ceil_div, choose, clamp, loop, minimum, when, where
 from ..._stage.records import Fixed, Int32, Int64
 from .. import tuning
@@ -54,12 +54,12 @@ def _join_parts(monoid: Monoid, total: State, block: Block, mailbox: Mailbox, pa
     return result.value
 
 
-def _is_packed(ring: BoundRing) -> bool:
+def _is_packed(ring: StagedRing) -> bool:
     """Whether items arrive several to a register, so that a thread needs more of them to keep the memory busy."""
     return max([dtype.size for dtype in ring.inputs]) <= 2 and ring.words == 1
 
 
-def _geometry(tune: Tuning, ring: BoundRing) -> tuple[int, int]:
+def _geometry(tune: Tuning, ring: StagedRing) -> tuple[int, int]:
     return runs_of(tune, ring.inputs, max(ring.input_words, ring.words // 2))
 
 

@@ -10,10 +10,10 @@ from ..._coop.block import Block
 from ..._coop.monoids import Segmented
 from ..._coop.ptx import WARP
 from ..._dtypes import bool_, int32, int64
-from ..._operands.fields import Divisor
 from ..._operands.sink import Results, Sink
 from ..._operands.source import Items, Source
 from ..._operands.views import Arrangement, View
+from ..._operands.walks import Divisor
 from ..._stage import Var, ceil_div, choose, loop, when
 from ..._stage.records import Int32, Int64
 from .. import tuning

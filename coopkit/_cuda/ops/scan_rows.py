@@ -9,11 +9,11 @@ from ..._coop.block import Block
 from ..._coop.monoids import Segmented
 from ..._coop.ptx import WARP
 from ..._dtypes import bool_, int32, int64
-from ..._operands.fields import Divisor
 from ..._operands.sink import Results, Sink
 from ..._operands.source import Items, Source
 from ..._operands.views import Arrangement, View
-from ..._ring import BoundRing
+from ..._operands.walks import Divisor
+from ..._ring import StagedRing
 from ..._stage import Value, ceil_div, clamp, minimum, when, where
 from ..._stage.records import Int64
 from .. import tuning
@@ -37,7 +37,7 @@ class Sequence(NamedTuple):
     tree: Tree
 
 
-def _geometry(tune: Tuning, ring: BoundRing, has_flags: bool) -> tuple[int, int]:
+def _geometry(tune: Tuning, ring: StagedRing, has_flags: bool) -> tuple[int, int]:
     return runs_of(tune, ring.inputs + ring.outputs, max(ring.words, ring.input_words) + has_flags)
 
 
@@ -71,8 +71,8 @@ def scan_items(tune: Tuning, arguments: Sequence) -> None:
     if tune.prefetch:
         ahead = first + (-tune.prefetch if reverse else tune.prefetch) * size
         with when(block.thread == 0):
-            for field in (each for each in source.direct if each.is_consecutive):
-                field.data.prefetch(clamp(ahead, 0, items), clamp(ahead + size, 0, items))
+            for field in source.direct:
+                field.prefetch(clamp(ahead, 0, items), clamp(ahead + size, 0, items))
 
     heads: list[list[Head]] = []
     positions = [[start + k for k in range(run)] for start in starts]

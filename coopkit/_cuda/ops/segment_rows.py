@@ -69,7 +69,7 @@ class _Tile:
         size, self._ends = most_steps + ptx.WARP, ptx.shared(uint16, most_steps + 1)
         shared_weights = tuple(field.dtype for field in source.weights_by_edge)
         self._weights = SharedStates(shared_weights, size) if shared_weights else None
-        needs_edges = source.ring.definition.lift_takes_position or (source.weights and not shared_weights)
+        needs_edges = source.ring.lift_takes_position or (source.weights and not shared_weights)
         is_listed = source.is_indirect or source.mask or source.window or shared_weights
         self._rows = ptx.shared(int32, size) if is_listed else None
         self._edges = ptx.shared(int32, size) if source.order and source.gather and needs_edges else None

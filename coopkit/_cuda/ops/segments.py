@@ -19,7 +19,7 @@ from ..._dtypes import int64
 from ..._operands.sink import Results, Sink
 from ..._operands.source import Items, Source
 from ..._operands.views import View
-from ..._ring import BoundRing
+from ..._ring import StagedRing
 from ..._stage import Int, State, Value, Var, ceil_div, choose, clamp, loop, maximum, repeat, when, where
 from ..._stage.records import Int64
 from .. import tuning
@@ -38,7 +38,7 @@ _ITEMS_PER_HELD_OFFSET = 4
 Write = Callable[[Int, State], None]
 
 
-def _run(tune: Tuning, ring: BoundRing) -> int:
+def _run(tune: Tuning, ring: StagedRing) -> int:
     """The consecutive items that a lane holds. One word holds their marks."""
     return min(WARP, power_of_two_below(tune.registers // max(ring.words, ring.input_words)))
 
@@ -46,7 +46,7 @@ def _run(tune: Tuning, ring: BoundRing) -> int:
 class _Walk:
     """A warp's way through its piece. It writes the segments that end there, but for the first."""
 
-    def __init__(self, ring: BoundRing, path: MergePath, piece: Piece, block: Block, run: int, write: Write) -> None:
+    def __init__(self, ring: StagedRing, path: MergePath, piece: Piece, block: Block, run: int, write: Write) -> None:
         self._ring, self._path, self._piece, self._team, self._write = ring, path, piece, block.team, write
         self._window, self._marks = WARP * run, Marks(ring, block, run)
         self._batch = Batch(path, piece, block.team.lane, max(1, run // _ITEMS_PER_HELD_OFFSET))

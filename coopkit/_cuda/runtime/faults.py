@@ -6,7 +6,7 @@ import struct
 from typing import TYPE_CHECKING
 
 from ..._operands.faults import Fault
-from ..._ring import BoundRing
+from ..._ring import StagedRing
 from ..grid.reporter import PIECE_BITS, PIECES, POSITION_BITS, RECORD_WORDS
 
 if TYPE_CHECKING:
@@ -17,10 +17,10 @@ _BEING_TAKEN = 2  # a value of the flag, which kernels set to 1
 _MOST_READS = 100
 
 # A report names its ring by its place here.
-_failing_rings: dict[BoundRing, int] = {}
+_failing_rings: dict[StagedRing, int] = {}
 
 
-def ring_number(ring: BoundRing) -> int:
+def ring_number(ring: StagedRing) -> int:
     return _failing_rings.setdefault(ring, len(_failing_rings))
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ..._compiler import target, toolkit
 from ..._compiler.cache import cached
 from ..._coop.ptx import instruction
-from ..._ring import BoundRing
+from ..._ring import StagedRing
 from ..._stage import emitter
 from ..._stage.function import Arguments, stage
 from ..._stage.records import Form, compiled_in, unflatten
@@ -48,7 +48,7 @@ class Kernel:
 
         staged = stage(target(on_gpu=True).new_module(), f"{self.name}_body", arch, body, Global)
         # A cap that suits small states would push large ones out to local memory.
-        words = max((each.words for each in compiled_in(form) if isinstance(each, BoundRing)), default=0)
+        words = max((each.words for each in compiled_in(form) if isinstance(each, StagedRing)), default=0)
         resident = tune.resident if words <= _ROOMY_STATE_WORDS else 1
         return target(on_gpu=True).kernel_ir(staged, self.name, tune.threads, resident), staged.argument_count
 

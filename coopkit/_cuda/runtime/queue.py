@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..._dtypes import DTypes, uint32, uint64
+from ..._dtypes import DType, DTypes, uint32, uint64
 from ..._operands.program import FAULTS, MAILBOX, TAG
-from ..._ring import BoundRing
+from ..._operands.views import Shape, View
+from ..._ring import StagedRing
 from ..._stage.records import Form, Pointer, Supplied, Word, flatten
 from ..grid.mailbox import Post, Tree, slot_words, tree_levels, tree_slots
 from ..grid.reporter import Reporter
@@ -25,10 +26,12 @@ class Queue:
     def __init__(self, program: GpuProgram, waits: bool) -> None:
         """With `waits`, a run waits for the kernels that can report a fault, and raises it."""
         self.program, self.device, self.waits = program, program.device, waits
-        self.scratch = program.scratch
         self._mailbox_words = 0  # of the next launch
         self._may_overlap = self._may_report = self._are_indices_checked = False
         self._parts: dict[int, tuple[Any, Form, list[Word]]] = {}
+
+    def scratch(self, dtype: DType, shape: Shape) -> View:
+        return self.program.scratch(dtype, shape)
 
     def _flatten(self, record: tuple[Any, ...]) -> tuple[Form, list[Word]]:
         """A record is flattened once to ask for its blocks and again with its sizes, so its parts are remembered."""
@@ -76,7 +79,7 @@ class Queue:
         self._may_report |= not self._are_indices_checked
         return Reporter(_RECORD)
 
-    def failures(self, ring: BoundRing) -> Reporter:
+    def failures(self, ring: StagedRing) -> Reporter:
         self._may_report = True
         return Reporter(_RECORD, ring_number(ring))
 

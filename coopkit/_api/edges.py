@@ -1,0 +1,114 @@
+"""Operations whose items are rows of several arrays, each read through an index of its own. None is public.
+
+`indices` has an index or None for each array of `x`, and the item of edge `e` is `(x[0][indices[0][e]], x[1][e], ...)`.
+The arrays have one rank, and their rows broadcast. An edge with an index out of range counts as `zero`, silently.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from .._operands.backend import Backend
+from .._operands.derived import by_index, copy_of
+from .._operands.faults import Check, Fault
+from .._operands.sink import Results
+from .._operands.source import Items
+from .._operands.views import View, Views
+from .._ring import BoundRing, StagedRing
+from .arguments import broadcast_together
+from .description import Description, Role, results_of
+from .perform import operation
+
+
+def map_edges(ring: Any, x: tuple[Any, ...], indices: tuple[Any, ...]) -> Any:
+    """`finish(lift(item))` for each edge and column."""
+    return _reduce_rows(ring, (x, _distinct(indices)), (_choices(indices), None), None, None, False)
+
+
+def reduce_rows(ring: Any, x: tuple[Any, ...], indices: tuple[Any, ...], kept: int) -> Any:
+    """Each edge's row, reduced over all but its first `kept` axes."""
+    return _reduce_rows(ring, (x, _distinct(indices)), (_choices(indices), kept), None, None, False)
+
+
+def reduce_edges(ring: Any, x: tuple[Any, ...], indices: tuple[Any, ...], offsets: Any, order: Any = None) -> Any:
+    """The edges reduced by segments, or by the groups of a plan."""
+    return _reduce_edges(ring, (x, _distinct(indices), offsets, order), (_choices(indices),), None, None, False)
+
+
+def take_rows(x: Any, index: Any, check: bool = False) -> Any:
+    """`x[index]`, with zeros for a bad index. With `check` that is also reported, without waiting for a GPU."""
+    return _take_rows(None, ((x,), index), (check,), None, None, False)
+
+
+def _distinct(indices: tuple[Any, ...]) -> tuple[Any, ...]:
+    """An index that serves several arrays is read once."""
+    return tuple({id(each): each for each in indices if each is not None}.values())
+
+
+def _choices(indices: tuple[Any, ...]) -> tuple[Any, ...]:
+    known = [id(each) for each in _distinct(indices)]
+    return tuple([None if each is None else known.index(id(each)) for each in indices])
+
+
+def _items(ring: StagedRing, x: Views, indices: Sequence[View | None]) -> Items:
+    lengths = [(index or each).shape[0] for each, index in zip(x, indices, strict=True) if not each.is_number]
+    if any(length != lengths[0] for length in lengths):
+        raise ValueError(f"the arrays and their indices have different numbers of edges: {lengths}")
+    row = broadcast_together([each if each.is_number else each.without((0,)) for each in x], "x")[0].shape
+    shape, fields = (lengths[0], *row), []
+    for each, index in zip(x, indices):
+        spread = each.broadcast(shape if each.is_number else (each.shape[0], *row))
+        if spread is None:
+            raise ValueError(f"the arrays of x have different ranks: {[each.shape for each in x]}")
+        fields.append(spread.through(index) if index else spread)
+    return Items(*by_index(ring, fields))
+
+
+def _chosen(indices: Views, choices: tuple[Any, ...]) -> list[View | None]:
+    return [None if choice is None else indices[choice] for choice in choices]
+
+
+@operation({"x": Role.FIELDS, "indices": Role.ARRAYS})
+def _reduce_rows(ring: BoundRing, x: Views, indices: Views, choices: Any, kept: int | None) -> Description:
+    items = _items(ring, x, _chosen(indices, choices))
+    shape = items.x[0].shape
+    along = () if kept is None else tuple(range(1 + kept, len(shape)))
+    result = shape[: len(shape) - len(along)]
+
+    def plan(backend: Backend, out: Views, is_callers: bool) -> None:
+        if 0 not in result and not along:
+            backend.scale(items, Results(items.ring, out))
+        elif 0 not in result:
+            backend.reduce(items, Results(items.ring, [each.repeated(along, shape) for each in out]), along)
+
+    return Description(results_of(ring, result), plan)
+
+
+@operation({"x": Role.FIELDS, "indices": Role.ARRAYS, "offsets": Role.INDEX, "order": Role.OPTIONAL_INDEX})
+def _reduce_edges(
+    ring: BoundRing, x: Views, indices: Views, offsets: View, order: View | None, choices: Any
+) -> Description:
+    items = _items(ring, x, _chosen(indices, choices))._replace(order=order)
+    shape = (offsets.shape[0] - 1, *items.x[0].shape[1:])
+
+    def plan(backend: Backend, out: Views, is_callers: bool) -> None:
+        checks = [] if order else [Check(Fault.OFFSETS, offsets, items.edges)]
+        backend.validate(checks, is_left_to_work=0 not in shape, protects_out=False)
+        if 0 not in shape:
+            backend.segmented_reduce(items, offsets, Results(items.ring, out))
+
+    return Description(results_of(ring, shape), plan)
+
+
+@operation({"x": Role.ARRAYS, "index": Role.INDEX})
+def _take_rows(ring: None, x: Views, index: View, check: bool) -> Description:
+    items = _items(copy_of((x[0].dtype,)), x, [index])
+
+    def plan(backend: Backend, out: Views, is_callers: bool) -> None:
+        if check:
+            backend.validate([Check(Fault.INDEX, index, x[0].shape[0])], is_left_to_work=False, protects_out=False)
+        if out[0].size:
+            backend.scale(items, Results(items.ring, out))
+
+    return Description([(items.x[0].shape, x[0].dtype)], plan)

@@ -1,0 +1,47 @@
+"""What a plan may ask of a back end."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from .._dtypes import DType
+from .faults import Check
+from .program import Program
+from .sink import Results
+from .source import Items
+from .views import Axes, Shape, View, Views
+
+
+class Backend(Protocol):
+    """Each method lines up work, on arrays that are not empty unless it says so. None of it runs before `finish`."""
+
+    def validate(self, checks: Sequence[Check], is_left_to_work: bool, protects_out: bool) -> None:
+        """Makes sure of the checks. They can be left to the work that follows, unless `out` must then stay whole."""
+
+    def reduce(self, items: Items, results: Results, along: Axes) -> None:
+        """`results` have the shape of the items, and repeat along the axes that are reduced. Those may be empty."""
+
+    def scan(
+        self, items: Items, results: Results, along: Axes, exclusive: bool, reverse: bool, offsets: View | None = None
+    ) -> None:
+        """`results.initial` repeats along the axes, or with `offsets` has an entry for each segment there."""
+
+    def scale(self, items: Items, results: Results, alpha: Views = ()) -> None:
+        """Without `alpha`, each item is lifted and finished."""
+
+    def segmented_reduce(self, items: Items, offsets: View, results: Results) -> None:
+        """There may be no items."""
+
+    def scatter(self, items: Items, index: View, results: Results, deterministic: bool) -> None:
+        """There may be no items."""
+
+    def group(self, index: View, order: View, offsets: View) -> None:
+        """Sorts the edges by `index` into `order`, and notes where each group starts. There may be none."""
+
+    def differences(self, offsets: View, out: View) -> None: ...
+
+    def scratch(self, dtype: DType, shape: Shape) -> View:
+        """An array that lasts as long as one run."""
+
+    def finish(self) -> Program: ...

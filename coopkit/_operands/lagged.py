@@ -1,0 +1,73 @@
+"""An array that is read one place behind, as the backward pass of a scan reads the forward one's results."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from .._stage import Bool, Int, State, Value
+from .._stage.records import Fixed, Int64
+from .views import Axes, Lag, Shape
+
+
+class Lagging(NamedTuple):
+    """The arguments that make one of some fields `Lagged`."""
+
+    number: Fixed
+    coordinate: Fixed
+    step: Fixed
+    edge: Int64
+
+    @classmethod
+    def of(cls, number: int, shape: Shape, lag: Lag, groups: Sequence[Axes]) -> list[Lagging]:
+        """Nothing, if the axes have only one item. They are the fastest of their coordinate."""
+        return [
+            cls(Fixed(number), Fixed(k), Fixed(lag.step), (lag.step < 0) * (math.prod([shape[j] for j in axes]) - 1))
+            for k, axes in enumerate(groups)
+            if any(axis in lag.axes for axis in axes)
+        ]
+
+
+class Lagged(NamedTuple):
+    """Reads like a `Field`. Where `coordinate` is `edge`, nothing lies behind, and nothing is read."""
+
+    field: Any
+    coordinate: int
+    step: int  # what is left of it, since a move takes it along
+    edge: Int
+
+    is_number = is_consecutive = False  # type: ignore[misc]
+
+    def allows(self, run: int) -> Bool:
+        return self.field.allows(run)
+
+    def prefetch(self, first: Value, stop: Value) -> None:
+        self.field.prefetch(first, stop)
+
+    def at(self, index: Int) -> Lagged:
+        return self._replace(field=self.field.at(index), coordinate=self.coordinate - 1)
+
+    def _behind(self, place: tuple[Int, ...]) -> tuple[Int, ...]:
+        return tuple(each - self.step if k == self.coordinate else each for k, each in enumerate(place))
+
+    def moved(self, place: tuple[Int, ...]) -> Lagged:
+        """For a lag across the runs, not along them."""
+        return Lagged(self.field.moved(self._behind(place)), self.coordinate, 0, self.edge - place[self.coordinate])
+
+    def load_run(
+        self, place: Any, run: int, when: Bool = True, padding: Any = None, skip: int = 0, streams: bool = False
+    ) -> State:
+        place = place if isinstance(place, tuple) else (place,)
+        is_along_run = self.coordinate == len(place) - 1
+        if run == 1 or not is_along_run:
+            exists = (self.edge != place[self.coordinate] + skip * is_along_run) & when
+            return self.field.load_run(self._behind(place), run, exists, padding, skip, streams)
+        # The aligned run holds all the items but one.
+        own = self.field.load_run(place, run, when, padding, skip, streams)
+        if self.step > 0:
+            return *self.load_run(place, 1, when, padding, skip), *own[:-1]
+        return *own[1:], *self.load_run(place, 1, when, padding, skip + run - 1)
+
+    def load(self, place: Any, when: Bool = True) -> Value:
+        return self.load_run(place, 1, when)[0]

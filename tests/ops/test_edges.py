@@ -1,0 +1,72 @@
+"""The operations over rows that are read through indices, against NumPy's own indexing."""
+
+import numpy as np
+import pytest
+
+import coopkit
+from coopkit._api.edges import map_edges, reduce_edges, reduce_rows, take_rows
+
+pytestmark = pytest.mark.sanitize
+
+
+class Dot:
+    dt, zero = np.float32, 0
+
+    def lift(item):
+        return item[0] * item[1] * item[2]
+
+    def add(a, b):
+        return a + b
+
+
+def taken(x, index):
+    is_good = (index >= 0) & (index < len(x))
+    return np.concatenate([x, np.zeros((1, *x.shape[1:]), x.dtype)])[np.where(is_good, index, len(x))]
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "edges"),
+    [
+        ((50,), np.float32, 3001),
+        ((50, 8), np.float32, 700),
+        ((50, 8), np.float32, 1),
+        ((0, 8), np.float32, 5),
+        ((7, 3, 5), np.float16, 300),
+        ((9, 2), np.complex64, 40),
+        ((9, 16), np.bool_, 400),
+    ],
+)
+def test_rows_are_taken_and_bad_ones_are_zeros(backend, rng, shape, dtype, edges):
+    x, index = rng.integers(0, 9, shape).astype(dtype), rng.integers(-1, shape[0] + 2, edges)
+    index[0] = shape[0] - 1
+    for _ in range(2):
+        np.testing.assert_array_equal(backend.back(take_rows(*backend.to((x, index)))), taken(x, index))
+
+
+def test_a_bad_index_is_reported_if_asked(backend):
+    with pytest.raises(IndexError, match=r"index\[1\] = 3 is out of range for size 3"):
+        take_rows(*backend.to((np.ones(3, np.float32), np.array([0, 3]))), check=True)
+        coopkit.synchronize()
+
+
+@pytest.mark.parametrize(("edges", "row"), [(900, (2, 16)), (1, (2, 16)), (300, (3, 5)), (2000, (1, 1))])
+def test_three_arrays_by_two_indices(backend, rng, edges, row):
+    x = tuple(rng.integers(0, 4, shape).astype(np.float32) for shape in ((30, *row), (20, *row), (edges, row[0], 1)))
+    first, second = rng.integers(0, 31, edges), rng.integers(0, 20, edges).astype(np.int32)
+    groups = rng.integers(0, 11, edges)
+    products = taken(x[0], first) * x[1][second] * x[2]
+    arguments = Dot, backend.to(x), backend.to((first, second, None))
+    plan = coopkit.ScatterPlan(backend.to(groups), 12)
+    offsets = np.array([0, 0, edges // 3, edges])
+    for _ in range(2):
+        np.testing.assert_array_equal(backend.back(map_edges(*arguments)), products)
+        np.testing.assert_array_equal(backend.back(reduce_rows(*arguments, 1)), products.sum(2))
+        np.testing.assert_array_equal(backend.back(reduce_rows(*arguments, 0)), products.sum((1, 2)))
+        np.testing.assert_array_equal(
+            backend.back(reduce_edges(*arguments, plan._offsets, plan._order)),
+            [products[groups == group].sum(0) for group in range(12)],
+        )
+        np.testing.assert_array_equal(
+            backend.back(reduce_edges(*arguments, backend.to(offsets))),
+            [part.sum(0) for part in np.split(products, offsets[1:-1])],
+        )
