@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import sys
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 
 def stream_reader(torch: Any) -> Callable[[int], int]:
@@ -95,3 +96,32 @@ def assumption_maker(torch: Any) -> Callable[[Any], None]:
         assert fact
 
     return getattr(torch, "_check", assume)
+
+
+class AutogradParts(NamedTuple):
+    """For an operator's own autograd kernel, which `torch.func` runs once for each transform, as it does torch's."""
+
+    node: type  # an `autograd.Function` that leaves the transforms to the dispatcher
+    allowing_nodes: Callable[[], Any]
+    below_autograd: Callable[[], Any]
+    below_node: Callable[[], Any]  # the same inside a node, where outer transforms must still see derivatives
+
+
+def autograd_parts(torch: Any) -> AutogradParts | None:
+    """The way round is `torch.library.register_autograd`, whose operators raise under `torch.func.grad`."""
+    try:
+        node, below_autograd = torch.autograd.function._SingleLevelFunction, torch._C._AutoDispatchBelowAutograd
+        allowing_nodes = torch._functorch.utils.enable_single_level_autograd_function
+        has_transforms = torch._C._are_functorch_transforms_active
+        set_forward_mode = torch.autograd.forward_ad._set_fwd_grad_enabled
+    except AttributeError:
+        return None
+
+    @contextlib.contextmanager
+    def with_derivatives() -> Iterator[None]:
+        with torch.enable_grad(), set_forward_mode(True), below_autograd():
+            yield
+
+    return AutogradParts(
+        node, allowing_nodes, below_autograd, lambda: with_derivatives() if has_transforms() else below_autograd()
+    )

@@ -10,7 +10,8 @@ from torch import Tensor
 from torch.nn import Parameter
 
 from .._arrays.torch_internals import eagerness_test
-from .._arrays.torch_memory import has_tangent
+from ._autograd import refuse_tangents, register_autograd, saving_copies
+from ._batching import register_batching
 from ._tracing import size_in
 
 Function = Callable[..., Any]
@@ -36,23 +37,6 @@ def _inspect(arguments: tuple[Any, ...]) -> tuple[bool, bool]:
     return not arguments[0].is_meta, needs_gradient and torch.is_grad_enabled()
 
 
-def _outside_inference(value: Any) -> Any:
-    return value.clone() if isinstance(value, Tensor) and value.is_inference() else value
-
-
-def _saving_copies(save: Function) -> Function:
-    """Autograd cannot keep a tensor that was made under `inference_mode`, such as a plan from a validation pass."""
-
-    def setup(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        for each in inputs:
-            if each is not None and type(each) is not int and isinstance(each, Tensor) and each.is_inference():
-                inputs = tuple(_outside_inference(value) for value in inputs)
-                break
-        save(ctx, inputs, output)
-
-    return setup
-
-
 def _recorder(kernel: Function, backward: Function, save: Function | None) -> Function:
     """The kernel as a node of autograd's graph, without two trips through the dispatcher."""
 
@@ -68,27 +52,36 @@ def _recorder(kernel: Function, backward: Function, save: Function | None) -> Fu
 
 
 def operator(
-    signature: str, fake: Function, backward: Function | None = None, save: Function | None = None
+    signature: str,
+    fake: Function,
+    backward: Function | None = None,
+    save: Function | None = None,
+    batch: Function | None = None,
 ) -> Callable[[Function], Function]:
-    """`fake` makes the outputs without data, and `save(ctx, inputs, output)` keeps what `backward` needs."""
+    """`fake` makes the outputs without data, and `save(ctx, inputs, output)` keeps what `backward` needs.
+
+    `batch` is a rule for `vmap`, as `_batching` describes. Without one the operator runs once for each sample.
+    `backward` runs under `vmap` too, so it must not write in place into a tensor that may lack the batch.
+    """
 
     def register(kernel: Function) -> Function:
-        name, setup = kernel.__name__, save and _saving_copies(save)
+        name, setup = kernel.__name__, save and saving_copies(save)
         sizes = [place for place, parameter in enumerate(signature.split(", ")) if parameter.startswith("SymInt")]
         _LIBRARY.define(name + signature, tags=(torch.Tag.pt2_compliant_tag,))
         for device in ("CPU", "CUDA"):
             _LIBRARY.impl(name, kernel, device)
         torch.library.register_fake(f"coopkit::{name}", fake, lib=_LIBRARY)
-        if backward is not None:
-            torch.library.register_autograd(f"coopkit::{name}", backward, setup_context=setup, lib=_LIBRARY)
         registered = getattr(ops, name).default
+        register_batching(_LIBRARY, registered, fake, batch)
+        if backward is not None:
+            register_autograd(_LIBRARY, registered, backward, setup)
         recorded = registered if backward is None else _recorder(kernel, backward, setup)
 
         def call(*arguments: Any) -> Any:
             if torch.compiler.is_compiling():
                 return registered(*arguments)
             if not _is_eager():
-                _refuse_tangents(arguments)
+                refuse_tangents(arguments)
                 return registered(*_with_numbers(arguments, sizes))
             is_plain, needs_gradient = _inspect(arguments)
             return (registered if not is_plain else recorded if needs_gradient else kernel)(*arguments)
@@ -103,9 +96,3 @@ def _with_numbers(arguments: tuple[Any, ...], sizes: list[int]) -> list[Any]:
     return [
         size_in(each) if place in sizes and isinstance(each, Tensor) else each for place, each in enumerate(arguments)
     ]
-
-
-def _refuse_tangents(arguments: tuple[Any, ...]) -> None:
-    """torch would drop them without a word."""
-    if any(isinstance(each, Tensor) and has_tangent(torch, each) for each in arguments):
-        raise NotImplementedError("coopkit.torch has no forward-mode derivatives")

@@ -17,7 +17,7 @@ import coopkit
 import coopkit.torch as ct
 from coopkit._arrays import libraries, torch_internals
 from coopkit._arrays.tensors import Torch
-from coopkit.torch import _arguments, _operator, _tracing
+from coopkit.torch import _arguments, _autograd, _operator, _tracing
 
 from ..support.processes import ROOT
 from .test_torch_reference import leaf, needs_cuda
@@ -38,6 +38,10 @@ PRIVATE = {
     "_empty_strided_cuda": torch._C._dynamo.guards,
     "_check": torch,
     "_is_exporting_flag": torch.compiler,
+    "_SingleLevelFunction": torch.autograd.function,
+    "_AutoDispatchBelowAutograd": torch._C,
+    "_functorch": torch,
+    "_set_fwd_grad_enabled": forward_ad,
 }
 
 
@@ -89,6 +93,18 @@ def test_results_and_refusals_need_no_private_name(hide, name):
     assert make_fx(total)(x)(x + 1).tolist() == [3, 6]
     assert torch.vmap(total)(x[None]).tolist() == [[2, 4]]
     assert torch.autograd.grad(total(y := leaf(x))[1], y)[0].tolist() == [1, 0, 1]
+
+
+def test_an_operator_has_gradients_without_a_kernel_of_our_own(monkeypatch):
+    with pytest.MonkeyPatch.context() as hidden:
+        hidden.delattr(torch.autograd.function, "_SingleLevelFunction")
+        monkeypatch.setattr(_autograd, "_parts", torch_internals.autograd_parts(torch))
+    library = torch.library.Library("coopkit_test", "FRAGMENT")
+    library.define("double(Tensor x) -> Tensor")
+    library.impl("double", lambda x: 2 * x, "CPU")
+    double = torch.ops.coopkit_test.double.default
+    _autograd.register_autograd(library, double, lambda ctx, grad: 3 * grad, None)
+    assert torch.autograd.grad(double(x := leaf(torch.ones(()))), x)[0] == 3
 
 
 def test_a_size_that_depends_on_data_compiles_without_check(hide):

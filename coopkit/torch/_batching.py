@@ -1,0 +1,68 @@
+"""Operators under `vmap`.
+
+A rule is `batch(call, size, axes, *arguments)`. `axes` has each argument's batch axis or None, and `size` is the
+length of those axes. The rule makes one `call` of the operator for the whole batch, and gives the output and the batch
+axis of all its tensors. Or it gives None, and the operator runs once for each sample.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+Function = Callable[..., Any]
+
+
+def with_batch(tensor: Tensor, axis: int | None, size: int, target: int) -> Tensor:
+    """A view with the batch along `target`. A tensor that has none is repeated."""
+    return (tensor.expand(size, *tensor.shape) if axis is None else tensor).movedim(axis or 0, target)
+
+
+def along(target: int, *places: int) -> Function:
+    """The rule for an operator that treats each position along `target` of these arguments, and of its results, apart.
+
+    So `along(1, 0)` makes the batch a further column of the rows in the first argument.
+    """
+
+    def batch(call: Function, size: int, axes: tuple[Any, ...], *arguments: Any) -> Any:
+        if any(axis is not None and place not in places for place, axis in enumerate(axes)):
+            return None
+        folded = [
+            with_batch(each, axes[place], size, target) if place in places and each is not None else each
+            for place, each in enumerate(arguments)
+        ]
+        return call(*folded), target
+
+    return batch
+
+
+def _sample(value: Any, axis: Any, pick: Callable[[Tensor, int], Tensor]) -> Any:
+    if isinstance(value, list | tuple):
+        return [_sample(each, own, pick) for each, own in zip(value, axis or [None] * len(value))]
+    return value if axis is None else pick(value, axis)
+
+
+def _joined(outputs: list[Any], size: int) -> Any:
+    if not isinstance(outputs[0], Tensor):
+        return type(outputs[0])([_joined(list(each), size) for each in zip(*outputs)])
+    with torch.autocast("cpu", enabled=False):  # which refuses the 16-bit float that is not being cast to
+        return torch.stack(outputs) if size else outputs[0].new_zeros((0, *outputs[0].shape))
+
+
+def _one_by_one(call: Function, fake: Function, size: int, axes: tuple[Any, ...], arguments: tuple[Any, ...]) -> Any:
+    if size == 0:
+        blank = _sample(arguments, axes, lambda each, axis: each.new_empty(each.shape[:axis] + each.shape[axis + 1 :]))
+        return _joined([fake(*blank)], 0)
+    samples = [_sample(arguments, axes, lambda each, axis, k=k: each.select(axis, k)) for k in range(size)]  # type: ignore[misc]
+    return _joined([call(*each) for each in samples], size)
+
+
+def register_batching(library: Any, registered: Any, fake: Function, batch: Function | None) -> None:
+    def rule(info: Any, axes: tuple[Any, ...], *arguments: Any) -> tuple[Any, int]:
+        folded = batch and batch(registered, info.batch_size, axes, *arguments)
+        return folded or (_one_by_one(registered, fake, info.batch_size, axes, arguments), 0)
+
+    torch.library.register_vmap(registered, rule, lib=library)
