@@ -16,7 +16,7 @@ from .._operands.sink import Results
 from .._operands.source import Items
 from .._operands.views import View, Views
 from .._ring import BoundRing, StagedRing
-from .arguments import broadcast_together
+from .arguments import broadcast, broadcast_together
 from .description import Description, Role, results_of
 from .perform import operation
 
@@ -31,9 +31,12 @@ def reduce_rows(ring: Any, x: tuple[Any, ...], indices: tuple[Any, ...], kept: i
     return _reduce_rows(ring, (x, _distinct(indices)), (_choices(indices), kept), None, None, False)
 
 
-def reduce_edges(ring: Any, x: tuple[Any, ...], indices: tuple[Any, ...], offsets: Any, order: Any = None) -> Any:
-    """The edges reduced by segments, or by the groups of a plan."""
-    return _reduce_edges(ring, (x, _distinct(indices), offsets, order), (_choices(indices),), None, None, False)
+def reduce_edges(
+    ring: Any, x: tuple[Any, ...], indices: tuple[Any, ...], offsets: Any, order: Any = None, initial: Any = None
+) -> Any:
+    """The edges reduced by segments, or by the groups of a plan. `initial` broadcasts to the result."""
+    operands = x, _distinct(indices), offsets, order, initial
+    return _reduce_edges(ring, operands, (_choices(indices),), None, None, False)
 
 
 def take_rows(x: Any, index: Any, check: bool = False) -> Any:
@@ -85,18 +88,27 @@ def _reduce_rows(ring: BoundRing, x: Views, indices: Views, choices: Any, kept: 
     return Description(results_of(ring, result), plan)
 
 
-@operation({"x": Role.FIELDS, "indices": Role.ARRAYS, "offsets": Role.INDEX, "order": Role.OPTIONAL_INDEX})
+@operation(
+    {
+        "x": Role.FIELDS,
+        "indices": Role.ARRAYS,
+        "offsets": Role.INDEX,
+        "order": Role.OPTIONAL_INDEX,
+        "initial": Role.STATE,
+    }
+)
 def _reduce_edges(
-    ring: BoundRing, x: Views, indices: Views, offsets: View, order: View | None, choices: Any
+    ring: BoundRing, x: Views, indices: Views, offsets: View, order: View | None, initial: Views, choices: Any
 ) -> Description:
     items = _items(ring, x, _chosen(indices, choices))._replace(order=order)
     shape = (offsets.shape[0] - 1, *items.x[0].shape[1:])
+    seeds = broadcast(initial, "initial", shape)
 
     def plan(backend: Backend, out: Views, is_callers: bool) -> None:
         checks = [] if order else [Check(Fault.OFFSETS, offsets, items.edges)]
         backend.validate(checks, is_left_to_work=0 not in shape, protects_out=False)
         if 0 not in shape:
-            backend.segmented_reduce(items, offsets, Results(items.ring, out))
+            backend.segmented_reduce(items, offsets, Results(items.ring, out, seeds))
 
     return Description(results_of(ring, shape), plan)
 

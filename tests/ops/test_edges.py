@@ -70,3 +70,7 @@ def test_three_arrays_by_two_indices(backend, rng, edges, row):
             backend.back(reduce_edges(*arguments, backend.to(offsets))),
             [part.sum(0) for part in np.split(products, offsets[1:-1])],
         )
+    np.testing.assert_array_equal(
+        backend.back(reduce_edges(*arguments, backend.to(offsets), initial=backend.to(x[1][0]))),
+        [x[1][0] + part.sum(0) for part in np.split(products, offsets[1:-1])],
+    )
