@@ -9,7 +9,7 @@ from typing import NamedTuple
 from .._dtypes import DType
 from .._operands.backend import Backend
 from .._operands.views import Shape, Views
-from .._ring import BoundRing
+from .._ring import StagedRing
 
 
 class Role(enum.Enum):
@@ -32,5 +32,5 @@ class Description(NamedTuple):
     needs_out: bool = False
 
 
-def results_of(ring: BoundRing, shape: Shape) -> list[tuple[Shape, DType]]:
+def results_of(ring: StagedRing, shape: Shape) -> list[tuple[Shape, DType]]:
     return [(shape, dtype) for dtype in ring.outputs]

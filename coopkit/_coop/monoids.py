@@ -41,7 +41,7 @@ class Columns:
         return tuple(value for state in states for value in state)
 
     def split(self, state: State) -> list[State]:
-        fields = len(self.inner.dtypes)
+        fields = len(state) // self.count
         return [state[k * fields : (k + 1) * fields] for k in range(self.count)]
 
     def zero(self) -> State:

@@ -108,9 +108,12 @@ def inclusive_scan(monoid: Monoid, state: State, team: Team) -> State:
     return total.value
 
 
-def scan(monoid: Monoid, runs: Runs, team: Team, exclusive: bool) -> tuple[Runs, State]:
-    """Scans each lane's first run in lane order, then each lane's second, and so on. Also gives the total."""
-    scanned, carry = [], None
+def scan(monoid: Monoid, runs: Runs, team: Team, exclusive: bool, carry: State | None = None) -> tuple[Runs, State]:
+    """Scans each lane's first run in lane order, then each lane's second, and so on. Also gives the total.
+
+    `carry` is what comes before them all.
+    """
+    scanned = []
     for run in runs:
         running = [run[0]]
         for state in run[1:]:

@@ -37,6 +37,13 @@ SCAN_COLUMNS_SPREAD = Tuning(threads=128, registers=32, run_bytes=4, resident=6,
 SCAN_NARROW_COLUMNS = SCAN_COLUMNS_SPREAD._replace(threads=256, resident=2, radix_bits=3, columns=16, vector=1)
 SCAN_SHORT_COLUMNS = Tuning(threads=256, registers=32, resident=3)
 SCAN_FEW_ROWS = Tuning(threads=256, registers=16, resident=5, vector=4, spreads=True)
+SCAN_WARP_ROWS = Tuning(threads=128, registers=32)
+SCAN_BLOCK_COLUMNS = Tuning(threads=256, registers=32, resident=3, columns=8)
+# For the backward pass, whose ring keeps each item in registers until it has been finished.
+RESCAN = Tuning(threads=256, registers=64, resident=2, prefetch=192)
+RESCAN_WARP_ROWS = Tuning(threads=128, registers=48)
+RESCAN_COLUMNS = Tuning(threads=256, registers=80, resident=2, radix_bits=3, columns=8)
+RESCAN_BLOCK_COLUMNS = Tuning(threads=256, registers=48, resident=3, columns=8)
 SCALE = Tuning(threads=256, registers=4)
 SCALE_SPREAD = Tuning(threads=256, registers=4, run_bytes=1)
 SCALE_PATCHES = Tuning(threads=256, registers=32, vector=1, spreads=True)
@@ -79,6 +86,11 @@ SHORT_ROW_ITEMS = 512
 # A warp takes a whole row if every warp on the card gets one. Past this many chunks a row is long, and each warp must
 # get that many of them, so that the last wave hardly matters.
 LONG_ROW_CHUNKS, LONG_ROWS_PER_WARP = 32, 8
+# A scan gives each row a warp if there are this many. A shorter row would leave lanes idle, and in a longer one the
+# running total would lose accuracy.
+ENOUGH_WARPS, SHORTEST_WARP_ROW, LONGEST_WARP_ROW = 2048, 256, 1 << 16
+# Likewise it gives each strip of columns a block, if there are this many and they are no longer.
+ENOUGH_BLOCKS = 256
 # Up to this many items along the axis, a thread takes all of them, in several columns.
 FEW_ROWS = 8
 # Up to this many items along the axis, a thread walks alone.

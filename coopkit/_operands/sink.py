@@ -20,10 +20,13 @@ class Sink(NamedTuple):
     out: Any
     initial: Any = ()
     faults: Any = None  # the back end's way to report, if the ring can fail
+    at_end: Any = ()  # these two have the coordinates of `initial`; a scan reads one and writes the other for each line
+    finals: Any = ()
 
     def at(self, index: Int) -> Sink:
         """The part that has this first coordinate."""
-        return self._replace(out=each_at(self.out, index), initial=each_at(self.initial, index))
+        out, initial, *ends = (each_at(each, index) for each in (self.out, self.initial, self.at_end, self.finals))
+        return Sink(self.ring, out, initial, self.faults, *ends)
 
     def moved(self, place: Any) -> Sink:
         """The same, with places counted from `place`."""
@@ -69,6 +72,8 @@ class Results(NamedTuple):
     ring: StagedRing
     out: Views
     initial: Views = ()
+    at_end: Views = ()
+    finals: Views = ()
 
     @classmethod
     def starting(cls, ring: StagedRing, out: Views, initial: Views = ()) -> Results:
@@ -82,6 +87,6 @@ class Results(NamedTuple):
 
     def sink(self, faults: Any, *groups: Axes, seed_groups: Sequence[Axes] = ()) -> Sink:
         """`faults` has the method `failures(ring)`. `initial` has the coordinates `groups` too, unless told."""
-        initial = fields_of(self.initial, *(seed_groups or groups)) if self.initial else ()
+        initial, at_end, finals = [fields_of(each, *(seed_groups or groups)) if each else () for each in self[2:]]
         reporter = faults.failures(self.ring) if self.ring.can_fail else None
-        return Sink(self.ring, fields_of(self.out, *groups), initial, reporter)
+        return Sink(self.ring, fields_of(self.out, *groups), initial, reporter, at_end, finals)

@@ -33,7 +33,7 @@ class BoundRing(StagedRing):
         self, definition: Definition, inputs: DTypes, half: DType | None, on_gpu: bool, mul_can_fail: bool
     ) -> None:
         """`half` is the 16-bit float that float32 results are stored as, if any."""
-        self.definition = definition
+        self.definition, self.name = definition, definition.name
         self.runtime = definition.runtime
         self.inputs = inputs
         self.on_gpu = on_gpu
@@ -67,10 +67,6 @@ class BoundRing(StagedRing):
             half = half or next((dtype for dtype in definition.dtypes if dtype.is_half), None)
             results = [BY_NAME[name] for name in (finished if self.returns_tuple else [finished])]
             self.outputs = tuple(half if half and dtype is float32 else dtype for dtype in results)
-
-    @property
-    def name(self) -> str:
-        return self.definition.name
 
     def require_castable(self, dtypes: DTypes, what: str) -> None:
         wanted = self.definition.dtypes

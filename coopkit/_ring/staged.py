@@ -16,6 +16,7 @@ class StagedRing:
     """
 
     key: str
+    name: str
     runtime: tuple[Any, ...] = ()  # the kinds of the values that each call supplies
 
     inputs: DTypes  # of the arrays that are streamed, which set the shape of a tile

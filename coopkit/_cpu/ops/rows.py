@@ -143,9 +143,11 @@ class Rows:
         self.source, self.base = source, base
         self.is_indirect = source.is_indirect
 
+    def direct_item(self, item: Value, columns: Columns, k: Int) -> State:
+        return load(self.source.direct, columns.place(item - self.base, k))
+
     def direct_state(self, item: Value, columns: Columns, k: Int) -> State:
-        index = item - self.base
-        return self.source.state(load(self.source.direct, columns.place(index, k)), index)
+        return self.source.state(self.direct_item(item, columns, k), item - self.base)
 
     def states(self, item: Value, columns: Columns) -> Iterator[Callable[[Int], State]]:
         """Yields a function from a column to the item's state there, unless the whole row is masked."""

@@ -7,6 +7,7 @@ import itertools
 from typing import Any, NamedTuple
 
 from ..._operands.fields import each_at, load, store
+from ..._operands.line_ends import End
 from ..._operands.sink import Results, Sink
 from ..._operands.source import Items, Source
 from ..._operands.views import Axes, View, arrange
@@ -75,18 +76,24 @@ def scan_spans(arguments: Spans) -> Task:
         def sweep(segment: Value, writes: bool) -> None:
             """Adds the segment's items within the span to `carried`."""
             stop, rows = minimum(segments.start(segment + 1), high), stored_segments.rows(source, stored(segment))
+            last = segments.start(segment + 1) - 1
             own = sink if stored_segments.offsets else sink._replace(out=each_at(sink.out, stored(segment)))
 
             def advance(first: Value, count: int) -> None:
                 """The items are combined among themselves first, so that the next ones wait for one addition only."""
                 taken = [items - 1 - (first + k) if reverse else first + k for k in range(count)]
                 for k in columns:
-                    totals, states = [running[k]], [rows.direct_state(item, columns, k) for item in taken]
+                    line = columns.place(stored(segment), k)
+                    ends = [End(first + j == last, lambda line=line: [(line, True)]) for j in range(count)]  # type: ignore[misc]
+                    loaded = [end.items(sink, [rows.direct_item(item, columns, k)]) for end, item in zip(ends, taken)]
+                    totals = [running[k]]
+                    states = [rows.source.state(each, item - rows.base) for (each,), item in zip(loaded, taken)]
                     for partial in itertools.accumulate(states, functools.partial(add, ring)):
                         totals.append(add(ring, totals[0], partial))
                     running[k] = totals[-1]
-                    for item, total in zip(taken if writes else (), totals if exclusive else totals[1:]):
-                        own.store(columns.place(item - rows.base, k), add(ring, carried[k], total))
+                    for item, end, each, total in zip(taken if writes else (), ends, loaded, totals[not exclusive :]):
+                        (result,) = end.results(sink, [add(ring, carried[k], total)], each)
+                        own.store(columns.place(item - rows.base, k), result)
 
             for start in loop(maximum(segments.start(segment), low), stop, ROWS_PER_SUBTOTAL):
                 for k in columns:
@@ -105,7 +112,7 @@ def scan_spans(arguments: Spans) -> Task:
             segment = first_segment_where(segments, lambda s: segments.start(s + 1) > high)
             with when(segment < segments.number):
                 tail = carried
-                if ring.commutative and width is None:  # a fold reorders, and so fills vectors
+                if ring.commutative and width is None and not ring.revisits:  # a fold reorders, and so fills vectors
                     start = minimum(maximum(segments.start(segment), low), high)
                     first, stop = (items - high, items - start) if reverse else (start, high)
                     tail = fold(ring, stored_segments.rows(source, stored(segment)), columns, first, stop)
@@ -121,7 +128,12 @@ def scan_spans(arguments: Spans) -> Task:
             for first, stop in ((low, before), (after, high)):
                 for step in loop(first, stop):
                     for k in columns:
-                        sink.store(columns.place(items - 1 - step if reverse else step, k), ring.zero())
+                        place, outside = (
+                            columns.place(items - 1 - step if reverse else step, k),
+                            End(False, list, False),
+                        )
+                        loaded = outside.items(sink, [load(source.direct, place)])
+                        sink.store(place, *outside.results(sink, [ring.zero()], loaded))
 
         def scan_span() -> None:
             first = first_segment_where(segments, lambda s: segments.start(s + 1) > low)

@@ -13,11 +13,12 @@ _MOST_OFFSETS_PER_ITEM = 8
 
 
 class Boundaries:
-    """Shared flags that say, for `size` items from `first`, whether an offset equals the item's number."""
+    """Shared flags that say, for `size` items from `first` and one more, whether an offset equals the item's number."""
 
     def __init__(self, offsets: Field, segments: Value, block: Block, first: Value, size: Int, most: int) -> None:
         self._offsets, self._segments = offsets, segments
-        marks, half = ptx.shared(bool_, most), Team.of(block.thread, ptx.WARP // 2)
+        size += 1
+        marks, half = ptx.shared(bool_, most + 1), Team.of(block.thread, ptx.WARP // 2)
         for item in loop(block.thread, size, block.threads):
             marks.store(item, False)
         target = where(half.lane == half.rank, first, first + size)

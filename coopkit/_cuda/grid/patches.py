@@ -125,8 +125,8 @@ class Patch:
         ]
         return list(map(list, zip(*columns)))
 
-    def read(self, source: Source) -> list[State]:
-        return self._strip.lift(source, self._rows, self._wanted, self.load(source.direct, source.padding))
+    def lift(self, source: Source, loaded: list[list[State]]) -> list[State]:
+        return self._strip.lift(source, self._rows, self._wanted, loaded)
 
     def store(self, sink: Sink, states: Sequence[State]) -> None:
         if self._sweeps.writing is Sweep.AS_HELD:

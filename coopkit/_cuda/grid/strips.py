@@ -87,6 +87,11 @@ class Strip:
         """For each row of a direct source, the states of all this thread's columns."""
         return self.lift(source, rows, wanted, self.load(source.direct, rows, wanted, source.padding))
 
+    def lines(self, row: Int, exists: Bool = True) -> list[tuple[Any, Bool]]:
+        """This thread's places in a row of a scan's `initial`, and whether each is there."""
+        columns = [first + k for first in self.firsts for k in range(self._run)]
+        return [((row, column), (column < self.width) & exists) for column in columns]
+
     def seed(self, sink: Sink, row: Int, exists: Bool = True) -> State:
         return self.monoid.join([sink.ring.cast(item) for item in self.load(sink.initial, [row], [exists])[0]])
 

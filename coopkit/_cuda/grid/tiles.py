@@ -46,13 +46,19 @@ def runs_of(tune: Tuning, dtypes: DTypes, words: int) -> tuple[int, int]:
     return run, items // run
 
 
+def scanned_words(ring: StagedRing) -> int:
+    """The registers that a scan fills for each item."""
+    return ring.words + ring.input_words if ring.revisits else max(ring.words, ring.input_words)
+
+
 @functools.cache
 def columns_of(tune: Tuning, ring: StagedRing) -> tuple[Columns, int, int]:
     """A thread's columns, how many rows of them it holds, and the most lanes that share a row."""
     vector = max(1, tune.run_bytes // max(dtype.size for dtype in ring.inputs))
+    words = scanned_words(ring) if ring.revisits else ring.words
     vector = min(vector, power_of_two_below(tune.vector // ring.words))
     lanes = min(tune.columns, power_of_two_below(_MOST_SHARED_ROW_WORDS // (vector * ring.words)))
-    held = max(1, tune.registers // (vector * ring.words))
+    held = max(1, tune.registers // (vector * words))
     return Columns(ring, vector), min(ptx.WARP, power_of_two_below(held)) if tune.spreads else held, lanes
 
 

@@ -122,6 +122,8 @@ def _scale_across(queue: Queue, items: Items, results: Results, alpha: Any, axes
 def scale(queue: Queue, items: Items, results: Results, alpha: Views = ()) -> None:
     ring, shape, factor = items.ring, items.x[0].shape, fields_of(alpha, ())
     by_x, axes = fastest_last(items.x), fastest_last(results.out)
+    if axes and not any(each.strides[axes[-1]] for each in items.x):  # a result's row repeats one item
+        by_x = axes
     columns: Axes = ()  # the result's fastest axes, until they hold too many items to read in turn
     for axis in itertools.takewhile(lambda axis: axis != by_x[-1], reversed(axes)):
         columns = (axis, *columns)

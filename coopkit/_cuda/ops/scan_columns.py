@@ -10,12 +10,13 @@ from ..._coop.block import Block
 from ..._coop.monoids import Segmented
 from ..._coop.ptx import WARP
 from ..._dtypes import bool_, int32, int64
+from ..._operands.line_ends import End
 from ..._operands.sink import Results, Sink
 from ..._operands.source import Items, Source
 from ..._operands.views import Arrangement, View
 from ..._operands.walks import Divisor
-from ..._stage import Var, ceil_div, choose, loop, when
-from ..._stage.records import Int32, Int64
+from ..._stage import State, Value, Var, ceil_div, choose, loop, when
+from ..._stage.records import Fixed, Int32, Int64
 from .. import tuning
 from ..grid.boundaries import Boundaries
 from ..grid.mailbox import LookBack, Tree
@@ -23,9 +24,9 @@ from ..grid.patches import Patch, Sweep, Sweeps
 from ..grid.strips import Strip
 from ..grid.tiles import block_index, columns_of, is_one_thread_each, lanes_for, row_lane, thread_index
 from ..runtime.kernel import Kernel
-from ..runtime.queue import Queue
+from ..runtime.queue import ANY_TREE, Queue
 from ..tuning import Tuning
-from .scan_tile import Direction, Segments, Tile, segment_head
+from .scan_tile import Direction, Segments, Tile, segment_end, segment_head
 
 
 class Matrices(NamedTuple):
@@ -39,24 +40,33 @@ class Matrices(NamedTuple):
     matrices: Int64
     length: Int64
     columns: Int64
-    strips: Divisor  # of each matrix
-    lanes: Int32
-    tree: Tree
+    strips: Any = None  # of each matrix, as a `Divisor`
+    lanes: Int32 = 0
+    tree: Tree = ANY_TREE
+    walks: bool = False  # whether one block takes all the tiles of a strip in turn
 
 
 @Kernel
 def scan_columns(tune: Tuning, arguments: Matrices) -> None:
-    whole_source, whole_sink, direction, sweeps, segments, matrices, length, columns, strips, lanes, tree = arguments
+    whole_source, whole_sink, direction, sweeps, segments, matrices, length, columns, strips, lanes, *_ = arguments
+    tree, walks = arguments.tree, arguments.walks
     monoid, held, most_lanes = columns_of(tune, whole_source.ring)
     area, reverse = sweeps.exchange_area(tune.threads, held), direction.reverse
 
-    def by_blocks() -> None:
-        block = Block.of(tune.threads, columns=lanes, most_columns=most_lanes)
-        # All sequences advance together, so the tile before this one has usually posted long ago.
-        sequences = matrices.to(int32) * strips.value.to(int32)
-        number, sequence = block_index() // sequences, block_index() % sequences
-        tile = Tile(block, LookBack(tree, Segmented(monoid) if segments else monoid, tune.radix_bits), sequence, number)
-        matrix, strip_number = strips.divmod(sequence)
+    flagged = Segmented(monoid) if segments else monoid
+
+    def dense_ends(strip: Strip, top: Value, count: int) -> list[End]:
+        last = (0 if reverse else length - 1) - top
+        return [End(last == k, functools.partial(strip.lines, 0)) for k in range(count)]
+
+    def revisited(sink: Sink, ends: list[End], scanned: list[State], items: list[list[State]]) -> list[State]:
+        return [
+            monoid.join(end.results(sink, monoid.split(state), row)) for end, state, row in zip(ends, scanned, items)
+        ]
+
+    def scan_tile(tile: Tile) -> None:
+        block, number = tile.block, tile.number
+        matrix, strip_number = strips.divmod(tile.sequence)
         source, sink = whole_source.at(matrix), whole_sink.at(matrix)
         strip = Strip.in_block(tune, monoid, columns, block, strip_number)
         size, offset = tune.threads // lanes * held, row_lane(block) * held
@@ -64,20 +74,38 @@ def scan_columns(tune: Tuning, arguments: Matrices) -> None:
         if reverse:
             offset = size - held - offset
         top = first + offset
-        states = Patch(strip, sweeps, area, lanes, held, top, length, reverse).read(source)
+        patch = Patch(strip, sweeps, area, lanes, held, top, length, reverse)
+        loaded, ends = patch.load(source.direct, source.padding), dense_ends(strip, top, held)
         if segments:
-            boundaries = Boundaries(
-                segments.offsets, segments.number, block, first + int(reverse), size, tune.threads * held
-            )
+            boundaries = Boundaries(segments.offsets, segments.number, block, first, size, tune.threads * held)
+            ends = [segment_end(source, boundaries, offset + k, top + k, strip.lines, direction) for k in range(held)]
+        items = [end.items(sink, row) for end, row in zip(ends, loaded)]
+        states = patch.lift(source, items)
+        if segments:
             seed = functools.partial(strip.seed, sink)
             heads = [
-                segment_head(source, sink, boundaries, offset + k, top + k, monoid.zero(), seed) for k in range(held)
+                segment_head(source, sink, boundaries, offset + k, top + k, monoid.zero(), seed, direction)
+                for k in range(held)
             ]
             (scanned,) = tile.scan_segments(monoid, [states], [heads], direction)
         else:
             (scanned,) = tile.scan(monoid, [states], strip.seed(sink, 0), direction)
         # Working the rows out again is cheaper than keeping them in registers.
-        Patch(strip, sweeps, area, lanes, held, ptx.computed_here(top), length, reverse).store(sink, scanned)
+        patch = Patch(strip, sweeps, area, lanes, held, ptx.computed_here(top), length, reverse)
+        patch.store(sink, revisited(sink, ends, scanned, items))
+
+    def by_blocks() -> None:
+        block = Block.of(tune.threads, columns=lanes, most_columns=most_lanes)
+        if walks:
+            total = Var(flagged.zero())
+            for number in loop(0, tree.tiles):
+                scan_tile(Tile(block, total, block_index(), number))
+                ptx.barrier()
+        else:
+            # All sequences advance together, so the tile before this one has usually posted long ago.
+            sequences = matrices.to(int32) * strips.value.to(int32)
+            look_back = LookBack(tree, flagged, tune.radix_bits)
+            scan_tile(Tile(block, look_back, block_index() % sequences, block_index() // sequences))
 
     def by_threads() -> None:
         matrix, number = strips.divmod(thread_index(tune))
@@ -89,12 +117,28 @@ def scan_columns(tune: Tuning, arguments: Matrices) -> None:
             for start in loop(0, length, batch):
                 top = length - batch - start if reverse else start
                 patch, totals = Patch(strip, sweeps, area, WARP, batch, top, length, reverse), [running.value]
-                for state in patch.read(source)[::order]:
+                ends = dense_ends(strip, top, batch)
+                items = [end.items(sink, row) for end, row in zip(ends, patch.load(source.direct, source.padding))]
+                for state in patch.lift(source, items)[::order]:
                     totals.append(monoid.add(totals[-1], state))
                 running.value = totals[-1]
-                patch.store(sink, (totals[:-1] if direction.exclusive else totals[1:])[::order])
+                scanned = (totals[:-1] if direction.exclusive else totals[1:])[::order]
+                patch.store(sink, revisited(sink, ends, scanned, items))
 
-    choose(not segments and lanes == 0, by_threads, by_blocks)
+    choose(not (segments or walks) and lanes == 0, by_threads, by_blocks)
+
+
+def _walk(queue: Queue, tune: Tuning, arguments: Matrices) -> bool:
+    """Gives each strip a block, unless they are too few to keep the card busy."""
+    monoid, held, most_lanes = columns_of(tune, arguments.source.ring)
+    lanes, strips = lanes_for(arguments.columns, monoid.count, most_lanes)
+    blocks, length = arguments.matrices * strips, arguments.length
+    if blocks < tuning.ENOUGH_BLOCKS or length > tuning.LONGEST_WARP_ROW or lanes < most_lanes:
+        return False
+    tree = ANY_TREE._replace(tiles=ceil_div(length, tune.threads // lanes * held))
+    arguments = arguments._replace(strips=Divisor.of(strips, blocks), lanes=Fixed(lanes), tree=tree, walks=True)
+    queue.launch(scan_columns, tune, blocks, arguments)
+    return True
 
 
 def scan(
@@ -109,7 +153,7 @@ def scan(
     """`sweeps` says which of the two arrays have contiguous columns."""
     ring, source, sink = items.ring, items.direct(*axes), results.sink(queue, *axes)
     matrices, length, columns = axes.sizes(items.x[0].shape)
-    tune = tuning.SCAN_COLUMNS
+    tune = usual = tuning.RESCAN_COLUMNS if ring.revisits else tuning.SCAN_COLUMNS
     vector = columns_of(tune, ring)[0].count
     if length <= tuning.FEW_ROWS and not offsets:
         tune = tuning.SCAN_SHORT_COLUMNS
@@ -126,6 +170,11 @@ def scan(
         blocks = ceil_div(matrices * strips, tune.threads)
     else:
         lanes, strips = lanes_for(columns, monoid.count, most_lanes)
+        walking = tuning.RESCAN_BLOCK_COLUMNS if ring.revisits else tuning.SCAN_BLOCK_COLUMNS
+        if tune is usual and _walk(
+            queue, walking, Matrices(source, sink, direction, sweeps, Segments.of(offsets), matrices, length, columns)
+        ):
+            return
         tiles = ceil_div(length, tune.threads // lanes * held)
         blocks = matrices * strips * tiles
         if tune.spreads and lanes <= tuning.NARROW_LANES:

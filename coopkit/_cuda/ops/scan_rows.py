@@ -9,6 +9,7 @@ from ..._coop.block import Block
 from ..._coop.monoids import Segmented
 from ..._coop.ptx import WARP
 from ..._dtypes import bool_, int32, int64
+from ..._operands.line_ends import End
 from ..._operands.sink import Results, Sink
 from ..._operands.source import Items, Source
 from ..._operands.views import Arrangement, View
@@ -19,11 +20,11 @@ from ..._stage.records import Int64
 from .. import tuning
 from ..grid.boundaries import Boundaries
 from ..grid.mailbox import LookBack, Tree
-from ..grid.tiles import block_index, count_up_to, runs_of
+from ..grid.tiles import block_index, count_up_to, runs_of, scanned_words
 from ..runtime.kernel import Kernel
 from ..runtime.queue import Queue
 from ..tuning import Tuning
-from .scan_tile import Direction, Head, Segments, Tile, segment_head
+from .scan_tile import Direction, Head, Segments, Tile, one_line, revisited, segment_end, segment_head, with_ends
 
 
 class Sequence(NamedTuple):
@@ -38,7 +39,7 @@ class Sequence(NamedTuple):
 
 
 def _geometry(tune: Tuning, ring: StagedRing, has_flags: bool) -> tuple[int, int]:
-    return runs_of(tune, ring.inputs + ring.outputs, max(ring.words, ring.input_words) + has_flags)
+    return runs_of(tune, ring.inputs + ring.outputs, scanned_words(ring) + has_flags)
 
 
 def _rows_and_positions(start: Value, run: int, length: Divisor, may_wrap: bool) -> list[tuple[Value, Value]]:
@@ -76,6 +77,8 @@ def scan_items(tune: Tuning, arguments: Sequence) -> None:
 
     heads: list[list[Head]] = []
     positions = [[start + k for k in range(run)] for start in starts]
+    last = 0 if reverse else items - 1
+    ends = [[End(item == last, functools.partial(one_line, 0)) for item in each] for each in positions]
     if row_length:
         places = [_rows_and_positions(start, run, row_length, not rows_keep_to_runs) for start in starts]
         positions = [[position for _, position in each] for each in places]
@@ -89,19 +92,33 @@ def scan_items(tune: Tuning, arguments: Sequence) -> None:
                     for k, (row, flag) in enumerate(flags)
                 ]
             )
+        last = row_length.value.to(head_position.dtype) - 1 - head_position
+        may_close = [not rows_keep_to_runs or k == (0 if reverse else run - 1) for k in range(run)]
+        ends = [
+            [
+                End((position == last) & (left > k) & may_close[k], functools.partial(one_line, row))
+                for k, (row, position) in enumerate(each)
+            ]
+            for each, left in zip(places, counts)
+        ]
         entry = minimum(first + size, items) - 1 if reverse else first
         row_start = entry - row_length.divmod(entry)[1]
         head_tile = ((row_start + head_position) // size).to(int32)
         tile = tile._replace(first_needed=tree.tiles - 1 - head_tile if reverse else head_tile)
     elif segments:
-        boundaries = Boundaries(segments.offsets, segments.number, block, first + int(reverse), size, size)
+        boundaries = Boundaries(segments.offsets, segments.number, block, first, size, size)
         heads = [
             [
-                segment_head(source, sink, boundaries, offset + k, item, ring.zero(), sink.seed)
+                segment_head(source, sink, boundaries, offset + k, item, ring.zero(), sink.seed, direction)
                 for k, item in enumerate(each)
             ]
             for offset, each in zip(offsets, positions)
         ]
+        ends = [
+            [segment_end(source, boundaries, offset + k, item, one_line, direction) for k, item in enumerate(each)]
+            for offset, each in zip(offsets, positions)
+        ]
+    loaded = with_ends(sink, ends, loaded)
     states = [
         [source.state(item, position, left > k) for k, (item, position) in enumerate(zip(*pair))]
         for left, *pair in zip(counts, loaded, positions)
@@ -110,7 +127,7 @@ def scan_items(tune: Tuning, arguments: Sequence) -> None:
         scanned = tile.scan_segments(ring, states, heads, direction)
     else:
         scanned = tile.scan(ring, states, sink.seed(0), direction)
-    sink.store_runs(starts, counts, scanned, is_whole)
+    sink.store_runs(starts, counts, revisited(sink, ends, scanned, loaded), is_whole)
 
 
 def scan(
@@ -121,6 +138,8 @@ def scan(
     is_segmented, count, flat = rows > 1 or offsets is not None, rows * length, axes.outer + axes.along
     keeps_to_runs = rows > 1 and length % _geometry(tuning.SCAN_WHOLE_ROWS, ring, False)[0] == 0
     tune = tuning.SCAN_WHOLE_ROWS if keeps_to_runs else tuning.SCAN_ROWS if rows > 1 else tuning.SCAN
+    if ring.revisits:
+        tune, keeps_to_runs = tuning.RESCAN, rows > 1 and length % _geometry(tuning.RESCAN, ring, False)[0] == 0
     run, runs = _geometry(tune, ring, is_segmented and not keeps_to_runs)
     size = tune.threads * run * runs
     tiles = ceil_div(count, size)

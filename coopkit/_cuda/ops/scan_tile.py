@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ..._coop import block as blocks
@@ -11,10 +11,11 @@ from ..._coop.block import Block
 from ..._coop.monoids import Monoid, Segmented
 from ..._coop.warp import Runs
 from ..._operands.fields import Field, field_of
+from ..._operands.line_ends import End
 from ..._operands.sink import Sink
 from ..._operands.source import Source
 from ..._operands.views import View
-from ..._stage import Int, State, Value, Var, when, where
+from ..._stage import Bool, Int, State, Value, Var, when, where
 from ..._stage.records import Int64
 from ..grid.boundaries import Boundaries
 from ..grid.mailbox import LookBack
@@ -49,9 +50,10 @@ def segment_head(
     item: Value,
     zero: State,
     seed: Callable[..., State],
+    direction: Direction,
 ) -> Head:
     """For the `item` at this `place` of its tile. `seed(segment)` loads from `sink.initial`."""
-    is_head = boundaries.marks.load(place)
+    is_head = boundaries.marks.load(place + int(direction.reverse))
 
     def load() -> State:
         if all(field.is_number for field in sink.initial):
@@ -66,9 +68,36 @@ def segment_head(
     return Head(is_head, load)
 
 
+def segment_end(
+    source: Source, boundaries: Boundaries, place: Value, item: Value, lines: Callable[..., Any], direction: Direction
+) -> End:
+    """Likewise. `lines(segment, exists)` gives places in `sink.initial`."""
+
+    def find() -> Any:
+        segment = boundaries.segment_of(item)
+        return lines(segment, boundaries.has(segment))
+
+    return End(boundaries.marks.load(place + int(not direction.reverse)), find, source.is_in_window(item))
+
+
+def one_line(place: Any, exists: Bool = True) -> list[tuple[Any, Bool]]:
+    return [(place, exists)]
+
+
+def with_ends(sink: Sink, ends: Sequence[Sequence[End]], runs: Runs) -> Runs:
+    """Runs of items that each have an end of their own."""
+    return [[end.items(sink, [item])[0] for end, item in zip(*pair)] for pair in zip(ends, runs)]
+
+
+def revisited(sink: Sink, ends: Sequence[Sequence[End]], scanned: Runs, items: Runs) -> Runs:
+    return [
+        [end.results(sink, [state], [item])[0] for end, state, item in zip(*each)] for each in zip(ends, scanned, items)
+    ]
+
+
 class Tile(NamedTuple):
     block: Block
-    look_back: LookBack
+    look_back: LookBack | Var  # or, if one block takes all the tiles in turn, the total so far
     sequence: Int
     number: Value
     first_needed: Int = 0  # no tile before this one holds any of the segment that this tile starts in
@@ -78,9 +107,13 @@ class Tile(NamedTuple):
         block, order = self.block, -1 if direction.reverse else 1
         scanned, total = warp.scan(monoid, [run[::order] for run in runs], block.team, direction.exclusive)
         before, total = blocks.scan_warps(monoid, total, block)
-        with when(block.warp == block.warps - 1):
-            self.look_back.publish(block, self.sequence, self.number, total, self.first_needed)
-        earlier = self.look_back.prefix(block, self.sequence, self.number, self.first_needed)
+        if isinstance(self.look_back, Var):
+            earlier = self.look_back.value
+            self.look_back.value = monoid.add(earlier, total)
+        else:
+            with when(block.warp == block.warps - 1):
+                self.look_back.publish(block, self.sequence, self.number, total, self.first_needed)
+            earlier = self.look_back.prefix(block, self.sequence, self.number, self.first_needed)
         return [run[::order] for run in scanned], monoid.add(earlier, before)
 
     def scan(self, monoid: Monoid, runs: Runs, seed: State, direction: Direction) -> Runs:
