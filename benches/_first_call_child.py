@@ -13,8 +13,24 @@ import coopkit
 from benches._arrays import each, fields
 
 
-def main(job: Path, answer: Path) -> None:
-    device, call, arguments = pickle.loads(job.read_bytes())
+def _with_gradient(device: int | None, x: Any, ring: Any) -> tuple[float, Any]:
+    """A scan, and then the gradient of the sum of its results."""
+    import torch
+
+    place = "cpu" if device is None else f"cuda:{device}"
+    leaves = tuple(torch.tensor(field, device=place, requires_grad=True) for field in fields(x))
+    ones = [torch.ones_like(leaf) for leaf in leaves]
+    torch.autograd.grad(leaves[0] * 2, leaves[0], ones[0])[0].cpu()  # torch's first backward pass imports more of it
+    gc.collect()
+    start = time.perf_counter()
+    totals = fields(coopkit.scan(leaves if isinstance(x, tuple) else leaves[0], ring))
+    gradients = torch.autograd.grad(totals, leaves, ones)
+    if device is not None:
+        torch.cuda.synchronize(device)
+    return time.perf_counter() - start, tuple(tensor.detach().cpu().numpy() for tensor in (*totals, *gradients))
+
+
+def _plain(device: int | None, call: str, arguments: Any) -> tuple[float, Any]:
     on_gpu = device is not None
     if on_gpu:
         from numba import cuda
@@ -32,7 +48,13 @@ def main(job: Path, answer: Path) -> None:
     if on_gpu:
         cuda.synchronize()
     seconds = time.perf_counter() - start
-    answer.write_bytes(pickle.dumps((seconds, each(lambda a: a.copy_to_host() if on_gpu else np.array(a), result))))
+    return seconds, each(lambda a: a.copy_to_host() if on_gpu else np.array(a), result)
+
+
+def main(job: Path, answer: Path) -> None:
+    device, call, arguments = pickle.loads(job.read_bytes())
+    outcome = _with_gradient(device, *arguments) if call == "scan_gradient" else _plain(device, call, arguments)
+    answer.write_bytes(pickle.dumps(outcome))
 
 
 if __name__ == "__main__":

@@ -10,7 +10,9 @@ FAILED = "FAILED: "
 _NVBENCH_FAILED = "Unexpected error"
 # The summaries that a state adds to NVBench's own.
 READ, WRITTEN, FORM, WALL_TIME = "Read", "Written", "Form", "Wall time (s)"
-LABEL, PART = "Label", "Part"
+LABEL, PART, MEMORY = "Label", "Part", "Peak memory (B)"
+# The implementation of `train` that only moves a case's bytes, and so is no peer.
+YARDSTICK = "copy"
 
 # A title and rows, the first of them the heading.
 Table = tuple[str, list[list[str]]]
@@ -34,6 +36,9 @@ class Measurement:
     label: str = ""
     # A slow peer is measured on a case this many times smaller, so its time is a lower bound.
     part: int = 1
+    # The peak memory in bytes, where it was measured.
+    memory: int = 0
+    by_wall_clock: bool = False
 
     @property
     def failed(self) -> bool:

@@ -20,7 +20,7 @@ from benches._workload import Point, Workload
 # What went wrong, by the items of the state's point.
 Casualties = dict[frozenset[tuple[str, Any]], str]
 
-# The seconds that a process has to start, or to compile and run one state.
+# The seconds that a process has to start, or to compile and run one state unless the benchmark gives it longer.
 PATIENCE = 90.0
 # The GPU memory that a process needs for its context and a typical case.
 _BYTES_PER_PROCESS = 4 << 30
@@ -30,8 +30,9 @@ _MOST_PROCESSES = 16
 class Rehearsal:
     """The processes work during the `with` block, and are gone after it."""
 
-    def __init__(self, workload: type[Workload], machine: Machine, points: list[Point]) -> None:
+    def __init__(self, workload: type[Workload], machine: Machine, points: list[Point], patience: float = 0) -> None:
         self.casualties: Casualties = {}
+        self._patience = patience
         self._arguments = workload, machine.device if isinstance(machine, Gpu) else None
         cases: dict[Any, list[Point]] = {}
         for point in points:
@@ -61,7 +62,7 @@ class Rehearsal:
             process.start()
             theirs.close()
             try:
-                if has_started := _trouble(ours) is None:
+                if has_started := _trouble(ours, PATIENCE) is None:
                     self._feed(ours)
             finally:
                 process.kill()
@@ -75,16 +76,16 @@ class Rehearsal:
                 while states:
                     point, *states = states
                     connection.send(point)
-                    if trouble := _trouble(connection):
+                    if trouble := _trouble(connection, self._patience or PATIENCE):
                         self.casualties[frozenset(point.items())] = trouble
                         if states:
                             self._waiting.put(states)
                         return
 
 
-def _trouble(connection: Connection) -> str | None:
+def _trouble(connection: Connection, patience: float) -> str | None:
     try:
-        return connection.recv() if connection.poll(PATIENCE) else f"it did not end within {PATIENCE:.0f} s"
+        return connection.recv() if connection.poll(patience) else f"it did not end within {patience:.0f} s"
     except (EOFError, OSError):
         return "it crashed"
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from benches import _plot, _table
-from benches._measurement import FORM, LABEL, PART, READ, WALL_TIME, WRITTEN, Measurement
+from benches._measurement import FORM, LABEL, MEMORY, PART, READ, WALL_TIME, WRITTEN, Measurement
 
 
 class Results:
@@ -53,6 +53,7 @@ class Results:
                 "share_of_peak": m.share_of_peak,
                 "note": m.note,
                 **({"label": m.label, "bytes": m.bytes, "part": m.part} if m.label else {}),
+                **({"peak_memory": m.memory} if m.memory else {}),
             }
             for m in self.measurements
         )
@@ -94,4 +95,6 @@ def _measurement(benchmark: str, state: dict[str, Any], device: dict[str, Any]) 
         note=note,
         label=summaries.get(f"nv/python/{LABEL}", ""),
         part=summaries.get(f"nv/python/{PART}", 1),
+        memory=summaries.get(f"nv/python/{MEMORY}", 0),
+        by_wall_clock=f"nv/python/{WALL_TIME}" in summaries,
     )

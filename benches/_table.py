@@ -4,7 +4,7 @@ import html
 from collections import Counter
 from collections.abc import Iterator
 
-from benches import _sweep_table
+from benches import _sweep_table, _train_table
 from benches._measurement import Measurement, Table, axis_text, bandwidth_text, duration_text, grouped
 
 _LEGEND = "median times; ratio = the fastest peer's time / ours; BW = our share of peak memory bandwidth, or GB/s"
@@ -23,7 +23,7 @@ def _tables(measurements: list[Measurement]) -> Iterator[Table]:
     for (benchmark, form, device), members in grouped(measured, lambda m: (m.benchmark, m.form, m.device)).items():
         title = benchmark + (f" ({form})" if form else "") + (f" on device {device}" if device else "")
         if members[0].label:
-            yield from _sweep_table.tables(title, members)
+            yield from (_train_table if benchmark == "train" else _sweep_table).tables(title, members)
             continue
         our_names = list(dict.fromkeys(m.impl for m in members if m.ours))
         axes = [axis for axis in members[0].case if axis != "Scale" or any(m.case[axis] != 1 for m in members)][::-1]

@@ -11,6 +11,7 @@ from benches.workloads.scatter import ScatterAdd, ScatterPlanBuild, ScatterReduc
 from benches.workloads.segmented import SegmentedReduce
 from benches.workloads.spmv import Spmv
 from benches.workloads.sweep.workload import Sweep
+from benches.workloads.train.workload import Train
 
 # The wall-clock ones come late, when nothing is compiling in the background any more. `-b` also takes a place in
 # this list, so a new benchmark goes at its end.
@@ -28,4 +29,5 @@ WORKLOADS: tuple[type[Workload], ...] = (
     HostTime,
     FirstCall,
     Sweep,
+    Train,
 )

@@ -1,5 +1,6 @@
 """The first call in a new process, with an empty cache folder and with one that an earlier process filled."""
 
+import itertools
 import os
 import pickle
 import subprocess
@@ -9,13 +10,16 @@ from pathlib import Path
 
 import cloudpickle
 
-from benches._arrays import Arrays
+from benches._arrays import Arrays, fields
 from benches._check import check
 from benches._machine import Gpu, Host
-from benches._workload import Axis, Point, Timer, Trial, impl, ring_axis
+from benches._workload import Axis, Point, Skip, Timer, Trial, impl, ring_axis
+from benches.peers.libraries import in_torch
 from benches.workloads._small_calls import SmallCall
 
-_CALLS = ("reduce", "scatter_reduce", "scan", "scale", "segmented_reduce")
+_CALLS = ("reduce", "scatter_reduce", "scan_gradient", "scan", "scale", "segmented_reduce")
+# The rings whose `add` autograd can follow, to check a gradient.
+_DIFFERENTIABLE = ("float32-sum", "affine")
 
 
 class FirstCall(SmallCall):
@@ -23,17 +27,33 @@ class FirstCall(SmallCall):
 
     @classmethod
     def axes(cls, on_gpu: bool) -> list[Axis]:
-        return [Axis("Call", _CALLS[: 2 if on_gpu else 1], _CALLS), ring_axis("saturating")]
+        rings = ("saturating", "affine") if on_gpu else ("saturating",)
+        return [Axis("Call", _CALLS[: 3 if on_gpu else 1], _CALLS), ring_axis(*rings)]
 
     def set_up(self, point: Point) -> None:
-        super().set_up(point)
+        if point["Call"] == "scan_gradient":
+            self._set_up_gradient(point)
+        else:
+            super().set_up(point)
         self._folder = tempfile.TemporaryDirectory(prefix="coopkit-benches-")
         self._filled_cache: str | None = None
+
+    def _set_up_gradient(self, point: Point) -> None:
+        if self.subject.name not in _DIFFERENTIABLE:
+            raise Skip(f"a gradient is checked only for {' and '.join(_DIFFERENTIABLE)}")
+        (torch,) = in_torch(self.machine)
+        super().set_up({**point, "Call": "scan"})
+        x = self.arguments[0]
+        leaves = [torch.tensor(field, dtype=torch.float64, requires_grad=True) for field in fields(x)]
+        items = zip(*leaves) if isinstance(x, tuple) else leaves[0]
+        totals = [field for total in itertools.accumulate(items, self.ring.add) for field in fields(total)]
+        gradients = torch.autograd.grad(torch.stack(totals).sum(), leaves)
+        self.call, self.expected = point["Call"], (*fields(self.expected), *(each.numpy() for each in gradients))
 
     def measure(self, trial: Trial, timer: Timer) -> None:
         seconds, result = trial.launch()
         timer.record([seconds])
-        check(Host(), result, self.expected, self.subject.exact)
+        check(Host(), result, self.expected, self.subject.exact and self.call != "scan_gradient")
 
     @impl("coopkit")
     def empty_cache(self) -> Trial:

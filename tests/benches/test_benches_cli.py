@@ -30,12 +30,14 @@ FEWEST_STATES = {
 
 @pytest.mark.parametrize("workload", WORKLOADS, ids=lambda workload: workload.name)
 def test_every_benchmark_runs_and_is_right(workload, tmp_path):
-    if workload.name == "sweep":
+    if workload.name in ("sweep", "train"):
         pytest.importorskip("torch")
     axes = {axis.name: axis for axis in workload.axes(on_gpu=False)}
     chosen = {name: value for name, value in FEWEST_STATES.items() if name in axes}
     if "Case" in axes:
         chosen["Case"] = axes["Case"].values[0]
+    if workload.name == "train":  # its compiled peers take a minute, and have tests of their own
+        chosen["Impl"] = "[coopkit,torch]"
     narrowing = [word for name, value in chosen.items() for word in ("-a", f"{name}={value}")]
     path = tmp_path / "results.json"
     assert main(["--cpu", "--min-samples", "1", "--json", str(path), "-b", workload.name, *narrowing]) == 0

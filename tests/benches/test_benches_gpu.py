@@ -18,7 +18,7 @@ from benches import Results, _cli, _document, _gpu_runner, _machine
 from benches._execution import Execution
 from benches._selection import UsageError, everything, select
 from benches.peers import kernels
-from benches.workloads import Sweep
+from benches.workloads import Sweep, Train
 
 PEAK = 1e12
 
@@ -197,6 +197,15 @@ def test_the_sweep_under_nvbench(nvbench, monkeypatch, flags):
     assert prepared == [8]
     assert "geometric mean 3.00x, median 3.00x, 0 of 2 cases under" in repr(results)
     assert ("--min-samples 7 --target-samples 7" in " ".join(nvbench.argv)) == (not flags)
+
+
+def test_train_under_nvbench(nvbench, monkeypatch):
+    pytest.importorskip("torch")
+    monkeypatch.setattr(Train, "prepare", lambda machine, points: None)
+    axes = "Case=recurrence-short", "Impl=[coopkit,coopkit-wall,torch,copy]"
+    results = run_under_nvbench("-b", "train", *(word for axis in axes for word in ("-a", axis)))
+    assert [m.by_wall_clock for m in results.measurements] == [False, True, False, False]
+    assert re.search(r"1.00us +3.00x +0.33", repr(results))
 
 
 def test_a_failure_under_nvbench_is_kept(nvbench, monkeypatch):

@@ -1,0 +1,183 @@
+"""The `train` benchmark: one case, measured for coopkit and for each peer."""
+
+import atexit
+import contextlib
+import gc
+import os
+import shutil
+import tempfile
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import coopkit
+from benches._arrays import Arrays
+from benches._check import WrongResult
+from benches._machine import POISON, Gpu, Machine
+from benches._measurement import LABEL, MEMORY, YARDSTICK
+from benches._rehearsal import Casualties, Rehearsal
+from benches._workload import Axis, Point, Skip, Timer, Trial, Workload, impl
+from benches.peers.libraries import in_torch, require
+from benches.workloads.train.catalogue import CASES, SIZE_AXES, build
+
+WALL_CLOCK = "wall clock"
+# By the wall clock, a sample is a batch of steps that takes about this many seconds, with one wait at its end.
+_BATCH_SECONDS, _MOST_IN_A_BATCH, _BATCHES = 0.03, 20, 7
+# These compile nothing that another does not, and the eager ones need too much memory to run side by side.
+_UNREHEARSED = ("coopkit-wall", "torch", "pyg", YARDSTICK)
+_PATIENCE = 150.0
+
+
+class Train(Workload):
+    name = "train"
+    runs_by_default = False
+    _casualties: ClassVar[Casualties] = {}
+
+    @classmethod
+    def axes(cls, on_gpu: bool) -> list[Axis]:
+        return [*(Axis(name, (0,), least=0) for name in SIZE_AXES), Axis("Case", tuple(CASES))]
+
+    @classmethod
+    def prepare(cls, machine: Machine, points: list[Point]) -> None:
+        if "JAX_COMPILATION_CACHE_DIR" not in os.environ:  # unlike the others, JAX has no disk cache by default
+            folder = os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp(prefix="coopkit-benches-")
+            atexit.register(shutil.rmtree, folder, ignore_errors=True)
+        rehearsed = [point for point in points if point["Impl"] not in _UNREHEARSED]
+        # The peers take seconds to load, which the rehearsal hides. If one does not load, its states will say so.
+        with Rehearsal(cls, machine, rehearsed, _PATIENCE) as rehearsal, contextlib.suppress(Exception):
+            in_torch(machine)
+            require("torch_geometric")
+        cls._casualties.update(rehearsal.casualties)
+
+    def set_up(self, point: Point) -> None:
+        (self._torch,) = in_torch(self.machine)
+        self._point = point
+        self._settle()
+        device = f"cuda:{self.machine.device}" if isinstance(self.machine, Gpu) else "cpu"
+        self._case = build(point["Case"], device, **{name: point[name] for name in SIZE_AXES})
+        self.elements = self._case.inputs[0].numel()
+        self.bytes_read, self.bytes_written = self._case.bytes_read, self._case.bytes_written
+
+    def _settle(self) -> None:
+        """Frees what earlier states left, and notes how much memory is then in use."""
+        coopkit.synchronize()
+        gc.collect()
+        if self.machine.on_gpu:
+            self._torch.cuda.empty_cache()
+            self._resting_bytes = self._torch.cuda.memory_allocated()
+
+    def _trial(self, name: str, make_step: Callable[[], Any], wall_clock: bool = False) -> Trial:
+        if cause := self._casualties.get(frozenset({**self._point, "Impl": name}.items())):
+            raise RuntimeError(f"not run, since in a process of its own {cause}")
+        if name.endswith("-compile"):
+            self._torch.compiler.reset()  # or after a few cases the same code would no longer be compiled
+        self._settle()
+        step = make_step()
+        return Trial(step.launch, step.tensors, (step, wall_clock))
+
+    @impl("coopkit")
+    def ours(self) -> Trial:
+        return self._trial("coopkit", self._case.ours)
+
+    @impl("coopkit-wall", form=WALL_CLOCK)
+    def ours_by_wall_clock(self) -> Trial:
+        if CASES[self._point["Case"]].module != "scans":
+            raise Skip("no peer of the case needs the wall clock")
+        return self._trial("coopkit", self._case.ours, wall_clock=True)
+
+    @impl("torch")
+    def eager(self) -> Trial:
+        return self._trial("torch", self._case.eager)
+
+    @impl("torch-compile")
+    def compiled(self) -> Trial:
+        return self._trial("torch-compile", self._case.compiled)
+
+    @impl("pyg")
+    def pyg(self) -> Trial:
+        return self._trial("pyg", self._case.pyg)
+
+    @impl("pyg-compile")
+    def pyg_compiled(self) -> Trial:
+        return self._trial("pyg-compile", self._case.pyg_compiled)
+
+    @impl("accelerated-scan", cpu=False)
+    def accelerated_scan(self) -> Trial:
+        return self._trial("accelerated-scan", self._case.accelerated_scan)
+
+    @impl("fla", cpu=False)
+    def fla(self) -> Trial:
+        return self._trial("fla", self._case.fla)
+
+    @impl("jax", form=WALL_CLOCK)
+    def jax(self) -> Trial:
+        return self._trial("jax", self._case.jax, wall_clock=True)
+
+    @impl(YARDSTICK)
+    def copy(self) -> Trial:
+        if not self.bytes_read:
+            raise Skip("the case is not bound by its bytes alone")
+        source = self._case.uniform((self.bytes_read + self.bytes_written) // 8)
+        target = self._torch.empty_like(source)
+        return Trial(lambda: target.copy_(source), lambda copied: (copied,), source)
+
+    def measure(self, trial: Trial, timer: Timer) -> None:
+        timer.note(LABEL, self._case.label)
+        if not isinstance(trial.expected, tuple):
+            return self.checked(trial, timer.time)
+        step, wall_clock = trial.expected
+        for _ in range(2):  # compiles, tunes and fills the allocator's pool
+            step()
+        if self.machine.on_gpu:
+            timer.note(MEMORY, self._peak_memory(step) if step.memory is None else int(step.memory))
+            wall_clock = wall_clock or not step.queues or self._waits(step)
+        self.checked(trial, (lambda launch: timer.record(self._batches(launch, step))) if wall_clock else timer.time)
+
+    def _peak_memory(self, step: Any) -> int:
+        """Beyond the case's inputs and cotangents. It includes what the implementation keeps between steps."""
+        self.machine.synchronize()
+        coopkit.synchronize()
+        self._torch.cuda.reset_peak_memory_stats()
+        step()
+        return int(self._torch.cuda.max_memory_allocated() - self._resting_bytes)
+
+    def _waits(self, step: Any) -> bool:
+        """Whether the step has torch wait for the GPU, which would never end while NVBench holds the stream."""
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # that the mode is a prototype
+            self._torch.cuda.set_sync_debug_mode("error")
+            try:
+                step()
+            except RuntimeError as error:
+                if "synchronizing" not in str(error):
+                    raise
+                return True
+            finally:
+                self._torch.cuda.set_sync_debug_mode("default")
+        return False
+
+    def _batches(self, launch: Callable[[], None], step: Any) -> list[float]:
+        def seconds_a_step(count: int) -> float:
+            start = time.perf_counter()
+            for _ in range(count):
+                launch()
+            step.wait()
+            self.machine.synchronize()
+            return (time.perf_counter() - start) / count
+
+        count = min(_MOST_IN_A_BATCH, 1 + int(_BATCH_SECONDS / min(seconds_a_step(1), seconds_a_step(1))))
+        return [seconds_a_step(count) for _ in range(_BATCHES)]
+
+    def poison(self, result: Arrays) -> None:
+        # A scan of one item may hand back its input, and its gradient the cotangent.
+        given = {tensor.untyped_storage().data_ptr() for tensor in (*self._case.inputs, *self._case.cotangents)}
+        for tensor in result:
+            if tensor.untyped_storage().data_ptr() not in given:
+                tensor.fill_(POISON)
+
+    def compare(self, result: Arrays, expected: Any) -> None:
+        if isinstance(expected, tuple):
+            self._case.check(result)
+        elif not result[0].equal(expected):
+            raise WrongResult("the copy differs from its source")
