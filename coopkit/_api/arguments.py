@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 import operator
 from typing import Any
 
 import numpy as np
 
-from .._operands.views import Shape, View, Views
+from .._operands.views import INT32_LIMIT, Axes, Shape, View, Views
 from .._stage.sizes import Size
 
 
@@ -51,3 +53,22 @@ def broadcast_together(views: Views, name: str) -> list[View]:
     except ValueError:
         raise ValueError(f"the fields of {name} do not broadcast: {[each.shape for each in views]}") from None
     return [each.broadcast(shape) or each for each in views]
+
+
+def _one_axis(axis: Any, shape: Shape) -> int:
+    axis = whole_number(axis, "axis")
+    if not -len(shape) <= axis < len(shape):
+        raise ValueError(f"axis {axis} is out of range for shape {shape}")
+    return int(axis % len(shape))
+
+
+def checked_axes(axis: Any, shape: Shape) -> Axes:
+    if axis is None:
+        return tuple(range(len(shape)))
+    axes = sorted([_one_axis(each, shape) for each in (axis if isinstance(axis, tuple) else (axis,))])
+    for earlier, later in itertools.pairwise(axes):
+        if earlier == later:
+            raise ValueError(f"axis {axis} names axis {later} twice")
+    if math.prod([shape[k] for k in range(min(axes, default=len(shape)), len(shape)) if k not in axes]) > INT32_LIMIT:
+        raise ValueError(f"the axes after axis {axes[0]} of {shape} hold more than {INT32_LIMIT} items")
+    return tuple(axes)

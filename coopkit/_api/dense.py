@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import itertools
-import math
 from typing import Any
 
 from .._operands.backend import Backend
 from .._operands.sink import Results
 from .._operands.source import Items
-from .._operands.views import INT32_LIMIT, Axes, Shape, View, Views
+from .._operands.views import Axes, Shape, View, Views
 from .._ring import BoundRing
-from .arguments import broadcast, mask_for, whole_number
+from .arguments import broadcast, checked_axes, mask_for, whole_number
 from .description import Description, Role, results_of
 from .perform import operation
 
@@ -57,25 +55,6 @@ def scale(x: Any, alpha: Any, ring: Any = None, *, check: bool = True, out: Any 
     return _scale(ring, (x, alpha), (), out, stream, check)
 
 
-def _one_axis(axis: Any, shape: Shape) -> int:
-    axis = whole_number(axis, "axis")
-    if not -len(shape) <= axis < len(shape):
-        raise ValueError(f"axis {axis} is out of range for shape {shape}")
-    return int(axis % len(shape))
-
-
-def _axes(axis: Any, shape: Shape) -> Axes:
-    if axis is None:
-        return tuple(range(len(shape)))
-    axes = sorted([_one_axis(each, shape) for each in (axis if isinstance(axis, tuple) else (axis,))])
-    for earlier, later in itertools.pairwise(axes):
-        if earlier == later:
-            raise ValueError(f"axis {axis} names axis {later} twice")
-    if math.prod([shape[k] for k in range(min(axes, default=len(shape)), len(shape)) if k not in axes]) > INT32_LIMIT:
-        raise ValueError(f"the axes after axis {axes[0]} of {shape} hold more than {INT32_LIMIT} items")
-    return tuple(axes)
-
-
 def _repeated_initial(initial: Views, along: Axes, shape: Shape) -> list[View]:
     kept = tuple([length for axis, length in enumerate(shape) if axis not in along])
     return [each.repeated(along, shape) for each in broadcast(initial, "initial", kept)]
@@ -87,7 +66,7 @@ _DENSE = {"x": Role.ITEMS, "initial": Role.STATE, "where": Role.MASK}
 @operation(_DENSE)
 def _reduce(ring: BoundRing, x: Views, initial: Views, where: View | None, axis: Any, keepdims: bool) -> Description:
     shape = x[0].shape
-    along, items = _axes(axis, shape), Items(ring, x, mask_for(where, shape))
+    along, items = checked_axes(axis, shape), Items(ring, x, mask_for(where, shape))
     result = tuple([1 if k in along else length for k, length in enumerate(shape) if keepdims or k not in along])
     if keepdims:  # an earlier result of the same call will do
         initial = [
@@ -111,7 +90,7 @@ def _scan(
     shape = x[0].shape
     if axis is None and len(shape) != 1:
         raise ValueError(f"a scan of shape {shape} needs an axis")
-    (along,) = _axes(0 if axis is None else whole_number(axis, "axis"), shape)
+    (along,) = checked_axes(0 if axis is None else whole_number(axis, "axis"), shape)
     items = Items(ring, x, mask_for(where, shape))
     seeds = _repeated_initial(initial, (along,), shape)
 
