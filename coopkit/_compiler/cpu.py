@@ -50,6 +50,18 @@ def linked_ir(staged: Staged) -> list[str]:
     return [str(staged.function.module), *(library.get_llvm_str() for library in dict.fromkeys(staged.libraries))]
 
 
+def unoptimised_ir(staged: Staged) -> list[str]:
+    """As `linked_ir`, but with a ring's code as Numba first wrote it. Numba's own routines are already optimised."""
+    texts, libraries = [str(staged.function.module)], list(dict.fromkeys(staged.libraries))
+    for library in libraries:  # it grows
+        if hasattr(library, "sources"):
+            texts += library.sources
+            libraries += [each for each in dict.fromkeys(library._linking_libraries) if each not in libraries]
+        else:
+            texts.append(str(library._get_module_for_linking()))
+    return texts
+
+
 @functools.cache
 def cpu_name() -> str:
     return f"{binding.get_host_cpu_name()} {binding.get_host_cpu_features().flatten()} {numba.config.CPU_NAME}"

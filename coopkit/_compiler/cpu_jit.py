@@ -9,9 +9,11 @@ from llvmlite import ir
 from numba.core import compiler, compiler_machinery
 from numba.core import ir as nodes
 from numba.core.callconv import CPUCallConv
+from numba.core.codegen import JITCodeLibrary
 from numba.core.cpu import CPUContext
 from numba.core.registry import CPUDispatcher
 
+from .labels import labelled
 from .strict import StrictContext, StrictConvention, strict_pipeline
 
 _LARGEST_EMBEDDED_TABLE = 10**6  # bytes
@@ -32,8 +34,22 @@ class _Context(StrictContext, CPUContext):  # type: ignore[misc]
 
     def make_constant_array(self, builder: ir.IRBuilder, kind: Any, array: Any) -> ir.Value:
         """A huge table would slow the compiler down, so Numba compiles in its address, and the code is not cached."""
-        base = CPUContext if array.nbytes > _LARGEST_EMBEDDED_TABLE else StrictContext
-        return base.make_constant_array(self, builder, kind, array)
+        if array.nbytes <= _LARGEST_EMBEDDED_TABLE:
+            return super().make_constant_array(builder, kind, array)
+        table = self.make_array(kind)(self, builder, CPUContext.make_constant_array(self, builder, kind, array))
+        extent = [ir.IntType(64)(each) for each in (array.ctypes.data, array.nbytes)]
+        table.data = labelled(builder, "table", table.data, extent)
+        return table._getvalue()
+
+
+class _Library(JITCodeLibrary):  # type: ignore[misc]
+    """Keeps its code as it was before the optimiser, which is what derivatives are taken from."""
+
+    sources: tuple[str, ...] = ()
+
+    def add_ir_module(self, module: ir.Module) -> None:
+        self.sources += (str(module),)
+        super().add_ir_module(module)
 
 
 def jit(function: Callable[..., Any]) -> Any:
@@ -46,6 +62,8 @@ def jit(function: Callable[..., Any]) -> Any:
 
 def _prepare(state: Any) -> None:
     state.targetctx = _Context.copy_of(state.targetctx)
+    state.library = _Library(state.targetctx.codegen(), state.func_id.func_qualname)
+    state.library.enable_object_caching()
 
 
 _PIPELINE = strict_pipeline(compiler.Compiler, compiler_machinery, nodes, jit, _prepare)

@@ -82,6 +82,9 @@ def linked_ir(staged: Staged) -> list[str]:
     return [str(module) for module in (staged.function.module, *modules)]
 
 
+unoptimised_ir = linked_ir  # nothing is optimised before NVVM
+
+
 def kernel_ir(staged: Staged, name: str, threads: int, resident_blocks: int) -> list[str]:
     """Wraps a staged function in a CUDA entry point."""
     word, module = ir.IntType(64), staged.function.module

@@ -18,12 +18,15 @@ from .._stage import Value, bitcast, constant, emitter, maximum, minimum, where
 from .attributes import attribute_function
 from .functions import intrinsic, jit, staged_codegen
 from .kinds import from_numba, is_tuple
+from .labels import labelled
 
 
 def _logaddexp(a: Any, b: Any) -> Any:
-    if a == b:  # also two equal infinities, whose difference is NaN
-        return a + math.log(2)
-    return max(a, b) + math.log1p(math.exp(-abs(a - b)))
+    """With `abs` for the gap, the slopes at a tie would be 1 and 0, and not a half each."""
+    high, low = (a, b) if a >= b else (b, a)
+    if a == b and math.isinf(a):  # their difference is NaN
+        return high + math.log(2)
+    return high + math.log1p(math.exp(low - high))
 
 
 def _gcd(a: Any, b: Any) -> Any:
@@ -109,6 +112,13 @@ def extreme_of(a: Value, b: Value, largest: bool) -> Value:
     return where((a != a) | (b != b), constant(math.nan, a.dtype), number)
 
 
+def _labelled_extreme(a: Value, b: Value, largest: bool) -> Value:
+    result = extreme_of(a, b, largest)
+    if a.dtype.kind != "f":
+        return result
+    return Value(labelled(emitter().builder, "max" if largest else "min", result.llvm, [a.llvm, b.llvm]), a.dtype)
+
+
 def _common_type(context: Any, operands: tuple[Any, ...]) -> Any:
     """A literal that is not negative joins a uint64 as one, where Numba would turn both into float64."""
     typed = [each for each in operands if not (isinstance(each, types.IntegerLiteral) and each.literal_value >= 0)]
@@ -131,7 +141,7 @@ def _extreme_function(largest: bool, on_gpu: bool) -> Any:
         def body(context: Any, llvm: Any) -> Value:
             values = from_numba(llvm, packed)
             converted = [value.to(as_dtype(common)) for value in (values[0] if is_sequence else values)]
-            return functools.reduce(lambda a, b: extreme_of(a, b, largest), converted)
+            return functools.reduce(lambda a, b: _labelled_extreme(a, b, largest), converted)
 
         return common(packed), staged_codegen(body, on_gpu)
 

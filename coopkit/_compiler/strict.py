@@ -17,6 +17,7 @@ from llvmlite import ir
 from . import half_tables, tables
 from .failures import ReturnsStatus, simplify_raises
 from .instructions import DefinedBuilder, check_power, check_rounding, replacement
+from .labels import label_for, labelled
 from .runtime_types import loader, read_from_self
 from .unassigned import check_reads
 
@@ -80,12 +81,19 @@ class StrictContext:
             return self.subtarget(enable_boundscheck=True).get_function(function, signature)
         lower = half_tables.operation(self, key, signature)
         lower = lower or super().get_function(function, signature, _firstcall)  # type: ignore[misc]
-        if check is None or not _firstcall:
+        label = label_for(key, signature)
+        if not ((check or label) and _firstcall):
             return lower
 
         def checked(builder: ir.IRBuilder, values: Any, loc: Any = None) -> Any:
-            check(self, builder, signature, values)
-            return lower(builder, values, loc)
+            if check:
+                check(self, builder, signature, values)
+            result = lower(builder, values, loc)
+            if not label:
+                return result
+            real = signature.return_type
+            operands = [self.cast(builder, *each, real) for each in zip(values, signature.args)]  # type: ignore[attr-defined]
+            return labelled(builder, label, result, operands)
 
         return checked
 

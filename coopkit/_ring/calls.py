@@ -62,6 +62,13 @@ class Members:
         result, code = self._call("finish", self._packed(state))
         return result if isinstance(result, tuple) else (result,), code
 
+    def call(self, member: str, arguments: tuple[Any, ...], gives_state: bool) -> tuple[Any, Value]:
+        """Any member, with each argument and the result as a value or a tuple, as the member has them."""
+        if not gives_state:
+            return self._call(member, *arguments)
+        state, code = self._call_for_state(member, *arguments)
+        return self._packed(state), code
+
     def finished_dtypes(self) -> Any:
         """A DType or a tuple of them."""
         return self._returned("finish", self._packed(self.dtypes))

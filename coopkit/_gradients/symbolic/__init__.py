@@ -1,0 +1,28 @@
+"""A ring's members as graphs of expressions, which can be differentiated and then staged for either back end.
+
+`tracing` reads a member's LLVM IR into a graph, `reverse` differentiates graphs, and `emission` stages them.
+"""
+
+from .emission import emit
+from .expressions import Expr, number, symbol, symbols_in, value_of
+from .folding import both, convert, is_finite, negation, plus, select, times
+from .reverse import pull_back
+from .rings import SymbolicRing
+
+__all__ = [
+    "Expr",
+    "SymbolicRing",
+    "both",
+    "convert",
+    "emit",
+    "is_finite",
+    "negation",
+    "number",
+    "plus",
+    "pull_back",
+    "select",
+    "symbol",
+    "symbols_in",
+    "times",
+    "value_of",
+]

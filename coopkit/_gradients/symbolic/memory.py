@@ -1,0 +1,60 @@
+"""Reads from tables. A graph has lost the branches that guarded them, so each read gets its table's bounds."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Sequence
+
+from ..._compiler.copies import Kind
+from ..._dtypes import DType, int64
+from .expressions import Expr, node, number, ordered, runtime_part, value_of
+from .folding import arithmetic, both, compare, entry, select
+
+
+def _terms(address: Expr) -> Sequence[Expr]:
+    return address.operands[-2:] if address.op in ("add", "select") else ()
+
+
+def _is_start(expr: Expr) -> bool:
+    return expr.op == "table" or (expr.op == "runtime" and expr.detail[1] == 0)
+
+
+class Tables:
+    def __init__(self, kinds: Sequence[Kind], contents_of: Callable[[str], bytes | None]) -> None:
+        self._kinds, self._contents_of = kinds, contents_of
+
+    def address_of(self, name: str) -> Expr:
+        return node("table", int64, (), self._contents_of(name))
+
+    def copied(self, address: int, size: int) -> Expr:
+        """A table that the member has by its address. Its graph needs the contents, to be of use to other processes."""
+        return node("table", int64, (), ctypes.string_at(address, size))
+
+    def read(self, address: Expr, dtype: DType, offset: Expr | None = None) -> Expr:
+        """An address is the start of a table plus offsets, or a choice between two such."""
+        offset = offset or number(0, int64)
+        while address.op == "add":
+            first, second = address.operands
+            if not any(map(_is_start, ordered([first], _terms))):
+                first, second = second, first
+            address, offset = first, arithmetic("add", offset, second)
+        if address.op == "select":
+            return select(address.operands[0], *[self.read(each, dtype, offset) for each in address.operands[1:]])
+        if value_of(address) == 0:  # a variable that has no table yet, on a path that does not read it
+            return number(0, dtype)
+        if address.op == "table" and address.detail:
+            return entry(address.detail.ljust(dtype.size, b"\0"), offset, dtype)
+        if address.op == "runtime" and _is_start(address):
+            return self._read_at_run_time(address, offset, dtype)
+        return node("unknown", dtype, (), ("reads memory that is not a table", object()))
+
+    def _read_at_run_time(self, start: Expr, offset: Expr, dtype: DType) -> Expr:
+        index = start.detail[0]
+        length, step = runtime_part(index, int64, 1), runtime_part(index, int64, 2)
+        stride = arithmetic("mul", step, number(self._kinds[index].dtype.size, int64))
+        last = arithmetic("mul", arithmetic("sub", length, number(1, int64)), stride)
+        descends, zero = compare("slt", step, 0), number(0, int64)
+        low, high = select(descends, last, zero), select(descends, zero, last)
+        high = arithmetic("add", high, number(self._kinds[index].dtype.size - dtype.size, int64))
+        is_inside = both(compare("sgt", length, 0), both(compare("sge", offset, low), compare("sle", offset, high)))
+        return node("load", dtype, (arithmetic("add", start, offset), is_inside))

@@ -1,0 +1,67 @@
+"""Runs expressions on arrays: as code for the CPU, or as a kernel that NVVM assembles and the emulator runs."""
+
+import ctypes
+
+import numpy as np
+
+from coopkit._compiler import gpu as gpu_compiler
+from coopkit._compiler.cpu import compile_for_cpu, load_for_cpu
+from coopkit._dtypes import as_dtype, int64
+from coopkit._gradients.symbolic import SymbolicRing, emit, number, pull_back, symbol
+from coopkit._ring import bind
+from coopkit._stage import emitter, loop
+from coopkit._stage.function import stage
+
+_ARCH = 80
+
+
+def symbolic(ring, *dtypes, on_gpu=False):
+    return SymbolicRing(bind(ring, tuple(map(as_dtype, dtypes)), on_gpu))
+
+
+def symbols(name, *dtypes):
+    return tuple(symbol(f"{name}{k}", as_dtype(dtype)) for k, dtype in enumerate(dtypes))
+
+
+def jacobian(outputs, inputs):
+    """A row for each output."""
+    return [pull_back([output], [number(1, output.dtype)], inputs) for output in outputs]
+
+
+def evaluate(exprs, arrays, on_gpu=False, runtime=()):
+    """`arrays` has a 1-D array for each symbol, and `runtime` a NumPy scalar or an array for each of the ring's."""
+    arrays = {name: np.ascontiguousarray(values, name.dtype.numpy) for name, values in arrays.items()}
+    (length,) = {len(each) for each in arrays.values()}
+    results = [np.zeros(length, each.dtype.numpy) for each in exprs]
+    held = [np.asarray(each) for each in runtime]
+
+    def body(arguments):
+        inputs = arguments.arrays([each.dtype for each in arrays])
+        outputs = arguments.arrays([each.dtype for each in exprs])
+        emitter().runtime = tuple(
+            arguments.integers(3) if each.ndim else arguments.array(as_dtype(each.dtype)).load(0) for each in held
+        )
+        for k in loop(0, arguments.integer(int64)):
+            values = {name: array.load(k) for name, array in zip(arrays, inputs)}
+            for array, value in zip(outputs, emit(exprs, values)):
+                array.store(k, value)
+
+    words = [each.ctypes.data for each in (*arrays.values(), *results)]
+    for each in held:
+        words += [each.ctypes.data, *([len(each), each.strides[0] // each.itemsize] if each.ndim else [])]
+    (_on_the_emulator if on_gpu else _on_the_cpu)(body, [*words, length])
+    return results
+
+
+def _on_the_cpu(body, words):
+    function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(load_for_cpu(*compile_for_cpu("evaluate", body)))
+    function((ctypes.c_int64 * len(words))(*words))
+
+
+def _on_the_emulator(body, words):
+    from .emulator.device import run
+    from .emulator.retarget import HostKernel, compile_for_host
+
+    modules = gpu_compiler.kernel_ir(stage(gpu_compiler.new_module(), "body", _ARCH, body), "evaluate", 32, 1)
+    assert gpu_compiler.ptx_to_cubin(gpu_compiler.ir_to_ptx(modules, _ARCH), _ARCH).startswith(b"\x7fELF")
+    run(HostKernel(*compile_for_host(modules, "evaluate")), [1], [1], words)
