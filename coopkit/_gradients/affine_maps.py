@@ -1,0 +1,95 @@
+"""The maps `u -> J u + v` under composition, with only as much of `J` in registers as can ever differ."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from .._dtypes import DTypes
+from .._stage import State, Value, constant, where
+from .symbolic import Expr, value_of
+
+_ZERO, _ONE = -1, -2  # in place of an entry's number
+Cell = tuple[int, int]
+
+
+def _numbered(labels: dict[Cell, Hashable]) -> dict[Cell, int]:
+    numbers: dict[Hashable, int] = {}
+    return {
+        cell: label if type(label) is int else numbers.setdefault(label, len(numbers)) for cell, label in labels.items()
+    }
+
+
+def _terms(entries: dict[Cell, int], cell: Cell, size: int) -> list[tuple[int, int]]:
+    """The pairs of entries whose products add up to this cell of a product of two matrices."""
+    pairs = [(entries[cell[0], k], entries[k, cell[1]]) for k in range(size)]
+    return [pair for pair in pairs if _ZERO not in pair]
+
+
+def shared_entries(jacobian: Sequence[Sequence[Expr]]) -> dict[Cell, int]:
+    """A number for each cell, alike for cells that are equal in every product of such matrices, the empty one too.
+
+    Cells start out together if their formulas are the same, and are split until products keep them together.
+    """
+    size = len(jacobian)
+    labels: dict[Cell, Hashable] = {}
+    for i, j in itertools.product(range(size), repeat=2):
+        is_as_in_identity = value_of(jacobian[i][j]) == (i == j)
+        labels[i, j] = (_ONE if i == j else _ZERO) if is_as_in_identity else (id(jacobian[i][j]), i == j)
+    entries = _numbered(labels)
+    while True:
+        for cell, own in entries.items():
+            terms = tuple(sorted(_terms(entries, cell, size)))
+            stays = (own, terms) in ((_ZERO, ()), (_ONE, ((_ONE, _ONE),)))
+            labels[cell] = own if stays else (own, terms)
+        if (split := _numbered(labels)) == entries:
+            return entries
+        entries = split
+
+
+def _add_product(total: Any, a: Any, b: Any) -> Any:
+    """None stands for 0 as a total, and for 1 as a factor.
+
+    A factor of 0 gives 0 whatever the other is. A branch that was not taken then lets no NaN through, and a product
+    of Jacobians that overflows does no harm where the loop would have had nothing to multiply.
+    """
+    if a is None or b is None:
+        term = a if b is None else b
+        return term if total is None else total + term
+    counts = (a != 0) & (b != 0)
+    return where(counts, a * b, 0) if total is None else where(counts, total + a * b, total)
+
+
+class AffineMaps:
+    """A state is the distinct entries of `J`, and then `v`. The map on the left is applied first."""
+
+    def __init__(self, jacobian: Sequence[Sequence[Expr]], offsets: Sequence[Expr]) -> None:
+        self._entries, self._size = shared_entries(jacobian), len(offsets)
+        cells = {number: cell for cell, number in self._entries.items() if number >= 0}
+        self._cells = [cells[number] for number in range(len(cells))]
+        self.formulas = [*[jacobian[i][j] for i, j in self._cells], *offsets]
+        self.dtypes: DTypes = tuple(each.dtype for each in self.formulas)
+        self.identity = [*[int(i == j) for i, j in self._cells], *[0] * self._size]
+        self.entry_count = len(cells)
+
+    def compose(self, first: State, second: State) -> State:
+        def factor(state: State, entry: int) -> Value | None:
+            return None if entry == _ONE else state[entry]
+
+        def cell_of(cell: Cell, like: Value) -> Value:
+            total = None
+            for left, right in _terms(self._entries, cell, self._size):
+                own = constant(1, like.dtype) if left == right == _ONE else factor(second, left)
+                total = _add_product(total, own, factor(first, right))
+            return constant(0, like.dtype) if total is None else total
+
+        def offset_of(row: int) -> Value:
+            total = second[self.entry_count + row]
+            for column in range(self._size):
+                if (entry := self._entries[row, column]) != _ZERO:
+                    total = _add_product(total, factor(second, entry), first[self.entry_count + column])
+            return total
+
+        composed = [*map(cell_of, self._cells, first), *map(offset_of, range(self._size))]
+        return tuple(value.to(dtype) for value, dtype in zip(composed, self.dtypes))

@@ -1,0 +1,65 @@
+"""Expressions over named values, some of which stand for further expressions."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from .._dtypes import DType, DTypes
+from .._stage import State, Value
+from .symbolic import Expr, emit, number, pull_back, symbol, symbols_in, value_of
+
+Exprs = tuple[Expr, ...]
+
+
+class Formulas:
+    """A derivative is taken with respect to a symbol. So a value within a chain gets one, and a definition."""
+
+    def __init__(self) -> None:
+        self._names: dict[Expr, str] = {}
+        self._definitions: list[dict[Expr, Expr]] = []
+
+    def given(self, name: str, dtype: DType) -> Expr:
+        self._names[made := symbol(name, dtype.computed)] = name
+        return made
+
+    def fields(self, name: str, dtypes: DTypes) -> Exprs:
+        """They are called `name` and their number."""
+        return tuple(self.given(f"{name}{k}", dtype) for k, dtype in enumerate(dtypes))
+
+    def define(self, name: str, values: Sequence[Expr]) -> Exprs:
+        self._definitions.append({symbol(f"{name}{k}", each.dtype): each for k, each in enumerate(values)})
+        return tuple(self._definitions[-1])
+
+    def _symbols_behind(self, exprs: Sequence[Expr]) -> set[Expr]:
+        found = set(symbols_in(exprs))
+        for group in reversed(self._definitions):
+            found |= symbols_in([value for each, value in group.items() if each in found])
+        return found
+
+    def needs(self, exprs: Sequence[Expr]) -> set[str]:
+        """The names of the given values that they depend on."""
+        return {self._names[each] for each in self._symbols_behind(exprs) if each in self._names}
+
+    def evaluate(self, exprs: Sequence[Expr], given: Mapping[str, Value]) -> State:
+        needed = self._symbols_behind(exprs)
+        values = {each: given[name].to(each.dtype) for each, name in self._names.items() if each in needed}
+        for group in self._definitions:
+            own = [each for each in group if each in needed]
+            values.update(zip(own, emit([group[each] for each in own], values)))
+        return emit(exprs, values)
+
+
+def is_zero(expr: Expr) -> bool:
+    return value_of(expr) == 0
+
+
+def zeros_like(exprs: Sequence[Expr]) -> Exprs:
+    return tuple(number(0, each.dtype) for each in exprs)
+
+
+def pulled(outputs: Sequence[Expr], cotangents: Sequence[Expr], inputs: Sequence[Expr]) -> Exprs:
+    """`pull_back`, where some outputs and inputs may be integers, whose cotangents are 0."""
+    pairs = [pair for pair in zip(outputs, cotangents, strict=True) if not is_zero(pair[1])]
+    floats = [each for each in inputs if each.dtype.kind == "f"]
+    found = dict(zip(floats, pull_back([each for each, _ in pairs], [each for _, each in pairs], floats)))
+    return tuple(found.get(each, zero) for each, zero in zip(inputs, zeros_like(inputs)))

@@ -1,0 +1,80 @@
+"""Brings each item's share of a gradient to the array that holds the gradient."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from .._dtypes import DTypes
+from .._operands.backend import Backend
+from .._operands.derived import sum_of
+from .._operands.sink import Results
+from .._operands.source import Items
+from .._operands.views import Axes, Shape, View, Views
+from .lines import grouped
+
+Shares = Callable[[tuple[str, ...], DTypes], Items]  # the items' shares of some gradients, to be stored in these dtypes
+
+
+class Gather(NamedTuple):
+    """Edge `e` read row `rows[e]` of `x`."""
+
+    rows: View
+    shape: Shape  # of `x`
+    mask: View | None
+
+
+def summed_axes(target: View, shape: Shape) -> Axes:
+    return tuple([axis for axis, length in enumerate(shape) if target.shape[axis] != length])
+
+
+def sum_into(backend: Backend, items: Items, targets: Views, earlier: Views = ()) -> None:
+    """The targets have the rank of the items, and length 1 along the axes to sum over."""
+    shape = items.x[0].shape
+    out, initial = ([each.broadcast(shape) or each for each in views] for views in (targets, earlier))
+    if targets[0].size and ((along := summed_axes(targets[0], shape)) or earlier):
+        backend.reduce(items, Results(items.ring, out, initial), along)
+    elif targets[0].size:
+        backend.scale(items, Results(items.ring, out))
+
+
+def stored_shares(views: Mapping[str, View]) -> Shares:
+    def shares(names: tuple[str, ...], dtypes: DTypes) -> Items:
+        return Items(sum_of(tuple([views[name].dtype for name in names]), dtypes), [views[name] for name in names])
+
+    return shares
+
+
+def deliver(
+    backend: Backend,
+    shares: Shares,
+    shape: Shape,
+    targets: Mapping[str, View],
+    gather: Gather | None = None,
+    earlier: Mapping[str, View] | None = None,
+) -> None:
+    """Gradients that are summed alike share a pass. `earlier` has what some of them hold already."""
+    gathered = {name: each for name, each in targets.items() if gather and name.startswith("x")}
+    if gather and gathered:
+        _deliver_by_row(backend, shares, gathered, gather)
+    earlier, passes = earlier or {}, dict[tuple[Axes, bool], list[str]]()
+    for name in (each for each in targets if each not in gathered):
+        passes.setdefault((summed_axes(targets[name], shape), name in earlier), []).append(name)
+    for names in passes.values():
+        out = [targets[name] for name in names]
+        sum_into(backend, shares(tuple(names), _dtypes(out)), out, [earlier[name] for name in names if name in earlier])
+
+
+def _deliver_by_row(backend: Backend, shares: Shares, targets: Mapping[str, View], gather: Gather) -> None:
+    index, shape, mask = gather
+    broadcast = {name: each for name, each in targets.items() if summed_axes(each, shape)}
+    rows = dict(targets) | {name: backend.scratch(each.dtype.computed, shape) for name, each in broadcast.items()}
+    if 0 not in shape:
+        order, offsets = grouped(backend, index, shape[0], mask)
+        items = shares(tuple(rows), _dtypes(out := list(rows.values())))
+        backend.segmented_reduce(items._replace(order=order), offsets, Results(items.ring, out))
+    deliver(backend, stored_shares(rows), shape, broadcast)
+
+
+def _dtypes(views: Sequence[View]) -> DTypes:
+    return tuple([each.dtype for each in views])

@@ -1,0 +1,223 @@
+"""The backward pass of every operation, on every back end, against the tape of the sequential loop."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import coopkit
+from coopkit._api.gradients import Gradients, Operands, backward
+from coopkit._cuda import tuning
+
+from ..support.backward import check
+from .own_rings import Decayed, Largest, Pair, Paths, SoftMean, Sum, Turns
+
+pytestmark = pytest.mark.sanitize
+
+
+def cases(*rows):
+    names = ["-".join(getattr(each, "__name__", None) or str(each).replace(" ", "") for each in row) for row in rows]
+    return [pytest.param(*row, id=name) for row, name in zip(rows, names)]
+
+
+def extras(ring, rng, words, shape, by_line):
+    """The options that some words stand for."""
+    options = {word: True for word in words.split() if word in ("exclusive", "reverse", "keepdims", "partial")}
+    if "initial" in words:
+        options["state"] = ring.states(rng, by_line[-1:] if "shared" in words else by_line)
+    if "where" in words:
+        options["where"] = rng.random(shape) < 0.6
+    return options
+
+
+def ragged(rng, rows, is_partial=False):
+    """Empty segments, short ones and one of half the rows."""
+    cuts = np.sort(rng.integers(3 * is_partial, rows // 2, 24).repeat(rng.integers(1, 3, 24)))
+    return np.concatenate([cuts, [rows - 5] * 2] if is_partial else [[0, 0], cuts, [rows] * 2])
+
+
+@pytest.mark.parametrize(
+    ("ring", "shape", "axis", "words"),
+    cases(
+        (Sum, (9000,), 0, "initial"),
+        (Largest, (5000,), 0, ""),
+        (Largest, (7, 33), 1, "where reverse"),
+        (Largest, (40, 8), 0, "exclusive"),
+        (Pair, (9001,), 0, "reverse initial"),
+        (Pair, (5, 1204), 1, "initial"),
+        (Pair, (31, 13), 1, "initial shared reverse"),
+        (Pair, (2, 700, 8), 1, "initial"),
+        (Pair, (300, 7), 0, "initial reverse"),
+        (Pair, (3, 5, 6), 1, "exclusive initial"),
+        (Pair, (4, 1), 1, "initial"),
+        (Pair, (4, 0), 1, "initial"),
+        (Turns, (2, 1500), 1, ""),
+        (Paths, (3, 900), 1, ""),
+        (SoftMean, (6, 50), 1, "where exclusive"),
+        (Decayed, (90, 3), 0, "where initial"),
+    ),
+)
+def test_scan(backend, rng, ring, shape, axis, words):
+    options = extras(ring := ring(), rng, words, shape, shape[:axis] + shape[axis + 1 :])
+    check(backend, "scan", ring, ring.items(rng, shape), axis=axis, **options)
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((3, 712), 1), ((2, 300, 36), 1)])
+@pytest.mark.parametrize("words", ["", "reverse initial"])
+def test_scans_that_carry_their_totals(device_backend, rng, monkeypatch, shape, axis, words):
+    monkeypatch.setattr(tuning, "ENOUGH_WARPS", 1)
+    monkeypatch.setattr(tuning, "ENOUGH_BLOCKS", 1)
+    options = extras(Pair(), rng, words, shape, shape[:axis] + shape[axis + 1 :])
+    check(device_backend, "scan", Pair(), Pair().items(rng, shape), axis=axis, **options)
+
+
+def test_a_line_that_spans_the_tasks_of_the_cpu(rng):
+    from ..support.backends import CPU
+
+    check(CPU, "scan", Pair(), Pair().items(rng, (140_000,)), Pair().states(rng, ()), tolerance=1e-3)
+
+
+@pytest.mark.parametrize("x", [(0.9, (6, 20)), ((6, 1), (6, 20)), ((20,), (6, 1))], ids=str)
+def test_a_broadcast_field_gets_the_sum(backend, rng, x):
+    x = tuple(each if isinstance(each, float) else rng.random(each, np.float32) for each in x)
+    check(backend, "scan", Pair(), x, (1, np.array(0.5, np.float32)), unused=[0], axis=1)
+
+
+def test_transposed_arrays(backend, rng):
+    def transposed(backend, array):
+        return backend.to(array.T).T
+
+    check(backend, "scan", Pair(), Pair().items(rng, (70, 90)), layout=transposed, axis=1)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_sixteen_bits(backend, rng, dtype):
+    ring = Pair()
+    ring.dt = (np.dtype(dtype).name,) * 2
+    check(backend, "scan", ring, tuple(each.astype(dtype) for each in ring.items(rng, (4, 64))), axis=1)
+
+
+@pytest.mark.parametrize(
+    ("ring", "shape", "axis", "words"),
+    cases(
+        (Sum, (30, 40), 1, "initial where"),
+        (Sum, (30, 40), 0, "keepdims"),
+        (Largest, (4, 9, 5), (0, 2), ""),
+        (Largest, (50, 6), 0, "where"),
+        (Pair, (3, 4, 5), (0, 1, 2), "initial"),
+        (Pair, (0, 3), 0, "initial"),
+        (Paths, (2, 1100), 1, "initial keepdims"),
+        (SoftMean, (5, 4, 3), (0, 2), "where initial"),
+        (Decayed, (8, 60), 1, ""),
+    ),
+)
+def test_reduce(backend, rng, ring, shape, axis, words):
+    by_line = tuple(np.delete(shape, axis))
+    options = extras(ring := ring(), rng, words, shape, by_line)
+    check(backend, "reduce", ring, ring.items(rng, shape), axis=axis, **options)
+
+
+@pytest.mark.parametrize("ring", [Sum, Pair])
+def test_scale(backend, rng, ring):
+    check(backend, "scale", ring(), ring().items(rng, (9, 12)), ring().states(rng, ()))
+
+
+@pytest.mark.parametrize(
+    ("operation", "ring", "shape", "words"),
+    cases(
+        ("scan", Pair, (9000,), ""),
+        ("scan", Pair, (5000,), "reverse initial"),
+        ("scan", Pair, (900, 4), "initial"),
+        ("scan", Largest, (400, 3), "partial where reverse"),
+        ("scan", Turns, (2500,), "exclusive"),
+        ("scan", SoftMean, (300,), "partial initial"),
+        ("reduce", Sum, (700,), "initial partial"),
+        ("reduce", Largest, (700,), ""),
+        ("reduce", Pair, (600, 4), "initial shared where"),
+        ("reduce", SoftMean, (200, 2), ""),
+        ("reduce", Decayed, (300,), "partial"),
+    ),
+)
+def test_segments(backend, rng, operation, ring, shape, words):
+    offsets = ragged(rng, shape[0], "partial" in words)
+    options = extras(ring := ring(), rng, words, shape[:1], (len(offsets) - 1, *shape[1:]))
+    check(backend, f"segmented_{operation}", ring, ring.items(rng, shape), offsets=offsets, **options)
+
+
+@pytest.mark.parametrize(
+    ("ring", "shape", "words"),
+    cases(
+        (Sum, (500, 8), "where"),
+        (Largest, (500,), "where"),
+        (Pair, (400, 4), ""),
+        (Pair, (1, 4), ""),
+        (Pair, (0, 4), ""),
+        (SoftMean, (300, 3), "where"),
+    ),
+)
+def test_scatter(backend, rng, ring, shape, words):
+    index, options = rng.integers(0, 40, shape[0]), extras(ring := ring(), rng, words, shape[:1], ())
+    if "where" in options:
+        index[~options["where"]] = 1000  # which is not checked
+    check(backend, "scatter_reduce", ring, ring.items(rng, shape), index=index, size=44, **options)
+
+
+@pytest.mark.parametrize(
+    ("ring", "row", "weights", "words"),
+    cases(
+        (Sum, (2, 8), (2,), "gather"),
+        (Sum, (), (), "where"),
+        (Largest, (3,), (), "gather where"),
+        (Pair, (4,), (4,), "gather"),
+        (SoftMean, (3,), None, "gather"),
+        (Decayed, (), (), ""),
+    ),
+)
+def test_plans(backend, rng, ring, row, weights, words):
+    ring, edges = ring(), 300
+    options = extras(ring, rng, words, (edges,), ())
+    if "gather" in words:
+        options["gather"] = rng.integers(0, 25, edges)
+    if weights is not None:
+        options["weights"] = tuple(rng.random((edges, *weights), np.float32) for _ in range(ring.fields))
+    x = ring.items(rng, (27 if "gather" in words else edges, *row))
+    check(backend, "plan_reduce", ring, x, index=rng.integers(0, 40, edges), size=41, **options)
+
+
+@pytest.mark.parametrize(("ring", "row"), cases((Sum, ()), (Sum, (8,)), (Largest, ()), (SoftMean, (2,))))
+def test_spmv(backend, rng, ring, row):
+    matrix = {"offsets": ragged(rng, 400), "gather": rng.integers(0, 30, 400), "weights": rng.random(400, np.float32)}
+    check(backend, "spmv", ring(), ring().items(rng, (31, *row)), **matrix)
+
+
+def gradient_of(backend, operation, ring, x, cotangent, **operands):
+    x, cotangent = backend.to((x, cotangent))
+    out = backend.to(np.full(x.shape, 7, np.float32))
+    operands = Operands(x, **{name: backend.to(each) for name, each in operands.items()})
+    backward(operation, ring, operands, (), (cotangent,), Gradients((out,)))
+    return backend.back(out).tolist()
+
+
+class Product:
+    dt, zero = np.float32, 1
+
+    def add(a, b):
+        return a * b
+
+
+def test_no_nan_leaves_its_segment_or_a_masked_item(backend):
+    x, offsets = np.float32([2, 3, np.nan, np.inf, 4, np.nan, 5]), np.array([0, 2, 4, 7])
+    where = np.arange(7) != 5
+    found = gradient_of(backend, "segmented_scan", Product, x, np.ones(7, np.float32), offsets=offsets, where=where)
+    assert found[:2] + found[4:] == [4, 2, 7, 0, 4]
+
+
+def test_jacobians_that_overflow_do_no_harm_where_nothing_flows(backend):
+    x, cotangent = np.full(3000, 1e30, np.float32), np.zeros(3000, np.float32)
+    x[:2], cotangent[1] = (0, 3), 1
+    assert gradient_of(backend, "scan", Product, x, cotangent) == [3] + [0] * 2999
+
+
+def test_complex_states_are_refused():
+    x = np.ones(3, np.complex64)
+    with pytest.raises(coopkit.RingError, match="complex"):
+        backward("scan", None, Operands(x), (), (x,), Gradients((x.copy(),)))

@@ -1,0 +1,145 @@
+"""Checks one backward pass against the tape of the sequential loop."""
+
+import copy
+import inspect
+
+import numpy as np
+
+import coopkit
+from coopkit._api.gradients import Gradients, Operands, backward
+
+from .tape import cotangents_of, pull_back, taped
+
+
+def _fields(value):
+    return () if value is None else value if isinstance(value, tuple) else (value,)
+
+
+def _packed(fields):
+    return tuple(fields) if len(fields) > 1 else fields[0] if fields else None
+
+
+def _is_learnt(value):
+    return isinstance(value, np.ndarray) and value.dtype.kind not in "biu"
+
+
+def _lines(operation, shape, options):
+    """The shape of an array with an entry for each line; and each line's place in that, and its items' places."""
+    if operation in ("reduce", "scan", "scale"):
+        axis = options.get("axis", () if operation == "scale" else tuple(range(len(shape))))
+        along = sorted(each % len(shape) for each in _fields(axis))
+        by_line = tuple(1 if k in along else length for k, length in enumerate(shape))
+        lines = {place: [] for place in np.ndindex(by_line)}
+        for item in np.ndindex(shape):
+            lines[tuple(0 if k in along else each for k, each in enumerate(item))].append(item)
+        return by_line, along, lines
+    if "index" in options:
+        rows = [np.flatnonzero(options["index"] == group) for group in range(options["size"])]
+    else:
+        rows = list(map(range, options["offsets"][:-1], options["offsets"][1:]))
+    by_line = (len(rows), *shape[1:])
+    return by_line, [], {place: [(row, *place[1:]) for row in rows[place[0]]] for place in np.ndindex(by_line)}
+
+
+def _loop(operation, ring, x, state, weights, options):
+    """Yields the place of each result, and its fields."""
+    gather, is_scan = options.get("gather"), operation.endswith("scan")
+    x = [each if gather is None else each[gather % max(len(each), 1)] for each in np.broadcast_arrays(*x)]
+    shape = x[0].shape
+    by_line, along, lines = _lines(operation, shape, options)
+    where = np.asarray(options.get("where", True))
+    is_dense = operation in ("reduce", "scan")
+    where = np.broadcast_to(where if is_dense else where.reshape(where.shape + (1,) * (len(shape) - 1)), shape)
+    weights = [np.broadcast_to(each.reshape(each.shape + (1,) * (len(shape) - each.ndim)), shape) for each in weights]
+    kept = tuple(length for k, length in enumerate(by_line) if k not in along)
+    state = [np.broadcast_to(each, by_line if np.ndim(each) == len(shape) else kept).reshape(by_line) for each in state]
+    lift, finish = getattr(ring, "lift", lambda x: x), getattr(ring, "finish", lambda total: total)
+    takes_position = len(inspect.signature(lift).parameters) == 2
+    unseen = set(np.ndindex(shape)) if is_scan else set()
+    for line, items in lines.items():
+        total = _packed([each[line] for each in state])
+        if operation == "scale":
+            yield items[0], ring.mul(total, _packed([each[items[0]] for each in x]))
+            continue
+        for number, place in list(enumerate(items))[:: -1 if options.get("reverse") else 1]:
+            before, item = total, _packed([each[place] for each in x])
+            if where[place]:
+                item = ring.mul(_packed([each[place] for each in weights]), item) if weights else item
+                position = number if is_dense else gather[place[0]] if operation == "spmv" else place[0]
+                item = lift(item, position) if takes_position else lift(item)
+                total = item if total is None else ring.add(total, item)
+            if is_scan:
+                shown = before if options.get("exclusive") else total
+                unseen.remove(place)
+                yield place, finish(ring.zero if shown is None else shown)
+        if not is_scan:
+            place = line if options.get("keepdims") else tuple(each for k, each in enumerate(line) if k not in along)
+            yield place, finish(ring.zero if total is None else total)
+    for place in unseen:
+        yield place, finish(ring.zero)
+
+
+def _forward(operation, ring, operands, options):
+    x, state, where, offsets, index, order, gather, weights = operands
+    if operation == "scale":
+        return coopkit.scale(x, state, ring)
+    if operation == "spmv":
+        return coopkit.spmv((offsets, gather, weights), x, ring, pattern=weights is None)
+    if operation == "plan_reduce":
+        plan = coopkit.ScatterPlan._from_parts(index, order, offsets)
+        return plan.reduce(x, ring, gather=gather, weights=weights, where=where)
+    if operation == "scatter_reduce":
+        return coopkit.scatter_reduce(x, index, options["size"], ring, where=where)
+    arguments = (x, ring) if offsets is None else (x, offsets, ring)
+    return getattr(coopkit, operation)(*arguments, initial=state, where=where, **options)
+
+
+def check(backend, operation, ring, x, state=None, weights=None, unused=(), tolerance=None, layout=None, **options):
+    """Every float array gets its gradient. The results whose numbers are in `unused` have no cotangent."""
+    rng, names = np.random.default_rng(5), getattr(ring, "runtime", ())
+
+    def upload(value):
+        if not isinstance(value, np.ndarray):
+            return value
+        return layout(backend, value) if layout and value.ndim > 1 else backend.to(value)
+
+    groups = [_fields(x), _fields(state), _fields(weights), [getattr(ring, name) for name in names]]
+    given, on_device, on_tape = [list(map(upload, group)) for group in groups], copy.copy(ring), copy.copy(ring)
+    leaves = [[taped(each) if _is_learnt(each) else np.asarray(each) for each in group] for group in groups]
+    for name, value, leaf in zip(names, given[3], leaves[3]):
+        setattr(on_device, name, value)
+        setattr(on_tape, name, leaf[()])
+    arrays = {name: upload(options.get(name)) for name in ("where", "offsets", "index", "gather")}
+    if operation == "plan_reduce":
+        plan = coopkit.ScatterPlan(arrays["index"], options["size"])
+        arrays |= {"order": plan._order, "offsets": plan._offsets}
+    operands = Operands(_packed(given[0]), _packed(given[1]), weights=_packed(given[2]), **arrays)
+    plain = {name: value for name, value in options.items() if name not in arrays}
+
+    results = _fields(_forward(operation, on_device, operands, plain))
+    cotangents = [
+        (rng.integers(-4, 5, each.shape) / 4).astype(each.dtype) if _is_learnt(each) and k not in unused else None
+        for k, each in enumerate(backend.back(results))
+    ]
+    pull_back(
+        (field, cotangent[place])
+        for place, fields in _loop(operation, on_tape, *leaves[:3], options)
+        for field, cotangent in zip(_fields(fields), cotangents, strict=True)
+        if cotangent is not None
+    )
+    results, cotangents = results if operation.endswith("scan") else (), tuple(map(upload, cotangents))
+    for _ in range(2):  # the second is replayed
+        out = [
+            tuple(upload(np.full_like(each, np.nan)) if _is_learnt(each) else None for each in group)
+            for group in groups
+        ]
+        backward(operation, on_device, operands, results, cotangents, Gradients(*out), **plain)
+        for name, gradients, group in zip(Gradients._fields, out, leaves):
+            for k, (gradient, leaf) in enumerate(zip(gradients, group)):
+                if gradient is not None:
+                    found, expected = backend.back(gradient), cotangents_of(leaf)
+                    error = tolerance or {2: 2e-2, 4: 1e-4, 8: 1e-10}[found.dtype.itemsize]
+                    size = np.abs(expected).max(initial=1)
+                    np.testing.assert_allclose(
+                        found.astype(float), expected, error, error * size, equal_nan=False, err_msg=f"{name}[{k}]"
+                    )
