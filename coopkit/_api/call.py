@@ -13,11 +13,13 @@ from .._dtypes import DType, DTypes, as_dtype, bool_, casts_safely, fit, promote
 from .._operands.views import Shape, View
 from .._ring import BoundRing, describe
 from .._ring.runtime import NUMBERS, Cell, Number, Table
-from .._stage.records import Supplied
+from .._stage.function import scalar_words
+from .._stage.records import Supplied, SuppliedScalar
 from .arguments import broadcast_together
 from .description import Description, Role
 from .overlap import is_same, overlap, overlaps_itself
 from .runtime_values import number_words
+from .supplied_numbers import Fittings, fittings, is_supplied
 
 _INDICES = (Role.INDEX, Role.OPTIONAL_INDEX)
 _OF_ITEMS = (Role.ITEMS, Role.FIELDS)
@@ -53,6 +55,7 @@ class Call:
         self.first: Array = next(each for each in self._read[0] if type(each) is Array)
         self.arrays: list[Array] = []
         self._names: list[str] = []
+        self.numbers: dict[int, Fittings] = {}  # by the buffers that are the operands' supplied numbers
         self.runtime: tuple[Any, ...] = ()
         if stream is not None and self.first.device == HOST:
             raise ValueError(f"stream is for device arrays, but {next(iter(roles))} is on the host")
@@ -132,9 +135,8 @@ class Call:
         return dtypes
 
     def admit_runtime(self, ring: BoundRing, values: list[Any]) -> None:
-        """Makes a record of each value. A number's bits travel as the addresses of empty arrays."""
+        """Makes a record of each value."""
         records: list[Any] = []
-        first = self.first
         for kind, value in zip(ring.runtime, values):
             name = f"runtime value {kind.name} of ring {ring.name}"
             if isinstance(value, NUMBERS):
@@ -142,8 +144,7 @@ class Call:
                     words = number_words(value, kind.dtype)
                 except ValueError as error:
                     raise ValueError(f"{name} = {error}") from None
-                empties = [Array(first.owner, first.library, first.device, word, (0,), uint64) for word in words]
-                supplied = [Supplied(self._admit(each, name).data.buffer, uint64) for each in empties]
+                supplied = [Supplied(self._admit_word(word, name), uint64) for word in words]
                 records.append(Number(tuple(supplied), kind.dtype))
                 continue
             array = view(value, name, self._stream)
@@ -179,6 +180,28 @@ class Call:
         self._names.append(name)
         return View.of_array(len(self.arrays) - 1, array)
 
+    def _admit_word(self, word: int, name: str) -> int:
+        """The buffer that supplies it. A word travels as the address of an empty array."""
+        first = self.first
+        self._admit(Array(first.owner, first.library, first.device, word, (0,), uint64), name)
+        return len(self.arrays) - 1
+
+    def _admit_number(self, number: Any, dtype: DType, name: str, ring: BoundRing | None) -> Any:
+        """The data of its view."""
+        fitted = _fitted(number, dtype, name, ring)
+        if not is_supplied(number):
+            return fitted
+        buffer = self._admit_word(scalar_words(fitted)[0], name)
+        self.numbers[buffer] = fittings(type(number), dtype)
+        return SuppliedScalar(buffer, dtype.computed)
+
+    def has_buffers(self, addresses: list[int]) -> bool:
+        """Whether these are its buffers. The bits of a number are not compared, since they are yet to be fitted."""
+        return len(addresses) == len(self.arrays) and all(
+            k in self.numbers or address == array.address
+            for k, (address, array) in enumerate(zip(addresses, self.arrays))
+        )
+
     def _fields(self, read: list[Any], name: str, ring: BoundRing) -> list[View]:
         views = []
         for k, each in enumerate(read):
@@ -186,7 +209,7 @@ class Call:
                 views.append(self._admit(each, name))
             else:
                 dtype, owner = (ring.inputs[k], None) if ring.has_lift else (ring.definition.dtypes[k], ring)
-                views.append(View.of_number(_fitted(each, dtype, f"{name}[{k}]", owner), ring.inputs[k]))
+                views.append(View.of_number(self._admit_number(each, dtype, f"{name}[{k}]", owner), ring.inputs[k]))
         return views
 
     def _state(self, value: Any, name: str, ring: BoundRing) -> list[View]:
@@ -197,7 +220,7 @@ class Call:
         views = []
         for field, dtype in zip(value if ring.definition.is_tuple else [value], dtypes):
             if _is_number(field):
-                views.append(View.of_number(_fitted(field, dtype, name, ring), dtype.computed))
+                views.append(View.of_number(self._admit_number(field, dtype, name, ring), dtype.computed))
                 continue
             if isinstance(field, list):  # plain numbers have no dtype to keep, and must not pass through one
                 numbers = np.array(field, object)

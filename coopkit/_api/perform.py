@@ -33,12 +33,12 @@ class Operation:
         self._describe, self._roles, self._scales = describe, roles, scales
         self._has_ring = Role.ITEMS in roles.values() or Role.FIELDS in roles.values()
         self._number = next(_numbers)
-        self._read: Callable[[Any, Any], tuple[Any, Any, Any]] = self._read_first
+        self._read: Callable[[Any, Any, Any], tuple[Any, Any, Any]] = self._read_first
 
-    def _read_first(self, values: Any, options: Any) -> tuple[Any, Any, Any]:
+    def _read_first(self, operands: Any, options: Any, rest: Any) -> tuple[Any, Any, Any]:
         """Nothing is compiled on import."""
         self._read = reader()
-        return self._read(values, options)
+        return self._read(operands, options, rest)
 
     def perform(
         self, ring: Any, operands: tuple[Any, ...], options: tuple[Any, ...], out: Any, stream: Any, check: bool
@@ -46,7 +46,7 @@ class Operation:
         if stream is not None:
             stream = stream_handle(stream)
         take = self._read
-        signature, sizes, addresses = read = take((self._number, not check, operands, out), options)
+        signature, sizes, addresses = read = take(operands, options, (self._number, not check, out))
         seen = recordings.get(signature)
         if seen is not None and seen.may_replay():
             (latest, is_unchanged, recording), values = seen.latest, None
@@ -55,6 +55,11 @@ class Operation:
             replay = recording and (recording.by_sizes.get(sizes) or recording.derive(sizes))
             if replay and (usual := replay[0].usual_stream()) is not None:
                 program, words, makers, clashes = replay
+                if recording.numbers:
+                    for place, word_for in recording.numbers:
+                        addresses[place] = word = word_for[addresses[place]]
+                        if word is None:
+                            return self._in_full(ring, operands, options, out, stream, check, read)
                 if out is not None:
                     for one, other, least, most, may_coincide in clashes:
                         distance = addresses[one] - addresses[other]
@@ -101,7 +106,7 @@ class Operation:
                 raise ValueError("accumulate=True combines into out, so it needs one")
             return Described(call, views, description, () if out is None else call.admit_out(out, description))
 
-        described, (*spelled, hidden_arrays) = describe(call, options, out), self._read(self._number, options)
+        described, (*spelled, hidden_arrays) = describe(call, options, out), self._read(None, options, self._number)
         program, results, new_backend = described.run(
             stream, bool(check), (applied, *spelled) if hidden_arrays == [] else None
         )
@@ -110,8 +115,8 @@ class Operation:
         signature, sizes, addresses = read
         key, words = replay_key(bound, values, library) if bound and values and signature else (bound, [])
         # A library may have handed over a copy, as torch does of a lazily conjugated tensor.
-        if new_backend and signature and key != () and words + addresses == [each.address for each in call.arrays]:
-            arrays = call.arrays[len(words) :]
+        if new_backend and signature and key != () and call.has_buffers(words + addresses):
+            arrays = [each for k, each in enumerate(call.arrays) if k >= len(words) and k not in call.numbers]
 
             def plan_again(trace: Trace) -> Plan:
                 (own_operands, own_out), own_options = traced_arguments(trace, (operands, out), arrays, options)
@@ -120,7 +125,8 @@ class Operation:
 
             seen, plan = recordings.seen(signature, binding, arrays), described.recordable(program)
             if seen.may_replay():
-                recording = seen.by_ring.setdefault(key, Recording(call.first, sizes, plan, returns_tuple))
+                fresh = Recording(call.first, sizes, plan, returns_tuple, tuple(call.numbers.items()))
+                recording = seen.by_ring.setdefault(key, fresh)
                 recording.add(sizes, plan, plan_again)
                 if not values and (is_unchanged := sameness_test(ring, *binding) if binding else None):
                     seen.latest = ring, is_unchanged, recording

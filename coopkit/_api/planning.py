@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from .._arrays import HOST, Arrays, Library
 from .._coop.load_store import VECTOR_BYTES
 from .._cpu.backend import CpuBackend
@@ -33,10 +35,12 @@ class _OnGpu:
 
 
 def _spelled(operand: Any) -> Any:
-    """Numbers go by their bits, since 0.0 == -0.0."""
+    """Numbers that are part of the program go by their bits, since 0.0 == -0.0."""
     if type(operand) is not View:
         return None if operand is None else tuple(map(_spelled, operand))
-    return (type(operand.data), operand.data.tobytes(), *operand[1:]) if operand.is_number else operand
+    return (
+        (type(operand.data), operand.data.tobytes(), *operand[1:]) if isinstance(operand.data, np.generic) else operand
+    )
 
 
 class Described(NamedTuple):

@@ -17,6 +17,7 @@ from .._ring import bind
 from .._stage.sizes import Size, Trace
 from .overlap import is_same
 from .runtime_values import read_values, replay_key
+from .supplied_numbers import Numbers
 
 _MOST_KEPT = 1024  # of signatures, of rings and of programs, which are then all forgotten
 _MOST_SIZES = 64  # that a recording keeps ready. With more, a new one would miss the processor's cache.
@@ -48,10 +49,11 @@ class _Formula(NamedTuple):
 
 
 class Recording:
-    """The calls that differ in nothing but their sizes and addresses."""
+    """The calls that differ in nothing but their sizes, their addresses and their supplied numbers."""
 
-    def __init__(self, first: Array, sizes: bytes, plan: Plan, returns_tuple: bool) -> None:
+    def __init__(self, first: Array, sizes: bytes, plan: Plan, returns_tuple: bool, numbers: Numbers) -> None:
         self.library, self.returns_tuple, self._devices = first.library, returns_tuple, itertools.repeat(first.device)
+        self.numbers = numbers
         self.by_sizes: dict[bytes, Replay] = {}
         self._dtypes = [dtype for _, dtype in plan.results]
         self._unpack = struct.Struct(f"{len(sizes) // 8}q").unpack

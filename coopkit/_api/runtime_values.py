@@ -55,7 +55,7 @@ def replay_key(bound: BoundRing, values: list[Any], library: Library) -> tuple[A
         parts.append(type(value))
         if isinstance(value, NUMBERS):
             words += number_words(value, kind.dtype)
-        elif by_type.get(type(value)) is library and (read := reader()(value, None))[0]:
+        elif by_type.get(type(value)) is library and (read := reader()(value, None, None))[0]:
             parts += read[:2]
             words += read[2]
         else:

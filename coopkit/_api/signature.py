@@ -1,10 +1,10 @@
 """Reads from a call's arguments all that its plan can depend on, in native code, since every call pays for this.
 
-`reader()(values, options)` gives three things, or three times None if it meets an object that it does not know:
+`reader()(operands, options, rest)` gives three things, or three times None if it meets an object that it does not know:
 
-- The *signature*, as bytes: types, dtypes, strides, alignments, and numbers by their bits, since 0.0 == -0.0.
+- The *signature*, as bytes: types, dtypes, strides, alignments, and other numbers by their bits, since 0.0 == -0.0.
 - The *sizes*, as the bytes of int64s: the arrays' shapes, and then the integers among the options.
-- The arrays' addresses, as a list.
+- A list of the arrays' addresses and, in their places among them, the bits of the operands that are *supplied* numbers.
 """
 
 from __future__ import annotations
@@ -32,9 +32,10 @@ from .._compiler.cpython import (
 from .._coop.load_store import VECTOR_BYTES
 from .._dtypes import int32, int64, uint8
 from .._stage import Int, Memory, Value, Var, as_value, choose, loop, minimum, when
+from .supplied_numbers import SUPPLIED_SCALARS
 
 _MOST_WORDS = 1024  # of a signature, and of sizes. This bounds the depth of the walk too.
-_NUMPY_SCALARS = frozenset(np.dtype(code).type for code in "?bhilqBHILQefdFD")
+_NUMPY_SCALARS = frozenset(np.dtype(code).type for code in "?FD") | SUPPLIED_SCALARS
 _MARSHAL_VERSION = 2  # the last whose bytes do not depend on reference counts
 # The fields of a NumPy array, and its flags, which NumPy 1 and 2 share.
 _DATA, _RANK, _SHAPE, _STRIDES, _BASE, _DTYPE, _FLAGS = range(7)
@@ -57,6 +58,7 @@ class _Constants(NamedTuple):
     float_type: Any = float
     array_type: Any = np.ndarray
     numpy_scalars: Any = _NUMPY_SCALARS
+    supplied_scalars: Any = SUPPLIED_SCALARS
     marshalled: Any = frozenset({int, complex, str})
     libraries: Any = by_type
     facts: Any = "facts"
@@ -76,6 +78,15 @@ def _append(_: Value, address: Value, word: Value, part: Value) -> int:
     return 0
 
 
+def _word_at(address: Value, count: Value) -> Value:
+    """`count` bytes, filled up with zeros."""
+    word = Memory.local(int64, 1)
+    word.store(0, 0)
+    for k in loop(0, count):
+        word.view(uint8).store(k, Memory.at(address, uint8).load(k))
+    return word.load(0)
+
+
 class _Walk:
     def __init__(self, state: Memory, visit: Value, append: Value) -> None:
         self._state, self._visit, self._append = state, visit, append
@@ -91,21 +102,19 @@ class _Walk:
     def note_bytes(self, value: Value) -> None:
         address, length = buffer_of(value)
         self.note(length)
-        word = Memory.local(int64, 1)
         for start in loop(0, length, 8):
-            word.store(0, 0)
-            for k in loop(0, minimum(length - start, 8)):
-                word.view(uint8).store(k, Memory.at(address, uint8).load(start + k))
-            self.note(word.load(0))
+            self.note(_word_at(address + start, minimum(length - start, 8)))
 
     def note_address(self, address: Value) -> None:
         self.note(address % VECTOR_BYTES)
+        self.supply(address)
 
+    def supply(self, word: Value) -> None:
         def append(number: Value) -> None:
             with when(api("PyList_Append", self._state.load(_ADDRESSES), number, result=int32) != 0):
                 self.fail()
 
-        self.using(api("PyLong_FromLongLong", address), append)
+        self.using(api("PyLong_FromLongLong", word), append)
 
     def using(self, new: Value, use: Callable[[Value], None]) -> None:
         """Takes over a new reference, or the null pointer that stands for an exception."""
@@ -113,7 +122,7 @@ class _Walk:
         api("Py_DecRef", new)
 
     def visit(self, value: Value, part: Int) -> None:
-        """Its integers go to `part`."""
+        """Its integers go to `part`. If that is `_ADDRESSES`, so do its other real numbers."""
         with when(self._state.load(_HAS_FAILED) == 0):
             call_address(self._visit, self._state.address, value, part)
 
@@ -184,7 +193,7 @@ class _Walk:
 
     def take(self, value: Value, part: Value) -> None:
         known, kind, overflows = self.known, type_of(value), Memory.local(int32, 1)
-        number = Memory.local(int64, 1)
+        number, is_operand = Memory.local(int64, 1), part == _ADDRESSES
 
         def is_small_integer() -> Value:
             overflows.store(0, 1)
@@ -200,7 +209,15 @@ class _Walk:
 
         def note_integer() -> None:
             self.note(0)  # which tells it from a larger one
-            self.note(number.load(0), part)
+            choose(is_operand, lambda: self.supply(number.load(0)), lambda: self.note(number.load(0), part))
+
+        def note_float() -> None:
+            bits = fields(value).load(0)
+            choose(is_operand, lambda: self.supply(bits), lambda: self.note(bits))
+
+        def note_scalar() -> None:
+            is_supplied = is_operand & is_in(known.supplied_scalars)()
+            choose(is_supplied, lambda: self.supply(_word_at(*buffer_of(value))), lambda: self.note_bytes(value))
 
         self.note(kind)
         _first_of(
@@ -208,8 +225,8 @@ class _Walk:
             (lambda: kind == known.tuple_type, lambda: self.visit_items(value, part)),
             (lambda: kind == known.array_type, lambda: self._numpy_array(fields(value))),
             (is_small_integer, note_integer),
-            (lambda: kind == known.float_type, lambda: self.note(fields(value).load(0))),
-            (is_in(known.numpy_scalars), lambda: self.note_bytes(value)),
+            (lambda: kind == known.float_type, note_float),
+            (is_in(known.numpy_scalars), note_scalar),
             (is_in(known.marshalled), marshal),
             (lambda: True, lambda: self._other_array(value)),
         )
@@ -232,7 +249,8 @@ def _read(constants: Memory, arguments: Memory, count: Value) -> Value:
         state.store(word, value)
     state.store(_SIZES, 0)
     walk = _Walk(state, subroutine("visit", 3, take), append)
-    walk.visit(arguments.load(0), _SIGNATURE)
+    walk.visit(arguments.load(0), _ADDRESSES)
+    walk.visit(arguments.load(2), _SIGNATURE)
     walk.visit(arguments.load(1), _SIZES)
 
     def succeed() -> Value:
@@ -251,5 +269,5 @@ def _read(constants: Memory, arguments: Memory, count: Value) -> Value:
 
 
 @functools.cache
-def reader() -> Callable[[Any, Any], tuple[Any, Any, Any]]:
+def reader() -> Callable[[Any, Any, Any], tuple[Any, Any, Any]]:
     return builtin(_read, *_Constants())

@@ -48,7 +48,7 @@ class Lag(NamedTuple):
 class View(NamedTuple):
     """An array, or a number that stands for an array full of it. `strides` count items."""
 
-    data: Any  # a `Pointer` to the first item, or a NumPy scalar
+    data: Any  # a `Pointer` to the first item, a NumPy scalar or a `SuppliedScalar`
     dtype: DType
     shape: Shape
     strides: tuple[int, ...]

@@ -6,7 +6,7 @@ A record is a `NamedTuple` of further records, tuples, and leaves. The type of a
 |---|---|
 | `int`, `Size` | An int64, or an int32 if the field is annotated `Int32` |
 | `Narrow` | A uint32 |
-| A NumPy scalar | A value of its dtype |
+| A NumPy scalar, `SuppliedScalar` | A value of its dtype |
 | `Pointer` | An array |
 | `Supplied` | An integer that is only known at the launch |
 | Anything else: `Fixed`, a bool, None, a ring | Itself. It is compiled in. |
@@ -63,6 +63,13 @@ class Supplied(NamedTuple):
     dtype: DType
 
 
+class SuppliedScalar(NamedTuple):
+    """A real number whose bits each launch fills in. It has the form of a NumPy scalar, and so shares its code."""
+
+    buffer: int
+    dtype: DType
+
+
 Word: TypeAlias = int | Size | Pointer | Supplied
 
 
@@ -87,6 +94,10 @@ def _flatten_items(record: tuple[Any, ...], words: list[Word]) -> Form:
         elif kind is Size or kind is _NarrowSize:
             words.append(value if kind is Size else value.size)
             form.append(int if kind is Size else Narrow)
+        elif kind is SuppliedScalar:
+            words.append(Supplied(value.buffer, int64))
+            words += [0] * (value.dtype.size > 8)  # the imaginary part of a complex128
+            form.append(value.dtype.numpy.type)
         elif isinstance(value, tuple):
             form.append(_flatten_items(value, words))
         elif isinstance(value, np.generic):
