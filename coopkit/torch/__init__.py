@@ -3,7 +3,17 @@
 from . import _version  # noqa: F401
 from ._composite import scatter_log_softmax, scatter_logsumexp, scatter_softmax, scatter_std
 from ._recurrence import linear_recurrence
-from ._scatter import ScatterAdd, scatter, scatter_add, scatter_max, scatter_mean, scatter_min, scatter_mul, scatter_sum
+from ._scatter import (
+    ScatterAdd,
+    gather,
+    scatter,
+    scatter_add,
+    scatter_max,
+    scatter_mean,
+    scatter_min,
+    scatter_mul,
+    scatter_sum,
+)
 from ._segment import (
     gather_coo,
     gather_csr,
@@ -23,6 +33,7 @@ from ._segment import (
 
 __all__ = [
     "ScatterAdd",
+    "gather",
     "gather_coo",
     "gather_csr",
     "linear_recurrence",

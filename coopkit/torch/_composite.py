@@ -1,4 +1,4 @@
-"""Softmax, log-sum-exp and the standard deviation of groups, composed from maxima and sums."""
+"""Softmax, log-sum-exp and the standard deviation of groups."""
 
 from __future__ import annotations
 
@@ -6,39 +6,24 @@ import torch
 from torch import Tensor
 
 from ._arguments import Index, require_out
-from ._extreme import group_extreme
-from ._groups import Groups, widened
+from ._groups import widened
 from ._layouts import Layout
 from ._reductions import divisors
 from ._scatter import scatter_layout
+from ._softmax import group_exponentials, group_softmax
 from ._sum import group_sum, spread
 
 
 def _float_rows(src: Tensor, layout: Layout, name: str) -> Tensor:
     if not src.is_floating_point():
         raise ValueError(f"{name} needs floating-point data, not {src.dtype}")
-    return layout.item_rows(widened(src))
-
-
-def _to_rows(values: Tensor, groups: Groups, rows: Tensor) -> Tensor:
-    return spread(values, *groups[:3], rows.shape[0], False)
-
-
-def _centred(rows: Tensor, groups: Groups) -> tuple[Tensor, Tensor]:
-    """The rows less their group's maximum, so that `exp` cannot overflow, and the maxima.
-
-    No result depends on the shift, so it carries no gradient.
-    """
-    peaks = group_extreme(rows.detach(), None, None, *groups, True)[0]
-    return rows - _to_rows(peaks.nan_to_num(0.0, 0.0, 0.0), groups, rows), peaks
+    return layout.item_rows(src)
 
 
 def scatter_softmax(src: Tensor, index: Index, dim: int = -1, dim_size: int | None = None) -> Tensor:
     """The softmax of the items within each group."""
     layout = scatter_layout(src, index, dim, None, dim_size)
-    powers = _centred(_float_rows(src, layout, "scatter_softmax"), layout.groups)[0].exp()
-    totals = group_sum(powers, *layout.groups)
-    return layout.as_items(powers / _to_rows(totals, layout.groups, powers)).to(src.dtype)
+    return layout.as_items(group_softmax(_float_rows(src, layout, "scatter_softmax"), *layout.groups, None))
 
 
 def scatter_log_softmax(
@@ -46,9 +31,7 @@ def scatter_log_softmax(
 ) -> Tensor:
     """The logarithm of `scatter_softmax`. `eps` is added to each group's sum, whose largest term is 1."""
     layout = scatter_layout(src, index, dim, None, dim_size)
-    centred = _centred(_float_rows(src, layout, "scatter_log_softmax"), layout.groups)[0]
-    totals = group_sum(centred.exp(), *layout.groups) + eps
-    return layout.as_items(centred - _to_rows(totals.log(), layout.groups, centred)).to(src.dtype)
+    return layout.as_items(group_softmax(_float_rows(src, layout, "scatter_log_softmax"), *layout.groups, float(eps)))
 
 
 def scatter_logsumexp(
@@ -56,8 +39,8 @@ def scatter_logsumexp(
 ) -> Tensor:
     """`log(sum(exp(x)))` of each group, and 0 for an empty one. What `out` holds counts as one more item."""
     layout = scatter_layout(src, index, dim, out, dim_size)
-    centred, peaks = _centred(_float_rows(src, layout, "scatter_logsumexp"), layout.groups)
-    totals = group_sum(centred.exp(), *layout.groups)
+    peaks, totals = group_exponentials(_float_rows(src, layout, "scatter_logsumexp"), *layout.groups)
+    peaks = peaks.detach()  # no result depends on this shift
     # Such a group is empty or all -inf, and its peak is the answer. The gradient of log(0) would be NaN.
     is_void = totals == 0
     logs = (totals + eps).masked_fill(is_void, 1).log() + peaks
@@ -80,9 +63,9 @@ def scatter_std(
     layout = scatter_layout(src, index, dim, out, dim_size)
     if not (src.is_floating_point() or src.is_complex()):
         src = src.to(torch.get_default_dtype())
-    rows, groups = _float_rows(src, layout, "scatter_std"), layout.groups
+    rows, groups = widened(_float_rows(src, layout, "scatter_std")), layout.groups
     counts = divisors(groups, rows).to(rows.dtype)
-    deviations = rows - _to_rows(group_sum(rows, *groups) / counts, groups, rows)
+    deviations = rows - spread(group_sum(rows, *groups) / counts, *groups[:3], rows.shape[0], False)
     squares = group_sum(deviations * deviations, *groups)
     if out is not None:
         require_out(out, src, layout.result_shape, src.dtype)

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ._batching import along
 from ._gathered import message_dtype
 from ._groups import GROUPS, Groups, reduce_groups, widened, with_spare_row, within
 from ._operator import operator
@@ -65,6 +66,7 @@ def _backward(ctx: Any, grad: Tensor, _: Any) -> tuple[Any, ...]:
     _fake,
     _backward,
     _save,
+    along(1, 0, 1),
 )
 def group_extreme(
     src: Tensor, weights: Any, gather: Any, index: Any, order: Any, offsets: Any, size: int, largest: bool

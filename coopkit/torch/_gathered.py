@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ._groups import Groups, reduce_groups, widened
+from .._api.edges import reduce_rows
+from ._batching import along
+from ._groups import Groups, reduce_groups, with_dense_rows
 from ._operator import operator, ops
-
-_ITEMS_PER_CHUNK = 1 << 23
+from ._rings import sum_of_products
 
 # Both ends of the edges, each an index with its plan if it has one. A gradient flows with the two swapped.
 _EDGES = "Tensor index, Tensor? order, Tensor? offsets, Tensor gather, Tensor? gather_order, Tensor? gather_offsets"
@@ -43,7 +43,13 @@ def _sum_backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
     return grad_src, grad_weights, *_NO_GRADIENTS
 
 
-@operator(f"(Tensor src, Tensor? weights, {_EDGES}, SymInt size) -> Tensor", _sum_fake, _sum_backward, _sum_save)
+@operator(
+    f"(Tensor src, Tensor? weights, {_EDGES}, SymInt size) -> Tensor",
+    _sum_fake,
+    _sum_backward,
+    _sum_save,
+    along(1, 0, 1),
+)
 def gathered_sum(
     src: Tensor, weights: Any, index: Tensor, order: Any, offsets: Any, gather: Tensor, _: Any, __: Any, size: int
 ) -> Tensor:
@@ -69,22 +75,17 @@ def _dot_backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
     return grad_left, grad_right, *_NO_GRADIENTS
 
 
-@operator(f"(Tensor left, Tensor right, {_EDGES}, int dimensions) -> Tensor", _dot_fake, _dot_backward, _dot_save)
+def _dot_batch(call: Any, size: int, axes: tuple[Any, ...], *arguments: Any) -> Any:
+    """The batch is one more of the axes that are kept."""
+    return along(1, 0, 1)(call, size, axes, *arguments[:-1], arguments[-1] + 1)
+
+
+@operator(
+    f"(Tensor left, Tensor right, {_EDGES}, int dimensions) -> Tensor", _dot_fake, _dot_backward, _dot_save, _dot_batch
+)
 def edge_dot(
     left: Tensor, right: Tensor, index: Tensor, order: Any, offsets: Any, gather: Tensor, *rest: Any
 ) -> Tensor:
     """`left[index[e]] * right[gather[e]]`, summed down to `dimensions` axes. An edge with a bad end gets 0."""
-    edges, kept = index.shape[0], left.shape[1 : rest[-1]]
-    dots = left.new_zeros((edges, *kept), dtype=message_dtype(left, right))
-    if not (left.numel() and right.numel()):
-        return dots
-    heads = math.prod(kept)
-    left, right = (each.contiguous().view(each.shape[0], heads, -1) for each in (left, right))
-    targets, sources = index.clamp(0, left.shape[0] - 1), gather.clamp(0, right.shape[0] - 1)
-    flat, step = dots.view(edges, heads), max(1, _ITEMS_PER_CHUNK // left[0].numel())
-    for start in range(0, edges, step):
-        chunk = slice(start, start + step)
-        products = widened(left.index_select(0, targets[chunk])) * right.index_select(0, sources[chunk])
-        flat[chunk] = products.sum(-1)
-    flat.masked_fill_(((targets != index) | (sources != gather)).unsqueeze(1), 0)
-    return dots
+    rows = with_dense_rows(left), with_dense_rows(right)
+    return reduce_rows(sum_of_products(message_dtype(left, right)), rows, (index, gather), rest[-1] - 1)

@@ -28,15 +28,20 @@ class Groups(NamedTuple):
     size: int
 
 
-def reduce_groups(src: Tensor, ring: Any, groups: Groups, gather: Any = None, weights: Any = None) -> Any:
+def reduce_groups(src: Any, ring: Any, groups: Groups, gather: Any = None, weights: Any = None) -> Any:
     """A `ring` of None is torch's sum, which keeps the dtype. So truth values are joined by "or", and not counted."""
     result = _reduce(src, ring, groups, gather, weights)
     return result != 0 if ring is None and src.dtype is torch.bool else result
 
 
-def _reduce(src: Tensor, ring: Any, groups: Groups, gather: Any, weights: Any) -> Any:
+def with_dense_rows(rows: Tensor) -> Tensor:
+    """Rows that are read at random waste most of each access unless their items are neighbours. A copy costs less."""
+    return rows if rows.is_contiguous() or rows.dim() < 2 or rows.stride(-1) <= 1 else rows.contiguous()
+
+
+def _reduce(src: Any, ring: Any, groups: Groups, gather: Any, weights: Any) -> Any:
     index, order, offsets, size = groups
-    src = src.contiguous()
+    src = tuple(map(with_dense_rows, src)) if type(src) is tuple else with_dense_rows(src)
     if index is None:
         return segmented_reduce(src, offsets, ring, check=False)
     if order is None and gather is None:

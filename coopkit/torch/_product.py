@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .._api.scatter import ScatterPlan
 from .._api.segments import segmented_scan
+from ._batching import along
 from ._groups import GROUPS, Groups, fake_groups, group_of_each_row, reduce_groups, widened, within
 from ._operator import operator, ops
 from ._rings import PRODUCT
@@ -24,7 +25,7 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
     return ops.spread(grad, *keys, src.shape[0], False) * others.conj(), None, None, None, None
 
 
-@operator(f"(Tensor src, {GROUPS}) -> Tensor", fake_groups, _backward, _save)
+@operator(f"(Tensor src, {GROUPS}) -> Tensor", fake_groups, _backward, _save, along(1, 0))
 def group_product(src: Tensor, index: Any, order: Any, offsets: Any, size: int) -> Tensor:
     return reduce_groups(src, PRODUCT, Groups(index, order, offsets, size))
 
@@ -37,7 +38,7 @@ def _refuse_second_derivative(ctx: Any, grad: Tensor) -> None:
     raise NotImplementedError('coopkit.torch has no second derivative for reduce="mul"')
 
 
-@operator(f"(Tensor src, {GROUPS}) -> Tensor", _others_fake, _refuse_second_derivative)
+@operator(f"(Tensor src, {GROUPS}) -> Tensor", _others_fake, _refuse_second_derivative, batch=along(1, 0))
 def product_of_others(src: Tensor, index: Any, order: Any, offsets: Any, size: int) -> Tensor:
     """For each row, the product of the rows before it in its group and of those after it."""
     # Rows with a bad index get a group of their own, so that the order is a permutation.

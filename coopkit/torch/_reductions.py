@@ -14,7 +14,8 @@ from ._groups import Groups, widened, with_trailing_axes
 from ._layouts import Layout
 from ._mean import long_mean
 from ._product import group_product
-from ._sum import group_sum
+from ._rings import wide
+from ._sum import group_mean, group_sum
 
 
 class Messages(NamedTuple):
@@ -58,7 +59,9 @@ def _mean(src: Tensor, layout: Layout, out: Any, messages: Messages | None, roun
         raise TypeError("a mean of torch.bool is not a truth value; convert src to a floating-point dtype first")
     groups, rows, held = layout.groups, layout.item_rows(src), None if out is None else layout.group_rows(out)
     counts, is_integer = divisors(groups, rows), not (dtype.is_floating_point or dtype.is_complex)
-    if is_integer and dtype.itemsize == 8 and (messages is None or messages.weights is None):
+    if dtype.is_floating_point and messages is None and held is None:
+        means = group_mean(rows, counts.to(wide(dtype)), *groups)
+    elif is_integer and dtype.itemsize == 8 and (messages is None or messages.weights is None):
         means = long_mean(lambda half: _sum(half, groups, messages), rows, held, counts, rounding)
     else:  # a sum of narrow numbers can overflow where their mean does not
         if is_integer and messages is not None and messages.weights is not None:

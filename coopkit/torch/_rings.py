@@ -1,10 +1,88 @@
-"""The rings behind the operators. Each takes the data's dtype, and lives for good so that calls find it quickly."""
+"""The rings behind the operators. Each lives for good, so that calls find it quickly."""
 
 from __future__ import annotations
 
+import functools
+import math
 from typing import Any
 
 import numpy as np
+import torch
+
+import rings
+
+
+def wide(dtype: torch.dtype) -> torch.dtype:
+    """16-bit floats are computed in float32."""
+    return torch.float32 if dtype is torch.float16 or dtype is torch.bfloat16 else dtype
+
+
+class _Conventions:
+    """torch-scatter's value for an empty group, which is 0, and weights."""
+
+    @staticmethod
+    def mul(weight: Any, x: Any) -> Any:
+        return weight * x
+
+    @staticmethod
+    def finish(total: Any) -> Any:
+        value, position = total
+        return value if position >= 0 else type(value)(0), position
+
+
+class Smallest(_Conventions, rings.ArgMin):
+    pass
+
+
+class Largest(_Conventions, rings.ArgMax):
+    pass
+
+
+class _SumOfProducts(rings.PlusTimes):
+    @staticmethod
+    def lift(pair: Any) -> Any:
+        return pair[0] * pair[1]
+
+
+class RealSum:
+    """A base for sums and maps of floats, which are stored as `dtype` and computed as `real`."""
+
+    zero: Any = 0
+
+    def __init__(self, dtype: torch.dtype) -> None:
+        self.dt: Any = dtype
+        self.real = np.float64 if dtype is torch.float64 else np.float32
+
+    @staticmethod
+    def add(a: Any, b: Any) -> Any:
+        return a + b
+
+
+class Exponentials(RealSum):
+    """The largest item, and the sum of `exp(item - largest)`, which cannot overflow. A NaN makes the sum NaN."""
+
+    zero = (-math.inf, 0)
+    commutative = True
+
+    def __init__(self, dtype: torch.dtype) -> None:
+        super().__init__(dtype)
+        self.dt = self.real, self.real
+
+    def lift(self, x: Any) -> Any:
+        return x, self.real(1)
+
+    def add(self, a: Any, b: Any) -> Any:  # type: ignore[override]
+        high, low = (a, b) if a[0] >= b[0] else (b, a)
+        gap = self.real(0) if a[0] == b[0] else low[0] - high[0]  # the difference of two equal infinities is NaN
+        return high[0], high[1] + low[1] * math.exp(gap)
+
+
+@functools.cache
+def typed(kind: Any, dtype: torch.dtype) -> Any:
+    return kind(dtype)
+
+
+sum_in, sum_of_products = functools.partial(typed, rings.PlusTimes), functools.partial(typed, _SumOfProducts)
 
 
 class _Typed:
@@ -13,58 +91,6 @@ class _Typed:
 
     def for_dtype(self, dtype: np.dtype) -> Any:
         return type(self)(dtype)
-
-
-class Product(_Typed):
-    zero = 1
-    commutative = True
-
-    @property
-    def dt(self) -> Any:
-        return self.dtype
-
-    @staticmethod
-    def add(a: Any, b: Any) -> Any:
-        return a * b
-
-
-def _better(a: Any, b: Any, b_is_ahead: bool) -> Any:
-    """Any item beats an empty state, NaN beats numbers, and the earlier position wins a tie."""
-    a_is_nan, b_is_nan = a[0] != a[0], b[0] != b[0]
-    is_tie = (a[0] == b[0]) | (a_is_nan & b_is_nan)
-    b_wins = b[1] < a[1] if is_tie else b_is_ahead | b_is_nan
-    return b if (a[1] < 0) | ((b[1] >= 0) & b_wins) else a
-
-
-class _Extreme(_Typed):
-    """`(value, position)`. The position marks an empty state, whose value can then be torch-scatter's 0."""
-
-    zero = (0, -1)
-    commutative = True
-
-    @property
-    def dt(self) -> Any:
-        return self.dtype, np.int64
-
-    @staticmethod
-    def lift(x: Any, position: int) -> Any:
-        return x, position
-
-    @staticmethod
-    def mul(weight: Any, x: Any) -> Any:
-        return weight * x
-
-
-class Smallest(_Extreme):
-    @staticmethod
-    def add(a: Any, b: Any) -> Any:
-        return _better(a, b, b[0] < a[0])
-
-
-class Largest(_Extreme):
-    @staticmethod
-    def add(a: Any, b: Any) -> Any:
-        return _better(a, b, b[0] > a[0])
 
 
 class Recurrence(_Typed):
@@ -87,4 +113,4 @@ class Recurrence(_Typed):
         return total[1]
 
 
-PRODUCT, SMALLEST, LARGEST, RECURRENCE = Product(), Smallest(), Largest(), Recurrence()
+PRODUCT, SMALLEST, LARGEST, RECURRENCE = rings.Product(), Smallest(), Largest(), Recurrence()

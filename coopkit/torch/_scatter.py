@@ -1,4 +1,4 @@
-"""`scatter`, its wrappers and the `ScatterAdd` module."""
+"""`scatter`, its wrappers, its inverse `gather`, and the `ScatterAdd` module."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from ._gathered import message_dtype
 from ._groups import Groups
 from ._layouts import Layout, index_layout
 from ._reductions import Messages, extreme, reduction, require_reduction
-from ._sum import group_sum
+from ._sum import group_sum, spread
 
 
 def scatter_layout(src: Tensor, index: Index, dim: int, out: Any, dim_size: Any) -> Layout:
@@ -30,19 +30,19 @@ def scatter_layout(src: Tensor, index: Index, dim: int, out: Any, dim_size: Any)
     return index_layout(src, shape, index, checked_axis(dim, shape), out, dim_size)
 
 
-def _sources(src: Tensor, gather: Index | None, dim: int) -> Groups:
+def _sources(src: Tensor, gather: Index | None, dim: int, name: str = "gather") -> Groups:
     rows = src.shape[dim]
     if gather is None:  # each edge reads its own row
         offsets = torch.arange(rows + 1, dtype=torch.int32, device=src.device)
         return Groups(offsets[:-1], offsets[:-1], offsets, rows)
     if isinstance(gather, ScatterPlan):
-        sources = plan_groups(gather, "gather", src)
+        sources = plan_groups(gather, name, src)
         if sources.size != rows:
-            raise ValueError(f"the plan passed as gather has size {sources.size}, but src has {rows} along dim {dim}")
+            raise ValueError(f"the plan passed as {name} has size {sources.size}, but src has {rows} along dim {dim}")
         return sources
-    gather = checked_index(gather, "gather", src)
+    gather = checked_index(gather, name, src)
     if gather.dim() != 1:
-        raise ValueError(f"gather must have one dimension, not shape {tuple(gather.shape)}")
+        raise ValueError(f"{name} must have one dimension, not shape {tuple(gather.shape)}")
     return Groups(gather, None, None, rows)
 
 
@@ -160,6 +160,18 @@ def scatter_max(
 
 
 scatter_add = scatter_sum
+
+
+def gather(src: Tensor, index: Index, dim: int = 0) -> Tensor:
+    """`src.index_select(dim, index)`. If `index` is a plan, the backward pass need not group it again."""
+    require_data(src, "src")
+    if not isinstance(index, ScatterPlan):
+        require_data(index, "index")
+        index = index if index.dim() else index.unsqueeze(0)
+    dim = checked_axis(dim, src.shape)
+    groups = _sources(src, index, dim, "index")
+    layout = Layout(groups, src.shape, dim, groups.size)
+    return layout.as_items(spread(layout.group_rows(src), *groups[:3], groups.keys.shape[0], True))
 
 
 class ScatterAdd(torch.nn.Module):

@@ -1,4 +1,4 @@
-"""Sums of rows into groups, and copies of groups back to rows. Each is the other's gradient."""
+"""Sums and means of rows in groups, and copies of groups back to rows. Each is the other's gradient."""
 
 from __future__ import annotations
 
@@ -6,18 +6,11 @@ from typing import Any
 
 from torch import Tensor
 
-from ._groups import (
-    GROUPS,
-    Groups,
-    fake_groups,
-    group_of_each_row,
-    reduce_groups,
-    report_faults,
-    with_spare_row,
-    with_trailing_axes,
-    within,
-)
+from .._api.edges import take_rows
+from ._batching import along
+from ._groups import GROUPS, Groups, fake_groups, group_of_each_row, reduce_groups, report_faults, with_dense_rows
 from ._operator import operator, ops
+from ._rings import sum_in, wide
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -29,7 +22,7 @@ def _sum_backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
     return ops.spread(grad, *ctx.saved_tensors, ctx.rows, False), None, None, None, None
 
 
-@operator(f"(Tensor src, {GROUPS}) -> Tensor", fake_groups, _sum_backward, _save)
+@operator(f"(Tensor src, {GROUPS}) -> Tensor", fake_groups, _sum_backward, _save, along(1, 0))
 def group_sum(src: Tensor, index: Any, order: Any, offsets: Any, size: int) -> Tensor:
     return reduce_groups(src, None, Groups(index, order, offsets, size))
 
@@ -47,16 +40,33 @@ def _spread_backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
     _spread_fake,
     _spread_backward,
     _save,
+    along(1, 0),
 )
 def spread(src: Tensor, index: Any, order: Any, offsets: Any, count: int, check: bool) -> Tensor:
     """Each of `count` rows gets its group's row of `src`, or zeros if it has none. `check` reports those."""
-    size = src.shape[0]
-    groups = Groups(index, order, offsets, size)
-    if check:
+    groups = Groups(index, order, offsets, src.shape[0])
+    if check and index is None:
         report_faults(groups, count)
-    keys = within(group_of_each_row(groups, count), size)
-    # The zeros cost a pass over either the source or the result, so take the smaller.
-    if size <= count:
-        return with_spare_row(src).index_select(0, keys).contiguous()
-    rows = src.index_select(0, keys.clamp(max=size - 1)).contiguous()
-    return rows.masked_fill_(with_trailing_axes(keys == size, src.dim()), 0)
+    # Offsets were checked above, and the index of a plan when it was built.
+    return take_rows(with_dense_rows(src), group_of_each_row(groups, count), check and offsets is None)
+
+
+def _mean_fake(src: Tensor, counts: Tensor, *groups: Any) -> Tensor:
+    return fake_groups(src, *groups)
+
+
+def _mean_save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.rows = inputs[0].shape[0]
+    ctx.save_for_backward(*inputs[1:5])
+
+
+def _mean_backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
+    counts, *keys = ctx.saved_tensors
+    return ops.spread((grad / counts).to(grad.dtype), *keys, ctx.rows, False), None, None, None, None, None
+
+
+@operator(f"(Tensor src, Tensor counts, {GROUPS}) -> Tensor", _mean_fake, _mean_backward, _mean_save, along(1, 0, 1))
+def group_mean(src: Tensor, counts: Tensor, index: Any, order: Any, offsets: Any, size: int) -> Tensor:
+    """Of floats. A 16-bit sum may overflow where the mean does not, so it is rounded only after the division."""
+    ring = None if wide(src.dtype) is src.dtype else sum_in(wide(src.dtype))
+    return reduce_groups(src, ring, Groups(index, order, offsets, size)).div_(counts).to(src.dtype)

@@ -10,6 +10,8 @@ import pytest
 from ..support.processes import ROOT
 
 PACKAGES = ("coopkit", "rings", "benches")
+# These parts use the library as a user would, and so may use the built-in rings.
+ON_RINGS = {("coopkit", "torch"), ("coopkit", "pyg")}
 # From the top down, below all that is public. A part imports only from later rows, and so not from its neighbours.
 LAYERS = [
     {"_api"},
@@ -81,7 +83,8 @@ def against_the_layers(root):
             return upper == ("benches",)
         return upper[:-1] != ("coopkit",) or not depth(upper[1]) or depth(upper[1]) < depth(lower[1])
 
-    return [" -> ".join(map(".".join, pair)) for pair in imports_under(root) if not is_allowed(*siblings(*pair))]
+    pairs = [pair for pair in imports_under(root) if not (pair[0][:2] in ON_RINGS and pair[1][0] == "rings")]
+    return [" -> ".join(map(".".join, pair)) for pair in pairs if not is_allowed(*siblings(*pair))]
 
 
 @pytest.mark.parametrize("find", [module_cycle, package_cycle, against_the_layers])

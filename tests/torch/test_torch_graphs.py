@@ -91,8 +91,7 @@ def test_dtypes_promote_as_in_a_product(device, src_dtype, weight_dtype):
 
 @on_both_devices
 @pytest.mark.parametrize("reduce", ["sum", "max"])
-def test_messages_are_never_stored(device, reduce, example, monkeypatch):
-    monkeypatch.setattr("coopkit.torch._gathered._ITEMS_PER_CHUNK", 100_000)
+def test_messages_are_never_stored(device, reduce, example):
     nodes, count, width = 100, 60_000, 256
     src, weights = leaf(normal(nodes, width, device=device)), leaf(normal(count, device=device, seed=3))
     index, gather = integers(nodes, count, device=device, seed=1), integers(nodes, count, device=device, seed=2)
@@ -103,7 +102,7 @@ def test_messages_are_never_stored(device, reduce, example, monkeypatch):
 
     step()
     assert src.nbytes < example.peak_bytes(step, device) < count * width * src.element_size() / 4
-    if reduce == "sum":  # through many chunks, the last of them partial
+    if reduce == "sum":
         same(weights.grad, src.sum(1)[gather])
 
 

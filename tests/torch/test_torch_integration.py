@@ -59,6 +59,7 @@ CALLS = {
     "log_softmax": lambda x, w, k: ct.scatter_log_softmax(x * w[0], k.index, 0, dim_size=4),
     "logsumexp": lambda x, w, k: ct.scatter_logsumexp(x * w[0], k.index, 0, dim_size=4),
     "std": lambda x, w, k: ct.scatter_std(x * w[0], k.index, 0, dim_size=4),
+    "gather": lambda x, w, k: ct.gather(x * w[0], k.gather),
     "segment_csr": lambda x, w, k: ct.segment_csr(x * w[0], k.indptr, reduce="mean"),
     "gather_csr": lambda x, w, k: ct.gather_csr(x[:3], k.indptr, w[:, None].repeat(1, 2)),
     "recurrence": lambda x, w, k: ct.linear_recurrence(w[:, None], x, x[0], 0),
@@ -116,6 +117,11 @@ def samples(device):
     return {
         "group_sum": [(x, *index, 4), (x, *plan, 4), (x, *offsets, 4)],
         "spread": [(totals, *index, 6, True), (totals, *offsets, 6, False)],
+        "group_mean": [(x, x.new_full((4, 1), 2.0).detach(), *index, 4)],
+        "group_softmax": [(x, *plan, 4, None), (leaf(x.T).T, *index, 4, 1e-12)],
+        "softmax_gradient": [(x.detach(), x.detach() + 1, *plan, 4, is_log) for is_log in (False, True)],
+        "group_exponentials": [(x, *index, 4)],
+        "exponentials_gradient": [(x.detach(), totals.detach(), totals.detach() + 1, k.index)],
         "group_product": [(x, *index, 4)],
         "product_of_others": [(x.detach(), *index, 4)],
         "group_extreme": [(x, None, None, *index, 4, True), (x, w, k.gather, *plan, 4, True)],
@@ -129,7 +135,7 @@ def samples(device):
 
 
 @on_both_devices
-@pytest.mark.parametrize("name", sorted(torch.ops.coopkit))
+@pytest.mark.parametrize("name", [name for name in sorted(torch.ops.coopkit) if not name.startswith("graph_")])
 def test_opcheck(device, name):
     for arguments in samples(device)[name]:
         results = torch.library.opcheck(getattr(torch.ops.coopkit, name).default, arguments)
@@ -340,9 +346,9 @@ def test_the_plain_api_refuses_to_drop_a_gradient():
         coopkit.scatter_add(operands("cpu")[0], Keys("cpu").index, 4)
 
 
-def test_only_this_package_imports_torch_and_it_needs_no_rings():
+def test_only_this_package_imports_torch():
     code = (
-        "import sys, coopkit; assert 'torch' not in sys.modules; "
-        "import coopkit.torch; assert 'rings' not in sys.modules"
+        "import sys, coopkit; assert 'torch' not in sys.modules and 'rings' not in sys.modules; "
+        "import coopkit.torch; assert 'torch_geometric' not in sys.modules"
     )
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0
