@@ -43,6 +43,11 @@ def allocator(torch: Any) -> Callable[..., Callable[[], Any]]:
     return private
 
 
+def count_of_writes(tensor: Any) -> int | None:
+    """How often torch has written to a tensor or a view of it. None where it does not count, or does not tell."""
+    return None if tensor.is_inference() else getattr(tensor, "_version", None)
+
+
 def is_traced(torch: Any) -> bool:
     """Whether `torch.jit.trace`, `make_fx` or an export is recording this thread's operations."""
     if torch.jit.is_tracing():

@@ -1,0 +1,122 @@
+"""`GATConv`."""
+
+from typing import Any, ClassVar
+
+import torch
+import torch_geometric.nn
+from torch import Tensor
+from torch.nn.functional import dropout, linear
+from torch_geometric.typing import Adj, OptPairTensor, OptTensor, Size
+from torch_geometric.utils import add_self_loops, remove_self_loops, scatter
+
+from .._api.edges import take_rows
+from ..torch import gather
+from ..torch._arguments import require_one_device
+from ..torch._groups import joined
+from ._attention import graph_attention
+from ._graph import Graph, Shape, graph_of, places_in_pyg, runs_eagerly
+from ._layer import Fusing, is_bare, is_real
+from ._memory import plain
+from ._neighbours import sum_neighbours
+
+
+def _by_head(vectors: Tensor) -> Tensor:
+    """From attention vectors `(k, heads, channels)`, the matrix that takes a row of features to `k * heads` logits."""
+    return torch.diag_embed(vectors.transpose(1, 2), dim1=1, dim2=2).reshape(-1, vectors.shape[1] * vectors.shape[2])
+
+
+def _logits(x: Tensor, lin: Any, vectors: Tensor, features: Tensor | None = None) -> Tensor:
+    """`features` is `lin(x)`, if that is at hand. Going round them spares their gradient a second term."""
+    if is_bare(lin) and (features is None or x.shape[1] <= features.shape[1]):
+        return linear(x, _by_head(vectors) @ lin.weight)
+    return linear(lin(x) if features is None else features, _by_head(vectors))
+
+
+def _in_pyg_order(edge_index: Tensor, graph: Graph, shape: Shape, shares: Tensor) -> tuple[Tensor, Tensor]:
+    shares, given = torch.empty_like(shares).index_put((graph.origins,), shares), edge_index.shape[1]
+    if not shape.has_loops:
+        return edge_index, shares
+    edge_index, kept = remove_self_loops(edge_index, shares[:given])
+    return add_self_loops(edge_index, num_nodes=shape.loops)[0], joined([kept, shares[given:]])
+
+
+class GATConv(Fusing, torch_geometric.nn.GATConv):
+    """`torch_geometric.nn.GATConv`, with its arguments, `state_dict` and results."""
+
+    propagate_type: ClassVar = {"x": OptPairTensor, "alpha": Tensor}
+    edge_updater_type: ClassVar = {"alpha": OptPairTensor, "edge_attr": OptTensor}
+
+    def forward(
+        self,
+        x: Tensor | OptPairTensor,
+        edge_index: Adj,
+        edge_attr: OptTensor = None,
+        size: Size = None,
+        return_attention_weights: bool | None = None,
+    ) -> Any:
+        pair: Any = (x, x) if isinstance(x, Tensor) else x
+        can_fuse = self._can_fuse(edge_index) and self._can_fold(edge_attr, edge_index)
+        shape = self._shape(edge_index, pair, size, self.add_self_loops) if can_fuse else None
+        if shape is None or not edge_index.shape[1] + shape.loops:
+            return super().forward(x, edge_index, edge_attr, size, return_attention_weights)
+
+        graph, heads = graph_of(edge_index, shape), (self.heads, self.out_channels)
+        features, logits = self._transformed(*pair)
+        by_edge = None
+        if edge_attr is not None and self.lin_edge is not None:
+            by_edge = gather(self._edge_logits(edge_index, edge_attr, shape), graph.origins)
+        shares = graph_attention(*logits, by_edge, float(self.negative_slope), *graph.structure)
+        if self.training and self.dropout:
+            shares = self._dropped(shares, edge_index, graph, shape)
+
+        features, graph, bias = features.unflatten(1, heads), graph._replace(weights=shares), self.bias
+        dtype = torch.promote_types(features.dtype, self.att_src.dtype)
+        if self.concat or self.heads == 1:
+            out = sum_neighbours(features, graph, dtype, None if bias is None else bias.view(heads)).flatten(1)
+        else:
+            out = sum_neighbours(features, graph, dtype).mean(1)
+            out = out if bias is None else out + bias
+        if self.res is not None and pair[1] is not None:
+            out = out + self.res(pair[1])
+        return (out, _in_pyg_order(edge_index, graph, shape, shares.to(dtype))) if return_attention_weights else out
+
+    def _can_fold(self, edge_attr: Any, edge_index: Tensor) -> bool:
+        """Whether the attributes of edges, if they count, can go straight to their logits."""
+        if edge_attr is None:
+            return True
+        is_usable = is_real(edge_attr, 1, 2) and edge_index.dim() == 2 and edge_attr.shape[0] == edge_index.shape[1]
+        return is_usable and (self.lin_edge is None or is_bare(self.lin_edge))
+
+    def _transformed(self, sources: Tensor, targets: Any) -> tuple[Tensor, Any]:
+        """The features of the sources, and the logits of the sources and of the targets."""
+        source_lin, target_lin = (self.lin_src, self.lin_dst) if self.lin is None else (self.lin, self.lin)
+        features = source_lin(sources)
+        if source_lin is target_lin and sources is targets:
+            logits = _logits(sources, source_lin, joined([self.att_src, self.att_dst]), features)
+            return features, logits.unflatten(1, (2, self.heads)).unbind(1)
+        by_target = None if targets is None else _logits(targets, target_lin, self.att_dst)
+        return features, (_logits(sources, source_lin, self.att_src, features), by_target)
+
+    def _edge_logits(self, edge_index: Tensor, attributes: Tensor, shape: Shape) -> Tensor:
+        """For the given edges and then for the added loops."""
+        require_one_device(edge_index, "edge_index", attributes, "edge_attr")
+        attributes = attributes.unsqueeze(1) if attributes.dim() == 1 else attributes
+        matrix, fill = _by_head(self.att_edge) @ self.lin_edge.weight, self.fill_value
+        if not shape.has_loops:
+            return linear(attributes, matrix)
+        if isinstance(fill, str):  # of the edges into each node, whatever the flow; its own loops go to a spare row
+            ends = plain(edge_index).long()
+            groups = ends[1].masked_fill(ends[0] == ends[1], shape.loops).clamp(max=shape.loops)
+            loops = scatter(attributes, groups, 0, shape.loops + 1, fill)[:-1]
+        elif isinstance(fill, Tensor):
+            loops = fill.to(attributes).expand(shape.loops, attributes.shape[1])
+        else:
+            loops = attributes.new_full((shape.loops, attributes.shape[1]), 1 if fill is None else fill)
+        return joined([linear(attributes, matrix), linear(loops, matrix)])
+
+    def _dropped(self, shares: Tensor, edge_index: Tensor, graph: Graph, shape: Shape) -> Tensor:
+        if not runs_eagerly():
+            return dropout(shares, self.dropout)
+        # Drawn in PyG's order of the edges, so that a seed drops the same ones.
+        places, count = places_in_pyg(edge_index, graph, shape)
+        return shares * take_rows(dropout(self.att_src.new_ones((count, self.heads)), self.dropout), places)

@@ -1,0 +1,51 @@
+"""`SAGEConv`."""
+
+from typing import Any, ClassVar
+
+import torch_geometric.nn
+from torch import Tensor
+from torch.nn.functional import linear, normalize
+from torch_geometric.nn.aggr import MaxAggregation, MeanAggregation, MinAggregation, SumAggregation
+from torch_geometric.typing import Adj, OptPairTensor, Size
+
+from ..torch._extreme import group_extreme
+from ._graph import Shape, graph_of
+from ._layer import Fusing, is_autocast, is_bare
+from ._memory import plain
+from ._neighbours import sum_neighbours
+
+
+class SAGEConv(Fusing, torch_geometric.nn.SAGEConv):
+    """`torch_geometric.nn.SAGEConv`, with its arguments, `state_dict` and results."""
+
+    propagate_type: ClassVar = {"x": OptPairTensor}
+
+    def forward(self, x: Tensor | OptPairTensor, edge_index: Adj, size: Size = None) -> Tensor:
+        pair: Any = (x, x) if isinstance(x, Tensor) else x
+        can_fuse = self._can_fuse(edge_index, SumAggregation, MeanAggregation, MaxAggregation, MinAggregation)
+        shape = self._shape(edge_index, pair, size, False) if can_fuse else None
+        if shape is None:
+            return super().forward(x, edge_index, size)
+        if self.project and hasattr(self, "lin"):
+            pair = self.lin(pair[0]).relu(), pair[1]
+        out, roots = self._from_neighbours(pair[0], edge_index, shape), pair[1]
+        if self.root_weight and roots is not None:
+            # In place only on a result of our own: a hook may have kept that of `lin_l`.
+            if is_bare(self.lin_l) and is_bare(self.lin_r) and roots.shape[0] == out.shape[0] and not is_autocast(out):
+                out = out.addmm_(roots, self.lin_r.weight.t())
+            else:
+                out = out + self.lin_r(roots)
+        return normalize(out, dim=-1) if self.normalize else out
+
+    def _from_neighbours(self, x: Tensor, edge_index: Tensor, shape: Shape) -> Tensor:
+        kind, lin = type(self.aggr_module), self.lin_l
+        graph = graph_of(edge_index, shape, "mean" if kind is MeanAggregation else "", x.dtype)
+        if kind is MaxAggregation or kind is MinAggregation:
+            ends = plain(edge_index).int()
+            groups = ends[1 - shape.source_row], graph.origins, graph.offsets, shape.targets
+            return lin(group_extreme(x, None, ends[shape.source_row], *groups, kind is MaxAggregation)[0])
+        # The sum and the linear map commute. With the map first, the sums need not be saved for the backward pass.
+        if self.out_channels <= x.shape[1] and shape.sources <= shape.targets and is_bare(lin):
+            x = linear(x, lin.weight)
+            return sum_neighbours(x, graph, x.dtype, None if lin.bias is None else lin.bias.to(x.dtype))
+        return lin(sum_neighbours(x, graph, x.dtype))

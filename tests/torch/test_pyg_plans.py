@@ -1,0 +1,288 @@
+"""What `coopkit.pyg` keeps of a graph, and its layers within the rest of torch."""
+
+import copy
+import gc
+import pickle
+import shutil
+import subprocess
+import sys
+import weakref
+
+import pytest
+
+pytest.importorskip("torch_geometric")
+
+import torch
+from torch.func import functional_call, grad, vmap
+from torch_geometric import EdgeIndex
+
+import coopkit
+from coopkit._arrays.torch_internals import count_of_writes
+from coopkit.pyg import _graph, _memory
+
+from ..support.processes import ROOT
+from .test_pyg_layers import EDGES, LAYERS, NODES, WIDTH, agree, features, graph, twins
+from .test_torch_graphs import example  # noqa: F401
+from .test_torch_integration import compiled, deterministic, on_cuda  # noqa: F401
+from .test_torch_reference import integers, leaf, normal, on_both_devices, same, same_with_gradients
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+
+
+@pytest.fixture
+def sorts(monkeypatch):
+    """Each graph that has been sorted, held weakly."""
+    made, sort = [], _graph._sorted
+
+    def counted(*arguments):
+        result = sort(*arguments)
+        made.append(weakref.ref(result.sources))
+        return result
+
+    monkeypatch.setattr(_graph, "_sorted", counted)
+    return made
+
+
+@on_both_devices
+def test_layers_share_a_plan_for_as_long_as_its_edges_live(device, sorts):
+    edges, x = graph(device), features(device)
+    layers = [twins(name, WIDTH, 3, device=device)[0] for name in ("GCNConv", "GCNConv", "GATConv")]
+    for layer in layers * 2:
+        layer(x, edges).sum().backward()
+    assert len(sorts) == 1 and sorts[0]() is not None
+    del edges
+    gc.collect()
+    assert sorts[0]() is None
+
+
+def other(edges):
+    return graph(edges.device, seed=7)
+
+
+CHANGES = {
+    "in place": lambda edges: edges.copy_(other(edges)),
+    "through a view": lambda edges: edges[1, :9].zero_(),
+    "through a detached tensor": lambda edges: _memory.plain(edges).detach().copy_(other(edges)),
+    "other memory": lambda edges: setattr(_memory.plain(edges), "data", other(edges)),
+}
+
+
+@on_both_devices
+@pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.parametrize("kind", ["tensor", "EdgeIndex", "inference"])
+def test_a_plan_is_never_stale(device, change, kind, sorts):
+    layers, x = twins("GCNConv", WIDTH, 3, device=device), features(device)
+    with torch.inference_mode(kind == "inference"):
+        edges = EdgeIndex(graph(device)) if kind == "EdgeIndex" else graph(device)
+        before = layers[0](x, edges)
+        same(layers[0](x, edges), before)
+        CHANGES[change](edges)
+        after = layers[0](x, edges)
+        same(after, layers[1](x, _memory.plain(edges).clone()))
+    assert len(sorts) == 2 and not torch.allclose(before, after)
+
+
+def test_a_change_is_noticed_if_torch_stops_telling_of_writes(monkeypatch):
+    class Silent:
+        is_inference = bool
+
+    assert count_of_writes(Silent) is None
+    monkeypatch.setattr(_memory, "count_of_writes", lambda tensor: None)
+    layers, edges = twins("SAGEConv", WIDTH, 3), graph()
+    agree(layers, features(), edges)
+    edges.numpy()[1] = 0
+    agree(layers, features(), edges)
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_backward_pass_uses_the_edges_of_its_forward_pass(name):
+    (layer, reference), x, edges = twins(name, WIDTH, 3), features(), graph()
+    result = layer(x, edges)
+    edges.zero_()
+    layer(x, edges)
+    same_with_gradients(result, reference(x, graph()), x)
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_plan_from_inference_serves_training(name, sorts):
+    layers, edges = twins(name, WIDTH, 3), graph()
+    with torch.inference_mode():
+        layers[0](features(), edges)
+    agree(layers, features(), edges)
+    assert len(sorts) == 1 and not sorts[0]().is_inference()
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_copies_and_checkpoints_hold_no_plan(name):
+    (layer, reference), x, edges = twins(name, WIDTH, 3, fused=False), features(), integers(NODES, 2, 5000)
+    unused = len(pickle.dumps(layer))
+    result = layer(x, edges)
+    assert len(pickle.dumps(layer)) < unused + 500 and vars(layer).keys() == vars(reference).keys()
+    for twin in (copy.deepcopy(layer), pickle.loads(pickle.dumps(layer))):
+        assert type(twin) is type(layer)
+        same(twin(x, edges), result)
+    reference.load_state_dict(layer.state_dict())
+
+
+@on_both_devices
+@pytest.mark.parametrize("name", LAYERS)
+def test_no_row_is_stored_for_each_edge(device, name, example):  # noqa: F811
+    nodes, count, width = 100, 40_000, 256
+    layer = twins(name, width, width, device=device, **({"edge_dim": 1} if name == "GATConv" else {}))[0]
+    x, edges = features(device, nodes, width), integers(nodes, 2, count, device=device)
+    extra = () if name == "SAGEConv" else (leaf(normal(count, device=device).abs()),)
+    assert x.nbytes < example.peak_bytes(lambda: layer(x, edges, *extra).sum().backward(), device) < count * width
+
+
+VARIANTS = {
+    "GCN": ("GCNConv", {}),
+    "weighted GCN": ("GCNConv", {"improved": True}),
+    "cached GCN": ("GCNConv", {"cached": True}),
+    "SAGE": ("SAGEConv", {}),
+    "largest SAGE": ("SAGEConv", {"aggr": "max"}),
+    "GAT": ("GATConv", {"heads": 2}),
+    "GAT with attributes": ("GATConv", {"heads": 2, "edge_dim": 1}),
+}
+
+
+def variant(title, device="cpu"):
+    """Both layers, and the arguments that follow `edge_index`."""
+    name, options = VARIANTS[title]
+    extra = (leaf(normal(EDGES, device=device).abs()),) if title in ("weighted GCN", "GAT with attributes") else ()
+    return *twins(name, WIDTH, 3, device=device, **options), extra
+
+
+@on_both_devices
+@pytest.mark.parametrize("title", VARIANTS)
+def test_compiled_as_one_graph(device, title, compiled, sorts):  # noqa: F811
+    (layer, reference, extra), x, edges = variant(title, device), features(device), graph(device)
+    if title == "cached GCN":
+        layer(x, edges)
+    function = compiled(layer)
+    for _ in range(2):
+        same_with_gradients(function(x, edges, *extra), reference(x, edges, *extra), x, *extra)
+    assert len(sorts) == 1 + (title == "cached GCN")
+    edges.data.copy_(other(edges))
+    same_with_gradients(function(x, edges, *extra), reference(x, edges, *extra), x, *extra)
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_new_graphs_do_not_recompile(name, compiled):  # noqa: F811
+    layer, reference = twins(name, WIDTH, 3)
+    function = compiled(layer, dynamic=True)
+    for turn, (nodes, count) in enumerate([(9, 30), (14, 51)]):
+        x, edges = features(nodes=nodes), integers(nodes, 2, count)
+        with torch._dynamo.config.patch(error_on_recompile=turn > 0):
+            same_with_gradients(function(x, edges), reference(x, edges), x)
+
+
+@on_both_devices
+@pytest.mark.skipif(not shutil.which("g++"), reason="inductor needs a C++ compiler")
+def test_inductor_with_edges_that_it_computes(device, compiled):  # noqa: F811
+    """It writes both sets of edges to one buffer, and no count of writes shows that."""
+    pairs, x, edges = [twins(name, WIDTH, WIDTH, device=device) for name in LAYERS], features(device), graph(device)
+
+    def model(side, x):
+        for k, layers in enumerate(pairs):
+            x = layers[side](x, (edges + k) % NODES).tanh()
+        return x
+
+    with torch._inductor.config.patch(compile_threads=1):
+        function = compiled(model, backend="inductor")
+        for _ in range(2):
+            same_with_gradients(function(0, x), model(1, x), x)
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_export_and_transforms(name):
+    (layer, reference), x, edges = twins(name, WIDTH, 3), features(), graph()
+    same(torch.export.export(layer, (x, edges)).module()(x, other(edges)), reference(x, other(edges)))
+    parameters, batch = dict(layer.named_parameters()), torch.stack([x, x + 1]).detach()
+    each = vmap(grad(lambda own, x: functional_call(layer, own, (x, edges)).sin().sum()), (None, 0))(parameters, batch)
+    for k, sample in enumerate(batch):
+        expected = torch.autograd.grad(reference(sample, edges).sin().sum(), list(reference.parameters()))
+        for actual, wanted in zip(each.values(), expected, strict=True):
+            same(actual[k], wanted)
+
+
+@on_both_devices
+def test_opcheck(device):
+    edges, shape, x = graph(device), _graph.Shape(0, NODES, NODES, True), features(device)
+    plan, by_edge = _graph.graph_of(edges, shape, "symmetric", x.dtype), features(device, EDGES + NODES)
+    rows, fixed = leaf(normal(NODES, WIDTH, 2, device=device)), (by_edge.detach(), by_edge.detach(), x.detach())
+    samples = {
+        "graph_plan": [(edges, *shape, scaling, x.dtype) for scaling in ("", "mean")],
+        "graph_sum": [
+            (x, plan.weights, plan.back_weights, leaf(x[0]), False, x.dtype, *plan.structure),
+            (rows, by_edge, None, None, True, x.dtype, *plan.structure),
+        ],
+        "graph_dot": [(rows, leaf(rows), x.dtype, *plan.structure)],
+        "graph_attention": [(x, leaf(x), by_edge, 0.2, *plan.structure), (x, None, None, 0.2, *plan.structure)],
+        "graph_attention_gradients": [(*fixed, None, None, 0.2, *plan.structure)],
+    }
+    assert set(samples) == {name for name in torch.ops.coopkit if name.startswith("graph_")}
+    for name, cases in samples.items():
+        for arguments in cases:
+            results = torch.library.opcheck(getattr(torch.ops.coopkit, name).default, arguments)
+            assert set(results.values()) == {"SUCCESS"}
+
+
+@on_both_devices
+@pytest.mark.parametrize("title", VARIANTS)
+def test_deterministic_mode(device, title, deterministic):  # noqa: F811
+    layer, reference, extra = variant(title, device)
+    agree((layer, reference), features(device), graph(device), *extra)
+
+
+def captured(step):
+    stream, replayed = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        step()
+    torch.cuda.synchronize()
+    with torch.cuda.graph(replayed, stream=stream):
+        return replayed, step()
+
+
+@on_cuda
+@pytest.mark.parametrize("title", VARIANTS)
+def test_cuda_graphs_replay_both_passes_on_new_features(device, title):
+    (layer, reference, extra), x, edges = variant(title, device), features(device).detach(), graph(device)
+
+    def step(layer=layer):
+        result = layer(own := leaf(x), edges, *map(leaf, extra))
+        return result.detach(), *torch.autograd.grad(result.square().sum(), own)
+
+    replayed, results = captured(step)
+    for seed in (10, 20):
+        x.copy_(features(device, seed=seed).detach())
+        replayed.replay()
+        for actual, expected in zip(results, step(reference), strict=True):
+            same(actual, expected)
+    coopkit.synchronize()
+
+
+@on_cuda
+@torch.no_grad()
+def test_a_cuda_graph_tells_of_changed_edges_unless_it_sorts_them_itself(device):
+    (layer, reference), x, edges = twins("GCNConv", WIDTH, 3, device=device), features(device), graph(device)
+    (kept, _), (sorting, result) = captured(lambda: layer(x, edges)), captured(lambda: layer(x, edges.clone()))
+    edges.copy_(other(edges))
+    sorting.replay()
+    same(result, reference(x, edges))
+    coopkit.synchronize()
+    kept.replay()
+    with pytest.raises(ValueError, match="edges have changed since its CUDA graph was captured"):
+        coopkit.synchronize()
+
+
+def test_the_ring_that_a_cuda_graph_compares_edges_with():
+    assert not coopkit.reduce((graph(), graph()), _memory._SameEdges)
+    with pytest.raises(ValueError, match="edges have changed"):
+        coopkit.reduce((graph(), graph(seed=7)), _memory._SameEdges)
+
+
+def test_without_pyg_the_import_names_the_extra():
+    code = "import sys; sys.modules['torch_geometric'] = None; import coopkit.pyg"
+    done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
+    assert "ImportError: coopkit.pyg needs torch and PyTorch Geometric, which the extra coopkit[pyg]" in done.stderr
