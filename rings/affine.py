@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -26,6 +27,11 @@ class Affine(Typed):
         forgets = second[0] == 0
         slope = second[0] * first[0] if (first[0] != 0) & (second[0] != 0) else second[0] if forgets else first[0]
         return slope, second[1] if forgets | (first[1] == 0) else second[0] * first[1] + second[1]
+
+    @staticmethod
+    def add_vjp(first: Any, second: Any, g: Any) -> Any:
+        """The guards in `add` have the product's values at 0, but not its slopes."""
+        return (g[0] * second[0], g[1] * second[0]), (g[0] * first[0] + g[1] * first[1], g[1])
 
 
 def _identity(zero: Any, one: Any, k: int) -> tuple[Any, ...]:
@@ -56,6 +62,21 @@ def _product(dt: Any, add: Any, mul: Any, k: int) -> Callable[[Any, Any], Any]:
     )[k - 1]
 
 
+class _ThroughBase:
+    """In place of an `add_vjp`, it says how the product is made of the base's members, whose overrides then apply."""
+
+    def __init__(self, base: Any, k: int) -> None:
+        self.base, self._k = base, k
+
+    def compose(self, add: Any, mul: Any, a: Any, b: Any) -> tuple[Any, ...]:
+        k = self._k
+        return tuple(
+            functools.reduce(add, [mul(a[row * k + inner], b[inner * k + column]) for inner in range(k)])
+            for row in range(k)
+            for column in range(k)
+        )
+
+
 def _checked_base(base: Any) -> Any:
     base = base() if isinstance(base, type) else base
     if getattr(base, "dt", None) is None and hasattr(base, "for_dtype"):
@@ -74,6 +95,7 @@ class Matrix(Editable):
     dt = Derived(lambda dt, k: None if dt is None else (dt,) * (k * k), "base.dt", "k")
     zero = Derived(_identity, "base.zero", "base.one", "k")
     add = Derived(_product, "dt", "base.add", "base.mul", "k")
+    add_vjp = Derived(_ThroughBase, "base", "k")
 
     def __init__(self, base: Any, k: int) -> None:
         self.k, self.base = k, base

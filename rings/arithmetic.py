@@ -42,8 +42,11 @@ def _log_add(dt: Any) -> Any:
     real = computed(dt)
 
     def add(a: Any, b: Any) -> Any:
-        gap = real(0) if a == b else -abs(a - b)  # the difference of two equal infinities is NaN
-        return max(a, b) + math.log1p(math.exp(gap))
+        # With `max` and `abs` the value would be the same, but the slopes at a tie would not be a half each.
+        high, low = (a, b) if a >= b else (b, a)
+        gap = low - high
+        are_infinite = (a == b) & (gap != gap)  # the difference of two equal infinities is NaN
+        return high + math.log1p(math.exp(real(0) if are_infinite else gap))
 
     return add
 

@@ -98,7 +98,7 @@ def _described(ring: BoundRing, layout: Layout, plan: Any) -> Description:
     return Description([(shape, BY_NAME[dtype]) for _, dtype, shape in layout], plan)
 
 
-@operation({"x": Role.ITEMS, "alpha": Role.STATE, "the cotangents": Role.ARRAYS}, scales=True)
+@operation({"x": Role.ITEMS, "alpha": Role.STATE, "the cotangents": Role.ARRAYS}, scales=True, differentiates=True)
 def _of_scale(ring: BoundRing, x: Views, alpha: Views, cotangents: Any, layout: Layout) -> Description:
     shape = x[0].shape
     forward = Forward(ring, Lines(shape, ()), x, broadcast(alpha, "alpha", shape), combines=False)
@@ -126,7 +126,8 @@ def _require_shape(views: Sequence[View | None], shape: Shape) -> None:
         "weights": Role.WEIGHTS,
         "the results": Role.ARRAYS,
         "the cotangents": Role.ARRAYS,
-    }
+    },
+    differentiates=True,
 )
 def _of_lines(ring: BoundRing, x: Views, initial: Views, *arguments: Any) -> Description:
     where, offsets, index, order, gather, weights, results, cotangents, *options = arguments

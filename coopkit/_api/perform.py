@@ -29,8 +29,10 @@ class Operation:
     later call with the same signature. Their lengths and the integers among the options may be `Size`s.
     """
 
-    def __init__(self, describe: Callable[..., Description], roles: dict[str, Role], scales: bool) -> None:
-        self._describe, self._roles, self._scales = describe, roles, scales
+    def __init__(
+        self, describe: Callable[..., Description], roles: dict[str, Role], scales: bool, differentiates: bool
+    ) -> None:
+        self._describe, self._roles, self._scales, self._differentiates = describe, roles, scales, differentiates
         self._has_ring = Role.ITEMS in roles.values() or Role.FIELDS in roles.values()
         self._number = next(_numbers)
         self._read: Callable[[Any, Any, Any], tuple[Any, Any, Any]] = self._read_first
@@ -141,7 +143,8 @@ class Operation:
         """The arguments of `bind`, what it gives, and the ring to apply."""
         if not self._has_ring:
             return None, None, None
-        binding = call.item_dtypes(ring), call.first.device != HOST, call.weight_dtypes(), self._scales
+        on_gpu = call.first.device != HOST
+        binding = call.item_dtypes(ring), on_gpu, call.weight_dtypes(), self._scales, self._differentiates
         bound = applied = bind(ring, *binding)
         if self._scales and (bound.has_lift or bound.has_finish):
             applied = bind(Raw(ring, keeps_lift=False), *binding)
@@ -154,6 +157,11 @@ class Operation:
         return binding, bound, applied
 
 
-def operation(roles: dict[str, Role], scales: bool = False) -> Callable[[Callable[..., Description]], Any]:
-    """`roles` names the operands. One that `scales` uses a ring's `mul`, and neither its `lift` nor its `finish`."""
-    return lambda describe: Operation(describe, roles, scales).perform
+def operation(
+    roles: dict[str, Role], scales: bool = False, differentiates: bool = False
+) -> Callable[[Callable[..., Description]], Any]:
+    """`roles` names the operands. One that `scales` uses a ring's `mul`, and neither its `lift` nor its `finish`.
+
+    One that `differentiates` gets the ring with its overrides.
+    """
+    return lambda describe: Operation(describe, roles, scales, differentiates).perform

@@ -108,13 +108,15 @@ def _partial(copy: Partial, on_gpu: bool) -> None:
 
 
 def entry(copy: Any, count: int, on_gpu: bool) -> tuple[Any, tuple[Any, ...]]:
-    """A dispatcher of exactly `count` arguments, which is one or two, and the type of a `self` to go before them."""
+    """A dispatcher of exactly `count` arguments, from one to three, and the type of a `self` to go before them."""
     function, parameters = rebuild(copy, on_gpu), _parameters(copy)
     if _carried_by(copy):
         method = function._numba_type_
         if parameters and len(parameters) == count:
             return method.jitted, (method.this,)
-        return jit((lambda own, a: own(a)) if count == 1 else (lambda own, a, b: own(a, b)), on_gpu), (method,)
+        on_own = lambda own, a: own(a), lambda own, a, b: own(a, b), lambda own, a, b, c: own(a, b, c)
+        return jit(on_own[count - 1], on_gpu), (method,)
     if parameters and len(parameters) == count and not getattr(copy, "signatures", ()):
         return function, ()
-    return jit((lambda a: function(a)) if count == 1 else (lambda a, b: function(a, b)), on_gpu), ()
+    passing_on = lambda a: function(a), lambda a, b: function(a, b), lambda a, b, c: function(a, b, c)
+    return jit(passing_on[count - 1], on_gpu), ()

@@ -15,6 +15,7 @@ from .bound import BoundRing, failures_of_mul
 from .calls import Members
 from .definition import Definition, RingError, holder_of, read_member, ring_name
 from .forms import Raw, instance_of, specialise
+from .overrides import with_overrides
 from .runtime import outline
 
 __all__ = ["Raw", "bind", "bind_definition", "describe", "follows_data"]  # pickles of version 0.1.0 find Raw here
@@ -55,12 +56,15 @@ def describe(ring: Any, dtypes: DTypes = (), needs_zero: bool = True) -> Definit
     return Definition(specialise(ring, dtypes, guards)[0], guards, needs_zero)
 
 
-def bind(ring: Any, inputs: DTypes, on_gpu: bool, others: DTypes = (), scales: bool = False) -> BoundRing:
+def bind(
+    ring: Any, inputs: DTypes, on_gpu: bool, others: DTypes = (), scales: bool = False, differentiates: bool = False
+) -> BoundRing:
     """`others` are the dtypes of weights, which count when the ring takes the data's dtype.
 
-    A call that has no weights and yet uses `mul` says so with `scales`.
+    A call that has no weights and yet uses `mul` says so with `scales`. Only one that `differentiates` sees
+    the ring's overrides.
     """
-    key = (id(ring), inputs, on_gpu, others, scales)
+    key = (id(ring), inputs, on_gpu, others, scales, differentiates)
     entry = _recent.get(key)
     if entry is not None and entry[1].hold():
         return entry[2]
@@ -70,7 +74,10 @@ def bind(ring: Any, inputs: DTypes, on_gpu: bool, others: DTypes = (), scales: b
         return entry[2]
     guards = Guards()
     typed, half = specialise(ring, inputs + others, guards, keeps_precision=not scales)
-    bound = bind_definition(Definition(typed, guards), inputs, on_gpu, half, others, scales)
+    definition = Definition(typed, guards)
+    if differentiates:
+        definition = with_overrides(definition, typed, guards)
+    bound = bind_definition(definition, inputs, on_gpu, half, others, scales)
     if len(_recent) >= _RECENT_LIMIT:
         _recent.clear()
     _recent[key] = _recent[twin_key] = ring, guards, bound
@@ -121,7 +128,8 @@ def bind_definition(
 ) -> BoundRing:
     """Where multiplying adds no way to fail, calls that multiply share their ring, and their kernels, with the rest."""
     by_mul = failures_of_mul(Members(definition, inputs, on_gpu), weights, scales)
-    key = (definition.key, definition.name, inputs, half, on_gpu, by_mul is None)
+    overrides = definition.overrides and definition.overrides.key
+    key = (definition.key, overrides, definition.name, inputs, half, on_gpu, by_mul is None)
     if key not in _by_code:
         _by_code[key] = BoundRing(definition, inputs, half, on_gpu, by_mul is not None)
     _by_code[key].causes.update(by_mul or {})

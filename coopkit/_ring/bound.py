@@ -40,6 +40,8 @@ class BoundRing(StagedRing):
         self.field_dtypes = definition.state
         self._members = Members(definition, inputs, on_gpu)
         self.key = f"{self._members.key} {inputs} {half} {mul_can_fail}"
+        if definition.overrides:
+            self.key += f" {definition.overrides.key}"
         if on_gpu and (size := 4 * sum(dtype.words for dtype in self.field_dtypes)) > _MOST_GPU_STATE_BYTES:
             raise RingError(
                 f"ring {self.name}: a state takes {size} bytes of registers, "

@@ -63,7 +63,9 @@ class Members:
         return result if isinstance(result, tuple) else (result,), code
 
     def call(self, member: str, arguments: tuple[Any, ...], gives_state: bool) -> tuple[Any, Value]:
-        """Any member, with each argument and the result as a value or a tuple, as the member has them."""
+        """Any member or override, with each argument and the result as a value or a tuple, as it has them."""
+        if member not in FUNCTIONS:
+            return self._call_override(member, arguments)
         if not gives_state:
             return self._call(member, *arguments)
         state, code = self._call_for_state(member, *arguments)
@@ -77,13 +79,21 @@ class Members:
         return fields if self.definition.is_tuple else fields[0]
 
     def _returned(self, member: str, *arguments: Any) -> Any:
-        return result_dtypes(self.definition, member, compile_member(self.definition, member, arguments, self.on_gpu))
+        compiled = compile_member(self.definition, member, arguments, self.on_gpu)
+        return result_dtypes(self.definition, member, compiled.signature.return_type)
 
     def _call(self, member: str, *arguments: Any) -> tuple[Any, Value]:
         self._returned(member, *arguments)  # refuses what is not made of numbers
         compiled = compile_member(self.definition, member, arguments, self.on_gpu)
         result, status = _compiler.call_compiled(compiled, arguments)
         return result, where(status != 0, code_of(member, status), 0)
+
+    def _call_override(self, name: str, arguments: tuple[Any, ...]) -> tuple[Any, Value]:
+        compiled = compile_member(self.definition, name, arguments, self.on_gpu)
+        returned = compiled.signature.return_type
+        for part in returned if _compiler.is_tuple(returned) else [returned]:  # a pair may hold tuples
+            result_dtypes(self.definition, name, part)
+        return _compiler.call_compiled(compiled, arguments)
 
     def _call_for_state(self, member: str, *arguments: Any) -> tuple[State, Value]:
         ring, returned = self.definition, self._returned(member, *arguments)

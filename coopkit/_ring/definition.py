@@ -26,6 +26,7 @@ class Selection(SimpleNamespace):
     """Some of the members of `holder`, which is the `self` of its methods."""
 
     holder: Any
+    is_class: bool  # whether the ring is the holder's class, whose functions need not be marked static
 
 
 def holder_of(ring: Any) -> Any:
@@ -60,6 +61,8 @@ def read_member(ring: Any, name: str, guards: Guards) -> Any:
 class Definition:
     """Two definitions with the same `key` compile to the same code."""
 
+    overrides: Any = None  # only `with_overrides` looks for them
+
     def __init__(self, ring: Any, guards: Guards, needs_zero: bool = True) -> None:
         self.name = ring_name(ring)
         members = {name: read_member(ring, name, guards) for name in ("dt", "zero", "one", *FUNCTIONS)}
@@ -79,25 +82,28 @@ class Definition:
 
         holder = holder_of(ring)
         self.runtime = tuple([self._read_kind(holder, name, guards) for name in guarded_names(holder, guards)])
-        snapshot = RuntimeSnapshot(guards, holder, self.runtime) if self.runtime else Snapshot(guards)
-        self.functions: dict[str, Any] = {}
-        for name in FUNCTIONS:
-            if name in members:
-                if not callable(members[name]):
-                    raise RingError(f"ring {self.name}: {name} must be a function, not {members[name]!r}")
-                try:
-                    self.functions[name] = snapshot.take(members[name])
-                except Exception as error:  # it runs the user's properties
-                    cause = f"{type(error).__name__}: {error}"
-                    raise RingError(f"ring {self.name}: {name} reads something that raises {cause}") from error
-        self.lift_takes_position = "lift" in members and _required_arguments(members["lift"]) > 1
+        snapshot = self.take_functions({name: members[name] for name in FUNCTIONS if name in members}, holder, guards)
+        self.lift_takes_position = "lift" in members and required_arguments(members["lift"]) > 1
         self.lift_may_loop = "lift" in members and snapshot.has_loop
-        self._snapshot = snapshot
         identities = [[each.tobytes().hex() for each in identity or ()] for identity in (self.zero, self.one)]
         self.key = (
             f"{snapshot.fingerprint} {list(self.functions)} {self.dtypes} {self.is_tuple} "
             f"{identities} {self.claims_commutative} {self.lift_takes_position}"
         )
+
+    def take_functions(self, functions: dict[str, Any], holder: Any, guards: Guards) -> Snapshot:
+        """Sets `self.functions` to copies of them."""
+        self._snapshot = RuntimeSnapshot(guards, holder, self.runtime) if self.runtime else Snapshot(guards)
+        self.functions: dict[str, Any] = {}
+        for name, function in functions.items():
+            if not callable(function):
+                raise RingError(f"ring {self.name}: {name} must be a function, not {function!r}")
+            try:
+                self.functions[name] = self._snapshot.take(function)
+            except Exception as error:  # it runs the user's properties
+                cause = f"{type(error).__name__}: {error}"
+                raise RingError(f"ring {self.name}: {name} reads something that raises {cause}") from error
+        return self._snapshot
 
     def _read_kind(self, holder: Any, name: str, guards: Guards) -> Kind:
         if name in _MEMBERS or isinstance(holder, ModuleType):
@@ -127,7 +133,7 @@ class Definition:
             raise RingError(f"ring {self.name}: {name} = {error}") from None
 
 
-def _required_arguments(function: Any) -> int:
+def required_arguments(function: Any) -> int:
     if isinstance(function, np.ufunc):
         return function.nin
     function = function.py_func if is_dispatcher(function) else function

@@ -81,11 +81,16 @@ def instance_of(ring: Any, guards: Guards) -> Any:
         ) from None
     if has_init or hasattr(ring, "__getattr__"):
         return instance
-    members = Selection(__name__=ring.__name__, holder=instance)
+    members = Selection(__name__=ring.__name__, holder=instance, is_class=True)
     for name in ("dt", "zero", "one", "commutative", "for_dtype", *FUNCTIONS):
-        member = read_member(ring, name, guards)
-        setattr(members, name, read_member(instance, name, guards) if _needs_self(ring, name) else member)
+        setattr(members, name, member_of_class(instance, name, guards))
     return members
+
+
+def member_of_class(instance: Any, name: str, guards: Guards) -> Any:
+    """For a ring that is the class of `instance`."""
+    member = read_member(type(instance), name, guards)
+    return read_member(instance, name, guards) if _needs_self(type(instance), name) else member
 
 
 def _needs_self(ring: type, name: str) -> bool:
@@ -109,7 +114,8 @@ def specialise(ring: Any, dtypes: DTypes, guards: Guards, keeps_precision: bool 
         if keeps_precision and read_member(inner, "finish", guards) is not None:
             guards.contents(members["dt"])
             members["dt"], half = _computed(members["dt"]), None
-        return Selection(__name__=ring.__name__, holder=holder_of(inner), **members), half
+        is_class = isinstance(inner, Selection) and inner.is_class
+        return Selection(__name__=ring.__name__, holder=holder_of(inner), is_class=is_class, **members), half
     if ring is None:
         dtype = functools.reduce(promote, dtypes)
         return PlusTimes(int64 if dtype is bool_ else dtype), None

@@ -55,9 +55,8 @@ def _cause(error: Exception) -> str:
     return cause[:300] + (f" ({place[1]}, line {place[2]})" if place and "coopkit/_" not in place[1] else "")
 
 
-def result_dtypes(ring: Definition, member: str, compiled: Any) -> Any:
-    """What a member returns: a DType or a tuple of them."""
-    returned = compiled.signature.return_type
+def result_dtypes(ring: Definition, member: str, returned: Any) -> Any:
+    """A DType or a tuple of them, from Numba's type for what a member returns."""
     try:
         return _compiler.dtypes_of(returned)
     except TypeError:

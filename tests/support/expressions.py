@@ -1,8 +1,10 @@
 """Runs expressions on arrays: as code for the CPU, or as a kernel that NVVM assembles and the emulator runs."""
 
 import ctypes
+from types import SimpleNamespace
 
 import numpy as np
+import pytest
 
 from coopkit._compiler import gpu as gpu_compiler
 from coopkit._compiler.cpu import compile_for_cpu, load_for_cpu
@@ -13,10 +15,15 @@ from coopkit._stage import emitter, loop
 from coopkit._stage.function import stage
 
 _ARCH = 80
+on_both = pytest.mark.parametrize("on_gpu", [pytest.param(False, id="cpu"), pytest.param(True, id="emulator")])
+
+
+def ring_of(dt, zero, add, **members):
+    return SimpleNamespace(__name__="Mine", dt=dt, zero=zero, add=add, **members)
 
 
 def symbolic(ring, *dtypes, on_gpu=False):
-    return SymbolicRing(bind(ring, tuple(map(as_dtype, dtypes)), on_gpu))
+    return SymbolicRing(bind(ring, tuple(map(as_dtype, dtypes)), on_gpu, differentiates=True))
 
 
 def symbols(name, *dtypes):
@@ -26,6 +33,13 @@ def symbols(name, *dtypes):
 def jacobian(outputs, inputs):
     """A row for each output."""
     return [pull_back([output], [number(1, output.dtype)], inputs) for output in outputs]
+
+
+def values_and_slopes(outputs, inputs, columns, on_gpu=False, runtime=()):
+    """Arrays by output and case, and by output, input and case."""
+    entries = [each for row in jacobian(outputs, inputs) for each in row]
+    found = evaluate([*outputs, *entries], dict(zip(inputs, columns)), on_gpu, runtime)
+    return np.array(found[: len(outputs)]), np.reshape(found[len(outputs) :], (len(outputs), len(inputs), -1))
 
 
 def evaluate(exprs, arrays, on_gpu=False, runtime=()):

@@ -13,10 +13,12 @@ from ..._ring.binding import bind_definition, follows_data
 from ..._ring.bound import BoundRing
 from ..._ring.definition import Definition, RingError
 from ..._ring.forms import specialise
+from ..._ring.overrides import with_overrides
 from . import samples
 from .domains import narrower
 from .equations import broken_laws
 from .plain import differences
+from .slopes import wrong_slopes
 from .trials import MemberError
 from .values import Functions, current_values
 
@@ -38,10 +40,11 @@ def _item_dtypes(definition: Definition, data: DTypes) -> DTypes:
     return data or (next((each for each in definition.dtypes if each.kind in "fc"), definition.dtypes[0]),)
 
 
-def check_ring(ring: Any, *, dtype: Any = None, values: Any = None) -> None:
+def check_ring(ring: Any, *, dtype: Any = None, values: Any = None, gradients: bool = False) -> None:
     """Raises `RingError` with a counterexample for every law that `ring` breaks, on edge values and random ones.
 
-    It is also a law that each compiled member gives what it gives as plain Python.
+    It is also a law that each compiled member gives what it gives as plain Python. With `gradients`, it is one that
+    the derivative of each, or its override, agrees with finite differences.
 
     `dtype` is that of the data, for a ring that takes the data's or has a `lift`. `values` are the items to try
     instead, in the form of an `x`, for a ring that is meant for only some. Where a ring's `add` shows such a
@@ -61,6 +64,8 @@ def check_ring(ring: Any, *, dtype: Any = None, values: Any = None) -> None:
     is_typed = dtype is not None or follows_data(ring) or all(hasattr(each, "dtype") for each in columns)
     typed = _typed(ring, data if is_typed else ())
     definition = Definition(typed, Guards())
+    if gradients:
+        definition = with_overrides(definition, typed, Guards())
     dtypes = _item_dtypes(definition, data * len(columns) if len(data) == 1 and columns else data)
     bound = bind_definition(definition, dtypes, on_gpu=False, scales="lift" not in definition.functions)
     if dtype is not None and not bound.has_lift:
@@ -68,7 +73,7 @@ def check_ring(ring: Any, *, dtype: Any = None, values: Any = None) -> None:
 
     with np.errstate(all="ignore"), current_values(ring, typed, bound) as functions:
         try:
-            _judge(bound, functions, dtypes, columns)
+            _judge(bound, functions, dtypes, columns, gradients)
         except MemberError as error:
             hint = "If the ring is meant for other items, pass dtype= or values=."
             raise RingError(f"{error}\n{'It fails on the items of values=.' if columns else hint}") from None
@@ -78,7 +83,7 @@ def _listed(faults: list[str]) -> str:
     return "".join(f"\n- {fault}" for fault in faults)
 
 
-def _judge(ring: BoundRing, functions: Functions, dtypes: DTypes, columns: list[Any]) -> None:
+def _judge(ring: BoundRing, functions: Functions, dtypes: DTypes, columns: list[Any], gradients: bool) -> None:
     try:
         items, states = samples.given(ring, dtypes, columns) if columns else samples.generated(ring, dtypes)
     except MemberError:
@@ -89,8 +94,10 @@ def _judge(ring: BoundRing, functions: Functions, dtypes: DTypes, columns: list[
     for domain, part in narrower(ring, states) if broken and not different and not columns else ():
         if len(part.whole) and not broken_laws(ring, part):
             message = f"ring {ring.name} keeps its laws for {domain}, but not beyond:{_listed(broken)}"
-            return warnings.warn(message, stacklevel=3)
-    if faults := different + broken:
+            warnings.warn(message, stacklevel=3)
+            broken, states = [], part
+            break
+    if faults := [*different, *broken, *(wrong_slopes(ring, items, states) if gradients else ())]:
         hint = "\nIf the ring is not meant for such values, pass some that it is meant for as values=."
         count = f"{len(faults)} law{'s' * (len(faults) > 1)}"
         raise RingError(f"ring {ring.name} breaks {count}:{_listed(faults)}{'' if columns else hint}")

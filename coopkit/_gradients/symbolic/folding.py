@@ -199,15 +199,12 @@ def times(cotangent: Expr, partial: Expr, depth: int = _DEEPEST_CHOICE) -> Expr:
     return node("times", dtype, (cotangent, partial))
 
 
-_BUILDERS: dict[str, Callable[..., Expr]] = {"select": select, "plus": plus, "times": times, "negative": negative}
-
-
 def build(op: str, dtype: DType, operands: Sequence[Expr], detail: Any) -> Expr:
     """As `node`, but simplified."""
     if op in ARITHMETIC:
         return arithmetic(op, *operands)
-    if op in _BUILDERS:
-        return _BUILDERS[op](*operands)
+    if op == "select":
+        return select(*operands)
     if op in ("icmp", "fcmp"):
         return compare(detail, *operands)
     if op == "convert":

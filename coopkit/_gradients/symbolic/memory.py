@@ -24,7 +24,9 @@ class Tables:
         self._kinds, self._contents_of = kinds, contents_of
 
     def address_of(self, name: str) -> Expr:
-        return node("table", int64, (), self._contents_of(name))
+        """Of any other variable, such as an exception, code that can be traced asks only whether it is null."""
+        contents = self._contents_of(name)
+        return node("table", int64, (), contents) if contents else number(1, int64)
 
     def copied(self, address: int, size: int) -> Expr:
         """A table that the member has by its address. Its graph needs the contents, to be of use to other processes."""
@@ -42,7 +44,7 @@ class Tables:
             return select(address.operands[0], *[self.read(each, dtype, offset) for each in address.operands[1:]])
         if value_of(address) == 0:  # a variable that has no table yet, on a path that does not read it
             return number(0, dtype)
-        if address.op == "table" and address.detail:
+        if address.op == "table":
             return entry(address.detail.ljust(dtype.size, b"\0"), offset, dtype)
         if address.op == "runtime" and _is_start(address):
             return self._read_at_run_time(address, offset, dtype)

@@ -2,80 +2,85 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+import functools
 from typing import Any
 
-from ..._dtypes import BY_NAME, DType, bool_, int64
-from ..._ring import BoundRing, RingError
+from ..._dtypes import int64
+from ..._ring import BoundRing, Definition, RingError
 from ..._ring.calls import Members
-from ..._stage import State, Value
-from .expressions import Expr, node, number
+from .expressions import Expr, number
 from .folding import convert
-from .tracing import Graph, flattened, graph_of, runtime_parts, shaped_like
+from .members import Member, Override
+from .tracing import flattened, runtime_parts, shaped_like
 
 Exprs = tuple[Expr, ...]
 
 
-@dataclass(eq=False)
-class Opaque:
-    """A member for arguments of these dtypes. The compiled member gives the results that its graph cannot."""
+class _Functions:
+    """The members of one definition. Each argument and result is an expression or a tuple, as the member has it."""
 
-    members: Members
-    name: str
-    arguments: tuple[Any, ...]
-    gives_state: bool
-    graph: Graph = field(init=False)
+    def __init__(self, definition: Definition, ring: BoundRing) -> None:
+        self._definition, self._ring = definition, ring
+        self._traced: dict[Any, tuple[Member, Member | Override]] = {}
+        self.runtime = runtime_parts(definition.runtime)
 
-    def __post_init__(self) -> None:
-        self.graph = graph_of(self.members, self.name, self.arguments, self.gives_state)
+    def _trace(self, name: str, dtypes: tuple[Any, ...], gives_state: bool) -> tuple[Member, Member | Override]:
+        ring, overrides = self._ring, self._definition.overrides
+        member = Member(Members(self._definition, ring.inputs, ring.on_gpu), name, dtypes, gives_state)
+        if not overrides or f"{name}_vjp" not in overrides.definition.functions:
+            return member, member
+        own = Members(overrides.definition, ring.inputs, ring.on_gpu)
+        return member, Override(member, own, overrides.lift_takes_position)
 
-    def results(self, inputs: Sequence[Expr]) -> list[Expr]:
-        """The last one says whether it fails."""
-        whole = node("opaque", bool_, inputs, self)
-        return [
-            value or node("field", BY_NAME[result.dtype], [whole], k)
-            for k, (value, result) in enumerate(zip(self.graph.values(inputs), self.graph.results))
-        ]
+    def apply(self, name: str, *arguments: Any, gives_state: bool = True) -> Any:
+        own = flattened(arguments)
+        key = name, shaped_like(arguments, [each.dtype for each in own]), gives_state
+        if key not in self._traced:
+            self._traced[key] = self._trace(*key)
+        member, applied = self._traced[key]
+        return shaped_like(member.graph.shape, applied.results(own + flattened(self.runtime)))
 
-    def call(self, inputs: Sequence[Value]) -> State:
-        result, code = self.members.call(self.name, shaped_like(self.arguments, inputs), self.gives_state)
-        return *flattened(result), code != 0
 
-    def sources(self, inputs: Sequence[Expr], result: int) -> list[Expr]:
-        return [inputs[k] for k in self.graph.results[result].sources]
-
-    def refusal(self, result: int) -> RingError:
-        parameters = {"add": "a, b", "mul": "a, b", "lift": "x", "finish": "total"}[self.name]
-        return RingError(
-            f"ring {self.members.definition.name}: {self.name} cannot be differentiated, because it "
-            f"{self.graph.results[result].cause}; give the ring a member {self.name}_vjp({parameters}, g)"
-        )
+@functools.cache
+def _functions_of(definition: Definition, ring: BoundRing) -> _Functions:
+    """A member is traced once, and gives the same expressions to all who ask."""
+    return _Functions(definition, ring)
 
 
 class SymbolicRing:
-    """Mirrors `BoundRing`. A state has the ring's own fields, and what a member gives where it fails is unspecified."""
+    """Mirrors `BoundRing`. A state has the ring's own fields, and what a member gives where it fails is unspecified.
+
+    It follows the ring's overrides if that was bound with `differentiates`.
+    """
 
     def __init__(self, ring: BoundRing) -> None:
         if any(dtype.kind == "c" for dtype in ring.field_dtypes):
             raise RingError(f"ring {ring.name} has a complex state, which cannot be differentiated")
-        self._definition = ring.definition
-        self._members = Members(ring.definition, ring.inputs, ring.on_gpu)
-        self._runtime_parts = runtime_parts(ring.runtime)
-        self._traced: dict[Any, Opaque] = {}
-        self.runtime = tuple(None if isinstance(each, tuple) else each for each in self._runtime_parts)
+        self._ring, self._definition = ring, ring.definition
+        self._functions = _functions_of(ring.definition, ring)
+        self.runtime = tuple(None if isinstance(each, tuple) else each for each in self._functions.runtime)
 
     def add(self, a: Exprs, b: Exprs) -> Exprs:
-        return self._state("add", self._packed(a), self._packed(b))
+        composition = self._definition.overrides and self._definition.overrides.composition
+        if not composition:
+            return self._state("add", self._packed(a), self._packed(b))
+        base, (dtype,) = _functions_of(composition.base, self._ring), composition.base.state
+
+        def of_base(name: str) -> Any:
+            return lambda x, y: base.apply(name, convert(x, dtype), convert(y, dtype))
+
+        return self._cast(composition.add(of_base("add"), of_base("mul"), a, b))
 
     def mul(self, a: Exprs, b: Exprs) -> Exprs:
         return self._state("mul", self._packed(a), self._packed(b))
 
     def lift(self, item: Exprs, position: Expr | int, weight: Exprs | None = None) -> Exprs:
         """The state of one item, or of `mul(weight, item)`."""
-        if "lift" not in self._definition.functions:
+        if not self._ring.has_lift:
             return self._cast(item) if weight is None else self.mul(weight, item)
-        x = _widened(item) if weight is None else self._apply("mul", (_widened(weight), _widened(item)), False)
+        x = _widened(item)
+        if weight is not None:
+            x = self._functions.apply("mul", _widened(weight), x, gives_state=False)
         if not self._definition.lift_takes_position:
             return self._state("lift", x)
         place = convert(position, int64) if isinstance(position, Expr) else number(position, int64)
@@ -83,30 +88,18 @@ class SymbolicRing:
 
     def finish(self, state: Exprs) -> Exprs:
         """The results, in the dtypes that they are computed in."""
-        if "finish" not in self._definition.functions:
+        if not self._ring.has_finish:
             return self._cast(state)
-        return tuple(flattened(self._apply("finish", (self._packed(state),), False)))
+        return tuple(flattened(self._functions.apply("finish", self._packed(state), gives_state=False)))
 
     def _cast(self, item: Exprs) -> Exprs:
-        return tuple(convert(each, dtype) for each, dtype in zip(item, self._members.dtypes, strict=True))
+        return tuple(convert(each, dtype) for each, dtype in zip(item, self._definition.state, strict=True))
 
     def _packed(self, state: Exprs) -> Any:
         return self._cast(state) if self._definition.is_tuple else self._cast(state)[0]
 
     def _state(self, member: str, *arguments: Any) -> Exprs:
-        return tuple(flattened(self._apply(member, arguments, True)))
-
-    def _member(self, name: str, dtypes: tuple[Any, ...], gives_state: bool) -> Opaque:
-        key = name, dtypes, gives_state
-        if key not in self._traced:
-            self._traced[key] = Opaque(self._members, *key)
-        return self._traced[key]
-
-    def _apply(self, name: str, arguments: tuple[Any, ...], gives_state: bool) -> Any:
-        own = flattened(arguments)
-        dtypes: tuple[DType, ...] = shaped_like(arguments, [each.dtype for each in own])
-        member = self._member(name, dtypes, gives_state)
-        return shaped_like(member.graph.shape, member.results(own + flattened(self._runtime_parts)))
+        return tuple(flattened(self._functions.apply(member, *arguments)))
 
 
 def _widened(item: Exprs) -> Any:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ..._compiler.cache import cached
 from ..._compiler.copies import Kind
 from ..._compiler.probe import probe
-from ..._dtypes import BY_NAME, DType, bool_, int64
+from ..._dtypes import DType, bool_, int64
 from ..._ring.calls import Members
 from ..._stage import State, Value, emitter
 from ..._stage.values import llvm_type
@@ -53,18 +53,11 @@ class Result(NamedTuple):
 
 
 class Graph(NamedTuple):
-    """Its inputs are the numbers in the member's arguments, and then the parts of the ring's `runtime` values."""
+    """A step whose op is "input" stands for a number in the member's arguments, or a part of a `runtime` value."""
 
     steps: list[tuple[str, str, tuple[int, ...], Any]]  # op, dtype, the operands' steps, and detail
     results: list[Result]  # the last one says whether the member fails
     shape: Any  # of what the member returns: None for a number, or a tuple of shapes
-
-    def values(self, inputs: Sequence[Expr], steps: Any = None) -> list[Expr | None]:
-        done: list[Expr] = []
-        for op, dtype, operands, detail in steps or self.steps:
-            is_input = op == "input"
-            done.append(inputs[detail] if is_input else build(op, BY_NAME[dtype], [done[k] for k in operands], detail))
-        return [None if each.step is None else done[each.step] for each in self.results]
 
 
 def graph_of(members: Members, member: str, arguments: tuple[Any, ...], gives_state: bool) -> Graph:

@@ -1,0 +1,72 @@
+"""The members that state a derivative, such as `add_vjp`. Only a backward pass reads them, so no other call pays."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from .._compiler.guards import Guards
+from .definition import Definition, RingError, Selection, holder_of, read_member, required_arguments
+from .forms import instance_of, member_of_class
+
+
+class Composition(NamedTuple):
+    """An `add` that is made of another ring's members, as that of `rings.Matrix` is, and so keeps their overrides."""
+
+    base: Definition
+    add: Callable[..., Any]  # takes the base's `add` and `mul`, and then two states
+
+
+class Overrides(NamedTuple):
+    key: str
+    definition: Definition  # it has the overrides for its functions, and none of the members
+    lift_takes_position: bool
+    composition: Composition | None
+
+
+def _depth(ring: Any, name: str) -> float:
+    """How far up the ring's classes the attribute is. That of an instance or a module is at 0."""
+    levels = (ring, *type(ring).__mro__)
+    return next((k for k, each in enumerate(levels) if name in getattr(each, "__dict__", ())), math.inf)
+
+
+def _is_outdated(ring: Any, member: str) -> bool:
+    """Whether the member was replaced below the class that has its override."""
+    return _depth(ring, member) < _depth(ring, f"{member}_vjp")
+
+
+def _read_override(ring: Any, member: str, guards: Guards) -> Any:
+    holder, name = holder_of(ring), f"{member}_vjp"
+    is_class = isinstance(ring, Selection) and ring.is_class
+    found = member_of_class(holder, name, guards) if is_class else read_member(holder, name, guards)
+    return None if found is None or guards.outcome(_is_outdated, holder, member) else found
+
+
+def with_overrides(definition: Definition, ring: Any, guards: Guards) -> Definition:
+    """`definition` is that of `ring`. It gets `overrides` if the ring has any."""
+    found = {f"{member}_vjp": _read_override(ring, member, guards) for member in definition.functions}
+    composition = None
+    if hasattr(found["add_vjp"], "compose"):
+        composition = _composition(definition, found.pop("add_vjp"), guards)
+    found = {name: each for name, each in found.items() if each is not None}
+    if found or composition:
+        own = copy.copy(definition)
+        fingerprint = own.take_functions(found, holder_of(ring), guards).fingerprint
+        takes_position = "lift_vjp" in found and required_arguments(found["lift_vjp"]) > 2
+        own.key = f"{definition.key} {fingerprint} {list(found)} {takes_position}"
+        key = f"{own.key} {composition and composition.base.overrides.key}"
+        definition.overrides = Overrides(key, own, takes_position, composition)
+    return definition
+
+
+def _composition(definition: Definition, stated: Any, guards: Guards) -> Composition | None:
+    """None if the base has no overrides, and so the ring's own code tells all."""
+    ring = instance_of(stated.base, guards)
+    if not any(_read_override(ring, member, guards) for member in ("add", "mul")):
+        return None
+    base = with_overrides(Definition(ring, guards), ring, guards)
+    if base.runtime:
+        raise RingError(f"ring {definition.name}: its base has overrides, so it cannot also have runtime values")
+    return Composition(base, stated.compose)
