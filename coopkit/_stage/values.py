@@ -243,6 +243,8 @@ def _widen_half(value: Value) -> Value:
 
 def _narrow_half(value: Value, dtype: DType) -> Value:
     target = emitter()
+    if dtype is bfloat16 and target.arch >= 80:
+        return Value(target.assembly("cvt.rn.bf16.f32 $0, $1;", ir.IntType(16), "=h,f", [value.llvm]), dtype)
     if dtype is bfloat16:
         bits = bitcast(value, uint32)
         nearest_even = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16

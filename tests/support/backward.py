@@ -118,7 +118,7 @@ def check(backend, operation, ring, x, state=None, weights=None, unused=(), tole
 
     results = _fields(_forward(operation, on_device, operands, plain))
     cotangents = [
-        (rng.integers(-4, 5, each.shape) / 4).astype(each.dtype) if _is_learnt(each) and k not in unused else None
+        np.asarray(rng.integers(-4, 5, each.shape) / 4, each.dtype) if _is_learnt(each) and k not in unused else None
         for k, each in enumerate(backend.back(results))
     ]
     pull_back(

@@ -9,6 +9,8 @@ from coopkit._cuda.backend import CudaBackend
 from coopkit._cuda.runtime.launcher import Function
 from coopkit._cuda.runtime.program import GpuProgram
 from coopkit._dtypes import as_dtype, bool_, float32, int32, int64
+from coopkit._gradients.lines import Lines
+from coopkit._gradients.rules import Backward, Forward
 from coopkit._operands.faults import Check, Fault
 from coopkit._operands.sink import Results
 from coopkit._operands.source import Items
@@ -80,6 +82,15 @@ def _segments(ring, *row, **more):
     ]
 
 
+def backward_scan(ring, shape, axis, offsets=None):
+    """The kernel that gives a scan's gradient, if it has the results at hand."""
+    x, results = _items(ring, *shape).x, _results(ring, *shape).out
+    lines = Lines(shape, (axis,), offsets, number=offsets and offsets.shape[0] - 1)
+    planner, targets = _Planner(), {f"x{k}": each for k, each in enumerate(x)}
+    Backward(planner, Forward(ring, lines, x, results=results), targets).of_scan(results)
+    return planner.entries[-1]
+
+
 def ring_kernels(ring):
     """The kernels that any ring can use."""
     return {
@@ -98,7 +109,7 @@ def ring_kernels(ring):
 def all_kernels(arch=90):
     """Only the atomics are planned differently for each `arch`."""
     sums, factor = bound(rings.PlusTimes(), np.float32), [View.of_number(np.float32(2), float32)]
-    bytes_ = bound(None, np.int8)
+    bytes_, maps = bound(None, np.int8), bound(rings.Affine(), np.float32, np.float32)
     values, index = array(float32, ROWS), array(int32, ROWS)
     matrix = {"gather": index, "gather_fault": Fault.COLUMNS}
     fill, atomics = planned("scatter", _items(sums, ROWS, 4), index, _results(sums, 100, 4), False, arch=arch)
@@ -109,6 +120,11 @@ def all_kernels(arch=90):
         "reduce-spread": _reduce(sums, (100, 4095), 1),
         "reduce-columns-spread": _reduce(sums, (ROWS, 99), 0),
         "scan-columns-spread": _scan(sums, (ROWS, 99), 0),
+        "scan-warp-rows": _scan(sums, (ROWS, 1024), 1, reverse=True),
+        "scan-block-columns": _scan(sums, (8, 4096, 1536), 1),
+        "backward": backward_scan(maps, (ROWS,), 0, array(int64, 101)),
+        "backward-warp-rows": backward_scan(maps, (ROWS, 1024), 1),
+        "backward-columns": backward_scan(maps, (ROWS, 64), 0),
         "scale": planned("scale", _items(sums, ROWS), _results(sums, ROWS), factor)[0],
         "scale-transposed": planned("scale", *across, factor)[0],
         "fill": fill,

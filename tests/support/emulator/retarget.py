@@ -28,7 +28,7 @@ _PATTERNS = {
     "REDUX": r"redux\.sync\.(?P<operator>\w+)" + _TYPED,
     "WARP_BARRIER": r"bar\.warp\.sync",
     "WIDEN": r"cvt\.f32\.f16",
-    "NARROW": r"cvt\.rn\.f16\.f32",
+    "NARROW": r"cvt\.rn\.(?P<letter>b?)f16\.f32",
     "TOUCH": r"cp\.async\.bulk\.prefetch",
     "TRAP": r"^trap",
     "EXIT": r"^exit",

@@ -135,7 +135,10 @@ void emulator_instruction(int kind, int op, int letter, int size, int count, u64
         break;
     case WARP_BARRIER: exchange(kind, v[0], 0); break;
     case WIDEN: *(float *)v = *(_Float16 *)(v + 1); break;
-    case NARROW: *(_Float16 *)v = *(float *)(v + 1); break;
+    case NARROW:
+        if (letter != 'b') *(_Float16 *)v = *(float *)(v + 1);
+        else v[0] = *(float *)(v + 1) != *(float *)(v + 1) ? 0x7FFF : ((u32)v[1] + 0x7FFF + (v[1] >> 16 & 1)) >> 16;
+        break;
     case TOUCH: if (v[1] % 16) fail("a prefetch of %d bytes", (int)v[1]); check(regions, region_count, v[0], v[1], 16); break;
     case TRAP: fail("trap: %s", printed); break;
     case EXIT: pause_as(DONE);
