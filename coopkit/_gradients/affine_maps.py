@@ -61,6 +61,10 @@ def _add_product(total: Any, a: Any, b: Any) -> Any:
     return where(counts, a * b, 0) if total is None else where(counts, total + a * b, total)
 
 
+def _factor(state: State, entry: int) -> Value | None:
+    return None if entry == _ONE else state[entry]
+
+
 class AffineMaps:
     """A state is the distinct entries of `J`, and then `v`. The map on the left is applied first."""
 
@@ -74,22 +78,24 @@ class AffineMaps:
         self.entry_count = len(cells)
 
     def compose(self, first: State, second: State) -> State:
-        def factor(state: State, entry: int) -> Value | None:
-            return None if entry == _ONE else state[entry]
-
         def cell_of(cell: Cell, like: Value) -> Value:
             total = None
             for left, right in _terms(self._entries, cell, self._size):
-                own = constant(1, like.dtype) if left == right == _ONE else factor(second, left)
-                total = _add_product(total, own, factor(first, right))
-            return constant(0, like.dtype) if total is None else total
+                own = constant(1, like.dtype) if left == right == _ONE else _factor(second, left)
+                total = _add_product(total, own, _factor(first, right))
+            return constant(0, like.dtype) if total is None else total.to(like.dtype)
 
-        def offset_of(row: int) -> Value:
-            total = second[self.entry_count + row]
-            for column in range(self._size):
+        count = self.entry_count
+        return *map(cell_of, self._cells, first), *self.applied(second, first[count:], second[count:])
+
+    def applied(self, state: State, vector: State, offsets: State | None = None) -> State:
+        """The state's `J` times `vector`, plus `offsets`."""
+
+        def row_of(row: int, like: Value) -> Value:
+            total = offsets[row] if offsets else None
+            for column, value in enumerate(vector):
                 if (entry := self._entries[row, column]) != _ZERO:
-                    total = _add_product(total, factor(second, entry), first[self.entry_count + column])
-            return total
+                    total = _add_product(total, _factor(state, entry), value)
+            return total.to(like.dtype)  # type: ignore[union-attr]
 
-        composed = [*map(cell_of, self._cells, first), *map(offset_of, range(self._size))]
-        return tuple(value.to(dtype) for value, dtype in zip(composed, self.dtypes))
+        return tuple(map(row_of, range(self._size), vector))

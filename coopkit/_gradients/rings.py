@@ -133,9 +133,9 @@ class Backwards(StagedRing):
         _read_like(self, step.case.ring, reading, step.case, outputs, finals, replaced)
         self._step, self._reading, self._replaced = step, reading, replaced
         nothing = number(0, float32)  # a scan needs some state, and something to store
-        self._maps = maps = AffineMaps(step.jacobian or [[number(1, float32)]], step.offsets or [nothing])
+        self._maps = maps = AffineMaps(step.jacobian or [[number(1, float32)]], step.own or [nothing])
         self._stored = [step.gradients.get(name, nothing) for name, _ in outputs]
-        self._finals = [step.gradients[name] for name in finals]
+        self._finals = [int(name.removeprefix("before")) for name in finals]
         self.dtypes = self.field_dtypes = maps.dtypes
         self.words, self.outputs = words_of(self.dtypes), tuple(dtype for _, dtype in outputs)
         self.zero_numbers = tuple(dtype.numpy.type(each) for dtype, each in zip(self.dtypes, maps.identity))
@@ -173,19 +173,21 @@ class Backwards(StagedRing):
             values[name] = where(is_first, *converted([own, values[name]], (values[name].dtype.computed,) * 2))
         return values
 
-    def _at(self, formulas: Sequence[Any], state: State) -> State:
-        count = len(self.dtypes)
-        later = {f"later{field}": each for field, each in zip(self._step.live, state[self._maps.entry_count : count])}
-        return self._step.evaluate(formulas, self._values(state[count:]) | later)
-
     def lift(self, item: State, position: Int, weight: State | None = None) -> State:
-        return self._step.evaluate(self._maps.formulas, self._values(item))
+        state, count = self._step.evaluate(self._maps.formulas, self._values(item)), self._maps.entry_count
+        return state if self._step.case.exclusive else (*state[:count], *self._maps.applied(state, state[count:]))
 
     def finish(self, state: State) -> State:
-        return converted(self._at(self._stored, state), self.outputs)
+        count = len(self.dtypes)
+        later = {f"later{field}": each for field, each in zip(self._step.live, state[self._maps.entry_count : count])}
+        return converted(self._step.evaluate(self._stored, self._values(state[count:]) | later), self.outputs)
 
     def final(self, state: State) -> State:
-        return self._at(self._finals, state)
+        """The gradient of the initial state."""
+        count, fields = len(self.dtypes), self._step.case.ring.field_dtypes
+        whole = self.add(state[:count], self.lift(state[count:], 0))
+        found = dict(zip(self._step.live, whole[self._maps.entry_count :]))
+        return tuple(found.get(field, constant(0, fields[field])) for field in self._finals)
 
 
 totals_of, pulled_of, backwards_of = map(functools.cache, (Totals, Pulled, Backwards))

@@ -94,7 +94,7 @@ class Backward:
         forward, lines = self._forward, self._lines
         case = Case(
             self._ring,
-            (*self._of_items, *self._of_initial),
+            tuple(self._of_items),
             tuple([each.dtype for each in forward.weights]),
             tuple(map(bool, shown)),
             tuple(map(bool, of_totals)) or (False,) * len(self._ring.field_dtypes),

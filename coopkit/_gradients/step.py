@@ -12,7 +12,7 @@ The turn is `after = add(before, lift(mul(weight, x)))`, and a scan shows `finis
 | `is_kept` | Whether the item counts |
 | `has_before` | Whether `before` holds anything. If not it is `zero`, which must never win a tie. |
 
-A gradient goes by the name of its operand: `x`, `weight`, `runtime`, or for the initial state `before`.
+A gradient goes by the name of its operand: `x`, `weight` or `runtime`.
 """
 
 from __future__ import annotations
@@ -83,7 +83,10 @@ class Finishing(Formulas):
 
 
 class Step(Formulas):
-    """The cotangent of `before` is `jacobian` times `later`, plus `offsets`. Both cover only the `live` fields."""
+    """`jacobian` takes the cotangent of `after` to that of `before`, and `own` is the share of what is shown here.
+
+    Both cover only the `live` fields. Without `has_before` the Jacobian means nothing, but has no item to reach.
+    """
 
     def __init__(self, case: Case) -> None:
         super().__init__()
@@ -110,8 +113,7 @@ class Step(Formulas):
         columns = self._columns([k for k, each in enumerate(own) if not is_zero(each) or case.seeded[k]])
         self.live = sorted(columns)
         self.jacobian = [[columns[j][i] for j in self.live] for i in self.live]
-        offsets = own if case.exclusive else self._to_before(own)
-        self.offsets = [offsets[k] for k in self.live]
+        self.own = [own[k] for k in self.live]
 
         later = _present(self.fields("later", fields), [k in columns for k in range(len(fields))])
         of_after = later if case.exclusive else tuple(map(plus, later, own))
@@ -124,14 +126,6 @@ class Step(Formulas):
             self.gradients[name] = functools.reduce(
                 plus, [self.gradients[name], by_finish.get(name, number(0, each.dtype)), each]
             )
-        for k, (passed, direct) in enumerate(zip(self._to_before(of_after), own)):
-            if f"before{k}" in case.wanted:
-                self.gradients[f"before{k}"] = plus(passed, direct) if case.exclusive else passed
-
-    def _to_before(self, of_after: Exprs) -> Exprs:
-        """It means nothing unless `has_before`, but then there is no earlier item for it to reach."""
-        through_add = pulled(self._added, of_after, self._before)
-        return tuple(select(self._is_kept, *each) for each in zip(through_add, of_after))
 
     def _columns(self, starts: list[int]) -> dict[int, Exprs]:
         """The Jacobian's column for each field that a cotangent can reach from `starts`."""
@@ -139,7 +133,8 @@ class Step(Formulas):
         while starts:
             if (field := starts.pop()) not in columns:
                 unit = tuple(number(int(k == field), each.dtype) for k, each in enumerate(self._before))
-                columns[field] = self._to_before(unit)
+                through_add = pulled(self._added, unit, self._before)
+                columns[field] = tuple(select(self._is_kept, *each) for each in zip(through_add, unit))
                 starts += [k for k, each in enumerate(columns[field]) if not is_zero(each)]
         return columns
 
@@ -149,14 +144,12 @@ class Step(Formulas):
 
     @functools.cached_property
     def scan_needs(self) -> set[str]:
-        return self.needs([*itertools.chain(*self.jacobian), *self.offsets, *self.gradients.values()])
+        return self.needs([*itertools.chain(*self.jacobian), *self.own, *self.gradients.values()])
 
     @functools.cached_property
     def may_round_before(self) -> bool:
         """If `add` is linear in `before`, rounding that gives an error of the same size, which does not spread."""
-        return not any(
-            name.startswith("before") for name in self.needs([*itertools.chain(*self.jacobian), *self.offsets])
-        )
+        return not any(name.startswith("before") for name in self.needs([*itertools.chain(*self.jacobian), *self.own]))
 
     @functools.cached_property
     def stands_alone(self) -> bool:
@@ -164,7 +157,7 @@ class Step(Formulas):
         if not self.case.combines:
             return True
         size = range(len(self.live))
-        is_identity = all(self.jacobian[i][j] is number(int(i == j), self.offsets[i].dtype) for i in size for j in size)
+        is_identity = all(self.jacobian[i][j] is number(int(i == j), self.own[i].dtype) for i in size for j in size)
         needs = self.needs(list(self.gradients.values()))
         return is_identity and not any(self.case.shown) and not any("before" in name for name in needs)
 
