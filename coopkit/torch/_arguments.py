@@ -61,10 +61,10 @@ def checked_size(size: Any, name: str) -> int:
     return number
 
 
-def checked_index(index: Any, name: str, src: Tensor) -> Tensor:
+def checked_index(index: Any, name: str, src: Tensor, src_name: str = "src") -> Tensor:
     """As int32 or int64, which are what torch indexes with."""
     require_data(index, name)
-    require_one_device(src, "src", index, name)
+    require_one_device(src, src_name, index, name)
     dtype = index.dtype
     if dtype is torch.int64 or dtype is torch.int32:
         return index

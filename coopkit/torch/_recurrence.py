@@ -1,4 +1,4 @@
-"""`linear_recurrence`: a scan of affine maps, whose gradient is the same scan from the other end."""
+"""`linear_recurrence`: checks its arguments, and brings them into the form of the operator."""
 
 from __future__ import annotations
 
@@ -8,49 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._api.dense import scan
-from ._arguments import checked_axis, require_data, require_one_device
-from ._groups import joined
-from ._operator import operator, ops
-from ._rings import RECURRENCE
-
-
-def _fake(a: Tensor, b: Tensor, h0: Any, dim: int, reverse: bool) -> Tensor:
-    return b.new_empty(b.shape)
-
-
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    a, _, h0, ctx.dim, ctx.reverse = inputs
-    ctx.save_for_backward(a, h0, output if ctx.needs_input_grad[0] else None)
-
-
-def _one_step_later(steps: Tensor, first: Tensor | None, dim: int, reverse: bool) -> Tensor:
-    """Every step moved one place in the direction of the scan, with `first` or zeros in the place left free."""
-    length = steps.shape[dim]
-    start = torch.zeros_like(steps.narrow(dim, 0, 1)) if first is None else first.unsqueeze(dim)
-    parts = [steps.narrow(dim, 1, length - 1), start] if reverse else [start, steps.narrow(dim, 0, length - 1)]
-    return joined(parts, dim)
-
-
-def _backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
-    (a, h0, h), dim, reverse = ctx.saved_tensors, ctx.dim, ctx.reverse
-    if a.shape[dim] == 0:
-        return grad, grad, None if h0 is None else torch.zeros_like(h0), None, None
-    slopes = a.conj()
-    grad_b = ops.affine_scan(_one_step_later(slopes, None, dim, not reverse), grad, None, dim, not reverse)
-    grad_a = grad_h0 = None
-    if ctx.needs_input_grad[0]:
-        grad_a = grad_b * _one_step_later(h, h0, dim, reverse).conj()
-    if h0 is not None and ctx.needs_input_grad[2]:
-        first = -1 if reverse else 0
-        grad_h0 = grad_b.select(dim, first) * slopes.select(dim, first)
-    return grad_a, grad_b, grad_h0, None, None
-
-
-@operator("(Tensor a, Tensor b, Tensor? h0, int dim, bool reverse) -> Tensor", _fake, _backward, _save)
-def affine_scan(a: Tensor, b: Tensor, h0: Any, dim: int, reverse: bool) -> Tensor:
-    initial = None if h0 is None else (1, h0.contiguous())
-    return scan((a.contiguous(), b.contiguous()), RECURRENCE, axis=dim, initial=initial, reverse=reverse)
+from ._affine_scan import affine_scan
+from ._arguments import checked_axis, checked_index, require_data, require_one_device
 
 
 def _broadcast(first: Sequence[int], second: Sequence[int]) -> tuple[int, ...] | None:
@@ -62,25 +21,78 @@ def _broadcast(first: Sequence[int], second: Sequence[int]) -> tuple[int, ...] |
     return tuple([n if m == 1 else m for m, n in pairs])
 
 
-def linear_recurrence(a: Tensor, b: Tensor, h0: Tensor | None = None, dim: int = -1) -> Tensor:
-    """Every `h[t] = a[t] * h[t - 1] + b[t]` along `dim`, where `h[-1]` is `h0`, or 0.
+def _require_fit(value: Any, name: str, like: Tensor, like_name: str, shape: tuple[int, ...]) -> None:
+    require_data(value, name)
+    require_one_device(like, like_name, value, name)
+    if _broadcast(value.shape, shape) != shape:
+        raise ValueError(f"{name} has shape {tuple(value.shape)}, which does not broadcast to {shape}")
 
-    `a` and `b` broadcast against each other, and `h0` to their shape without `dim`.
+
+def _checked_offsets(offsets: Any, b: Tensor) -> Tensor:
+    offsets = checked_index(offsets, "offsets", b, "b")
+    if offsets.dim() != 1 or not offsets.shape[0]:
+        raise ValueError(f"offsets must be a vector of the sequences' bounds, not of shape {tuple(offsets.shape)}")
+    return offsets
+
+
+def _operand(tensor: Any, dtype: torch.dtype, rank: int) -> Any:
+    """The kernels widen floats as they load them. Other mixtures follow torch's rules, which are not NumPy's."""
+    if tensor is None:
+        return None
+    if tensor.dtype is not dtype and not (tensor.is_floating_point() and dtype.is_floating_point):
+        tensor = tensor.to(dtype)
+    return tensor if tensor.dim() == rank else tensor[(None,) * (rank - tensor.dim())]
+
+
+def _result_dtype(a: Any, b: Tensor) -> torch.dtype:
+    if isinstance(a, Tensor):
+        return torch.promote_types(a.dtype, b.dtype)
+    if isinstance(a, complex):
+        return torch.promote_types(b.dtype, torch.complex64)
+    is_inexact = b.is_floating_point() or b.is_complex()
+    return torch.get_default_dtype() if isinstance(a, float) and not is_inexact else b.dtype
+
+
+def linear_recurrence(
+    a: Tensor | complex,
+    b: Tensor,
+    h0: Tensor | None = None,
+    dim: int = -1,
+    *,
+    reverse: bool = False,
+    offsets: Tensor | None = None,
+    reset: Tensor | None = None,
+    return_final: bool = False,
+) -> Any:
+    """Every `h[t] = a[t] * h[t - 1] + b[t]` along `dim`, where `h[-1]` is `h0`, or 0. `reverse` uses `h[t + 1]`.
+
+    `a`, which may be a number, and `b` broadcast against each other, and `h0` to their shape without `dim`. `offsets`
+    cuts `dim` into sequences, and `h0` then has an entry for each along `dim`. Where `reset` is true, `h[t] = b[t]`.
+    `return_final` gives `(h, final)`, with the last state of each sequence in at least float32.
     """
-    require_data(a, "a")
+    is_number = isinstance(a, int | float | complex)
+    if not is_number:
+        require_data(a, "a")
     require_data(b, "b")
-    require_one_device(a, "a", b, "b")
-    dtype = torch.promote_types(a.dtype, b.dtype)
-    shape = _broadcast(a.shape, b.shape)
-    if shape is None:
-        raise ValueError(f"a has shape {tuple(a.shape)} and b has {tuple(b.shape)}, which do not broadcast")
-    dim = checked_axis(dim, shape)
+    slopes: Any = None if is_number else a
+    shape, dtype = tuple(b.shape), _result_dtype(a, b)
+    if slopes is not None:
+        require_one_device(slopes, "a", b, "b")
+        if slopes.shape != b.shape and (shape := _broadcast(slopes.shape, b.shape)) is None:  # type: ignore[assignment]
+            raise ValueError(f"a has shape {tuple(slopes.shape)} and b has {tuple(b.shape)}, which do not broadcast")
+    dim, rank = checked_axis(dim, shape), len(shape)
+    offsets = None if offsets is None else _checked_offsets(offsets, b)
+    if reset is not None:
+        _require_fit(reset, "reset", b, "b", shape)
+        if reset.dtype is not torch.bool:
+            raise TypeError(f"reset must hold bools, not {reset.dtype}")
     if h0 is not None:
-        require_data(h0, "h0")
-        require_one_device(a, "a", h0, "h0")
-        state = (*shape[:dim], *shape[dim + 1 :])
-        if _broadcast(h0.shape, state) != state:
-            raise ValueError(f"h0 has shape {tuple(h0.shape)}, which does not broadcast to {state}")
+        state = (*shape[:dim], *(() if offsets is None else (offsets.shape[0] - 1,)), *shape[dim + 1 :])
+        _require_fit(h0, "h0", b, "b", state)
         dtype = torch.promote_types(dtype, h0.dtype)
-        h0 = h0.to(dtype).expand(state)
-    return affine_scan(a.to(dtype).expand(shape), b.to(dtype).expand(shape), h0, dim, False)
+        h0 = _operand(h0, dtype, len(state))
+        h0 = h0.unsqueeze(dim) if offsets is None else h0
+    b = _operand(b if b.shape == shape else b.expand(shape), dtype, rank)
+    operands = b, _operand(slopes, dtype, rank), h0, _operand(reset, torch.bool, rank), offsets
+    h, final = affine_scan(*operands, a if is_number else 0, dim, bool(reverse), dtype, bool(return_final))
+    return (h, final.squeeze(dim) if offsets is None else final) if return_final else h

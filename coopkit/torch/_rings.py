@@ -85,32 +85,4 @@ def typed(kind: Any, dtype: torch.dtype) -> Any:
 sum_in, sum_of_products = functools.partial(typed, rings.PlusTimes), functools.partial(typed, _SumOfProducts)
 
 
-class _Typed:
-    def __init__(self, dtype: Any = None) -> None:
-        self.dtype = dtype
-
-    def for_dtype(self, dtype: np.dtype) -> Any:
-        return type(self)(dtype)
-
-
-class Recurrence(_Typed):
-    """Maps `h -> a * h + b` under composition. Only the offset is stored: it is the map's value at 0."""
-
-    zero = (1, 0)
-
-    @property
-    def dt(self) -> Any:
-        return self.dtype, self.dtype
-
-    @staticmethod
-    def add(earlier: Any, later: Any) -> Any:
-        # Slopes may multiply up to infinity, which must not turn a slope or an offset of 0 into NaN.
-        slope = earlier[0] if earlier[0] == 0 else later[0] if later[0] == 0 else earlier[0] * later[0]
-        return slope, later[1] if earlier[1] == 0 else later[0] * earlier[1] + later[1]
-
-    @staticmethod
-    def finish(total: Any) -> Any:
-        return total[1]
-
-
-PRODUCT, SMALLEST, LARGEST, RECURRENCE = rings.Product(), Smallest(), Largest(), Recurrence()
+PRODUCT, SMALLEST, LARGEST = rings.Product(), Smallest(), Largest()

@@ -127,7 +127,13 @@ def samples(device):
         "group_extreme": [(x, None, None, *index, 4, True), (x, w, k.gather, *plan, 4, True)],
         "gathered_sum": [(x, w, *plan, *sources, 4), (x, None, *index, k.gather, None, None, 4)],
         "edge_dot": [(totals, x, *plan, *sources, 1)],
-        "affine_scan": [(x, leaf(x + 1), leaf(w[:2]), 0, False), (x, leaf(x + 1), None, 0, True)],
+        "affine_scan": [
+            (x, leaf(x + 1), leaf(x[:1]), None, None, 0, 0, False, x.dtype, False),
+            (x, None, leaf(x[:4]), x.detach() > 0, offsets[2], 0.5, 0, True, x.dtype, True),
+        ],
+        "affine_scan_backward": [
+            (x.detach(), None, x.detach(), x.detach(), None, None, None, 0, 0, False, x.dtype, x.dtype, True, False)
+        ],
         "require_size": [(torch.tensor(4, device=device), 4)],
         "flat_index": [(k.each, 0, 4)],
         "flat_offsets": [(k.indptr, 6), (k.indptr.repeat(2, 1), 6)],
