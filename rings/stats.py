@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import math
 from collections.abc import Callable
 from typing import Any
@@ -90,8 +91,11 @@ def _statistics(dt: Any, ddof: int) -> Callable[[Any], Any]:
     return finish
 
 
-class _Unstated(int):
+class _Unstated(enum.IntEnum):
     """The default of an argument, which leaves a subclass's attribute in force where a caller's 0 would not."""
+
+    ZERO = 0  # `torch.compile` can follow an enum, and no other subclass of int
+    __repr__ = int.__repr__
 
 
 _UNSTATED = _Unstated(0)

@@ -55,7 +55,7 @@ def broadcast_together(views: Views, name: str) -> list[View]:
     return [each.broadcast(shape) or each for each in views]
 
 
-def _one_axis(axis: Any, shape: Shape) -> int:
+def one_axis(axis: Any, shape: Shape) -> int:
     axis = whole_number(axis, "axis")
     if not -len(shape) <= axis < len(shape):
         raise ValueError(f"axis {axis} is out of range for shape {shape}")
@@ -65,7 +65,7 @@ def _one_axis(axis: Any, shape: Shape) -> int:
 def checked_axes(axis: Any, shape: Shape) -> Axes:
     if axis is None:
         return tuple(range(len(shape)))
-    axes = sorted([_one_axis(each, shape) for each in (axis if isinstance(axis, tuple) else (axis,))])
+    axes = sorted([one_axis(each, shape) for each in (axis if isinstance(axis, tuple) else (axis,))])
     for earlier, later in itertools.pairwise(axes):
         if earlier == later:
             raise ValueError(f"axis {axis} names axis {later} twice")

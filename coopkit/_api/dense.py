@@ -63,7 +63,7 @@ def _repeated_initial(initial: Views, along: Axes, shape: Shape) -> list[View]:
 _DENSE = {"x": Role.ITEMS, "initial": Role.STATE, "where": Role.MASK}
 
 
-@operation(_DENSE)
+@operation(_DENSE, name="reduce")
 def _reduce(ring: BoundRing, x: Views, initial: Views, where: View | None, axis: Any, keepdims: bool) -> Description:
     shape = x[0].shape
     along, items = checked_axes(axis, shape), Items(ring, x, mask_for(where, shape))
@@ -83,7 +83,7 @@ def _reduce(ring: BoundRing, x: Views, initial: Views, where: View | None, axis:
     return Description(results_of(ring, result), plan)
 
 
-@operation(_DENSE)
+@operation(_DENSE, name="scan")
 def _scan(
     ring: BoundRing, x: Views, initial: Views, where: View | None, axis: Any, exclusive: bool, reverse: bool
 ) -> Description:
@@ -101,7 +101,7 @@ def _scan(
     return Description(results_of(ring, shape), plan, may_overwrite_x=True)
 
 
-@operation({"x": Role.ITEMS, "alpha": Role.STATE}, scales=True)
+@operation({"x": Role.ITEMS, "alpha": Role.STATE}, scales=True, name="scale")
 def _scale(ring: BoundRing, x: Views, alpha: Views) -> Description:
     if not alpha:
         raise TypeError("alpha must be an array or a number, not NoneType")

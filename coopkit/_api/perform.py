@@ -9,17 +9,20 @@ from typing import Any
 from .._arrays import HOST
 from .._arrays.libraries import by_type
 from .._arrays.streams import stream_handle
+from .._arrays.torch_internals import is_compiled
 from .._ring import BoundRing, bind
 from .._ring.binding import Raw, sameness_test
 from .._stage.sizes import Trace
 from .call import Call
 from .description import Description, Role
+from .handover import Layers, handed_over
 from .planning import Described
 from .recordings import Plan, Recording, recordings, traced_arguments
 from .runtime_values import read_values, replay_key
 from .signature import reader
 
 _numbers = itertools.count()
+operations: dict[str, Operation] = {}  # those that have a name
 
 
 class Operation:
@@ -30,9 +33,17 @@ class Operation:
     """
 
     def __init__(
-        self, describe: Callable[..., Description], roles: dict[str, Role], scales: bool, differentiates: bool
+        self,
+        describe: Callable[..., Description],
+        roles: dict[str, Role],
+        scales: bool,
+        differentiates: bool,
+        name: str | None,
     ) -> None:
         self._describe, self._roles, self._scales, self._differentiates = describe, roles, scales, differentiates
+        self.name = name
+        if name is not None:
+            operations[name] = self
         self._has_ring = Role.ITEMS in roles.values() or Role.FIELDS in roles.values()
         self._number = next(_numbers)
         self._read: Callable[[Any, Any, Any], tuple[Any, Any, Any]] = self._read_first
@@ -43,8 +54,18 @@ class Operation:
         return self._read(operands, options, rest)
 
     def perform(
-        self, ring: Any, operands: tuple[Any, ...], options: tuple[Any, ...], out: Any, stream: Any, check: bool
+        self,
+        ring: Any,
+        operands: tuple[Any, ...],
+        options: tuple[Any, ...],
+        out: Any,
+        stream: Any,
+        check: bool,
+        plan: Any = None,
     ) -> Any:
+        """`plan` is the `ScatterPlan` that some of the operands come from, for a backward pass."""
+        if is_compiled():
+            return Layers.compiled().run_compiled(self, ring, operands, options, out, stream, check, plan)
         if stream is not None:
             stream = stream_handle(stream)
         take = self._read
@@ -84,7 +105,14 @@ class Operation:
                     addresses.append(library.address(result := makers[0]()))
                     program.run(words, addresses, usual)
                     return library.result(result)
+        name = self.name if out is None and stream is None else None
+        if name is not None and (result := handed_over(name, ring, operands, options, check, plan)) is not None:
+            return result
         return self._in_full(ring, operands, options, out, stream, check, read)
+
+    def applied_ring(self, ring: Any, operands: tuple[Any, ...]) -> Any:
+        """The bound ring that a call would apply, which knows the dtypes of the results."""
+        return self._bind(ring, Call(self._roles, operands[: len(self._roles)], None), None)[2]
 
     def _in_full(
         self,
@@ -158,10 +186,10 @@ class Operation:
 
 
 def operation(
-    roles: dict[str, Role], scales: bool = False, differentiates: bool = False
+    roles: dict[str, Role], scales: bool = False, differentiates: bool = False, name: str | None = None
 ) -> Callable[[Callable[..., Description]], Any]:
     """`roles` names the operands. One that `scales` uses a ring's `mul`, and neither its `lift` nor its `finish`.
 
-    One that `differentiates` gets the ring with its overrides.
+    One that `differentiates` gets the ring with its overrides. One with a `name` is public, and torch can follow it.
     """
-    return lambda describe: Operation(describe, roles, scales, differentiates).perform
+    return lambda describe: Operation(describe, roles, scales, differentiates, name).perform

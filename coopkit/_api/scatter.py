@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from .._arrays.torch_internals import count_of_writes, is_compiled
 from .._dtypes import int32, int64
 from .._operands.backend import Backend
 from .._operands.faults import Check, Fault
@@ -13,6 +14,7 @@ from .._operands.views import INT32_LIMIT, View, Views
 from .._ring import BoundRing
 from .arguments import broadcast, mask_for_rows, whole_number
 from .description import Description, Role
+from .handover import wants_repeats
 from .perform import operation
 from .segments import count_rows, describe_groups, describe_segments
 
@@ -48,7 +50,7 @@ def scatter_reduce(
 
     `deterministic=True` rules out float atomics, so that every run gives the same bits.
     """
-    return _scatter(ring, (x, index, where), (size, deterministic, accumulate), out, stream, check)
+    return _scatter(ring, (x, index, where), (size, deterministic or wants_repeats(x), accumulate), out, stream, check)
 
 
 def scatter_add(
@@ -64,16 +66,30 @@ def scatter_add(
     stream: Any = None,
 ) -> Any:
     """`result[index[e]] += x[e]`, starting from zeros: `scatter_reduce` with plus and times."""
-    return _scatter(None, (x, index, where), (size, deterministic, accumulate), out, stream, check)
+    return _scatter(None, (x, index, where), (size, deterministic or wants_repeats(x), accumulate), out, stream, check)
 
 
 class ScatterPlan:
     """The edges grouped by `index`, once, for any number of reductions with any ring and any row width."""
 
+    _writes: tuple[int, int | None] | None = None  # the id of a tensor that is the index, and torch's count of them
+
     def __init__(self, index: Any, size: int, *, check: bool = True, stream: Any = None) -> None:
         # Held as the library's own arrays, so that a plan copies and pickles as they do.
         self._order, self._offsets = _group(None, (index,), (size,), None, stream, check)
         self._index = index
+        if not is_compiled() and hasattr(index, "is_inference"):
+            self._writes = id(index), count_of_writes(index)
+
+    def _has_same_index(self) -> bool:
+        """As far as torch can tell. In a copy of the plan its count has started afresh."""
+        writes = self._writes
+        return writes is None or writes[0] != id(self._index) or writes[1] == count_of_writes(self._index)
+
+    def _require_same_index(self) -> None:
+        """A backward pass reads the index again."""
+        if not self._has_same_index():
+            raise RuntimeError("the index of this plan has been modified by an inplace operation; build a new plan")
 
     @classmethod
     def _from_parts(cls, index: Any, order: Any, offsets: Any) -> ScatterPlan:
@@ -109,7 +125,7 @@ class ScatterPlan:
     ) -> Any:
         """`scatter_reduce` of the rows `ring.mul(weights[e], x[gather[e]])`, which are never stored."""
         return _reduce_groups(
-            ring, (x, self._order, self._offsets, gather, weights, where), (accumulate,), out, stream, check
+            ring, (x, self._order, self._offsets, gather, weights, where), (accumulate,), out, stream, check, self
         )
 
 
@@ -124,7 +140,7 @@ def _weights_for_rows(weights: Views, x: Views, edges: int) -> list[View]:
     return [each.repeated(trailing, full) for each in broadcast(weights, "weights", full[: len(shape)])]
 
 
-@operation({"x": Role.ITEMS, "index": Role.INDEX, "where": Role.MASK})
+@operation({"x": Role.ITEMS, "index": Role.INDEX, "where": Role.MASK}, name="scatter_reduce")
 def _scatter(
     ring: BoundRing, x: Views, index: View, where: View | None, size: Any, deterministic: bool, accumulate: bool
 ) -> Description:
@@ -138,7 +154,7 @@ def _scatter(
     return describe_groups(items, groups, [Check(Fault.INDEX, index, groups, items.mask)], work, accumulate)
 
 
-@operation({"index": Role.INDEX})
+@operation({"index": Role.INDEX}, name="plan")
 def _group(ring: None, index: View, size: Any) -> Description:
     groups = _checked_size(size, index)
 
@@ -149,7 +165,7 @@ def _group(ring: None, index: View, size: Any) -> Description:
     return Description([(index.shape, int32), ((groups + 1,), int32)], plan)
 
 
-@operation({"the plan": Role.INDEX})
+@operation({"the plan": Role.INDEX}, name="plan_counts")
 def _count(ring: None, offsets: View) -> Description:
     def plan(backend: Backend, out: Views, is_callers: bool) -> None:
         if out[0].size:
@@ -166,7 +182,8 @@ def _count(ring: None, offsets: View) -> Description:
         "gather": Role.OPTIONAL_INDEX,
         "weights": Role.WEIGHTS,
         "where": Role.MASK,
-    }
+    },
+    name="plan_reduce",
 )
 def _reduce_groups(
     ring: BoundRing,

@@ -62,7 +62,9 @@ def spmv(
     return _spmv(ring, (x, offsets, columns, None if pattern else values), options, out, stream, check)
 
 
-@operation({"x": Role.ITEMS, "A's offsets": Role.INDEX, "A's columns": Role.INDEX, "A's values": Role.WEIGHTS})
+@operation(
+    {"x": Role.ITEMS, "A's offsets": Role.INDEX, "A's columns": Role.INDEX, "A's values": Role.WEIGHTS}, name="spmv"
+)
 def _spmv(
     ring: BoundRing, x: Views, offsets: View, columns: View, values: Views, width: int | None, accumulate: bool
 ) -> Description:

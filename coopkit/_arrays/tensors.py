@@ -42,7 +42,10 @@ class Torch(Library):
         if dtype is None:
             raise TypeError(f"{name} has dtype {value.dtype}; the supported ones are {', '.join(BY_NAME)}")
         if value.requires_grad and torch.is_grad_enabled():
-            raise ValueError(f"{name} requires a gradient, which this call would drop; use coopkit.torch, or detach it")
+            raise ValueError(
+                f"{name} requires a gradient, which this call would drop. For gradients x must be a tensor, with no "
+                "out or accumulate (use the result, and initial) and no stream (use torch.cuda.stream); or detach it"
+            )
         require_dense(torch, value, name)
         if not (value.is_cuda or value.is_cpu):
             raise TypeError(f"{name} must be a dense CPU or CUDA tensor, but is on {value.device}")

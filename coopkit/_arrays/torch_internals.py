@@ -48,6 +48,17 @@ def count_of_writes(tensor: Any) -> int | None:
     return None if tensor.is_inference() else getattr(tensor, "_version", None)
 
 
+def is_compiled() -> bool:
+    """Whether Dynamo is tracing this code. It costs a warm call less than the public test, and needs no torch.
+
+    A Dynamo that does not read the attribute below breaks its graph at the call, which is still right.
+    """
+    return False
+
+
+is_compiled._torchdynamo_inline = lambda: True  # type: ignore[attr-defined]
+
+
 def is_traced(torch: Any) -> bool:
     """Whether `torch.jit.trace`, `make_fx` or an export is recording this thread's operations."""
     if torch.jit.is_tracing():

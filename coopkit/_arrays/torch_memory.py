@@ -75,7 +75,7 @@ def as_plain(torch: Any, value: Any, name: str) -> Any:
     if obstacle(torch, plain, name):
         plain = plain.clone()
     if what := obstacle(torch, plain, name):
-        raise TypeError(f"{name} is {what}; pass an ordinary tensor, or use coopkit.torch")
+        raise TypeError(f"{name} is {what}; pass an ordinary tensor")
     return plain
 
 
@@ -83,14 +83,25 @@ def has_tangent(torch: Any, value: Any) -> bool:
     return torch.autograd.forward_ad.unpack_dual(value).tangent is not None
 
 
+def _results_have_memory(torch: Any) -> bool:
+    return not obstacle(torch, torch.empty(1, device="cpu"), "a result")
+
+
+def runs_for_real(torch: Any, tensors: list[Any]) -> bool:
+    """Whether a call can go straight to its kernels, although some mode or transform of torch is active."""
+    if is_traced(torch) or not _results_have_memory(torch):
+        return False
+    return all(
+        (has_own_operations(torch, each) or has_address(each)) and not has_tangent(torch, each) for each in tensors
+    )
+
+
 def require_real_execution(torch: Any) -> None:
     """A tracer would record that a result is allocated, and not the kernel that fills it."""
+    remedy = "pass a tensor as x, and neither out nor stream"
     if is_traced(torch):
+        raise RuntimeError(f"this call cannot be traced by torch.jit.trace, make_fx or torch.export; {remedy}")
+    if not _results_have_memory(torch):
         raise RuntimeError(
-            "coopkit's plain API cannot be traced by torch.jit.trace, make_fx or torch.export; use coopkit.torch"
-        )
-    if obstacle(torch, torch.empty(1, device="cpu"), "a result"):
-        raise RuntimeError(
-            "new tensors have no memory here, as under FakeTensorMode or a torch.func transform, "
-            "so coopkit's plain API cannot run; use coopkit.torch"
+            f"new tensors have no memory here, as under FakeTensorMode or a torch.func transform; {remedy}"
         )

@@ -68,7 +68,7 @@ def bind(
     entry = _recent.get(key)
     if entry is not None and entry[1].hold():
         return entry[2]
-    twin_key = (_contents(ring), *key[1:])
+    twin_key = (contents_of(ring), *key[1:])
     entry = _recent.get(twin_key) if entry is None else None
     if entry is not None and entry[1].hold():
         return entry[2]
@@ -90,10 +90,10 @@ def sameness_test(ring: Any, *binding: Any) -> Callable[[], bool] | None:
     return entry and entry[1].hold
 
 
-def _contents(ring: Any) -> Any:
+def contents_of(ring: Any) -> Any:
     """Equal for instances that cannot be told apart, such as the `Max()` that a loop makes on every turn."""
     if type(ring) is Raw:
-        return Raw, _contents(ring.ring), ring.keeps_lift, ring.rounds
+        return Raw, contents_of(ring.ring), ring.keeps_lift, ring.rounds
     if not has_plain_state(type(ring)) or hasattr(type(ring), "__getattr__"):
         return id(ring)
     attributes = vars(ring)

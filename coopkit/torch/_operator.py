@@ -51,6 +51,27 @@ def _recorder(kernel: Function, backward: Function, save: Function | None) -> Fu
     return node.apply
 
 
+def register(
+    name: str,
+    signature: str,
+    kernel: Function,
+    fake: Function,
+    backward: Function | None,
+    save: Function | None,
+    batch: Function | None,
+) -> Any:
+    """The operator alone, without the shortcuts."""
+    _LIBRARY.define(name + signature, tags=(torch.Tag.pt2_compliant_tag,))
+    for device in ("CPU", "CUDA"):
+        _LIBRARY.impl(name, kernel, device)
+    torch.library.register_fake(f"coopkit::{name}", fake, lib=_LIBRARY)
+    registered = getattr(ops, name).default
+    register_batching(_LIBRARY, registered, fake, batch)
+    if backward is not None:
+        register_autograd(_LIBRARY, registered, backward, save)
+    return registered
+
+
 def operator(
     signature: str,
     fake: Function,
@@ -64,17 +85,10 @@ def operator(
     `backward` runs under `vmap` too, so it must not write in place into a tensor that may lack the batch.
     """
 
-    def register(kernel: Function) -> Function:
-        name, setup = kernel.__name__, save and saving_copies(save)
+    def decorate(kernel: Function) -> Function:
+        setup = save and saving_copies(save)
         sizes = [place for place, parameter in enumerate(signature.split(", ")) if parameter.startswith("SymInt")]
-        _LIBRARY.define(name + signature, tags=(torch.Tag.pt2_compliant_tag,))
-        for device in ("CPU", "CUDA"):
-            _LIBRARY.impl(name, kernel, device)
-        torch.library.register_fake(f"coopkit::{name}", fake, lib=_LIBRARY)
-        registered = getattr(ops, name).default
-        register_batching(_LIBRARY, registered, fake, batch)
-        if backward is not None:
-            register_autograd(_LIBRARY, registered, backward, setup)
+        registered = register(kernel.__name__, signature, kernel, fake, backward, setup, batch)
         recorded = registered if backward is None else _recorder(kernel, backward, setup)
 
         def call(*arguments: Any) -> Any:
@@ -88,7 +102,7 @@ def operator(
 
         return call
 
-    return register
+    return decorate
 
 
 def _with_numbers(arguments: tuple[Any, ...], sizes: list[int]) -> list[Any]:

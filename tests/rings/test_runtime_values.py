@@ -415,7 +415,8 @@ def test_a_module_of_torch_is_a_ring(rng):
         with only_replays():
             assert coopkit.reduce(data, ring).item() == pytest.approx(soft_mean(x, -1) + 10)
     with pytest.raises(ValueError, match="runtime value beta of ring Learnt requires a gradient"):
-        coopkit.reduce(data, ring)
+        coopkit.reduce(data, ring, out=torch.empty(()))
+    assert coopkit.reduce(data, ring).requires_grad
 
 
 @pytest.mark.gpu

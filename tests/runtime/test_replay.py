@@ -157,11 +157,10 @@ def test_a_replayed_total_is_still_a_numpy_scalar():
     assert {type(coopkit.reduce(np.ones(3, np.float32))) for _ in range(UNTIL_RECORDED + 2)} == {np.float32}
 
 
-def test_tensors_that_only_look_alike_are_still_refused():
+def test_tensors_that_only_look_alike_are_not_replayed():
     torch = pytest.importorskip("torch")
     record(coopkit.reduce, torch.ones(4))
-    with pytest.raises(ValueError, match="requires a gradient"):
-        coopkit.reduce(torch.ones(4, requires_grad=True))
+    assert coopkit.reduce(torch.ones(4, requires_grad=True)).requires_grad
     for other in (torch.ones(4, device="meta"), torch.ones(4).to_sparse()):
         with pytest.raises(TypeError, match="dense CPU or CUDA tensor"):
             coopkit.reduce(other)

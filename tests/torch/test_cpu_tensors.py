@@ -41,7 +41,8 @@ def test_a_lazy_conjugate_is_applied(torch):
 def test_a_gradient_is_never_dropped_silently(torch):
     x = torch.ones(3, requires_grad=True)
     with pytest.raises(ValueError, match="requires a gradient"):
-        coopkit.reduce(x)
+        coopkit.reduce(x, out=torch.empty(()))
+    assert coopkit.reduce(x).requires_grad
     with torch.no_grad():
         assert coopkit.reduce(x) == 3
 

@@ -114,7 +114,11 @@ def samples(device):
     plan, sources = ((each._index, each._order, each._offsets) for each in (k.plan, k.sources))
     index, offsets = (k.index, None, None), (None, None, torch.tensor([0, 1, 1, 4, 6], device=device))
     totals = leaf(x[:4])
+    graph = make_fx(lambda x, index: coopkit.scatter_add(x, index, 4))(x, k.index).graph
+    (request,) = [node.args[2] for node in graph.nodes if node.target is torch.ops.coopkit.plain.default]
     return {
+        "plain": [([x, k.index], 4, request)],
+        "plain_backward": [([x.detach(), k.index, totals.detach()], 4, request, [True, False], [True])],
         "group_sum": [(x, *index, 4), (x, *plan, 4), (x, *offsets, 4)],
         "spread": [(totals, *index, 6, True), (totals, *offsets, 6, False)],
         "group_mean": [(x, x.new_full((4, 1), 2.0).detach(), *index, 4)],
@@ -345,11 +349,6 @@ def test_forked_workers_run_after_their_parent():
         Totals(), batch_size=4, num_workers=1, multiprocessing_context="fork", timeout=120
     )
     same(next(iter(loader)), (torch.arange(4.0) * (1 << 15)).view(4, 1, 1).expand(4, 2, 8))
-
-
-def test_the_plain_api_refuses_to_drop_a_gradient():
-    with pytest.raises(ValueError, match=r"requires a gradient.*coopkit\.torch"):
-        coopkit.scatter_add(operands("cpu")[0], Keys("cpu").index, 4)
 
 
 def test_only_this_package_imports_torch():

@@ -15,6 +15,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import coopkit
 import coopkit.torch as ct
+from coopkit._api import handover
 from coopkit._arrays import libraries, torch_internals
 from coopkit._arrays.tensors import Torch
 from coopkit.torch import _arguments, _autograd, _operator, _tracing
@@ -52,9 +53,9 @@ def private_names(path):
     return {name for chain, text in uses for name in (*chain.split("."), text) if re.match("_[^_]", name)}
 
 
-def test_one_module_holds_every_private_name():
+def test_two_modules_hold_every_private_name():
     found = {path.name: names for path in (ROOT / "coopkit").rglob("*.py") if (names := private_names(path))}
-    assert found == {"torch_internals.py": {"_C", *PRIVATE}}
+    assert found == {"torch_internals.py": {"_C", *PRIVATE}, "dynamo_internals.py": {"_dynamo"}}
 
 
 @pytest.fixture
@@ -66,6 +67,8 @@ def hide(monkeypatch):
             hidden.delattr(PRIVATE[name], name, raising=False)
             monkeypatch.setitem(libraries.by_type, torch.Tensor, Torch(torch))
             monkeypatch.setattr(_operator, "_is_eager", torch_internals.eagerness_test(torch))
+            is_eager = torch_internals.eagerness_test(torch)
+            monkeypatch.setattr(handover, "_eagerness_test", lambda torch: is_eager)
             monkeypatch.setattr(_arguments, "_assume", torch_internals.assumption_maker(torch))
             monkeypatch.setattr(_tracing, "_is_exporting", torch_internals.export_test(torch))
 
@@ -78,11 +81,11 @@ def test_results_and_refusals_need_no_private_name(hide, name):
     x, index = torch.tensor([1.0, 2, 3]), torch.tensor([1, 0, 1])
     for _ in range(4):
         assert coopkit.scan(x).tolist() == [1, 3, 6]
-    for trace in (lambda: torch.jit.trace(lambda x: coopkit.scan(x), x), lambda: make_fx(lambda x: coopkit.scan(x))(x)):
-        with pytest.raises(RuntimeError, match="cannot be traced"):
-            trace()
+    for graph in (torch.jit.trace(lambda x: coopkit.scan(x), x), make_fx(lambda x: coopkit.scan(x))(x)):
+        assert graph(x + 1).tolist() == [2, 5, 9]
+    assert torch.autograd.grad(coopkit.scan(y := leaf(x))[1], y)[0].tolist() == [1, 1, 0]
     with forward_ad.dual_level():
-        with pytest.raises(ValueError, match="tangent"):
+        with pytest.raises(NotImplementedError, match="forward-mode"):
             coopkit.scan(forward_ad.make_dual(x, x))
         with pytest.raises(NotImplementedError, match="forward-mode"):
             ct.scatter(forward_ad.make_dual(x, x), index)

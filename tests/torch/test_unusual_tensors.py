@@ -92,38 +92,43 @@ def test_a_distributed_tensor():
 
 def test_transforms():
     x = warm()
-    with pytest.raises(TypeError, match="inside vmap"):
-        torch.vmap(coopkit.scan)(torch.stack([x, x]))
+    assert torch.vmap(coopkit.scan)(torch.stack([x, 2 * x])).tolist() == [[1, 1, 3, 4], [2, 2, 6, 8]]
     assert torch.vmap(lambda y: y + coopkit.scan(x))(x[None]).tolist() == [[2, 1, 5, 5]]
-    for transform in (torch.func.functionalize, torch.func.grad):
-        with pytest.raises(RuntimeError, match="new tensors have no memory"):
-            transform(lambda y: (y * coopkit.scan(x)).sum())(torch.ones(4))
+    assert torch.func.grad(lambda y: (y * coopkit.scan(x)).sum())(torch.ones(4)).tolist() == [1, 1, 3, 4]
+    out = torch.empty_like(x)
     with torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True):
+        assert isinstance(coopkit.scan(x), torch._subclasses.FakeTensor)
         with pytest.raises(RuntimeError, match="new tensors have no memory"):
-            coopkit.scan(x)
+            coopkit.scan(x, out=out)
 
 
 class Scan(torch.nn.Module):
+    def __init__(self, is_in_place):
+        super().__init__()
+        self.is_in_place = is_in_place
+
     def forward(self, x):
-        return coopkit.scan(x)
+        return coopkit.scan(x, out=x if self.is_in_place else None)
 
 
 TRACERS = {
-    "jit": lambda x: torch.jit.trace(Scan(), x),
-    "make_fx": lambda x: make_fx(Scan())(x),
-    "before dispatch": lambda x: make_fx(Scan(), pre_dispatch=True)(x),
-    "symbolic": lambda x: make_fx(Scan(), tracing_mode="symbolic")(x),
-    "export": lambda x: torch.export.export(Scan(), (x,), strict=False),
+    "jit": lambda module, x: torch.jit.trace(module, x),
+    "make_fx": lambda module, x: make_fx(module)(x),
+    "before dispatch": lambda module, x: make_fx(module, pre_dispatch=True)(x),
+    "symbolic": lambda module, x: make_fx(module, tracing_mode="symbolic")(x),
+    "export": lambda module, x: torch.export.export(module, (x,), strict=False).module(),
 }
 
 
 @pytest.mark.parametrize("name", TRACERS)
-def test_tracing_is_refused(name):
-    with pytest.raises(RuntimeError, match=r"plain API cannot .*use coopkit\.torch"):
-        TRACERS[name](warm())
+def test_a_warm_call_is_traced_unless_it_has_out(name):
+    x = warm()
+    assert TRACERS[name](Scan(False), x)(x + 1).tolist() == [2, 3, 6, 8]
+    with pytest.raises(RuntimeError, match="neither out nor stream"):
+        TRACERS[name](Scan(True), x)
 
 
-def test_compiled_code_runs_the_call_between_its_graphs():
+def test_a_warm_call_is_compiled():
     x = warm()
     function = torch.compile(lambda x: coopkit.scan(x + 1) * 2, backend="eager")
     for step in ROUNDS:
@@ -148,7 +153,7 @@ def test_a_tangent_is_never_dropped():
         coopkit.scan(x), coopkit.scan(x, out=torch.empty(3))
     with forward_ad.dual_level():
         dual = forward_ad.make_dual(x.clone(), 2 * x)
-        with pytest.raises(ValueError, match="x has a forward-mode tangent"):
+        with pytest.raises(NotImplementedError, match="no forward-mode"):
             coopkit.scan(dual)
         with pytest.raises(ValueError, match="out has a forward-mode tangent"):
             coopkit.scan(x, out=dual)

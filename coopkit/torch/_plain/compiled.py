@@ -1,0 +1,136 @@
+"""The calls that Dynamo traces, for `torch.compile` and a strict export.
+
+Dynamo follows only the few lines that gather a call's tensors. The ring is read by ordinary code, as for any call, and
+the graph is guarded by the ring's meaning. A call that cannot be put in the graph is run between two graphs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ..._arrays.dynamo_internals import Frame, stepping_out
+from ..._arrays.torch_internals import export_test
+from ..._compiler.runtime_reads import runtime_names
+from ..._ring.forms import Raw
+from ..._ring.kept import Reads, holder_in, keep, meaning
+from ..._ring.runtime import NUMBERS
+from .operators import plain, split_size
+from .request import FORMS, TENSOR, Request, fields_of, flattened, setting_of
+from .spelling import spell, with_results
+
+_is_exporting = export_test(torch)
+_step_out = stepping_out(torch)
+
+
+def _require_unedited(frame: Frame, reads: Reads) -> None:
+    """What the traced function assigns is not yet in the objects that the ring was read from."""
+    names = {name for _, name in reads.places}
+    for owner, name in frame.edits():
+        if name in names if owner is None or isinstance(owner, type) else (id(owner), name) in reads.places:
+            raise ValueError(f"the compiled function changes {name or 'a container'}, which the ring reads")
+
+
+def _read_names(frame: Frame) -> None:
+    """`_read_call` guards them."""
+    if not frame.read("is_offered"):
+        raise ValueError("out and stream make a call run between two graphs")
+    holder = holder_in(frame.read_guarded("ring", None, "form"))
+    frame.assign("names", runtime_names(holder() if isinstance(holder, type) else holder))
+
+
+def _require_tensors(request: Request) -> None:
+    for name, operand in zip(FORMS[request.operation].operands, request.layout):
+        fields = fields_of(operand)
+        is_mask, is_item = name == "where" and type(operand) is bool, name == "x" and TENSOR in fields
+        others = [each for each in fields if each is not TENSOR and not (is_item and isinstance(each, NUMBERS))]
+        if name != "state" and not is_mask and (others or operand == ()):
+            raise TypeError(f"{name} is not a tensor")
+
+
+def _read_call(frame: Frame) -> None:
+    name, layout, constants, check, tensors, wrappers = map(
+        frame.read, ("name", "layout", "constants", "check", "tensors", "wrappers")
+    )
+    _require_tensors(request := Request(name, layout, constants, check, None))
+    named, kept = request.named(tensors), None
+
+    def wrapped(ring: Any) -> Any:
+        for keeps_lift in reversed(wrappers):
+            ring = Raw(ring, keeps_lift)
+        return ring
+
+    def is_unchanged(ring: Any) -> bool:
+        try:
+            return ring is None if kept is None else keep(wrapped(ring), kept.setting) is kept
+        except Exception:  # tracing again will say what is wrong
+            return False
+
+    if name == "plan_reduce":
+        plan = frame.read_guarded("plan", None, "form")
+        plan._require_same_index()
+        frame.read_guarded("plan", type(plan)._has_same_index, "form")
+    if (ring := frame.read_guarded("ring", is_unchanged, "form")) is not None:
+        kept = keep(wrapped(ring), setting_of(name, named["x"], named.get("weights"), named["runtime"]))
+        _require_unedited(frame, meaning(wrapped(ring), kept.setting)[2])
+    request = with_results(request._replace(ring=kept), tensors)
+    frame.assign("is_tuple", type(request.results) is tuple)
+    frame.assign("text", spell(request, _is_exporting()))
+
+
+def _step(read: Callable[[Frame], None]) -> Callable[[Any], None]:
+    def step(context: Any) -> None:
+        try:
+            read(Frame(torch, context))
+        except Exception as error:  # a bad call raises it again when it is run
+            context.graph_break(f"coopkit cannot put this call in the graph: {type(error).__name__}: {error}")
+
+    return step
+
+
+_NAMES, _CALL = _step(_read_names), _step(_read_call)
+
+
+def _as_it_is(value: Any, name: str) -> Any:
+    return value
+
+
+def _in_graph(name: str, ring: Any, operands: Any, options: Any, is_offered: bool, check: bool, plan: Any) -> Any:
+    """None if the graph broke. Each step out of the trace reads these locals by name, and sets those that are None."""
+    form, wrappers, tensors = FORMS[name], [], []  # type: ignore[var-annotated]
+    names = text = is_tuple = None
+    while type(ring) is Raw:
+        wrappers.append(ring.keeps_lift)
+        ring = ring.ring
+    _step_out(_NAMES)
+    if names is None:
+        return None
+    holder = ring() if names and isinstance(ring, type) else ring
+    values = tuple([getattr(holder, each) for each in names])
+    operands = operands if plan is None else (*operands, plan._index)
+    layout = flattened((*operands, values), (*form.operands, "runtime"), tensors, _as_it_is)  # noqa: F841
+    size, constants = split_size(name, options)  # noqa: RUF059
+    if not isinstance(size, int) or isinstance(size, bool) or size < 0:
+        return None
+    _step_out(_CALL)
+    if text is None:
+        return None
+    results = plain(tensors, size, text)
+    return tuple(results) if is_tuple else results[0]
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _between_graphs(operation: Any, *arguments: Any) -> Any:
+    return operation.perform(*arguments)
+
+
+def run_compiled(
+    operation: Any, ring: Any, operands: Any, options: Any, out: Any, stream: Any, check: bool, plan: Any
+) -> Any:
+    if operation.name is not None:
+        result = _in_graph(operation.name, ring, operands, options, out is None and stream is None, check, plan)
+        if result is not None:
+            return result
+    return _between_graphs(operation, ring, operands, options, out, stream, check, plan)

@@ -1,0 +1,132 @@
+"""Rings and calls for the tests of the plain API under torch, each beside the same thing in torch's own operations."""
+
+import math
+
+import numpy as np
+import torch
+
+import coopkit
+import rings
+
+from .test_torch_reference import leaf, normal
+
+
+class Power:
+    """The sum of `x ** power`, which is compiled in."""
+
+    dt, zero, power = np.float64, 0.0, 2
+
+    def lift(self, x):
+        return x**self.power
+
+    def add(self, a, b):
+        return a + b
+
+
+class SoftMean:
+    dt, zero, runtime = (np.float64, np.float64), (0, 0), ("beta",)
+
+    def __init__(self, beta):
+        self.beta = beta
+
+    def lift(self, x):
+        weight = math.exp(self.beta * x)
+        return weight * x, weight
+
+    def add(self, a, b):
+        return a[0] + b[0], a[1] + b[1]
+
+    def finish(self, total):
+        return total[0] / total[1]
+
+
+def soft_mean(x, beta):
+    return (x * (beta * x).softmax(0)).sum(0)
+
+
+class Learnt(torch.nn.Module, SoftMean):
+    def __init__(self, beta=0.5):
+        super().__init__()
+        self.beta = torch.nn.Parameter(torch.tensor(beta, dtype=torch.float64))
+
+    def forward(self, x):
+        return coopkit.reduce(x, self, axis=0)
+
+
+class Positive(torch.nn.Module, SoftMean):
+    """Its value is worked out from a parameter."""
+
+    def __init__(self):
+        super().__init__()
+        self.logarithm = torch.nn.Parameter(torch.tensor(-0.5, dtype=torch.float64))
+
+    @property
+    def beta(self):
+        return self.logarithm.exp()
+
+
+def recurrence(a, b, start):
+    states = []
+    for slope, offset in zip(a, b):
+        states.append(start := slope * start + offset)
+    return torch.stack(states)
+
+
+class Keys:
+    """For 6 rows and 3 groups."""
+
+    def __init__(self, device):
+        self.index = torch.tensor([2, 0, 2, 1, 0, 2], device=device)
+        self.gather = torch.tensor([5, 1, 1, 0, 3, 4], device=device)
+        self.offsets = torch.tensor([0, 2, 3, 6], device=device)
+        self.segment = torch.tensor([0, 0, 1, 2, 2, 2], device=device)
+        self.mask = torch.tensor([True, False, True, True, True, True], device=device)
+        self.plan = coopkit.ScatterPlan(self.index, 3)
+
+
+def operands(device, seed=0):
+    return leaf(normal(6, 2, device=device, seed=seed)), leaf(normal(6, device=device, seed=seed + 1))
+
+
+def added(rows, index):
+    return rows.new_zeros((3, 2)).index_add(0, index, rows)
+
+
+AFFINE = rings.Affine()
+
+# Functions of a (6, 2) tensor, 6 weights and the keys: ours, and then torch's.
+CALLS = {
+    "reduce": (
+        lambda x, w, k: coopkit.reduce(x, axis=0, keepdims=True, initial=w[:2], where=k.mask[:, None]),
+        lambda x, w, k: (x * k.mask[:, None]).sum(0, keepdim=True) + w[:2],
+    ),
+    "runtime": (
+        lambda x, w, k: coopkit.reduce(x, SoftMean(w[0]), axis=0),
+        lambda x, w, k: soft_mean(x, w[0]),
+    ),
+    "scan": (
+        lambda x, w, k: coopkit.scan((w[:, None], x), AFFINE, axis=0, initial=(1.0, x[0]))[1],
+        lambda x, w, k: recurrence(w, x, x[0]),
+    ),
+    "scale": (lambda x, w, k: coopkit.scale(x, w[0]), lambda x, w, k: x * w[0]),
+    "segmented_reduce": (
+        lambda x, w, k: coopkit.segmented_reduce(x, k.offsets, initial=w[:2]),
+        lambda x, w, k: added(x, k.segment) + w[:2],
+    ),
+    "segmented_scan": (
+        lambda x, w, k: coopkit.segmented_scan((w[:, None], x), k.offsets, AFFINE)[1],
+        lambda x, w, k: torch.cat([recurrence(*each, 0) for each in zip(w.split([2, 1, 3]), x.split([2, 1, 3]))]),
+    ),
+    "scatter": (
+        lambda x, w, k: coopkit.scatter_add(x * w[0], k.index, 3, where=k.mask),
+        lambda x, w, k: added(x * w[0] * k.mask[:, None], k.index),
+    ),
+    "plan": (
+        lambda x, w, k: k.plan.reduce(x, gather=k.gather, weights=w),
+        lambda x, w, k: added(x[k.gather] * w[:, None], k.index),
+    ),
+    "spmv": (
+        lambda x, w, k: coopkit.spmv((k.offsets, k.gather, w), x),
+        lambda x, w, k: added(x[k.gather] * w[:, None], k.segment),
+    ),
+}

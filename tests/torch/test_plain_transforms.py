@@ -1,0 +1,106 @@
+"""The plain API under the transforms of `torch.func`."""
+
+import pytest
+
+pytest.importorskip("torch")
+
+import torch
+from torch.func import functional_call, functionalize, grad, hessian, jacrev, vmap
+
+import coopkit
+import rings
+from coopkit.torch._plain import operators
+
+from .plain import AFFINE, CALLS, Keys, Learnt, Power, operands, soft_mean
+from .test_torch_reference import normal, on_both_devices, same
+from .test_torch_transforms import all_same
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning", "ignore::FutureWarning")
+
+TRANSFORMS = {
+    "grad": lambda f, x, w: grad(lambda x, w: f(x, w).sin().sum(), (0, 1))(x[0], w[0]),
+    "jacrev": lambda f, x, w: jacrev(f, (0, 1))(x[0], w[0]),
+    "vmap": lambda f, x, w: vmap(f)(x, w),
+    "vmap of x": lambda f, x, w: vmap(f, (1, None))(x.transpose(0, 1), w[0]),
+    "vmap of w": lambda f, x, w: vmap(f, (None, 0))(x[0], w),
+    "vmap twice": lambda f, x, w: vmap(vmap(f, (0, None)), (None, 0))(x, w),
+    "for each sample": lambda f, x, w: vmap(grad(lambda x, w: f(x, w).sin().sum(), (0, 1)), (0, None))(x, w[0]),
+    "of a batch": lambda f, x, w: grad(lambda x, w: vmap(f, (0, None))(x, w).sin().sum(), (0, 1))(x, w[0]),
+    "functionalize": lambda f, x, w: functionalize(f)(x[0], w[0]),
+}
+
+
+@on_both_devices
+@pytest.mark.parametrize("name", CALLS)
+def test_each_transform_gives_what_it_does_of_torchs_operations(device, name):
+    keys, x, w = Keys(device), normal(3, 6, 2, device=device), normal(3, 6, device=device, seed=1)
+    for transform in TRANSFORMS.values():
+        all_same(*[transform(lambda x, w, call=call: call(x, w, keys), x, w) for call in CALLS[name]])
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """The passes that reach the kernels."""
+    seen = []
+    for name in ("forward_pass", "backward_pass"):
+        real = getattr(operators, name)
+        monkeypatch.setattr(operators, name, lambda *each, real=real, name=name: seen.append(name) or real(*each))
+    return seen
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_batch_is_one_call_in_each_pass(name, calls):
+    keys, w = Keys("cpu"), normal(6)
+    vmap(grad(lambda x: CALLS[name][0](x, w, keys).sum()))(normal(3, 6, 2))
+    assert calls == ["forward_pass", "backward_pass"]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, w: coopkit.reduce(x, initial=w[0]),
+        lambda x, w: coopkit.reduce(x[0, 0]),
+        lambda x, w: coopkit.reduce(x, rings.ArgMax)[1],
+        lambda x, w: coopkit.reduce(x, axis=-1, keepdims=True, initial=w[:, None], where=x[0] > 0),
+        lambda x, w: coopkit.reduce(x, axis=(0,), initial=[1.0, 2.0]),
+        lambda x, w: coopkit.scan(w, reverse=True, exclusive=True),
+        lambda x, w: coopkit.scan((0.5, x), AFFINE, axis=-1, initial=(1.0, w))[1],
+        lambda x, w: coopkit.scatter_reduce((w[:2], x), torch.arange(6) % 3, 3, AFFINE)[1],
+        lambda x, w: coopkit.scatter_add(x, (w > 0).long(), 2, where=w > -1),
+        lambda x, w: coopkit.ScatterPlan((w > 0).long(), 2).reduce(x),
+        lambda x, w: Keys("cpu").plan.reduce(x[:, :, None].expand(6, 2, 3), weights=x),
+    ],
+)
+@pytest.mark.parametrize("samples", [0, 2])
+def test_a_batch_gives_what_a_loop_does(call, samples):
+    x, w = normal(2, 6, 2), normal(2, 6, seed=1)
+    same(vmap(call)(x[:samples], w[:samples]), torch.stack([*map(call, x, w)])[:samples])
+
+
+def test_a_bad_call_stays_bad_in_a_batch():
+    x = normal(2, 6)
+    with pytest.raises(ValueError, match="where has shape"):
+        vmap(lambda row: coopkit.reduce(row, where=x > 0))(x)
+    with pytest.raises(ValueError, match="needs an axis"):
+        vmap(coopkit.scan)(x[None])
+
+
+def test_the_parameters_of_a_module_for_each_sample():
+    module, x = Learnt(), normal(3, 6)
+    beta = module.beta.detach() * 2
+    ours = vmap(grad(lambda beta, x: functional_call(module, {"beta": beta}, x)), (None, 0))(beta, x)
+    same(ours, vmap(grad(soft_mean, 1), (0, None))(x, beta))
+
+
+def test_a_batch_of_cotangents_for_an_ordinary_graph():
+    (x, w), keys, batch = operands("cpu"), Keys("cpu"), normal(3, 6, 2)
+    results = [call(x, w, keys) for call in CALLS["scan"]]
+    all_same(*[vmap(lambda each, y=y: torch.autograd.grad(y, (x, w), each, retain_graph=True))(batch) for y in results])
+
+
+def test_second_derivatives_raise():
+    x = normal(3)
+    with pytest.raises(NotImplementedError, match="no second derivatives"):
+        jacrev(grad(lambda x: coopkit.reduce(x, Power)))(x)
+    with pytest.raises(NotImplementedError, match="no forward-mode"):
+        hessian(lambda x: coopkit.reduce(x, Power))(x)
