@@ -7,12 +7,24 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._api.scatter import ScatterPlan
-from .._api.segments import segmented_scan
+from .._api.gradients import Gradients, Operands, backward
 from ._batching import along
-from ._groups import GROUPS, Groups, fake_groups, group_of_each_row, reduce_groups, widened, within
+from ._groups import GROUPS, Groups, fake_groups, reduce_groups
 from ._operator import operator, ops
-from ._rings import PRODUCT
+from ._rings import PRODUCT, typed
+
+
+class _ComplexProduct:
+    """On real and imaginary parts, since only real numbers have gradients. Together they make torch's complex one."""
+
+    zero = (1, 0)
+
+    def __init__(self, dtype: torch.dtype) -> None:
+        self.dt = dtype, dtype
+
+    @staticmethod
+    def add(a: Any, b: Any) -> Any:
+        return a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -21,8 +33,11 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 def _backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
     src, *keys = ctx.saved_tensors
-    others = ops.product_of_others(src, *keys, grad.shape[0])
-    return ops.spread(grad, *keys, src.shape[0], False) * others.conj(), None, None, None, None
+    if not torch.is_grad_enabled():
+        return ops.product_gradient(src, grad, *keys, grad.shape[0]), None, None, None, None
+    # In this form it has a derivative with respect to `grad`, at least.
+    others = ops.product_gradient(src, torch.ones_like(grad), *keys, grad.shape[0])
+    return ops.spread(grad, *keys, src.shape[0], False) * others, None, None, None, None
 
 
 @operator(f"(Tensor src, {GROUPS}) -> Tensor", fake_groups, _backward, _save, along(1, 0))
@@ -30,7 +45,7 @@ def group_product(src: Tensor, index: Any, order: Any, offsets: Any, size: int) 
     return reduce_groups(src, PRODUCT, Groups(index, order, offsets, size))
 
 
-def _others_fake(src: Tensor, *groups: Any) -> Tensor:
+def _gradient_fake(src: Tensor, *rest: Any) -> Tensor:
     return src.new_empty(src.shape)
 
 
@@ -38,14 +53,19 @@ def _refuse_second_derivative(ctx: Any, grad: Tensor) -> None:
     raise NotImplementedError('coopkit.torch has no second derivative for reduce="mul"')
 
 
-@operator(f"(Tensor src, {GROUPS}) -> Tensor", _others_fake, _refuse_second_derivative, batch=along(1, 0))
-def product_of_others(src: Tensor, index: Any, order: Any, offsets: Any, size: int) -> Tensor:
-    """For each row, the product of the rows before it in its group and of those after it."""
-    # Rows with a bad index get a group of their own, so that the order is a permutation.
-    keys = within(group_of_each_row(Groups(index, order, offsets, size), src.shape[0]), size)
-    plan = ScatterPlan(keys, size + 1, check=False)
-    permutation = plan._order.long()
-    grouped = widened(src).index_select(0, permutation)
-    before = segmented_scan(grouped, plan._offsets, PRODUCT, exclusive=True, check=False)
-    after = segmented_scan(grouped, plan._offsets, PRODUCT, exclusive=True, reverse=True, check=False)
-    return torch.empty_like(before).index_copy_(0, permutation, before.mul_(after)).to(src.dtype)
+def _parts(tensor: Tensor) -> tuple[Tensor, ...]:
+    return torch.view_as_real(tensor.resolve_conj()).unbind(-1) if tensor.is_complex() else (tensor,)
+
+
+@operator(
+    f"(Tensor src, Tensor grad, {GROUPS}) -> Tensor", _gradient_fake, _refuse_second_derivative, batch=along(1, 0, 1)
+)
+def product_gradient(src: Tensor, grad: Tensor, index: Tensor, order: Any, offsets: Any, size: int) -> Tensor:
+    result = src.new_empty(src.shape)
+    ring, x = (typed(_ComplexProduct, src.real.dtype), _parts(src)) if src.is_complex() else (PRODUCT, src)
+    operation, operands = (
+        "scatter_reduce" if order is None else "plan_reduce",
+        Operands(x, None, None, offsets, index, order),
+    )
+    backward(operation, ring, operands, (), _parts(grad), Gradients(_parts(result)), size=size)
+    return result

@@ -1,4 +1,4 @@
-"""`gather`, and the softmax that is fused by group."""
+"""`gather`, and the fused forms of softmax, means and products."""
 
 import pytest
 
@@ -18,6 +18,7 @@ from .test_torch_reference import (
     leaf,
     normal,
     on_both_devices,
+    reference,
     same,
     same_with_gradients,
 )
@@ -102,3 +103,18 @@ def test_a_mean_of_float16_whose_sum_overflows(device):
     result = ct.scatter_mean(src, index, 0)
     same(result, src[:1])
     same(torch.autograd.grad(result.sum(), src)[0], torch.full_like(src, 0.25))
+
+
+@on_both_devices
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128], ids=str)
+def test_the_gradient_of_a_product_with_zeros(device, dtype):
+    src, index = normal(12, 2, device=device, dtype=dtype), integers(3, 12, device=device)
+    src[:3, 0] = 0
+    src, grad = leaf(src), leaf(normal(4, 2, device=device, dtype=dtype, seed=1))
+    found = []
+    for result in (ct.scatter_mul(src, ScatterPlan(index, 4), 0), reference(src, index, 0, 4, "mul").to(device)):
+        (plain,) = torch.autograd.grad(result, src, grad, retain_graph=True)
+        (recorded,) = torch.autograd.grad(result, src, grad, create_graph=True)
+        found.append((plain, recorded, *gradients(recorded, grad)))
+    for actual, expected in zip(*found):
+        same(actual, expected)

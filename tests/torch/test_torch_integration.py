@@ -127,7 +127,7 @@ def samples(device):
         "group_exponentials": [(x, *index, 4)],
         "exponentials_gradient": [(x.detach(), totals.detach(), totals.detach() + 1, k.index)],
         "group_product": [(x, *index, 4)],
-        "product_of_others": [(x.detach(), *index, 4)],
+        "product_gradient": [(x.detach(), totals.detach(), *each, 4) for each in (index, plan)],
         "group_extreme": [(x, None, None, *index, 4, True), (x, w, k.gather, *plan, 4, True)],
         "gathered_sum": [(x, w, *plan, *sources, 4), (x, None, *index, k.gather, None, None, 4)],
         "edge_dot": [(totals, x, *plan, *sources, 1)],
