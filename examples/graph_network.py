@@ -1,7 +1,7 @@
 """Trains a two-layer graph network without storing a message for each edge, beside the same model on `index_add_`.
 
 python examples/graph_network.py               # train both on a small graph and compare their losses
-python examples/graph_network.py --benchmark   # time a training step on a graph the size of ogbn-arxiv
+python examples/graph_network.py --benchmark   # time a step at the size of ogbn-arxiv, beside torch.compile too
 """
 
 from __future__ import annotations
@@ -50,6 +50,7 @@ def with_index_add(graph: Graph) -> Aggregate:
 
 
 IMPLEMENTATIONS = {"coopkit": with_coopkit, "index_add_": with_index_add}
+COMPILED = "compiled"  # the whole network on `index_add_`, under `torch.compile`
 
 
 class Network(nn.Module):
@@ -76,7 +77,10 @@ def random_graph(nodes: int, edges: int, device: str) -> Graph:
 def training_step(graph: Graph, implementation: str) -> Step:
     """A function that takes one step and returns its loss. Every implementation starts from the same parameters."""
     torch.manual_seed(1)
-    network = Network(IMPLEMENTATIONS[implementation](graph)).to(graph.features.device)
+    aggregate = with_index_add if implementation == COMPILED else IMPLEMENTATIONS[implementation]
+    network = Network(aggregate(graph)).to(graph.features.device)
+    if implementation == COMPILED:
+        network.compile(fullgraph=True)
     optimiser = torch.optim.SGD(network.parameters(), lr=0.5)
 
     def step() -> Tensor:
@@ -110,8 +114,8 @@ def seconds(step: Step, losses: list[float]) -> float:
 
 
 def require_agreement(losses: dict[str, list[float]]) -> None:
-    ours, theirs = (torch.tensor(each) for each in losses.values())
-    if not torch.allclose(ours, theirs, rtol=1e-3):
+    ours, *others = (torch.tensor(each) for each in losses.values())
+    if not all(torch.allclose(ours, theirs, rtol=1e-3) for theirs in others):
         raise SystemExit(f"the losses differ: {losses}")
     print(f"The losses agree at all {len(ours)} steps.")
 
@@ -127,19 +131,27 @@ def train(graph: Graph, steps: int) -> None:
 
 def benchmark(graph: Graph, steps: int) -> None:
     device = graph.features.device.type
-    losses: dict[str, list[float]] = {name: [] for name in IMPLEMENTATIONS}
-    results = []
+    losses, results = {}, {}
     print(f"{'':<12}{'step, ms':>10}{'peak, MiB':>12}   (median of {steps}; the peak leaves out the graph itself)")
-    for name in IMPLEMENTATIONS:
+    for name in (*IMPLEMENTATIONS, COMPILED):
         step = training_step(graph, name)
-        seconds(step, losses[name])  # compiles, and fills the allocator's pool
+        try:
+            losses[name] = [step().item()]  # compiles, and fills the allocator's pool
+        except RuntimeError as error:
+            if name != COMPILED:
+                raise
+            print(f"{name:<12}not measured, as torch.compile failed: {str(error).splitlines()[0]}")
+            continue
         median = statistics.median(seconds(step, losses[name]) for _ in range(steps))
         # From scratch, so that the plans count.
         peak = peak_bytes(lambda name=name: training_step(graph, name)(), device)  # type: ignore[misc]
-        results.append((median, peak))
+        results[name] = median, peak
         print(f"{name:<12}{median * 1e3:>10.2f}{peak / 2**20:>12.1f}")
-    (our_time, our_peak), (their_time, their_peak) = results
-    print(f"coopkit runs at {their_time / our_time:.2f}x the speed, in {our_peak / their_peak:.2f}x the memory.")
+    our_time, our_peak = results.pop("coopkit")
+    for name, (median, peak) in results.items():
+        print(
+            f"Beside {name}, coopkit runs at {median / our_time:.2f}x the speed, in {our_peak / peak:.2f}x the memory."
+        )
     require_agreement(losses)
 
 

@@ -53,7 +53,11 @@ def lagraph(name):
     return Edges(matrix.shape[0], matrix.row, matrix.col, matrix.data.astype(float))
 
 
+def cora_path():
+    return _path("cora/cora.cites")
+
+
 def cora():
-    papers, numbers = np.unique(np.array(_lines("cora/cora.cites"), int), return_inverse=True)
+    papers, numbers = np.unique(np.loadtxt(cora_path(), int), return_inverse=True)
     cited, citing = numbers.reshape(-1, 2).T
     return Edges(len(papers), citing, cited, np.ones(len(cited)))

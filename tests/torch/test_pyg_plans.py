@@ -179,7 +179,7 @@ def test_new_graphs_do_not_recompile(name, compiled):  # noqa: F811
 @on_both_devices
 @pytest.mark.skipif(not shutil.which("g++"), reason="inductor needs a C++ compiler")
 def test_inductor_with_edges_that_it_computes(device, compiled):  # noqa: F811
-    """It writes both sets of edges to one buffer, and no count of writes shows that."""
+    """It may write several sets of edges to one buffer, and no count of writes would show that."""
     pairs, x, edges = [twins(name, WIDTH, WIDTH, device=device) for name in LAYERS], features(device), graph(device)
 
     def model(side, x):

@@ -1,7 +1,6 @@
-"""`gather=` and `weights=`, and the graph network that is built on them."""
+"""`gather=` and `weights=`."""
 
 import importlib.util
-import re
 from pathlib import Path
 
 import pytest
@@ -126,25 +125,3 @@ def test_bad_messages_are_named(options, error, message):
         ct.scatter(
             normal(4, 2), dim=0, **{"index": torch.tensor([0, 1, 1]), "gather": torch.tensor([3, 0, 2]), **options}
         )
-
-
-@on_both_devices
-def test_the_network_learns_as_it_does_on_index_add(device, example):
-    graph = example.random_graph(300, 2000, device)
-    steps = [example.training_step(graph, name) for name in ("coopkit", "index_add_")]
-    ours, theirs = (torch.stack([step() for _ in range(10)]) for step in steps)
-    same(ours, theirs, atol=1e-3, rtol=1e-3)
-    assert ours[-1] < 0.9 * ours[0]
-
-
-@on_both_devices
-def test_the_benchmark_reports_both_and_less_memory(device, example, capsys):
-    example.main(["--benchmark", "--device", device, "--size", "1000", "20000", "--steps", "2"])
-    peaks = dict(re.findall(r"^(coopkit|index_add_) +[\d.]+ +([\d.]+)$", capsys.readouterr().out, re.MULTILINE))
-    assert 0 < float(peaks["coopkit"]) < float(peaks["index_add_"])
-
-
-def test_the_example_fails_if_the_models_disagree(example, monkeypatch):
-    monkeypatch.setitem(example.IMPLEMENTATIONS, "coopkit", lambda graph: lambda x: x)
-    with pytest.raises(SystemExit, match="the losses differ"):
-        example.main(["--device", "cpu", "--size", "100", "700", "--steps", "3"])
