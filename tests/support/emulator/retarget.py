@@ -15,6 +15,7 @@ from coopkit._compiler.cache import cached
 from coopkit._compiler.toolkit import compiler_version
 
 _KINDS = "LOAD STORE POLL POST REDUCE SHUFFLE BALLOT REDUX WARP_BARRIER WIDEN NARROW TOUCH TRAP EXIT MATCH MOVE NOTHING"
+_KINDS += " SWAP"
 _OPERATORS = ["add", "min", "max", "and", "or", "xor"]
 _TYPED = r"(?:\.v(?P<count>\d))?\.(?P<letter>[bufs])(?P<bits>\d+) "
 _PATTERNS = {
@@ -23,6 +24,7 @@ _PATTERNS = {
     "LOAD": r"\bld\.(?:global|relaxed\.cta\.(?P<shared>shared))(?:\.[\w:]+)*?" + _TYPED,
     "STORE": r"\bst\.global(?:\.[\w:]+)*?" + _TYPED,
     "REDUCE": r"\bred\.(?:global|(?P<shared>shared))\.(?P<operator>\w+)" + _TYPED,
+    "SWAP": r"\batom\.(?:global|(?P<shared>shared))\.cas" + _TYPED,
     "SHUFFLE": r"shfl\.sync\.(?P<letter>\w)",
     "BALLOT": r"vote\.sync\.ballot",
     "REDUX": r"redux\.sync\.(?P<operator>\w+)" + _TYPED,
@@ -150,6 +152,7 @@ def _retarget(text, shared_arrays):
     text = (
         text.replace("addrspacecast", "bitcast")
         .replace("llvm.nvvm.barrier0", "emulator_barrier")
+        .replace("llvm.nvvm.isspacep.", "emulator_is_")
         .replace('"vprintf"', "emulator_print")
     )
     text = re.sub(

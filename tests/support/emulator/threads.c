@@ -17,7 +17,7 @@ typedef uint64_t u64;
 typedef uint32_t u32;
 enum { RESIDENT = 4, MOST_THREADS = 1024, STACK = 1 << 20, SHARED = 48 << 10, POISON = 0xCD, PATIENCE = 20000 };
 enum { READY, POLLING, IN_EXCHANGE, AT_BARRIER, DONE };
-enum { LOAD, STORE, POLL, POST, REDUCE, SHUFFLE, BALLOT, REDUX, WARP_BARRIER, WIDEN, NARROW, TOUCH, TRAP, EXIT, MATCH, MOVE, NOTHING };
+enum { LOAD, STORE, POLL, POST, REDUCE, SHUFFLE, BALLOT, REDUX, WARP_BARRIER, WIDEN, NARROW, TOUCH, TRAP, EXIT, MATCH, MOVE, NOTHING, SWAP };
 enum { ADD, MIN, MAX, AND, OR, XOR };
 
 typedef struct { u64 start, size; } Region;
@@ -57,6 +57,12 @@ static void check(Region *among, int count, u64 address, u64 size, u64 alignment
 }
 
 void emulator_check_shared(u64 address) { check(shared, shared_count, address, 1, 1); }
+_Bool emulator_is_shared(u64 address) {
+    for (int k = 0; k < shared_count; k++)
+        if (address - shared[k].start < shared[k].size) return 1;
+    return 0;
+}
+_Bool emulator_is_global(u64 address) { return !emulator_is_shared(address) && address - (u64)block->stacks >= (u64)STACK * MOST_THREADS; }
 void emulator_barrier(void) { pause_as(AT_BARRIER); }
 int emulator_print(char *text, char *unused) { return snprintf(printed, sizeof printed, "%s", text); }
 
@@ -113,6 +119,15 @@ void emulator_instruction(int kind, int op, int letter, int size, int count, u64
         }
         idle_rounds = 0;
         break;
+    case SWAP: {
+        int parts = (size + 7) / 8;
+        char *at = (char *)v[parts];
+        op >> 4 ? check(shared, shared_count, v[parts], size, size) : check(regions, region_count, v[parts], size, size);
+        pause_as(POLLING); /* so that other threads get in between a read and its swap */
+        memcpy(v, at, size);
+        if (!memcmp(at, v + parts + 1, size)) memcpy(at, v + 2 * parts + 1, size), idle_rounds = 0;
+        break;
+    }
     case SHUFFLE: {
         int source = letter == 'u' ? lane - (int)v[2] : letter == 'd' ? lane + (int)v[2] : v[2] % 32;
         exchange(kind + 256 * letter, v[3], v[1]);
