@@ -33,16 +33,16 @@ class KernelRing:
     def bind(self, kind: Any, count: int) -> tuple[BoundRing, ThreadItems]:
         ring = self._typed
         if ring is None:
-            dtypes = _leaves(kind)
+            dtypes = leaves(kind)
             ring = for_kernels(describe(self._ring, dtypes))
         items = ThreadItems(kind, count, ring.definition.is_tuple)
         items.require_fit(ring)
         return ring, items
 
 
-def _leaves(kind: Any) -> DTypes:
+def leaves(kind: Any) -> DTypes:
     if _compiler.is_tuple(kind):
-        return tuple(dtype for each in kind for dtype in _leaves(each))
+        return tuple(dtype for each in kind for dtype in leaves(each))
     return ThreadItems(kind, 1, is_tuple_ring=False).dtypes[0]
 
 
@@ -50,9 +50,8 @@ def value_type(ring: BoundRing) -> Any:
     return _compiler.type_of(ring.outputs if ring.definition.is_tuple else ring.outputs[0])
 
 
-def finished(ring: BoundRing, state: State, counts: Bool = True) -> State:
-    """The values of a state. If a member failed on the way to it, and it `counts`, the launch ends with the cause."""
-    values = ring.finish(state)
+def trap_on_failure(ring: BoundRing, values: State, counts: Bool = True) -> State:
+    """Takes off the failure code. If a member failed on the way to these values, and they count, the launch ends."""
     if not ring.can_fail:
         return values
     with when((values[-1] != 0) & counts, likely=False):
@@ -60,6 +59,10 @@ def finished(ring: BoundRing, state: State, counts: Bool = True) -> State:
             trap_if(values[-1] == code, str(ring.error(code)).replace("%", "%%"))
         trap_if(True, f"ring {ring.name}: a member failed in a library function that it calls".replace("%", "%%"))
     return values[:-1]
+
+
+def finished(ring: BoundRing, state: State, counts: Bool = True) -> State:
+    return trap_on_failure(ring, ring.finish(state), counts)
 
 
 def as_result(ring: BoundRing, state: State, counts: Bool = True) -> Any:

@@ -51,6 +51,11 @@ class Block:
     def warps(self) -> int:
         return ceil_div(self.threads, WARP)
 
+    @property
+    def even_warps(self) -> int:
+        """Those that are as long as the first."""
+        return max(1, self.threads // WARP)
+
     def slot(self, row: Int) -> Int:
         """Where this thread's column is, in a shared array with a row for each warp."""
         return row * self.team.columns + self.team.column

@@ -57,9 +57,9 @@ def shuffle(mode: str, state: State, lane: Int, mask: Int = ALL_LANES) -> State:
     return from_words(words, tuple(value.dtype for value in state))
 
 
-def ballot(condition: Value) -> Value:
+def ballot(condition: Value, mask: Int = ALL_LANES) -> Value:
     text = "{ .reg .pred q; setp.ne.u32 q, $1, 0; vote.sync.ballot.b32 $0, q, $2; }"
-    return instruction(text, (uint32,), condition.to(uint32), as_value(ALL_LANES, uint32))[0]
+    return instruction(text, (uint32,), condition.to(uint32), as_value(mask, uint32))[0]
 
 
 def redux(operator: str, word: Value, mask: Int) -> Value:

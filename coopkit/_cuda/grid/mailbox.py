@@ -50,9 +50,10 @@ class Post(NamedTuple):
 
 
 class Mailbox:
-    def __init__(self, post: Post, dtypes: DTypes) -> None:
+    def __init__(self, post: Post, dtypes: DTypes, lanes: int = ptx.WARP) -> None:
+        """The warps that wait have this many `lanes`."""
         self._words, self._tag = post
-        self._dtypes = dtypes
+        self._dtypes, self._mask = dtypes, (1 << lanes) - 1
         self._size = slot_words(dtypes)
 
     def post(self, slot: Int, state: State) -> None:
@@ -81,7 +82,7 @@ class Mailbox:
     def _await(self, slots: list[tuple[Int, Value]], otherwise: State) -> list[State]:
         """The warp waits as one: lanes that left the loop apart would stay apart, and then shuffle very slowly."""
         states, is_missing = [Var(otherwise) for _ in slots], Var(slots[0][1])
-        for _ in repeat(lambda: ptx.ballot(is_missing.value) != 0):
+        for _ in repeat(lambda: ptx.ballot(is_missing.value, self._mask) != 0):
             with when(is_missing.value):
                 # One that is not wanted reads the first again, which is cheaper than a branch.
                 found = [self._read(where(k == 0 or on, slot, slots[0][0])) for k, (slot, on) in enumerate(slots)]
@@ -89,6 +90,9 @@ class Mailbox:
                     state.value = where(k == 0 or on, value, otherwise)
                 is_missing.value = functools.reduce(operator.or_, [is_stale for _, is_stale in found])
         return [state.value for state in states]
+
+    def has_arrived(self, slot: Int) -> Value:
+        return ~self._read(slot)[1]
 
     def _read(self, slot: Int) -> tuple[State, Value]:
         """What a slot holds, and whether any of that is stale."""
@@ -134,9 +138,10 @@ class LookBack:
     which the segment in question starts.
     """
 
-    def __init__(self, tree: Tree, monoid: Monoid, radix_bits: int) -> None:
-        self._monoid, self._bits = monoid, radix_bits
-        self._mailbox = Mailbox(tree.post, monoid.dtypes)
+    def __init__(self, tree: Tree, monoid: Monoid, radix_bits: int, lanes: int = ptx.WARP) -> None:
+        """`lanes` is for a block of less than a warp."""
+        self._monoid, self._bits, self._lanes = monoid, radix_bits, lanes
+        self._mailbox = Mailbox(tree.post, monoid.dtypes, lanes)
         self.tiles, self._levels, self._slots = tree.tiles, tree.levels, tree.slots
 
     def _slot(self, block: Block, sequence: Int, level: Int, node: Int) -> Int:
@@ -147,12 +152,12 @@ class LookBack:
         team, node = block.team, tile >> level * self._bits
         start = maximum(node & -(1 << self._bits), first >> level * self._bits)
         if block.most_columns == 1:
-            own = start + team.lane * ceil_div(1 << self._bits, ptx.WARP)
-            count = ceil_div(1 << self._bits, ptx.WARP)
+            count = ceil_div(1 << self._bits, self._lanes)
+            own = start + team.lane * count
         else:
             count = ceil_div(maximum(node - start, 0) * team.columns, ptx.WARP)
             own = start + (team.lane >> ptx.lowest_bit(team.columns)) * count
-        most = ceil_div(block.most_columns << self._bits, ptx.WARP)  # of `count`
+        most = ceil_div(block.most_columns << self._bits, self._lanes)  # of `count`
         batch = clamp(_WORDS_PER_TRIP // slot_words(self._monoid.dtypes), 1, most)
         slot_of = functools.partial(self._slot, block, sequence, level)
         total = self._mailbox.total(self._monoid, slot_of, own, count, node, batch)
@@ -175,7 +180,8 @@ class LookBack:
     def prefix(self, block: Block, sequence: Int, tile: Value, first: Int = 0) -> State:
         """The whole block calls this, once. Each level is another warp's work, so their waits overlap."""
         parts = SharedStates(self._monoid.dtypes, tree_levels(2**31, self._bits) * block.most_columns)
-        for level in loop(block.warp, self._levels, block.warps):
+        own = where(block.even_warps == block.warps or block.warp < block.even_warps, block.warp, self._levels)
+        for level in loop(own, self._levels, block.even_warps):
             part = self._earlier_siblings(block, sequence, level, tile, first)
             with when(block.team.leads):
                 parts[block.slot(level)] = part

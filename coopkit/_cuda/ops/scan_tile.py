@@ -111,7 +111,7 @@ class Tile(NamedTuple):
             earlier = self.look_back.value
             self.look_back.value = monoid.add(earlier, total)
         else:
-            with when(block.warp == block.warps - 1):
+            with when(block.warp == block.even_warps - 1):
                 self.look_back.publish(block, self.sequence, self.number, total, self.first_needed)
             earlier = self.look_back.prefix(block, self.sequence, self.number, self.first_needed)
         return [run[::order] for run in scanned], monoid.add(earlier, before)
