@@ -10,8 +10,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._operands.backend import Backend
-from .._operands.derived import by_index, copy_of
+from .._operands.derived import copy_of
 from .._operands.faults import Check, Fault
+from .._operands.lookups import by_index
 from .._operands.sink import Results
 from .._operands.source import Items
 from .._operands.views import View, Views
@@ -65,7 +66,7 @@ def _items(ring: StagedRing, x: Views, indices: Sequence[View | None]) -> Items:
         if spread is None:
             raise ValueError(f"the arrays of x have different ranks: {[each.shape for each in x]}")
         fields.append(spread.through(index) if index else spread)
-    return Items(*by_index(ring, fields))
+    return by_index(ring, fields)
 
 
 def _chosen(indices: Views, choices: tuple[Any, ...]) -> list[View | None]:

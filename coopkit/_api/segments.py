@@ -102,7 +102,7 @@ def describe_groups(
 def describe_segments(items: Items, offsets: View, accumulate: bool, initial: Views = ()) -> Description:
     segments = _count_segments(offsets)
     checks = [] if items.order else [_offsets_check(items, offsets)]  # a plan's offsets are our own
-    if items.gather:
+    if items.gather and items.gather_fault:
         if (rows := items.x[0].shape[0]) > INT32_LIMIT:
             raise ValueError(f"x has {rows} rows; at most {INT32_LIMIT} can be gathered from")
         checks.append(Check(items.gather_fault, items.gather, rows, items.mask))

@@ -6,18 +6,18 @@ from collections.abc import Sequence
 
 from .._dtypes import int32
 from .._operands.faults import Check
+from .._operands.lookups import as_gather
 from .._operands.sink import Results
 from .._operands.source import Items
-from .._operands.views import View
+from .._operands.views import View, Views
 from . import tuning
-from .ops import atomics, elementwise, radix_sort, reduce, scan, segment_rows, segments, validate
+from .ops import atomics, elementwise, map_rows, radix_sort, reduce, scan, segment_rows, segments, validate
 from .runtime.queue import Queue
 
 
 class CudaBackend(Queue):
     reduce = reduce.reduce
     scan = scan.scan
-    scale = elementwise.scale
     differences = elementwise.differences
     group = radix_sort.group
 
@@ -28,8 +28,13 @@ class CudaBackend(Queue):
             validate.validate(self, check)
         self.settle()
 
+    def scale(self, items: Items, results: Results, alpha: Views = ()) -> None:
+        if items.columns > 1 and any(each.detour for each in items.x):
+            return map_rows.map_rows(self, items, results)
+        elementwise.scale(self, items, results, alpha)
+
     def segmented_reduce(self, items: Items, offsets: View, results: Results) -> None:
-        (segments if items.columns == 1 else segment_rows).reduce(self, items, offsets, results)
+        (segments if items.columns == 1 else segment_rows).reduce(self, as_gather(items), offsets, results)
 
     def scatter(self, items: Items, index: View, results: Results, deterministic: bool) -> None:
         """The one place that chooses between atomics and grouping."""

@@ -101,8 +101,7 @@ class Lines(NamedTuple):
     def scan(self, backend: Backend, fields: Views, results: Results, reverse: bool) -> None:
         """An exclusive scan. The items and the results must be `in_order`."""
         items = Items(results.ring, fields, window=self.offsets if self.is_partial else None)
-        initial, at_end, finals = map(self.as_seeds, results[2:])
-        results = Results.starting(results.ring, results.out, initial)._replace(at_end=at_end, finals=finals)
+        results = Results(results.ring, results.out, *map(self.as_seeds, results[2:]))
         backend.scan(items, results, self.along, True, reverse, self.offsets)
 
     def in_order(self, views: Sequence[View]) -> list[View]:

@@ -7,7 +7,8 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .._dtypes import DType, DTypes, bool_, float32
-from .._operands.derived import Sum, are_in_range, converted, index_checks, number_like, words_of
+from .._operands.derived import Sum, converted, number_like, words_of
+from .._operands.lookups import all_of, probe
 from .._operands.views import Shape, Through, View
 from .._ring import BoundRing, RingError, StagedRing
 from .._stage import Int, State, Value, as_value, choose, constant, where
@@ -19,7 +20,7 @@ _MOST_WORDS = 512  # of a backward scan's state. Its `add` grows with the cube o
 
 
 class Reading(NamedTuple):
-    """The fields of an item: named values, and then pairs of an index and its limit."""
+    """The fields of an item: named values, and then whether each of some indices is in range."""
 
     names: tuple[str, ...]
     streamed: DTypes  # of those that differ from one item to the next
@@ -33,15 +34,18 @@ class Reading(NamedTuple):
         chosen = {name: view for name, view in views.items() if name in needs or name == "mask"}
         chosen = chosen or {"nothing": number_like(0, shape)}
         streamed = [each.dtype for name, each in chosen.items() if not each.is_number and name != "position"]
-        return cls(tuple(chosen), tuple(streamed), len(checks)), [*chosen.values(), *index_checks(checks, shape)]
+        return cls(tuple(chosen), tuple(streamed), len(checks)), [
+            *chosen.values(),
+            *[probe(each, shape) for each in checks],
+        ]
 
     @property
     def length(self) -> int:
-        return len(self.names) + 2 * self.checks
+        return len(self.names) + self.checks
 
     def values(self, item: State) -> dict[str, Value]:
         named = dict(zip(self.names, item))
-        named["is_kept"] = are_in_range(item[len(self.names) : self.length]) & named.get("mask", True)
+        named["is_kept"] = all_of(item[len(self.names) : self.length]) & named.get("mask", True)
         return named
 
 

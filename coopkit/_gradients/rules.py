@@ -207,11 +207,11 @@ class Backward:
         elif not forward.exclusive:
             initial = {name: each for name, each in _named("before", forward.initial).items() if name in before}
         views = dict(zip(self._item, lines.in_order(list(self._item.values())))) | shown | before
-        checks = [Through(lines.in_order([index])[0], rows) for index, rows in self._checks]
-        reading, fields = Reading.of(views, needs, checks, lines.items)
+        reading, fields = Reading.of(views, needs, self._checks, lines.items)
+        fields[len(reading.names) :] = lines.in_order(fields[len(reading.names) :])
         outputs = tuple([(name, each.dtype) for name, each in out.items()])
         ring = backwards_of(step, reading, outputs, tuple(finals), tuple(initial))
-        seeds = ring.seeds(of_totals or [None] * len(self._ring.field_dtypes), lines.shape)
+        seeds = ring.seeds(of_totals, lines.shape) if any(of_totals) else ()
         results = Results(
             ring, lines.in_order(list(out.values())), seeds, list(initial.values()), list(finals.values())
         )

@@ -9,8 +9,8 @@ from typing import Any
 
 from .._dtypes import DTypes, int64
 from .._ring import StagedRing
-from .._stage import Int, State, Value, as_value, choose, constant, is_within, where
-from .views import Shape, Through, View, Views
+from .._stage import Int, State, Value, constant
+from .views import Shape, View
 
 
 class Sum(StagedRing):
@@ -55,48 +55,6 @@ class _Copy(Sum):
 
 
 copy_of = functools.cache(_Copy)
-
-
-class _Indexed(StagedRing):
-    """`ring` over items that end in a position, and then in `count` pairs of an index and its limit."""
-
-    def __init__(self, ring: StagedRing, count: int) -> None:
-        vars(self).update(vars(ring))
-        self._ring, self._count, self.key = ring, count, f"indexed {count} {ring.key}"
-        self.has_lift, self.lift_takes_position = True, False
-        for name in ("zero", "cast", "add", "finish", "error"):
-            setattr(self, name, getattr(ring, name))
-
-    def lift(self, item: State, position: Int, weight: State | None = None) -> State:
-        ring, first = self._ring, len(item) - 2 * self._count
-        is_found = are_in_range(item[first:])
-
-        def lifted() -> State:
-            return ring.lift(item[: first - 1], item[first - 1])
-
-        return choose(is_found, lifted, ring.zero) if ring.lift_may_loop else where(is_found, lifted(), ring.zero())
-
-
-_indexed = functools.cache(_Indexed)
-
-
-def by_index(ring: StagedRing, x: Views) -> tuple[StagedRing, list[View]]:
-    """A ring and its items, in which a row of `x` that is read through a bad index counts as `zero`."""
-    shape, detours = x[0].shape, []
-    for each in x:
-        if isinstance(each.detour, Through) and each.detour not in detours:
-            detours.append(each.detour)
-    positions = View.counting(shape, (0,)) if ring.lift_takes_position else number_like(0, shape)
-    return _indexed(ring, len(detours)), [*x, positions, *index_checks(detours, shape)]
-
-
-def index_checks(detours: Sequence[Through], shape: Shape) -> list[View]:
-    """The fields that `are_in_range` takes."""
-    return [view for index, rows in detours for view in (by_row(index, shape), number_like(rows, shape))]
-
-
-def are_in_range(pairs: Sequence[Value]) -> Value:
-    return functools.reduce(operator.and_, map(is_within, pairs[::2], pairs[1::2]), as_value(True))
 
 
 def by_row(vector: View, shape: Shape) -> View:

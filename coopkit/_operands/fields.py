@@ -18,8 +18,8 @@ from .._stage.function import Arguments
 from .._stage.memory import Counting
 from .._stage.records import Fixed, Int32
 from .._stage.sizes import gcd
-from .lagged import Lagged, Lagging
-from .views import Axes, Lag, Through, View, Views
+from .detours import Lagging, Probing
+from .views import Axes, Lag, Probe, Through, View, Views
 from .walks import Lookup, Walk, as_stride, merged_axes, plus, times, walk_of
 
 _ANY_RUN = 1 << 30
@@ -46,6 +46,11 @@ class Field(NamedTuple):
         """Whether the last coordinate passes through memory without a gap or a jump."""
         is_memory = not self.is_number and type(self.data) is not Counting
         return is_memory and self.walks[-1].is_even and _is(self.walks[-1].stride, 1)
+
+    @property
+    def has_lookup(self) -> bool:
+        """Whether the first coordinate passes through an index."""
+        return not self.is_number and type(self.walks[0].stride) is Lookup
 
     def allows(self, run: int) -> Bool:
         return run == 1 or self.is_number or self.longest_run >= run
@@ -110,6 +115,11 @@ class Field(NamedTuple):
         if self.is_consecutive:
             self.data.prefetch(first, stop)
 
+    def touch(self, place: Any) -> None:
+        """Likewise for the line of the cache that holds one item."""
+        if self.is_consecutive:
+            self.data.touch(self.offset(place))
+
     def load(self, place: Any, when: Bool = True) -> Value:
         return self.load_run(place, 1, when)[0]
 
@@ -128,7 +138,7 @@ class Fields(NamedTuple):
     layouts: tuple[tuple[Walk, ...], ...]
     choices: tuple[Fixed | None, ...]  # of a layout for each array; None for a number
     longest_run: Int32
-    lags: tuple[Lagging, ...] = ()
+    detours: tuple[Lagging | Probing, ...] = ()
 
     def has_vectors(self, run: int) -> bool:
         """Whether each run of this length takes one access in each array."""
@@ -139,8 +149,8 @@ class Fields(NamedTuple):
             Field(data) if choice is None else Field(data, self.layouts[choice], self.longest_run)
             for data, choice in zip(self.data, self.choices)
         ]
-        for number, *lag in self.lags:
-            fields[number] = Lagged(fields[number], *lag)
+        for detour in self.detours:
+            fields[detour.number] = detour.wrap(fields[detour.number])
         return tuple(fields)
 
 
@@ -170,7 +180,7 @@ def fields_of(views: Views, *groups: Axes) -> Fields:
     seen: list[Any] = []  # not a dict, which would pin the strides
     layouts: list[tuple[Walk, ...]] = []
     merged: list[list[list[tuple[int, Any]]]] = []
-    lags: list[Lagging] = []
+    detours: list[Lagging | Probing] = []
     choices: list[Fixed | None] = []
     longest_run = _ANY_RUN
     for view in views:
@@ -179,14 +189,17 @@ def fields_of(views: Views, *groups: Axes) -> Fields:
             continue
         through = view.detour if type(view.detour) is Through else None
         if type(view.detour) is Lag:
-            lags += Lagging.of(len(choices), view.shape, view.detour, groups)
+            detours += Lagging.of(len(choices), view.shape, view.detour, groups)
+        elif type(view.detour) is Probe:
+            detours.append(Probing(Fixed(len(choices)), view.detour.rows))
+            through = view.detour.through
         if (layout := (view.strides, through)) not in seen:
             seen.append(layout)
             merged.append(own := _merged_groups(view, through, groups))
             layouts.append((*map(walk_of, own[:-1]), walk_of(own[-1], is_last=True)))
         choices.append(choice := Fixed(seen.index(layout)))
         longest_run = min(longest_run, _longest_run(view, merged[choice]))
-    return Fields(tuple([view.data for view in views]), tuple(layouts), tuple(choices), longest_run, tuple(lags))
+    return Fields(tuple([view.data for view in views]), tuple(layouts), tuple(choices), longest_run, tuple(detours))
 
 
 def field_of(view: View | None, *groups: Axes) -> Any:

@@ -34,7 +34,7 @@ class Sink(NamedTuple):
         return self._replace(out=out, initial=initial)
 
     def seed(self, place: Any, exists: Bool = True) -> State:
-        return self.ring.cast(load(self.initial, place, exists))
+        return self.ring.cast(load(self.initial, place, exists)) if self.initial else self.ring.zero()
 
     def seeded(self, place: Any, total: State) -> State:
         return self.ring.add(self.seed(place), total) if self.initial else total

@@ -57,7 +57,7 @@ class Source(NamedTuple):
     weights: Any = ()
     edges: Int64 = None
     rows: Int64 = None
-    gather_fault: Fault = Fault.GATHER
+    gather_fault: Fault | None = Fault.GATHER
 
     @property
     def is_direct(self) -> bool:
@@ -199,7 +199,7 @@ class Items(NamedTuple):
     order: View | None = None
     gather: View | None = None
     weights: Views = ()
-    gather_fault: Fault = Fault.GATHER
+    gather_fault: Fault | None = Fault.GATHER  # None if a bad index is skipped without a word
 
     @property
     def edges(self) -> int:

@@ -35,6 +35,13 @@ class Through(NamedTuple):
     rows: int
 
 
+class Probe(NamedTuple):
+    """A view of an index reads as bools: whether each entry is one of `rows`. It may be read `through` another."""
+
+    rows: int
+    through: Through | None = None
+
+
 class Lag(NamedTuple):
     """Each item of a view is that `step` places before it, counting in C order along `axes`.
 
@@ -53,7 +60,7 @@ class View(NamedTuple):
     shape: Shape
     strides: tuple[int, ...]
     alignment: int = VECTOR_BYTES  # of the first item, in bytes
-    detour: Through | Lag | None = None
+    detour: Through | Probe | Lag | None = None
 
     @classmethod
     def dense(cls, buffer: int, dtype: DType, shape: Shape, offset: int = 0) -> View:
@@ -110,6 +117,9 @@ class View(NamedTuple):
         shape = (index.shape[0], *self.shape[1:])
         if self.is_number:
             return self._replace(shape=shape)
+        if isinstance(self.detour, Probe):
+            plain = self._replace(detour=self.detour.through).through(index)
+            return plain._replace(detour=Probe(self.detour.rows, plain.detour))  # type: ignore[arg-type]
         if isinstance(self.detour, Through):
             return self._replace(shape=shape, detour=Through(self.detour.index.through(index), self.detour.rows))
         data = self.data if self.shape[0] else self.dtype.computed.numpy.type(0)  # there is no other row to read

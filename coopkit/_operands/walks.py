@@ -45,8 +45,7 @@ class Lookup(NamedTuple):
     stride: Any
 
     def offset(self, place: Int) -> Int:
-        place = as_value(place, int64)
-        row = self.entries.load(where(is_within(place, self.length), place, 0))
+        row = self.entries.load(place, is_within(as_value(place), self.length))
         return times(where(is_within(row, self.rows), row, 0), self.stride)
 
 

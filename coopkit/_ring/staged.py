@@ -35,7 +35,7 @@ class StagedRing:
     lift_takes_position = False
     lift_may_loop = False
 
-    # Whether a scan hands each item to `finish` as well as to `lift`. `_operands/line_ends.py` says in which form.
+    # Whether a scan, which is then exclusive, hands each item to `finish` too. `_operands/line_ends.py` says how.
     revisits = False
 
     def __repr__(self) -> str:

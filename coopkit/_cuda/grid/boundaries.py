@@ -7,9 +7,10 @@ from ..._coop.block import Block
 from ..._coop.warp import Team
 from ..._dtypes import bool_, int32, int64
 from ..._operands.fields import Field
-from ..._stage import Int, Value, as_value, binary_search, choose, is_within, loop, when, where
+from ..._stage import Int, Value, as_value, binary_search, ceil_div, choose, is_within, loop, when, where
 
 _MOST_OFFSETS_PER_ITEM = 8
+_FAR = 1 << 30
 
 
 class Boundaries:
@@ -40,10 +41,18 @@ class Boundaries:
 
         choose(high - low <= _MOST_OFFSETS_PER_ITEM * size, from_each_offset, from_each_item)
         ptx.barrier()
-        self.marks, self._low, self._high = marks, low, high
+        self.marks, self._low, self._high, self._first, self._size = marks, low, high, first, size - 1
 
     def _offset(self, number: Value, when: Value | bool = True) -> Value:
         return self._offsets.load(number, when).to(int64)
+
+    def tiles_back(self, reverse: bool) -> Value:
+        """How many earlier tiles of this size, at most, hold items of the segment that a scan enters this one in."""
+        number = self._high if reverse else self._low - 1
+        exists, stop = is_within(number, self._segments + 1), self._first + self._size
+        distance = self._offset(number, exists) - stop if reverse else self._first - self._offset(number, exists)
+        is_near = exists & is_within(distance, as_value(_FAR))
+        return where(is_near, ceil_div(distance.to(int32), self._size), 2**31 - 1)
 
     def has(self, segment: Value) -> Value:
         return is_within(segment, self._segments)

@@ -48,7 +48,7 @@ class Windows:
         wanted = [count > k if source.order else True for k in range(run)]
         entries = source.trace([first + k for k in range(run)], wanted, loaded)
         states = source.states(entries)
-        if source.gather:
+        if source.gather and source.gather_fault:
             with when(functools.reduce(operator.or_, [~each.is_in_range for each in entries]), likely=False):
                 for k in loop(0, minimum(count, run)):
                     (entry,) = source.trace([first + k], [True])

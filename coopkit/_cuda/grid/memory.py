@@ -76,6 +76,9 @@ class Global:
     def store(self, index: Int, value: Int, when: Bool = True) -> None:
         self.store_run(index, [value], when)
 
+    def touch(self, index: Int) -> None:
+        instruction("prefetch.global.L2 [$0];", (), self.at(index))
+
     def prefetch(self, first: Value, stop: Value) -> None:
         """Asks for these items to be brought to the L2 cache, where the card can do so in one instruction."""
         if emitter().arch >= 90:

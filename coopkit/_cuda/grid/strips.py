@@ -13,8 +13,23 @@ from ..._dtypes import int32, int64
 from ..._operands.fields import Field, all_allow
 from ..._operands.sink import Sink
 from ..._operands.source import Source
-from ..._stage import Bool, Int, State, Value, minimum, where
+from ..._stage import Bool, Int, State, Value, minimum, when, where
 from ..tuning import Tuning
+
+
+class _Located:
+    """Some rows of a field that is read through an index. All are looked up before the first is waited for."""
+
+    def __init__(self, field: Field, top: Int, rows: Sequence[Int]) -> None:
+        self._rows, self._start = {id(row): field.at(top + row) for row in rows}, 0
+
+    def moved(self, place: Any) -> _Located:
+        moved = copy.copy(self)
+        moved._start = place[1]
+        return moved
+
+    def load_run(self, place: Any, *arguments: Any) -> State:
+        return self._rows[id(place[0])].load_run(self._start, *arguments)
 
 
 class Strip:
@@ -61,7 +76,9 @@ class Strip:
         self, fields: Sequence[Field], rows: Sequence[Int], wanted: Sequence[Bool], padding: Sequence[Any] = ()
     ) -> list[list[State]]:
         """For each row, the item in each column."""
+        rows = list(rows)
         places, counts, is_whole = [(row, 0) for row in rows], [self._count] * len(rows), self._is_whole(fields)
+        fields = [_Located(each, self.top, rows) if each.has_lookup else each for each in fields]  # type: ignore[misc]
         parts = [
             load_runs(
                 [each.moved((self.top, start)) for each in fields],
@@ -76,6 +93,14 @@ class Strip:
             for start in self._starts
         ]
         return [[item for run in runs for item in run] for runs in zip(*parts)]
+
+    def prefetch(self, fields: Sequence[Field], rows: int, length: Value) -> None:
+        """Asks for these first rows to be brought to the L2 cache, if all of them exist."""
+        with when((self.top >= 1) & (self.top + rows < length)):
+            for field in (each for each in fields if not each.is_number):
+                moved = field.moved((self.top, self._starts[0]))
+                for row in range(rows):
+                    moved.touch((row, 0))
 
     def lift(self, source: Source, rows: Sequence[Int], wanted: Sequence[Bool], loaded: Any) -> list[State]:
         return [
@@ -93,6 +118,8 @@ class Strip:
         return [((row, column), (column < self.width) & exists) for column in columns]
 
     def seed(self, sink: Sink, row: Int, exists: Bool = True) -> State:
+        if not sink.initial:
+            return self.monoid.zero()
         return self.monoid.join([sink.ring.cast(item) for item in self.load(sink.initial, [row], [exists])[0]])
 
     def finished(self, sink: Sink, wanted: Sequence[Bool], states: Sequence[State]) -> list[tuple[list[Int], Any]]:

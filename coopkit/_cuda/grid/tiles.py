@@ -48,7 +48,7 @@ def runs_of(tune: Tuning, dtypes: DTypes, words: int) -> tuple[int, int]:
 
 def scanned_words(ring: StagedRing) -> int:
     """The registers that a scan fills for each item."""
-    return ring.words + ring.input_words if ring.revisits else max(ring.words, ring.input_words)
+    return ring.input_words if ring.revisits else max(ring.words, ring.input_words)
 
 
 @functools.cache

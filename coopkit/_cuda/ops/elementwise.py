@@ -134,11 +134,9 @@ def scale(queue: Queue, items: Items, results: Results, alpha: Views = ()) -> No
         if max(across.sizes(shape)[1:]) <= INT32_LIMIT // 2:
             return _scale_across(queue, items, results, factor, across)
     source, sink, count = items.direct(axes), results.sink(queue, axes), items.x[0].size
-    run = _geometry(tuning.SCALE if alpha else tuning.MAP, ring)[0]
+    run = _geometry(tuning.SCALE, ring)[0]
     # The cache joins single loads well, and single stores only if neighbouring threads make them.
     tune = tuning.SCALE if sink.out.has_vectors(run) else tuning.SCALE_SPREAD
-    if not alpha:  # an item may have to wait for its index, so a thread takes more of them at once
-        tune = tuning.MAP if sink.out.has_vectors(run) and source.x.longest_run >= run else tuning.MAP_SPREAD
     queue.launch(scale_items, tune, _tiles(tune, ring, count), Scaling(source, sink, factor, count))
 
 

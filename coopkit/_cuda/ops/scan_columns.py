@@ -65,7 +65,7 @@ def scan_columns(tune: Tuning, arguments: Matrices) -> None:
         ]
 
     def scan_tile(tile: Tile) -> None:
-        block, number = tile.block, tile.number
+        block, number, tile = tile.block, tile.number, tile._replace(revisits=whole_source.ring.revisits)
         matrix, strip_number = strips.divmod(tile.sequence)
         source, sink = whole_source.at(matrix), whole_sink.at(matrix)
         strip = Strip.in_block(tune, monoid, columns, block, strip_number)
@@ -76,6 +76,8 @@ def scan_columns(tune: Tuning, arguments: Matrices) -> None:
         top = first + offset
         patch = Patch(strip, sweeps, area, lanes, held, top, length, reverse)
         loaded, ends = patch.load(source.direct, source.padding), dense_ends(strip, top, held)
+        if walks and tune.prefetch:
+            strip.below(top + (-size if reverse else size) * tune.prefetch).prefetch(source.direct, held, length)
         if segments:
             boundaries = Boundaries(segments.offsets, segments.number, block, first, size, tune.threads * held)
             ends = [segment_end(source, boundaries, offset + k, top + k, strip.lines, direction) for k in range(held)]
@@ -87,7 +89,7 @@ def scan_columns(tune: Tuning, arguments: Matrices) -> None:
                 segment_head(source, sink, boundaries, offset + k, top + k, monoid.zero(), seed, direction)
                 for k in range(held)
             ]
-            (scanned,) = tile.scan_segments(monoid, [states], [heads], direction)
+            (scanned,) = tile.within(boundaries, direction).scan_segments(monoid, [states], [heads], direction)
         else:
             (scanned,) = tile.scan(monoid, [states], strip.seed(sink, 0), direction)
         # Working the rows out again is cheaper than keeping them in registers.

@@ -24,7 +24,8 @@ from ..grid.tiles import block_index, count_up_to, runs_of, scanned_words
 from ..runtime.kernel import Kernel
 from ..runtime.queue import Queue
 from ..tuning import Tuning
-from .scan_tile import Direction, Head, Segments, Tile, one_line, revisited, segment_end, segment_head, with_ends
+from .scan_run import Head
+from .scan_tile import Direction, Segments, Tile, one_line, revisited, segment_end, segment_head, with_ends
 
 
 class Sequence(NamedTuple):
@@ -56,7 +57,14 @@ def scan_items(tune: Tuning, arguments: Sequence) -> None:
     source, sink, direction, items, row_length, rows_keep_to_runs, segments, tree = arguments
     ring, block, reverse = source.ring, Block.of(tune.threads), direction.reverse
     is_segmented = bool(row_length or segments)
-    tile = Tile(block, LookBack(tree, Segmented(ring) if is_segmented else ring, tune.radix_bits), 0, block_index())
+    tile = Tile(
+        block,
+        LookBack(tree, Segmented(ring) if is_segmented else ring, tune.radix_bits),
+        0,
+        block_index(),
+        0,
+        ring.revisits,
+    )
     run, runs = _geometry(tune, ring, is_segmented and not rows_keep_to_runs)
     size = tune.threads * run * runs
 
@@ -107,6 +115,7 @@ def scan_items(tune: Tuning, arguments: Sequence) -> None:
         tile = tile._replace(first_needed=tree.tiles - 1 - head_tile if reverse else head_tile)
     elif segments:
         boundaries = Boundaries(segments.offsets, segments.number, block, first, size, size)
+        tile = tile.within(boundaries, direction)
         heads = [
             [
                 segment_head(source, sink, boundaries, offset + k, item, ring.zero(), sink.seed, direction)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ..._coop import block as blocks
-from ..._coop import warp
+from ..._coop import ptx, warp
 from ..._coop.block import Block
 from ..._coop.monoids import Monoid, Segmented
 from ..._coop.warp import Runs
@@ -15,10 +15,11 @@ from ..._operands.line_ends import End
 from ..._operands.sink import Sink
 from ..._operands.source import Source
 from ..._operands.views import View
-from ..._stage import Bool, Int, State, Value, Var, when, where
+from ..._stage import Bool, Int, State, Value, Var, maximum, when, where
 from ..._stage.records import Int64
 from ..grid.boundaries import Boundaries
 from ..grid.mailbox import LookBack
+from .scan_run import Head, Run
 
 
 class Direction(NamedTuple):
@@ -33,13 +34,6 @@ class Segments(NamedTuple):
     @classmethod
     def of(cls, offsets: View | None) -> Any:
         return offsets and cls(field_of(offsets), offsets.shape[0] - 1)
-
-
-class Head(NamedTuple):
-    """Whether a scan starts afresh at an item, and from which state. `seed` is a function, to save registers."""
-
-    is_head: Value
-    seed: Callable[[], State]
 
 
 def segment_head(
@@ -101,11 +95,14 @@ class Tile(NamedTuple):
     sequence: Int
     number: Value
     first_needed: Int = 0  # no tile before this one holds any of the segment that this tile starts in
+    revisits: bool = False  # whether the kernel keeps its items until they are finished
 
-    def _scan(self, monoid: Monoid, runs: Runs, direction: Direction) -> tuple[Runs, State]:
-        """The runs scanned within their warp, and what comes before the warp."""
-        block, order = self.block, -1 if direction.reverse else 1
-        scanned, total = warp.scan(monoid, [run[::order] for run in runs], block.team, direction.exclusive)
+    def within(self, boundaries: Boundaries, direction: Direction) -> Tile:
+        """The same, looking back no further than its first segment reaches."""
+        return self._replace(first_needed=maximum(self.number - boundaries.tiles_back(direction.reverse), 0))
+
+    def _before_warp(self, monoid: Monoid, total: State) -> State:
+        block = self.block
         before, total = blocks.scan_warps(monoid, total, block)
         if isinstance(self.look_back, Var):
             earlier = self.look_back.value
@@ -114,20 +111,31 @@ class Tile(NamedTuple):
             with when(block.warp == block.even_warps - 1):
                 self.look_back.publish(block, self.sequence, self.number, total, self.first_needed)
             earlier = self.look_back.prefix(block, self.sequence, self.number, self.first_needed)
-        return [run[::order] for run in scanned], monoid.add(earlier, before)
+        return monoid.add(earlier, before)
+
+    def _results(self, runs: list[Run], prefix: State, lasts: list[State], direction: Direction, length: int) -> Runs:
+        """From what comes before the warp, and the total up to the end of each run."""
+        team, results = self.block.team, []
+        is_last = team.rank >= team.size - team.columns
+        neighbour = where(team.leads, team.lane + team.size, team.lane) - team.columns
+        for run, earlier, last in zip(runs, [prefix, *lasts], lasts):
+            # The last lane hands the first what came before this run, since nobody else needs its own total.
+            needs_before = direction.exclusive or length > 1
+            before = ptx.shuffle("idx", where(is_last, earlier, last), neighbour, team.mask) if needs_before else ()
+            totals = run.exclusive(before, self.revisits) if direction.exclusive else run.inclusive(before, last)
+            results.append(totals[:: -1 if direction.reverse else 1])
+        return results
 
     def scan(self, monoid: Monoid, runs: Runs, seed: State, direction: Direction) -> Runs:
         """Runs are given and returned in memory order."""
-        scanned, prefix = self._scan(monoid, runs, direction)
-        return blocks.prepend(monoid, monoid.add(seed, prefix), scanned)
+        own = [Run(monoid, run[:: -1 if direction.reverse else 1]) for run in runs]
+        scanned, total = warp.scan(monoid, [[run.total] for run in own], self.block.team, exclusive=False)
+        prefix = monoid.add(seed, self._before_warp(monoid, total))
+        return self._results(own, prefix, [monoid.add(prefix, last) for (last,) in scanned], direction, len(runs[0]))
 
     def scan_segments(self, monoid: Monoid, runs: Runs, heads: list[list[Head]], direction: Direction) -> Runs:
-        flagged = [
-            [(head, *where(head, monoid.add(seed(), state), state)) for (head, seed), state in zip(*pair)]
-            for pair in zip(heads, runs)
-        ]
-        scanned, prefix = self._scan(Segmented(monoid), flagged, direction)
-        return [
-            [where(head, seed(), state[1:]) if direction.exclusive else state[1:] for (head, seed), state in zip(*pair)]
-            for pair in zip(heads, blocks.prepend(Segmented(monoid), prefix, scanned))
-        ]
+        order, flagged = -1 if direction.reverse else 1, Segmented(monoid)
+        own = [Run(monoid, run[::order], each[::order]) for run, each in zip(runs, heads)]
+        scanned, total = warp.scan(flagged, [[run.total] for run in own], self.block.team, exclusive=False)
+        prefix = self._before_warp(flagged, total)[1:]
+        return self._results(own, prefix, [flagged.after(prefix, last) for (last,) in scanned], direction, len(runs[0]))

@@ -22,6 +22,7 @@ from ..grid.tiles import runs_of, scanned_words, thread_index
 from ..runtime.kernel import Kernel
 from ..runtime.queue import Queue
 from ..tuning import Tuning
+from .scan_run import Run
 from .scan_tile import Direction, one_line, revisited, with_ends
 
 
@@ -66,7 +67,12 @@ def scan_warp_rows(tune: Tuning, arguments: Rows) -> None:
                 [source.state(item, start + k, not ring.lift_may_loop or count > 0) for k, item in enumerate(each)]
                 for start, count, each in zip(starts, counts, items)
             ]
-            scanned, carry.value = warp.scan(ring, [each[::order] for each in states], team, exclusive, carry.value)
+            if ring.revisits:
+                own = [Run(ring, each[::order]) for each in states]
+                befores, carry.value = warp.scan(ring, [[each.total] for each in own], team, True, carry.value)
+                scanned = [each.exclusive(before, walks_again=True) for each, (before,) in zip(own, befores)]
+            else:
+                scanned, carry.value = warp.scan(ring, [each[::order] for each in states], team, exclusive, carry.value)
             results = revisited(sink, ends, [each[::order] for each in scanned], items)
             store_runs(sink.out, starts, counts, sink.finished(results, counts), True)
 

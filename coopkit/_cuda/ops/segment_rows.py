@@ -42,7 +42,7 @@ from ..runtime.kernel import Kernel
 from ..runtime.queue import ANY_TREE, Queue
 from ..tuning import Tuning
 
-_MOST_SHARED_WEIGHT_BYTES = 4
+_MOST_SHARED_WEIGHT_BYTES = 8
 _SKIPPED = -1
 
 
@@ -89,7 +89,7 @@ class _Tile:
             self._weights[item] = entry.weight
         if self._edges:
             self._edges.store(item, entry.edge)
-        if source.gather:
+        if source.gather and source.gather_fault:
             with when(~entry.is_in_range & entry.is_kept, likely=False):
                 path.reporter.report(source.gather_fault, entry.edge, entry.row, source.rows)
         row = entry.row.to(int32) if source.is_indirect else item

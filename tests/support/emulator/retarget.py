@@ -36,7 +36,7 @@ _PATTERNS = {
     "EXIT": r"^exit",
     "MATCH": r"^match\.any",
     "MOVE": r"^mov",
-    "NOTHING": r"^griddepcontrol",
+    "NOTHING": r"^prefetch|^griddepcontrol",
 }
 _SPECIALS = [f"{name}.{axis}" for name in ("tid", "ntid", "ctaid", "nctaid") for axis in "xyz"]
 _ASSEMBLY = re.compile(r'call (\{[^}]*\}|\w+) asm\s+(?:sideeffect )?"([^"]*)", "[^"]*"\s*\(([^)]*)\)')

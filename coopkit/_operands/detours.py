@@ -1,4 +1,4 @@
-"""An array that is read one place behind, as the backward pass of a scan reads the forward one's results."""
+"""Fields that do not give what lies at their place: one that is read a place behind, and the test of an index."""
 
 from __future__ import annotations
 
@@ -6,13 +6,14 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from .._stage import Bool, Int, State, Value
+from .._dtypes import DType, bool_
+from .._stage import Bool, Int, State, Value, is_within
 from .._stage.records import Fixed, Int64
 from .views import Axes, Lag, Shape
 
 
 class Lagging(NamedTuple):
-    """The arguments that make one of some fields `Lagged`."""
+    """The arguments that make one of some fields `Lagged`, as a backward pass reads the forward scan's results."""
 
     number: Fixed
     coordinate: Fixed
@@ -28,6 +29,45 @@ class Lagging(NamedTuple):
             if any(axis in lag.axes for axis in axes)
         ]
 
+    def wrap(self, field: Any) -> Lagged:
+        return Lagged(field, *self[1:])
+
+
+class Probing(NamedTuple):
+    number: Fixed
+    rows: Int64
+
+    def wrap(self, field: Any) -> Within:
+        return Within(field, self.rows)
+
+
+class Within(NamedTuple):
+    """Reads like a `Field` of bools: whether each entry of an index is below `rows`, and not negative."""
+
+    field: Any
+    rows: Value
+
+    is_number = is_consecutive = False  # type: ignore[misc]
+
+    @property
+    def dtype(self) -> DType:
+        return bool_
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.field, name)
+
+    def at(self, index: Int) -> Within:
+        return self._replace(field=self.field.at(index))
+
+    def moved(self, place: Any) -> Within:
+        return self._replace(field=self.field.moved(place))
+
+    def load_run(self, *arguments: Any, **options: Any) -> State:
+        return tuple(is_within(each, self.rows) for each in self.field.load_run(*arguments, **options))
+
+    def load(self, place: Any, when: Bool = True) -> Value:
+        return self.load_run(place, 1, when)[0]
+
 
 class Lagged(NamedTuple):
     """Reads like a `Field`. Where `coordinate` is `edge`, nothing lies behind, and nothing is read."""
@@ -37,7 +77,10 @@ class Lagged(NamedTuple):
     step: int  # what is left of it, since a move takes it along
     edge: Int
 
-    is_number = is_consecutive = False  # type: ignore[misc]
+    is_number = is_consecutive = has_lookup = False  # type: ignore[misc]
+
+    def touch(self, place: Any) -> None:
+        self.field.touch(place)
 
     def allows(self, run: int) -> Bool:
         return self.field.allows(run)

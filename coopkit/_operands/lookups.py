@@ -1,0 +1,112 @@
+"""Items whose fields are read through indices. An item counts as `zero` unless all of those are in range."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Sequence
+
+from .._ring import StagedRing
+from .._stage import Int, State, Value, as_value, choose, where
+from .derived import by_row, number_like
+from .source import Items
+from .views import INT32_LIMIT, Probe, Shape, Through, View, Views
+
+
+class _Relifted(StagedRing):
+    """`ring` with another form of item."""
+
+    def __init__(self, ring: StagedRing, details: object) -> None:
+        for name in (
+            *StagedRing.__annotations__,
+            "can_fail",
+            "lift_may_loop",
+            "zero",
+            "cast",
+            "add",
+            "finish",
+            "error",
+        ):
+            setattr(self, name, getattr(ring, name, None))
+        self._ring, self.key = ring, f"{type(self).__name__} {details} {ring.key}"
+        self.has_lift, self.lift_takes_position = True, False
+
+
+class _Indexed(_Relifted):
+    """Its items end in a position, and then in `count` probes."""
+
+    def __init__(self, ring: StagedRing, count: int) -> None:
+        super().__init__(ring, count)
+        self._count = count
+
+    def lift(self, item: State, position: Int, weight: State | None = None) -> State:
+        ring, first = self._ring, len(item) - self._count
+        is_found = all_of(item[first:])
+
+        def lifted() -> State:
+            return ring.lift(item[: first - 1], item[first - 1])
+
+        return choose(is_found, lifted, ring.zero) if ring.lift_may_loop else where(is_found, lifted(), ring.zero())
+
+
+class _Gathered(_Relifted):
+    """Each field comes with the item, or with the weight, or is a probe that is known to hold."""
+
+    def __init__(self, ring: StagedRing, routes: tuple[str, ...]) -> None:
+        super().__init__(ring, routes)
+        self._routes = routes
+
+    def lift(self, item: State, position: Int, weight: State | None = None) -> State:
+        parts = {"item": iter(item), "weight": iter(weight or ())}
+        return self._ring.lift(
+            tuple(next(parts[each]) if each in parts else as_value(True) for each in self._routes), 0
+        )
+
+
+_indexed, _gathered = functools.cache(_Indexed), functools.cache(_Gathered)
+
+
+def all_of(flags: Sequence[Value]) -> Value:
+    return functools.reduce(operator.and_, flags, as_value(True))
+
+
+def probe(detour: Through, shape: Shape) -> View:
+    """For each item, whether its row's index is in range."""
+    return by_row(detour.index, shape)._replace(detour=Probe(detour.rows))
+
+
+def by_index(ring: StagedRing, x: Views) -> Items:
+    shape, detours = x[0].shape, []
+    for each in x:
+        if isinstance(each.detour, Through) and each.detour not in detours:
+            detours.append(each.detour)
+    positions = View.counting(shape, (0,)) if ring.lift_takes_position else number_like(0, shape)
+    return Items(_indexed(ring, len(detours)), [*x, positions, *[probe(each, shape) for each in detours]])
+
+
+def as_gather(items: Items) -> Items:
+    """The same items, with the index that leads to the most bytes as their `gather`, which kernels fetch ahead."""
+    routed = [each for each in items.x if isinstance(each.detour, Through) and not each.is_number]
+    if not routed or items.edges > INT32_LIMIT:
+        return items
+    detour = max(routed, key=_row_bytes).detour
+    assert isinstance(detour, Through)
+    if detour.rows > INT32_LIMIT:
+        return items
+    shape, own_probe = (detour.rows, *items.x[0].shape[1:]), probe(detour, items.x[0].shape)
+    routes = tuple(
+        [
+            "item" if each.is_number or each.detour == detour else "known" if each == own_probe else "weight"
+            for each in items.x
+        ]
+    )
+    x = [each._replace(shape=shape, detour=None) for each, route in zip(items.x, routes) if route == "item"]
+    weights = [each for each, route in zip(items.x, routes) if route == "weight"]
+    return items._replace(
+        ring=_gathered(items.ring, routes), x=x, gather=detour.index, weights=weights, gather_fault=None
+    )
+
+
+def _row_bytes(view: View) -> int:
+    return view.dtype.size * math.prod([length for length, step in zip(view.shape[1:], view.strides[1:]) if step])
