@@ -17,10 +17,12 @@ class Tuning(NamedTuple):
     steps: int = 2048  # the most that a tile of a merge path has, whose rows may be listed in shared memory
     vector: int = 16  # the most registers that a thread's columns of one row take
     spreads: bool = False  # whether a thread's columns lie apart, for rows that are not aligned to vectors
+    is_whole: bool = False  # whether they are known to be aligned in every array, so that no other code is needed
 
 
 SMALL = Tuning(threads=256)
 REDUCE = Tuning(threads=256, registers=32, resident=4)
+REDUCE_LOOKED_UP = Tuning(threads=256, registers=16, resident=4)
 REDUCE_PACKED = Tuning(threads=256, registers=64, resident=3)
 REDUCE_IN_ORDER = Tuning(threads=256, registers=32, run_bytes=32, resident=3)
 REDUCE_SPREAD = Tuning(threads=256, registers=32, run_bytes=1, resident=4)
@@ -53,6 +55,7 @@ MAP_ROWS_SPREAD = Tuning(threads=256, registers=16, vector=2, spreads=True)
 SEGMENTS = Tuning(threads=256, resident=4)
 GATHERED_SEGMENTS = Tuning(threads=256, registers=8, resident=4)
 SEGMENT_ROWS = Tuning(threads=256, registers=24, resident=4, waves=2, radix_bits=4, vector=8)
+SEGMENT_ROWS_LOOKED_UP = SEGMENT_ROWS._replace(registers=16)
 SEGMENT_ROWS_SPREAD = SEGMENT_ROWS._replace(vector=4, spreads=True)
 SEGMENT_ROWS_NARROW = SEGMENT_ROWS._replace(registers=16, vector=2, spreads=True)
 SORT = Tuning(threads=512, resident=2)

@@ -15,6 +15,7 @@ from ..._operands.sink import Sink
 from ..._operands.source import Source
 from ..._stage import Bool, Int, State, Value, minimum, when, where
 from ..tuning import Tuning
+from .tiles import columns_of
 
 
 class _Located:
@@ -39,8 +40,10 @@ class Strip:
     which suits rows that are not aligned.
     """
 
-    def __init__(self, monoid: Columns, width: Value, first: Value, spacing: Int | None) -> None:
-        self.monoid, self.width = monoid, width
+    def __init__(
+        self, monoid: Columns, width: Value, first: Value, spacing: Int | None, is_whole: bool = False
+    ) -> None:
+        self.monoid, self.width, self._is_surely_whole = monoid, width, is_whole
         self.top: Int = 0
         self._run = monoid.count if spacing is None else 1
         self.firsts = [first] if spacing is None else [first + k * spacing for k in range(monoid.count)]
@@ -54,14 +57,14 @@ class Strip:
         lanes, first = block.team.columns, number.to(int64) * (block.team.columns * monoid.count)
         if tune.spreads:
             return cls(monoid, width, first + block.team.column, lanes)
-        return cls(monoid, width, first + block.team.column * monoid.count, None)
+        return cls(monoid, width, first + block.team.column * monoid.count, None, tune.is_whole)
 
     @classmethod
     def alone(cls, tune: Tuning, monoid: Columns, width: Value, number: Value, threads: Value) -> Strip:
         """For the thread of this `number`, among as many `threads` as cover a row."""
         if tune.spreads:
             return cls(monoid, width, number.to(int64), threads.to(int64))
-        return cls(monoid, width, number.to(int64) * monoid.count, None)
+        return cls(monoid, width, number.to(int64) * monoid.count, None, tune.is_whole)
 
     def below(self, top: Value) -> Strip:
         """The same columns, with rows counted from `top`. Small row numbers take fewer instructions."""
@@ -70,7 +73,7 @@ class Strip:
         return moved
 
     def _is_whole(self, fields: Sequence[Field]) -> Bool:
-        return all_allow(fields, self._run) & (self.width & (self._run - 1) == 0)
+        return self._is_surely_whole or all_allow(fields, self._run) & (self.width & (self._run - 1) == 0)
 
     def load(
         self, fields: Sequence[Field], rows: Sequence[Int], wanted: Sequence[Bool], padding: Sequence[Any] = ()
@@ -138,3 +141,13 @@ class Strip:
 
     def write(self, sink: Sink, row: Value, total: State) -> None:
         self.store(sink, [row], [True], [self.monoid.add(self.seed(sink, row), total) if sink.initial else total])
+
+
+def knowing_alignment(tune: Tuning, columns: int, source: Source, sink: Sink) -> Tuning:
+    """On the host. Code for single items takes registers and time to compile, even where it never runs."""
+    run = columns_of(tune, source.ring)[0].count
+    arrays = [each for each in (source.x, source.mask, source.weights, sink.out, sink.initial) if each]
+    is_whole = not (tune.spreads or columns % run) and all(
+        each.longest_run is None or each.longest_run >= run for each in arrays
+    )
+    return tune._replace(is_whole=is_whole)

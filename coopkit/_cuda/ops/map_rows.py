@@ -13,7 +13,7 @@ from ..._operands.walks import Divisor
 from ..._stage import ceil_div
 from ..._stage.records import Int32, Int64
 from .. import tuning
-from ..grid.strips import Strip
+from ..grid.strips import Strip, knowing_alignment
 from ..grid.tiles import block_index, columns_of, count_up_to, lanes_for, row_lane
 from ..runtime.kernel import Kernel
 from ..runtime.queue import Queue
@@ -50,6 +50,7 @@ def map_rows(queue: Queue, items: Items, results: Results) -> None:
     vector = columns_of(tune, items.ring)[0].count
     if items.columns % vector or not (source.x.has_vectors(vector) and sink.out.has_vectors(vector)):
         tune = tuning.MAP_ROWS_SPREAD
+    tune = knowing_alignment(tune, items.columns, source, sink)
     monoid, held, most_lanes = columns_of(tune, items.ring)
     lanes, strips = lanes_for(items.columns, monoid.count, most_lanes)
     blocks = ceil_div(items.edges, tune.threads // lanes * held) * strips

@@ -21,7 +21,7 @@ from .. import tuning
 from ..grid.boundaries import Boundaries
 from ..grid.mailbox import LookBack, Tree
 from ..grid.patches import Patch, Sweep, Sweeps
-from ..grid.strips import Strip
+from ..grid.strips import Strip, knowing_alignment
 from ..grid.tiles import block_index, columns_of, is_one_thread_each, lanes_for, row_lane, thread_index
 from ..runtime.kernel import Kernel
 from ..runtime.queue import ANY_TREE, Queue
@@ -139,7 +139,7 @@ def _walk(queue: Queue, tune: Tuning, arguments: Matrices) -> bool:
         return False
     tree = ANY_TREE._replace(tiles=ceil_div(length, tune.threads // lanes * held))
     arguments = arguments._replace(strips=Divisor.of(strips, blocks), lanes=Fixed(lanes), tree=tree, walks=True)
-    queue.launch(scan_columns, tune, blocks, arguments)
+    queue.launch(scan_columns, knowing_alignment(tune, arguments.columns, *arguments[:2]), blocks, arguments)
     return True
 
 
@@ -184,4 +184,4 @@ def scan(
     tree = queue.look_back((bool_,) * bool(offsets) + monoid.dtypes, tune.radix_bits, tiles, matrices * strips * lanes)
     sizes = matrices, length, columns, Divisor.of(strips, blocks * tune.threads if not lanes else blocks), lanes
     arguments = Matrices(source, sink, direction, sweeps, Segments.of(offsets), *sizes, tree)
-    queue.launch(scan_columns, tune, blocks, arguments)
+    queue.launch(scan_columns, knowing_alignment(tune, arguments.columns, *arguments[:2]), blocks, arguments)

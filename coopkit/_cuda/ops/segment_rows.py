@@ -36,7 +36,7 @@ from ..._stage.records import Int32
 from .. import tuning
 from ..grid.mailbox import LookBack, Tree
 from ..grid.merge_path import MergePath
-from ..grid.strips import Strip
+from ..grid.strips import Strip, knowing_alignment
 from ..grid.tiles import block_index, columns_of, count_up_to, lanes_for, row_lane
 from ..runtime.kernel import Kernel
 from ..runtime.queue import ANY_TREE, Queue
@@ -180,6 +180,8 @@ def reduce_segment_rows(tune: Tuning, arguments: SegmentedRows) -> None:
 
 def reduce(queue: Queue, items: Items, offsets: View, results: Results) -> None:
     tune, source = tuning.SEGMENT_ROWS, items.by_rows(_MOST_SHARED_WEIGHT_BYTES)
+    if any(each.detour for each in items.weights) and any(any(each.strides[1:]) for each in items.weights):
+        tune = tuning.SEGMENT_ROWS_LOOKED_UP  # each row in flight needs the addresses of its weights too
     monoid, _, most_lanes = columns_of(tune, items.ring)
     if items.columns % monoid.count or not source.x.has_vectors(monoid.count):
         tune = tuning.SEGMENT_ROWS_NARROW if items.columns <= ptx.WARP else tuning.SEGMENT_ROWS_SPREAD
@@ -189,6 +191,7 @@ def reduce(queue: Queue, items: Items, offsets: View, results: Results) -> None:
         tune = tune._replace(steps=tuning.UNLISTED_STEPS)
     lanes, strips = lanes_for(items.columns, monoid.count, most_lanes)
     sink, path = results.sink(queue, (0,), items.column_axes), MergePath.of(items, offsets, queue.reporter())
+    tune = knowing_alignment(tune, items.columns, source, sink)
     arguments = SegmentedRows(source, sink, path, items.columns, lanes, strips)
     teams, steps = tune.threads // lanes, items.edges + path.segments
     resident = queue.resident_blocks(reduce_segment_rows, tune, arguments)
