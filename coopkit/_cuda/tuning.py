@@ -40,7 +40,7 @@ SCAN_NARROW_COLUMNS = SCAN_COLUMNS_SPREAD._replace(threads=256, resident=2, radi
 SCAN_SHORT_COLUMNS = Tuning(threads=256, registers=32, resident=3)
 SCAN_FEW_ROWS = Tuning(threads=256, registers=16, resident=5, vector=4, spreads=True)
 SCAN_WARP_ROWS = Tuning(threads=128, registers=32, run_bytes=32)
-SCAN_BLOCK_COLUMNS = Tuning(threads=128, registers=64, resident=3, columns=8, vector=8)
+SCAN_BLOCK_COLUMNS = Tuning(threads=128, registers=64, resident=3, prefetch=1, columns=8, vector=8)
 # For the backward pass, whose ring keeps each item in registers until it has been finished.
 RESCAN = Tuning(threads=128, registers=96, run_bytes=32, resident=3, prefetch=400)
 RESCAN_WARP_ROWS = Tuning(threads=128, registers=48, prefetch=1)
