@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Protocol
 
-from .._dtypes import DTypes, bool_
+from .._dtypes import DTypes, bool_, int32
 from .._stage import State, constant, where
 
 
@@ -25,6 +25,20 @@ def fold(monoid: Monoid, states: Sequence[State]) -> State:
         return states[0]
     middle = len(states) // 2
     return monoid.add(fold(monoid, states[:middle]), fold(monoid, states[middle:]))
+
+
+class Counts:
+    """Sums of int32, for the algorithms' own bookkeeping."""
+
+    dtypes: DTypes = (int32,)
+    commutative = True
+    native: tuple[str | None, ...] = ("add",)
+
+    def zero(self) -> State:
+        return (constant(0, int32),)
+
+    def add(self, a: State, b: State) -> State:
+        return (a[0] + b[0],)
 
 
 class Columns:

@@ -8,22 +8,19 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from ..._coop import block as blocks
 from ..._coop import ptx
 from ..._coop.block import Block
 from ..._coop.ptx import WARP
-from ..._dtypes import int32, int64, uint16, uint32
+from ..._coop.rank import Ranking, counter_words
+from ..._dtypes import int32, int64, uint16
 from ..._operands.faults import Fault
 from ..._operands.fields import Field, field_of
 from ..._operands.sink import Results
 from ..._operands.source import Items
 from ..._operands.views import View
-from ..._ring import StagedRing, bind
+from ..._ring import bind
 from ..._stage import (
-    Memory,
-    State,
     Value,
-    Var,
     as_value,
     binary_search,
     ceil_div,
@@ -130,27 +127,8 @@ def count_digits(tune: Tuning, arguments: Pass) -> None:
     tile.table.store(tile.digits * tile.tiles, 0, (thread == 0) & (block_index() == 0))
 
 
-def _ranks_in_warp(tile: _Keys, counters: Memory) -> list[Value]:
-    """For each key, how many of the warp's earlier keys have its digit. Leaves the warp's counts in `counters`."""
-    lanes_below, ranks = (as_value(1, uint32) << tile.block.team.lane.to(uint32)) - 1, []
-    for key in tile.keys:
-        digit = tile.digit(key)
-        rank = Var(counters.load(digit).to(int32))
-        ptx.warp_barrier()
-        counters.view(uint32).update("add", digit >> 1, where(key >= 0, 1 << 16 * (digit & 1), 0))
-        ptx.warp_barrier()
-        # Most of a warp's digits differ, and only those that met another need to be told apart.
-        has_peers = (key >= 0) & (counters.load(digit).to(int32) > rank.value + 1)
-        with when(ptx.ballot(has_peers) != 0):
-            peers = ptx.lanes_with_same(where(has_peers, digit, -1))
-            rank.value += where(has_peers, ptx.count_bits(peers & lanes_below), 0)
-        ranks.append(rank.value)
-    return ranks
-
-
 class Move(NamedTuple):
     sorting: Pass
-    sums: StagedRing
     new_keys: SortedKeys
     edges: Any  # None in the first pass, where they are the keys' own numbers
     new_edges: Any
@@ -159,36 +137,18 @@ class Move(NamedTuple):
 @Kernel
 def move_keys(tune: Tuning, arguments: Move) -> None:
     """Keys are put in order in shared memory first, so that those of one digit leave together."""
-    sorting, sums, new_keys, edges, new_edges = arguments
+    sorting, new_keys, edges, new_edges = arguments
     tile = _Keys(tune, sorting)
-    block, pairs = tile.block, _DIGITS // 2
-    held = pairs // tune.threads
-    # First a 16-bit counter for each warp and digit, which threads sum two at a time; later the exchange.
-    shared = ptx.shared(int32, max(block.warps * pairs, tune.threads * tune.registers))
-    counters = shared.view(uint16).offset(block.warp * _DIGITS)
+    block = tile.block
+    shared = ptx.shared(int32, max(counter_words(block, _DIGITS), tune.threads * tune.registers))
+    ranking = Ranking(block, _DIGITS, shared)
     shifts = ptx.shared(int32, _DIGITS)
-    digits = [block.thread * 2 * held + k for k in range(2 * held)]
-    starts = [tile.table.load(tile.entry(digit), digit < tile.digits) for digit in digits]
-    for k in range(pairs // WARP):
-        shared.store(block.warp * pairs + k * WARP + block.team.lane, 0)
-    ptx.warp_barrier()
-    ranks = _ranks_in_warp(tile, counters)
-    ptx.barrier()
-
-    slots = [[warp * pairs + block.thread * held + k for warp in range(block.warps)] for k in range(held)]
-    totals = [sum(map(shared.load, each), as_value(0)) for each in slots]
-    counts: list[State] = [(half,) for total in totals for half in (total & 0xFFFF, total >> 16)]
-    firsts, (kept,) = blocks.scan(sums, counts, block, exclusive=True)
-    for k, each in enumerate(slots):
-        running = firsts[2 * k][0] | firsts[2 * k + 1][0] << 16
-        for slot in each:
-            count = shared.load(slot)
-            shared.store(slot, running)
-            running += count
-    for digit, start, (first,) in zip(digits, starts, firsts):
+    starts = [tile.table.load(tile.entry(digit), digit < tile.digits) for digit in ranking.own_digits]
+    ranks = ranking.count(tile.keys, tile.digit, lambda key: key >= 0)
+    firsts, kept = ranking.accumulate()
+    for digit, start, first in zip(ranking.own_digits, starts, firsts):
         shifts.store(digit, start - first)
-    ptx.barrier()
-    places = [rank + counters.load(tile.digit(key)).to(int32) for key, rank in zip(tile.keys, ranks)]
+    places = ranking.places(tile.keys, tile.digit, ranks)
     places = [where(key >= 0, place, -1) for key, place in zip(tile.keys, places)]
     outgoing = [k * tune.threads + block.thread for k in range(tune.registers)]
 
@@ -258,7 +218,7 @@ def group(queue: Queue, index: View, order: View, offsets: View, mask: View | No
         )
         queue.launch(count_digits, tune, tiles, sorting)
         scan(queue, Items(sums, [table]), Results.starting(sums, [table]), (0,), exclusive=True, reverse=False)
-        queue.launch(move_keys, tune, tiles, Move(sorting, sums, sorted_keys, old_edges, new_edges.data))
+        queue.launch(move_keys, tune, tiles, Move(sorting, sorted_keys, old_edges, new_edges.data))
         keys, length, old_edges = field_of(new_keys), table.rows(entries - 1, 1).data, new_edges.data
     search = Search(sorted_keys, table.data, offsets.data, size, last_shift, 1 << width, tiles)
     queue.launch(find_offsets, tuning.SMALL, ceil_div(size + 1, tuning.SMALL.threads), search)
