@@ -1,8 +1,8 @@
 """Primitives that all the threads of a block call together, inside a `@cuda.jit` kernel.
 
-Threads count in the order x, y, z, and each holds consecutive items. Reductions and scans need no barrier between
-them; `load` and `store` have none, so threads that pass items through an array need their own. A launch with another
-number of threads than `threads_per_block` prints that and traps.
+Threads count in the order x, y, z, and each holds consecutive items. Calls need no barrier between them, except that
+`load` and `store` have none, so threads that pass items through an array need their own. A launch with another number
+of threads than `threads_per_block` prints that and traps.
 """
 
 from __future__ import annotations
@@ -10,10 +10,12 @@ from __future__ import annotations
 from typing import Any
 
 from ._bindings.combine import make_reduce, make_scan
+from ._bindings.exchange import make_exchange, make_shift
 from ._bindings.scopes import BlockScope
+from ._bindings.sort import make_sort
 from ._bindings.transfer import make_transfer
 
-__all__ = ["load", "reduce", "scan", "store"]
+__all__ = ["exchange", "load", "reduce", "scan", "shift", "sort", "store"]
 
 _Threads = int | tuple[int, ...]
 
@@ -28,14 +30,21 @@ def reduce(ring: Any, threads_per_block: _Threads, *, items_per_thread: int = 1,
 
 
 def scan(
-    ring: Any, threads_per_block: _Threads, *, items_per_thread: int = 1, exclusive: bool = False, total: bool = False
+    ring: Any,
+    threads_per_block: _Threads,
+    *,
+    items_per_thread: int = 1,
+    exclusive: bool = False,
+    total: bool = False,
+    segmented: bool = False,
 ) -> Any:
     """`f(x, valid=None, prefix=None)` gives the running totals in the form of `x`; a local array is overwritten.
 
     `prefix` combines on the left. With `total=True` the result is a pair whose second part, the prefix combined
     with every item, is the next tile's prefix. Items come, and `valid` counts, in the same order as in `reduce`.
+    With `segmented=True` the call is `f(x, heads, valid=None, prefix=None)`, and starts afresh at each true head.
     """
-    return make_scan(BlockScope(threads_per_block), ring, items_per_thread, exclusive, total)
+    return make_scan(BlockScope(threads_per_block), ring, items_per_thread, exclusive, total, segmented)
 
 
 def load(ring: Any, threads_per_block: _Threads, *, items_per_thread: int = 1, striped: bool = False) -> Any:
@@ -51,3 +60,28 @@ def load(ring: Any, threads_per_block: _Threads, *, items_per_thread: int = 1, s
 def store(ring: Any, threads_per_block: _Threads, *, items_per_thread: int = 1, striped: bool = False) -> Any:
     """`f(array, items)` or `f(array, items, valid)` is the reverse of `load`."""
     return make_transfer(BlockScope(threads_per_block), False, ring, items_per_thread, striped)
+
+
+def sort(
+    dtype: Any, threads_per_block: _Threads, *, items_per_thread: int = 1, descending: bool = False, less: Any = None
+) -> Any:
+    """`f(keys, values=None, valid=None)` sorts the block's keys, or its first `valid`, and their values with them.
+
+    Equal keys keep their order, and NaN is last in either direction. `less(a, b)` replaces `<`. Local arrays are
+    sorted in place. The result is the keys in the form that they came in, or a pair of the keys and the values.
+    """
+    return make_sort(BlockScope(threads_per_block), dtype, items_per_thread, descending, less)
+
+
+def exchange(dtype: Any, threads_per_block: _Threads, *, items_per_thread: int, to: str = "blocked") -> Any:
+    """`f(items)` turns a striped tile into runs, or with `to="striped"` back. A local array is overwritten.
+
+    `f(items, ranks, valid=None)` sends each item to the place that its rank names, in a tile laid out as `to` says.
+    The ranks must name each place once.
+    """
+    return make_exchange(BlockScope(threads_per_block), dtype, items_per_thread, to)
+
+
+def shift(dtype: Any, threads_per_block: _Threads, *, items_per_thread: int = 1) -> Any:
+    """`f(x, first)` gives each item's predecessor, and `first` for the first item. A local array is overwritten."""
+    return make_shift(BlockScope(threads_per_block), dtype, items_per_thread)

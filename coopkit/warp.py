@@ -10,10 +10,12 @@ from __future__ import annotations
 from typing import Any
 
 from ._bindings.combine import make_reduce, make_scan
+from ._bindings.exchange import make_exchange, make_shift
 from ._bindings.scopes import WarpScope
+from ._bindings.sort import make_sort
 from ._bindings.transfer import make_transfer
 
-__all__ = ["load", "reduce", "scan", "store"]
+__all__ = ["exchange", "load", "reduce", "scan", "shift", "sort", "store"]
 
 
 def reduce(ring: Any, *, width: int = 32, items_per_thread: int = 1, broadcast: bool = True) -> Any:
@@ -21,9 +23,20 @@ def reduce(ring: Any, *, width: int = 32, items_per_thread: int = 1, broadcast: 
     return make_reduce(WarpScope(width), ring, items_per_thread, broadcast)
 
 
-def scan(ring: Any, *, width: int = 32, items_per_thread: int = 1, exclusive: bool = False, total: bool = False) -> Any:
-    """`f(x, valid=None, prefix=None)` gives the group's running totals, and with `total=True` the last as well."""
-    return make_scan(WarpScope(width), ring, items_per_thread, exclusive, total)
+def scan(
+    ring: Any,
+    *,
+    width: int = 32,
+    items_per_thread: int = 1,
+    exclusive: bool = False,
+    total: bool = False,
+    segmented: bool = False,
+) -> Any:
+    """`f(x, valid=None, prefix=None)` gives the group's running totals, and with `total=True` the last as well.
+
+    With `segmented=True` the call is `f(x, heads, valid=None, prefix=None)`.
+    """
+    return make_scan(WarpScope(width), ring, items_per_thread, exclusive, total, segmented)
 
 
 def load(ring: Any, *, width: int = 32, items_per_thread: int = 1, striped: bool = False) -> Any:
@@ -34,3 +47,18 @@ def load(ring: Any, *, width: int = 32, items_per_thread: int = 1, striped: bool
 def store(ring: Any, *, width: int = 32, items_per_thread: int = 1, striped: bool = False) -> Any:
     """`f(array, items)` or `f(array, items, valid)` is the reverse of `load`."""
     return make_transfer(WarpScope(width), False, ring, items_per_thread, striped)
+
+
+def sort(dtype: Any, *, width: int = 32, items_per_thread: int = 1, descending: bool = False, less: Any = None) -> Any:
+    """`f(keys, values=None, valid=None)` sorts the group's keys, stably, and their values with them."""
+    return make_sort(WarpScope(width), dtype, items_per_thread, descending, less)
+
+
+def exchange(dtype: Any, *, width: int = 32, items_per_thread: int, to: str = "blocked") -> Any:
+    """`f(items)` turns a striped tile into runs, or back. `f(items, ranks, valid=None)` sends each to its rank."""
+    return make_exchange(WarpScope(width), dtype, items_per_thread, to)
+
+
+def shift(dtype: Any, *, width: int = 32, items_per_thread: int = 1) -> Any:
+    """`f(x, first)` gives each item's predecessor, and `first` for the group's first item."""
+    return make_shift(WarpScope(width), dtype, items_per_thread)

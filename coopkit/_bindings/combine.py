@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from numba import types
+from numba import TypingError, types
 
 from .. import _compiler
-from .._coop.monoids import Monoid, fold
-from .._dtypes import DTypes, int32
+from .._coop.monoids import Monoid, Segmented, fold
+from .._dtypes import DTypes, bool_, int32
 from .._ring import BoundRing, Definition, describe
 from .._ring.binding import Raw, bind_definition, follows_data, refuse_runtime
-from .._stage import Bool, State, Value, ceil_div, clamp, when, where
+from .._stage import Bool, State, Value, as_value, ceil_div, clamp, when, where
 from .operands import ThreadItems, is_absent, read_count, require_count, signature_types
 from .scopes import Scope, checked_count, trap_if
 
@@ -100,12 +100,48 @@ def make_reduce(scope: Scope, ring: Any, items_per_thread: Any, broadcast: bool)
     return _compiler.intrinsic(reduce)
 
 
-def make_scan(scope: Scope, ring: Any, items_per_thread: Any, exclusive: bool, total: bool) -> Any:
+def scan_items(
+    scope: Scope, monoid: Monoid, states: list[State], valid: Value | None, prefix: State | None, exclusive: bool
+) -> tuple[list[State], State]:
+    if valid is not None:
+        first = scope.rank() * len(states)
+        states = [where(first + k < valid, state, monoid.zero()) for k, state in enumerate(states)]
+    scanned, whole = scope.scan(monoid, states, exclusive)
+    if prefix is None:
+        return scanned, whole
+    return [monoid.add(prefix, state) for state in scanned], monoid.add(prefix, whole)
+
+
+def scan_segments(
+    scope: Scope,
+    monoid: Monoid,
+    heads: list[Value],
+    states: list[State],
+    valid: Value | None,
+    prefix: State | None,
+    exclusive: bool,
+) -> tuple[list[State], State]:
+    """The prefix belongs to the segment that is open at the start, and the total is that of the last."""
+    flagged = [(head, *state) for head, state in zip(heads, states)]
+    start = None if prefix is None else (as_value(False), *prefix)
+    scanned, whole = scan_items(scope, Segmented(monoid), flagged, valid, start, exclusive)
+    results = [state[1:] for state in scanned]
+    if exclusive:
+        first = scope.rank() * len(states)
+        heads = [head & (valid is None or first + k < valid) for k, head in enumerate(heads)]
+        results = [where(head, monoid.zero(), state) for head, state in zip(heads, results)]
+    return results, whole[1:]
+
+
+def make_scan(scope: Scope, ring: Any, items_per_thread: Any, exclusive: bool, total: bool, segmented: bool) -> Any:
     kernel_ring = KernelRing(ring)
     count = checked_count(items_per_thread, "items_per_thread", MOST_ITEMS)
 
-    def scan(context: Any, x: Any, valid: Any = None, prefix: Any = None) -> Any:
+    def typed(x: Any, heads: Any, valid: Any, prefix: Any) -> tuple[Any, Any]:
         bound, items = kernel_ring.bind(x, count)
+        flags = ThreadItems(heads, count, is_tuple_ring=False) if segmented else None
+        if flags and not all(len(each) == 1 and each[0].kind in "biu" for each in flags.dtypes):
+            raise TypingError(f"heads must be one bool or integer for each item, not {heads}")
         require_count(valid)
         start = None if is_absent(prefix) else ThreadItems(prefix, 1, bound.definition.is_tuple)
         if start:
@@ -114,20 +150,29 @@ def make_scan(scope: Scope, ring: Any, items_per_thread: Any, exclusive: bool, t
         if total:
             result_type = types.BaseTuple.from_types([result_type, value_type(bound)])
 
-        def body(context: Any, x_value: Any, valid_value: Any, prefix_value: Any) -> Any:
-            rank, limit = scope.rank(), read_count(valid_value, valid)
+        def body(context: Any, x_value: Any, heads_value: Any, valid_value: Any, prefix_value: Any) -> Any:
+            limit = read_count(valid_value, valid)
             states = list(map(bound.cast, items.read(context, x_value)))
-            if limit is not None:
-                states = [where(rank * count + k < limit, state, bound.zero()) for k, state in enumerate(states)]
-            scanned, whole = scope.scan(bound, states, exclusive)
-            if start:
-                first = bound.cast(start.read(context, prefix_value)[0])
-                scanned, whole = [bound.add(first, state) for state in scanned], bound.add(first, whole)
+            first = bound.cast(start.read(context, prefix_value)[0]) if start else None
+            if flags:
+                own_heads = [head.to(bool_) for (head,) in flags.read(context, heads_value)]
+                scanned, whole = scan_segments(scope, bound, own_heads, states, limit, first, exclusive)
+            else:
+                scanned, whole = scan_items(scope, bound, states, limit, first, exclusive)
             result = items.write(context, x_value, [finished(bound, state) for state in scanned])
             if not total:
                 return result
             return _compiler.tuple_of(context, result_type, [result, as_result(bound, whole)])
 
-        return result_type(*signature_types(x, valid, prefix)), _compiler.staged_codegen(body)
+        return result_type, body
 
-    return _compiler.intrinsic(scan)
+    def scan(context: Any, x: Any, valid: Any = None, prefix: Any = None) -> Any:
+        result_type, body = typed(x, None, valid, prefix)
+        codegen = _compiler.staged_codegen(lambda context, x_value, *rest: body(context, x_value, None, *rest))
+        return result_type(*signature_types(x, valid, prefix)), codegen
+
+    def segmented_scan(context: Any, x: Any, heads: Any, valid: Any = None, prefix: Any = None) -> Any:
+        result_type, body = typed(x, heads, valid, prefix)
+        return result_type(*signature_types(x, heads, valid, prefix)), _compiler.staged_codegen(body)
+
+    return _compiler.intrinsic(segmented_scan if segmented else scan)

@@ -13,6 +13,7 @@ from .. import _compiler
 from .._coop import block as blocks
 from .._coop import ptx, warp
 from .._coop.block import Block, SharedStates
+from .._coop.exchange import BlockTile, WarpTile, shared_words
 from .._coop.monoids import Monoid
 from .._coop.ptx import ALL_LANES, WARP
 from .._coop.warp import Team
@@ -20,6 +21,7 @@ from .._dtypes import int32, uint32
 from .._stage import Bool, Int, State, Value, as_value, emitter, minimum, when
 
 _MOST_THREADS = 1024
+_MOST_SHARED_BYTES = 48 << 10  # that a kernel can declare
 
 
 def checked_count(value: Any, name: str, most: int) -> int:
@@ -66,6 +68,12 @@ class WarpScope:
     def require_size(self, what: str) -> None:
         """Any block splits into warps."""
 
+    def require_room(self, what: str, count: int) -> None:
+        """A warp's items move by shuffles."""
+
+    def tile(self, what: str, count: int) -> WarpTile:
+        return WarpTile.of(self._team(), count)
+
     def rank(self) -> Value:
         return self._team().rank
 
@@ -88,6 +96,17 @@ class BlockScope:
     def require_size(self, what: str) -> None:
         is_wrong = _thread_and_count()[1] != self.size
         trap_if(is_wrong, f"block.{what} was built for {self.size} threads per block, but launched with another number")
+
+    def require_room(self, what: str, count: int) -> None:
+        if (size := 4 * shared_words(self.size, count)) > _MOST_SHARED_BYTES:
+            raise ValueError(
+                f"block.{what} of {self.size} threads with {count} items each needs {size} bytes of shared memory, "
+                f"and a kernel can declare {_MOST_SHARED_BYTES}; use fewer threads or items"
+            )
+
+    def tile(self, what: str, count: int) -> BlockTile:
+        self.require_size(what)
+        return BlockTile.of(Block.of(self.size, ptx.computed_here(self.rank())), count)
 
     def _block(self, what: str, monoid: Monoid) -> Block:
         """Nothing here needs the caller's value, so it all passes while the caller's loads are in flight."""

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 from llvmlite import ir
 
-from .._dtypes import DType, DTypes, float32, float64, int32, uint32
+from .._dtypes import DType, DTypes, float32, float64, int32, int64, uint32
 from .._stage import Bool, Int, Memory, State, Value, as_value, emitter, from_words, to_words
+from .._stage.memory import shared_variable
 from .._stage.values import llvm_type
 
 WARP = 32
@@ -97,3 +98,15 @@ def shared(dtype: DType, count: int) -> Memory:
     """A new array in shared memory. From sm_90 on its address costs a slow read of a special register."""
     array = Memory.shared(dtype, count)
     return Memory(emitter().builder.inttoptr(computed_here(array.address).llvm, array.pointer.type), dtype)
+
+
+def scratch(dtype: DType, count: int) -> Memory:
+    """The one array in shared memory that all callers in a function take turns at. It grows to the largest request."""
+    builder, kind = emitter().builder, ir.ArrayType(ir.IntType(8), dtype.size * count)
+    name = "coopkit_scratch"
+    array = builder.module.globals.get(name) or shared_variable(name, kind)
+    if kind.count > array.value_type.count:
+        array.value_type, array.type = kind, kind.as_pointer(array.addrspace)
+        array.initializer = ir.Constant(kind, ir.Undefined)
+    address = computed_here(Value(builder.ptrtoint(array, ir.IntType(64)), int64))
+    return Memory(builder.inttoptr(address.llvm, llvm_type(dtype).as_pointer(array.addrspace)), dtype)

@@ -21,6 +21,14 @@ def _stored(dtype: DType) -> DType:
     return uint8 if dtype is bool_ else dtype
 
 
+def shared_variable(name: str, kind: ir.Type) -> ir.GlobalVariable:
+    array = ir.GlobalVariable(emitter().builder.module, kind, name, _SHARED_SPACE)
+    array.initializer = ir.Constant(kind, ir.Undefined)
+    array.linkage = "internal"
+    array.align = 16
+    return array
+
+
 @dataclass(frozen=True)
 class Memory:
     pointer: ir.Value
@@ -35,10 +43,7 @@ class Memory:
         """A new array in the block's shared memory."""
         builder = emitter().builder
         kind = ir.ArrayType(llvm_type(_stored(dtype)), count)
-        array = ir.GlobalVariable(builder.module, kind, builder.module.get_unique_name("coopkit_shared"), _SHARED_SPACE)
-        array.initializer = ir.Constant(kind, ir.Undefined)
-        array.linkage = "internal"
-        array.align = 16
+        array = shared_variable(builder.module.get_unique_name("coopkit_shared"), kind)
         first = as_value(0).llvm
         return cls(builder.gep(array, [first, first], inbounds=True), dtype)
 

@@ -1,0 +1,118 @@
+"""Stable sorts of a tile. Keys are sorted together with their places, and whatever else moves is then gathered."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from .._dtypes import int32, uint16, uint32
+from .._stage import Bool, State, Value, maximum, where
+from . import network, ptx
+from .codes import ByValue, Packing, Span
+from .exchange import BlockTile, Tile
+from .ptx import WARP
+from .rank import Ranking, counter_words
+
+_DIGIT_BITS = 8
+_SET_ASIDE = 1 << 16  # above every place
+
+
+class Coding(Protocol):
+    def encode(self, key: State) -> State:
+        """Unsigned integers that sort as the key should, the most significant first."""
+
+
+def _prefers_radix(tile: BlockTile, passes: int, words: int) -> bool:
+    """A network's work for each item grows with the tile, and a radix sort's with the length of the keys."""
+    levels = (tile.threads * tile.count - 1).bit_length()
+    comparisons = levels * (levels + 1) // 2
+    return tile.threads % WARP == 0 and passes * (20 + 30 / tile.count) < comparisons * (words - 0.25)
+
+
+def _radix_sort(tile: BlockTile, records: list[State], digits: Sequence[Span]) -> list[State]:
+    """`digits` has the least significant first."""
+    block = tile.block
+    in_warp_order = [(block.warp * tile.count + k) * WARP + block.team.lane for k in range(tile.count)]
+    ranking = Ranking(block, 1 << _DIGIT_BITS, ptx.scratch(int32, counter_words(block, 1 << _DIGIT_BITS)))
+    places = tile.runs()
+    for number, digit in enumerate(digits):
+        # Only runs need the padding that `rearrange` adds.
+        records = (tile.move if number else tile.rearrange)(records, places, in_warp_order)
+        ptx.barrier()
+        ranks = ranking.count(records, digit.of, lambda record: True)
+        ranking.accumulate()
+        places = ranking.places(records, digit.of, ranks)
+    return tile.rearrange(records, places, tile.runs())
+
+
+def _are_valid(tile: Tile, valid: Value | None) -> list[Bool]:
+    return [valid is None or place < valid for place in tile.runs()]
+
+
+def by_code(tile: Tile, coding: Coding, keys: list[State], values: list[State], valid: Value | None) -> list[State]:
+    """Gives each key followed by its values, of which there may be none. Items past `valid` stay as they are."""
+    counted = _are_valid(tile, valid)
+    codes = [tuple(where(on, code, -1) for code in coding.encode(key)) for key, on in zip(keys, counted)]
+    decode = coding.decode if isinstance(coding, ByValue) and coding.can_decode else None
+    carried = values if decode else [key + value for key, value in zip(keys, values)]
+    # Where nothing tells equal keys apart, any sort is stable.
+    if has_places := bool(carried[0]):
+        codes = [(*code, place.to(uint16)) for code, place in zip(codes, tile.runs())]
+    packing = Packing(tuple(code.dtype for code in codes[0]))
+    records = list(map(packing.pack, codes))
+    digits = [
+        Span(span.word, span.shift + shift, _DIGIT_BITS)
+        for span in packing.spans[has_places:]
+        for shift in range(0, span.bits, _DIGIT_BITS)
+    ]
+    if isinstance(tile, BlockTile) and _prefers_radix(tile, len(digits), packing.words):
+        records = _radix_sort(tile, records, digits)
+    else:
+        records = network.sort(tile, records)
+    codes = list(map(packing.unpack, records))
+    if has_places:
+        carried = tile.gather(carried, [code[-1].to(int32) for code in codes])
+    if not decode:
+        return carried
+    decoded = [decode(code[: len(code) - has_places]) for code in codes]
+    return [where(on, new, old) + rest for on, new, old, rest in zip(counted, decoded, keys, carried)]
+
+
+def by_comparison(
+    tile: Tile,
+    less: Callable[[State, State, Value], Value],
+    keys: list[State],
+    values: list[State],
+    valid: Value | None,
+    go_last: Sequence[Bool],
+) -> list[State]:
+    """As `by_code`. `less(a, b, counts)` also gets keys that are past `valid` or `go_last`, and is then not heeded."""
+
+    def precedes(a: State, b: State) -> Value:
+        """Of two keys, the later one must be less to come first. So both sides agree, whatever `less` does."""
+        is_earlier, counts = a[-1] < b[-1], maximum(a[-1], b[-1]) < _SET_ASIDE
+        later, earlier = where(is_earlier, b[:-1], a[:-1]), where(is_earlier, a[:-1], b[:-1])
+        return is_earlier ^ (counts & less(later, earlier, counts))
+
+    places = [
+        where(on, where(is_last, place + _SET_ASIDE, place), place + _SET_ASIDE)
+        for place, on, is_last in zip(tile.runs(), _are_valid(tile, valid), go_last)
+    ]
+    records = network.sort(tile, [(*key, place) for key, place in zip(keys, places)], precedes)
+    if values[0]:
+        values = tile.gather(values, [record[-1] & (_SET_ASIDE - 1) for record in records])
+    return [record[:-1] + rest for record, rest in zip(records, values)]
+
+
+def senders(tile: Tile, targets: Sequence[Value], striped: bool) -> list[Value]:
+    """For each place of this thread's run, or its stripe, the place of the item that has it as its target.
+
+    The targets are within the tile. If two are the same, some thread gets a -1.
+    """
+    if isinstance(tile, BlockTile):
+        return tile.senders(targets, tile.stripes() if striped else tile.runs())
+    records = network.sort(tile, [((target << 16 | place).to(uint32),) for target, place in zip(targets, tile.runs())])
+    found = [
+        (where(word >> 16 == place, (word & 0xFFFF).to(int32), -1),) for (word,), place in zip(records, tile.runs())
+    ]
+    return [place for (place,) in (tile.gather(found, tile.stripes()) if striped else found)]
