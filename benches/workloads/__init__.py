@@ -1,6 +1,7 @@
 """The benchmarks, one file for each operation, in the order in which they run."""
 
 from benches._workload import Workload
+from benches.workloads.block_sort import BlockSort
 from benches.workloads.first_call import FirstCall
 from benches.workloads.host_time import HostTime
 from benches.workloads.multi_block import MultiBlock
@@ -30,4 +31,5 @@ WORKLOADS: tuple[type[Workload], ...] = (
     FirstCall,
     Sweep,
     Train,
+    BlockSort,
 )
