@@ -41,7 +41,8 @@ def test_every_benchmark_runs_and_is_right(workload, tmp_path):
     narrowing = [word for name, value in chosen.items() for word in ("-a", f"{name}={value}")]
     path = tmp_path / "results.json"
     assert main(["--cpu", "--min-samples", "1", "--json", str(path), "-b", workload.name, *narrowing]) == 0
-    assert any(m.ours and m.seconds > 0 for m in benches.Results.load(path).measurements if not m.note)
+    ours = workload.name != "block_sort"  # where ours is a kernel, and only NumPy runs on the host
+    assert any(m.ours == ours and m.seconds > 0 for m in benches.Results.load(path).measurements if not m.note)
 
 
 def test_closing_table_and_result_file(tmp_path, capsys):
