@@ -1,5 +1,6 @@
 """The tutorial notebook runs from top to bottom."""
 
+import importlib.util
 import json
 import sys
 
@@ -13,6 +14,7 @@ from ..support.snippets import emulate_kernels, run_snippet
 NOTEBOOK = ROOT / "examples" / "tutorial.ipynb"
 CELLS = [cell for cell in json.loads(NOTEBOOK.read_text())["cells"] if cell["cell_type"] == "code"]
 AGREES = "The kernel agrees"
+LEARNS = "The soil keeps 0.80" if importlib.util.find_spec("torch") else "needs torch"
 
 
 def run_cells(without):
@@ -43,17 +45,21 @@ def test_in_jupyter(tmp_path, monkeypatch):
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     printed = "".join(output.get("text", "") for output in outputs)
     assert "add is not commutative" in printed and (AGREES if gpu_count() else "needs a GPU") in printed
+    assert LEARNS in printed
     assert {"text/html", "image/png"} <= {kind for output in outputs for kind in output.get("data", ())}
 
 
 def test_the_gpu_branches_on_the_emulator(monkeypatch, capsys):
     emulate_kernels(monkeypatch)
     monkeypatch.setattr(cuda, "is_available", lambda: True)
+    monkeypatch.setitem(sys.modules, "torch", None)
     run_cells(without=["results"])
-    assert AGREES in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert AGREES in printed and "needs torch" in printed
 
 
 @pytest.mark.gpu
 def test_on_a_gpu_without_jupyter(capsys):
     results = run_cells(without=[".plot("])["results"]
-    assert AGREES in capsys.readouterr().out and "DrySpell" in repr(results)
+    printed = capsys.readouterr().out
+    assert AGREES in printed and LEARNS in printed and "DrySpell" in repr(results)
