@@ -25,7 +25,6 @@ torch = pytest.importorskip("torch")
 from benches.workloads.train import case as cases  # noqa: E402
 
 SMALL = {"Batch": 3, "Length": 21, "Nodes": 11, "Edges": 60, "Width": 16}
-WAITING = ("affine", "matrix", "gcn", "sage", "gat")
 
 
 def checked(case, method):
@@ -57,7 +56,7 @@ def test_it_runs_only_when_asked_for():
     assert chosen("-a", "Case=gat-zipf") == chosen("-b", "train") == [Train]
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if not name.startswith(WAITING)])
+@pytest.mark.parametrize("name", CASES)
 def test_ours_is_right(name):
     assert checked(small(name), "ours")
 
@@ -160,6 +159,13 @@ def test_a_failing_peer_and_a_casualty_spare_the_rest(tmp_path, monkeypatch):
     monkeypatch.setattr(Train, "_casualties", {frozenset(point.items()): "it crashed"})
     status, results = run(tmp_path, "Case=sum-uniform", "Impl=[torch-compile,pyg,torch,coopkit]", "Edges=99")
     assert (status, [m.failed for m in results.measurements]) == (1, [True, True, False, False])
+
+
+def test_the_first_call_of_a_scan_with_its_gradient(tmp_path):
+    path, axes = tmp_path / "results.json", ["Call=scan_gradient", "Ring=[affine,saturating]", "Impl=coopkit"]
+    assert main(["--cpu", "--json", str(path), "first_call", *(f"--axis={axis}" for axis in axes)]) == 0
+    measured, skipped = benches.Results.load(path).measurements
+    assert measured.seconds > 0 and "a gradient is checked only for" in skipped.note
 
 
 def test_the_tables():

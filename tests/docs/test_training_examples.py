@@ -73,6 +73,7 @@ def test_soft_aggregation_matches_a_loop(example, device, beta):
     ("script", "ending"), [("min_gru", ""), ("volume_rendering", ""), ("soft_aggregation", ", at beta = 2.00")]
 )
 def test_the_loss_falls(script, ending):
-    output = output_of(start(ROOT / "examples" / f"{script}.py", PYTHONPATH=ROOT))
+    # On a busy machine, torch's threads would spend most of these small steps waiting for each other.
+    output = output_of(start(ROOT / "examples" / f"{script}.py", PYTHONPATH=ROOT, OMP_NUM_THREADS=1))
     first, last = map(float, re.fullmatch(rf"the loss falls from ([\d.]+) to ([\d.]+){ending}", output).groups())
     assert last < first / 20
