@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from . import block, compat, warp
+from . import atomic, block, compat, grid, thread, warp
 from ._api.check_ring.laws import check_ring
 from ._api.dense import reduce, scale, scan
 from ._api.handover import Layers as _Layers
@@ -18,9 +18,11 @@ __version__ = "0.2.0"
 __all__ = [
     "RingError",
     "ScatterPlan",
+    "atomic",
     "block",
     "check_ring",
     "compat",
+    "grid",
     "raw",
     "reduce",
     "scale",
@@ -31,6 +33,7 @@ __all__ = [
     "segmented_scan",
     "spmv",
     "synchronize",
+    "thread",
     "warp",
 ]
 

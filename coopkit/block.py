@@ -47,18 +47,29 @@ def scan(
     return make_scan(BlockScope(threads_per_block), ring, items_per_thread, exclusive, total, segmented)
 
 
-def load(ring: Any, threads_per_block: _Threads, *, items_per_thread: int = 1, striped: bool = False) -> Any:
-    """`f(array, items)` or `f(array, items, valid)` fills each thread's local array from the start of `array`.
+def load(
+    ring: Any,
+    threads_per_block: _Threads,
+    *,
+    items_per_thread: int = 1,
+    striped: bool = False,
+    lift: bool = False,
+    prefetch: int | None = None,
+) -> Any:
+    """`f(array, items=None, valid=None, start=0)` fills each thread's local array from `array[start:]`.
+
+    Without `items` it returns them: one, or a tuple of several. With `lift=True` they are the ring's states.
+    `prefetch` asks the cache for the tile that is this many further on.
 
     Items past `valid` or the array's end become `ring.zero`, or 0 if `ring` is just a dtype. With `striped=True`
     neighbouring threads get neighbouring items, instead of a run each. A commutative ring can reduce those, but
     without a `valid` of its own, which would count other items: the padding already leaves the total as it is.
     """
-    return make_transfer(BlockScope(threads_per_block), True, ring, items_per_thread, striped)
+    return make_transfer(BlockScope(threads_per_block), True, ring, items_per_thread, striped, lift, prefetch)
 
 
 def store(ring: Any, threads_per_block: _Threads, *, items_per_thread: int = 1, striped: bool = False) -> Any:
-    """`f(array, items)` or `f(array, items, valid)` is the reverse of `load`."""
+    """`f(array, items, valid=None, start=0)` is the reverse of `load`."""
     return make_transfer(BlockScope(threads_per_block), False, ring, items_per_thread, striped)
 
 

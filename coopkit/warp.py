@@ -39,13 +39,13 @@ def scan(
     return make_scan(WarpScope(width), ring, items_per_thread, exclusive, total, segmented)
 
 
-def load(ring: Any, *, width: int = 32, items_per_thread: int = 1, striped: bool = False) -> Any:
-    """`f(array, items)` or `f(array, items, valid)` fills each lane's local array from the start of `array`."""
-    return make_transfer(WarpScope(width), True, ring, items_per_thread, striped)
+def load(ring: Any, *, width: int = 32, items_per_thread: int = 1, striped: bool = False, lift: bool = False) -> Any:
+    """`f(array, items=None, valid=None, start=0)` fills each lane's local array from `array[start:]`, or returns it."""
+    return make_transfer(WarpScope(width), True, ring, items_per_thread, striped, lift)
 
 
 def store(ring: Any, *, width: int = 32, items_per_thread: int = 1, striped: bool = False) -> Any:
-    """`f(array, items)` or `f(array, items, valid)` is the reverse of `load`."""
+    """`f(array, items, valid=None, start=0)` is the reverse of `load`."""
     return make_transfer(WarpScope(width), False, ring, items_per_thread, striped)
 
 

@@ -8,6 +8,7 @@ from benches._rings import Subject
 from benches._workload import Axis, Point, Trial, Workload, impl, returned
 from benches.peers import compute
 from benches.peers.libraries import in_numpy_or_cupy, in_torch, require_add
+from benches.workloads import _user_kernels
 from benches.workloads._common import dense_axes
 
 
@@ -30,6 +31,10 @@ class Reduce(Workload):
     @impl("coopkit")
     def ours(self) -> Trial:
         return Trial(lambda: coopkit.reduce(self.x, self.ring, out=self.out, stream=self.machine.stream))
+
+    @impl(_user_kernels.NAME, cpu=False)
+    def user_kernel(self) -> Trial:
+        return _user_kernels.reduce(self.ring, self.x, self.out, self.machine.stream)
 
     @impl(compute.NAME, cpu=False)
     def cub(self) -> Trial:

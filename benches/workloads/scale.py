@@ -8,6 +8,7 @@ import coopkit
 from benches._arrays import each
 from benches._workload import Axis, Point, Skip, Trial, Workload, impl
 from benches.peers.libraries import in_numpy_or_cupy, in_torch, require_add
+from benches.workloads import _user_kernels
 from benches.workloads._common import copy_trial, dense_axes, require_mul
 
 
@@ -28,6 +29,10 @@ class Scale(Workload):
     @impl("coopkit")
     def ours(self) -> Trial:
         return Trial(lambda: coopkit.scale(self.x, self.alpha, self.ring, out=self.out, stream=self.machine.stream))
+
+    @impl(_user_kernels.NAME, cpu=False)
+    def user_kernel(self) -> Trial:
+        return _user_kernels.scale(self.ring, self.x, self.alpha, self.out, self.machine.stream)
 
     @impl("copy")
     def copy(self) -> Trial:

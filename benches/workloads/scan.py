@@ -9,6 +9,7 @@ from benches._rings import Subject
 from benches._workload import Axis, Point, Trial, Workload, impl, ring_axis
 from benches.peers import compute
 from benches.peers.libraries import in_numpy_or_cupy, in_torch, require_add
+from benches.workloads import _user_kernels
 from benches.workloads._common import SCALE, copy_trial, dense_axes, scaled
 
 # (batch, steps, channels)
@@ -61,6 +62,10 @@ class Scan(_AlongAxis):
 
     def set_up(self, point: Point) -> None:
         self._set_up((point["Elements"],))
+
+    @impl(_user_kernels.NAME, cpu=False)
+    def user_kernel(self) -> Trial:
+        return _user_kernels.scan(self.ring, self.x, self.out, self.machine.stream)
 
     @impl(compute.NAME, cpu=False)
     def cub(self) -> Trial:

@@ -9,6 +9,7 @@ from benches._machine import Gpu
 from benches._workload import Axis, Point, Trial, Workload, impl, ring_axis
 from benches.peers import kernels
 from benches.peers.libraries import in_numpy_or_cupy, in_torch, require_add
+from benches.workloads import _user_kernels
 from benches.workloads._common import SCALE, destinations, scaled
 
 
@@ -94,6 +95,10 @@ class ScatterAdd(_WithPeers):
     @impl("coopkit")
     def ours(self) -> Trial:
         return Trial(lambda: coopkit.scatter_add(self.x, self.index, self.size, out=self.out, **self.options))
+
+    @impl(_user_kernels.NAME, cpu=False)
+    def user_kernel(self) -> Trial:
+        return _user_kernels.scatter_add(self.ring, self.x, self.index, self.out, self.machine.stream)
 
     @impl("torch-index_add")
     def torch_index_add(self) -> Trial:

@@ -86,7 +86,8 @@ class WarpScope:
 
 
 class BlockScope:
-    def __init__(self, threads_per_block: Any) -> None:
+    def __init__(self, threads_per_block: Any, module: str = "block") -> None:
+        self._module = module
         shape = tuple(threads_per_block) if isinstance(threads_per_block, tuple | list) else (threads_per_block,)
         if not 1 <= len(shape) <= 3:
             raise ValueError(f"threads_per_block has {len(shape)} dimensions, but a block has 1 to 3")
@@ -94,8 +95,8 @@ class BlockScope:
         self.size = checked_count(math.prod(sides), "threads_per_block", _MOST_THREADS)
 
     def require_size(self, what: str) -> None:
-        is_wrong = _thread_and_count()[1] != self.size
-        trap_if(is_wrong, f"block.{what} was built for {self.size} threads per block, but launched with another number")
+        built = f"{self._module}.{what} was built for {self.size} threads per block"
+        trap_if(_thread_and_count()[1] != self.size, f"{built}, but launched with another number")
 
     def require_room(self, what: str, count: int) -> None:
         if (size := 4 * shared_words(self.size, count)) > _MOST_SHARED_BYTES:

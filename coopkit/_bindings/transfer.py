@@ -2,96 +2,246 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
+from collections.abc import Sequence
 from typing import Any
 
 from numba import TypingError, types
 
 from .. import _compiler
-from .._coop.load_store import VECTOR_BYTES, load_runs, store_runs
-from .._dtypes import DType, as_dtype
-from .._ring import describe
-from .._ring.binding import follows_data, refuse_runtime
-from .._stage import Bool, Value, constant, minimum, where
-from .combine import MOST_ITEMS
-from .operands import KernelArray, ThreadItems, array_types, read_arrays, read_count, require_count, signature_types
-from .scopes import Scope, checked_count
+from .._coop import ptx
+from .._coop.load_store import VECTOR_BYTES, load_runs, store_runs, trade_runs
+from .._coop.ptx import WARP
+from .._cuda.grid.memory import Global
+from .._dtypes import DTypes, as_dtype, int32
+from .._ring import BoundRing, describe
+from .._ring.binding import bind_definition, follows_data, refuse_runtime
+from .._stage import Bool, Int, State, Value, choose, clamp, constant, minimum, when, where
+from .combine import MOST_ITEMS, trap_on_failure
+from .operands import (
+    KernelArray,
+    ThreadItems,
+    array_types,
+    is_absent,
+    read_arrays,
+    read_count,
+    require_count,
+    signature_types,
+)
+from .scopes import BlockScope, Scope, checked_count, trap_if
+
+_MOST_TILES_AHEAD = 1 << 16
+# Where each thread has several vectors, this many neighbours access one thread's at a time, and then trade them.
+_LOADING_LANES, _STORING_LANES = 1, 2
+
+
+class _Tile:
+    """This thread's items among those from `start` on. Nothing past an array's end, or past `valid`, is touched."""
+
+    def __init__(
+        self, scope: Scope, count: int, striped: bool, arrays: list[KernelArray], valid: Value | None, start: Int
+    ) -> None:
+        self._arrays, self._start, self._count, self._striped = arrays, start, count, striped
+        self._rank, self._size = scope.rank(), scope.size * count
+        self._trades = isinstance(scope, BlockScope) and scope.size % WARP == 0 and not striped
+        self.places = [k * scope.size + self._rank if striped else self._rank * count + k for k in range(count)]
+        left = [array.size - start if valid is None else minimum(valid, array.size - start) for array in arrays]
+        self._limits = [clamp(each, 0, self._size).to(int32) for each in left]
+
+    def _run(self, array: KernelArray) -> int:
+        run = math.gcd(self._count, VECTOR_BYTES // array.dtype.size)
+        return run if run * array.dtype.size >= 4 and not self._striped else 1
+
+    def _group(self, array: KernelArray, most: int) -> int:
+        return math.gcd(self._count // self._run(array), most) if self._trades else 1
+
+    def is_whole(self, lanes: int) -> Value:
+        """Whether all these items exist, and are aligned to vectors. Lanes that trade get one answer."""
+        trades = any(self._group(array, lanes) > 1 for array in self._arrays)
+        last = ((self._rank | WARP - 1) + 1) * self._count - 1 if trades else self.places[-1]
+        conditions = [last < limit for limit in self._limits]
+        for array in self._arrays:
+            if (run := self._run(array)) > 1:
+                is_aligned = array.at(self._start).address & (run * array.dtype.size - 1) == 0
+                conditions.append(is_aligned & (array.stride == array.dtype.size))
+        return functools.reduce(operator.and_, conditions)
+
+    def _vectors(self, array: KernelArray, lanes: int) -> list[Value]:
+        """Where the runs that this thread accesses start."""
+        run, group = self._run(array), self._group(array, lanes)
+        if self._striped:
+            return [self._start + place for place in self.places]
+        own = self._rank & (group - 1)
+        first = self._start + ((self._rank - own) * self._count + own * run)
+        return [first + (k % group * self._count + (k - k % group) * run) for k in range(self._count // run)]
+
+    def load_whole(self) -> list[State]:
+        """Every field is asked for before any is waited for."""
+        loaded, fields = [], []
+        for array in self._arrays:
+            places, run = self._vectors(array, _LOADING_LANES), self._run(array)
+            loaded.append(load_runs([array], places, [run] * len(places), run, True))
+        for array, runs in zip(self._arrays, loaded):
+            values = [tuple(value for (value,) in run) for run in runs]
+            traded = trade_runs(values, self._rank & (WARP - 1), self._group(array, _LOADING_LANES))
+            fields.append([value for run in traded for value in run])
+        return list(zip(*fields))
+
+    def store_whole(self, items: Sequence[State]) -> None:
+        for array, values in zip(self._arrays, zip(*items)):
+            places, run = self._vectors(array, _STORING_LANES), self._run(array)
+            runs = [tuple(value.to(array.dtype) for value in values[k : k + run]) for k in range(0, self._count, run)]
+            traded = trade_runs(runs, self._rank & (WARP - 1), self._group(array, _STORING_LANES))
+            store_runs([array], places, [run] * len(places), [[(value,) for value in each] for each in traded], True)
+
+    def exists(self) -> list[tuple[Bool, ...]]:
+        """For each item and field."""
+        return [tuple(place < limit for limit in self._limits) for place in self.places]
+
+    def load_each(self) -> list[State]:
+        return [
+            tuple(array.load_run(self._start + place, 1, on)[0] for array, on in zip(self._arrays, exists))
+            for place, exists in zip(self.places, self.exists())
+        ]
+
+    def store_each(self, items: Sequence[State]) -> None:
+        for place, exists, item in zip(self.places, self.exists(), items):
+            for array, on, value in zip(self._arrays, exists, item):
+                array.store_run(self._start + place, [value], on)
+
+    def prefetch(self, tiles: int) -> None:
+        first = self._start + tiles * self._size
+        with when(self._rank == 0):
+            for array in self._arrays:
+                with when(ptx.is_in("global", array.memory) & (array.stride == array.dtype.size)):
+                    ends = minimum(first, array.size), minimum(first + self._size, array.size)
+                    Global(array.memory.address, array.dtype).prefetch(*ends)
 
 
 class Transfer:
-    """The tile is the start of an array. Nothing past the array's end, or past `valid`, is touched."""
-
-    def __init__(self, scope: Scope, ring: Any, items_per_thread: Any, striped: bool) -> None:
-        self._scope, self._striped = scope, striped
+    def __init__(
+        self, scope: Scope, ring: Any, items_per_thread: Any, striped: bool, lifts: bool = False, prefetch: Any = None
+    ) -> None:
+        self._scope, self._striped, self._lifts = scope, striped, lifts
         self._count = checked_count(items_per_thread, "items_per_thread", MOST_ITEMS)
-        self._ring = ring if hasattr(ring, "add") or hasattr(ring, "for_dtype") else None
+        self._prefetch = 0 if prefetch is None else checked_count(prefetch, "prefetch", _MOST_TILES_AHEAD)
+        is_ring = hasattr(ring, "add") or hasattr(ring, "for_dtype") or ring is None
+        self._ring = ring if is_ring else None
         refuse_runtime(self._ring)
-        if self._ring is None:
+        if not is_ring:
             as_dtype(ring)
+            if lifts:
+                raise TypeError(f"lift=True needs a ring, not the dtype {ring!r}")
         elif not follows_data(ring):
             describe(ring)
 
-    def _check(self, array: Any, items: Any) -> tuple[ThreadItems, tuple[Any, ...]]:
-        """How the items are passed, and the padding for each field."""
-        dtypes = tuple(as_dtype(kind.dtype) for kind in array_types(array))
-        own = ThreadItems(items, self._count, is_tuple_ring=len(dtypes) > 1)
-        padding = describe(self._ring, dtypes).zero if self._ring and dtypes else (0,)
-        assert padding is not None
-        if not len(dtypes) == len(own.dtypes[0]) == len(padding):
-            raise TypingError(f"expected {len(padding)} array(s) and as many fields of items, not {array} and {items}")
-        return own, padding
-
-    def _runs(self, array: KernelArray, valid: Value | None) -> tuple[list[Value], list[Value], int, Bool]:
-        """Where this thread's runs start, how many items are left at each, their length, and whether all are whole."""
-        rank, size = self._scope.rank(), array.dtype.size
-        limit = array.size if valid is None else minimum(valid, array.size)
-        run = math.gcd(self._count, VECTOR_BYTES // size)
-        run = run if run * size >= 4 and not self._striped else 1
-        if self._striped:
-            places = [k * self._scope.size + rank for k in range(self._count)]
-        else:
-            places = [rank * self._count + k for k in range(0, self._count, run)]
-        is_aligned = (array.memory.address & (run * size - 1) == 0) & (array.stride == size)
-        return places, [limit - place for place in places], run, is_aligned & (places[-1] + run <= limit)
-
-    def _load_field(self, array: KernelArray, valid: Value | None, padding: Any, dtype: DType) -> list[Value]:
-        places, counts, run, is_whole = self._runs(array, valid)
-        values = [each[0] for items in load_runs([array], places, counts, run, is_whole) for each in items]
-        exist = [count > k for count in counts for k in range(run)]
-        return [where(each, value.to(dtype), constant(padding, dtype)) for each, value in zip(exist, values)]
-
-    def _store_field(self, array: KernelArray, valid: Value | None, values: tuple[Value, ...]) -> None:
-        places, counts, run, is_whole = self._runs(array, valid)
-        runs = [[(value,) for value in values[first : first + run]] for first in range(0, self._count, run)]
-        store_runs([array], places, counts, runs, is_whole)
-
-    def typed(self, loads: bool, array: Any, items: Any, valid: Any) -> Any:
-        """The staged body for these argument types."""
-        own, padding = self._check(array, items)
+    def _dtypes(self, array: Any, valid: Any, start: Any) -> DTypes:
         require_count(valid)
-        if loads and not own.arrays:
+        if not is_absent(start) and not isinstance(start, types.Integer):
+            raise TypingError(f"start must be an integer, not {start}")
+        if not (kinds := array_types(array)):
+            raise TypingError(f"expected an array, or a tuple with one for each field, not {array}")
+        return tuple(as_dtype(kind.dtype) for kind in kinds)
+
+    def _padding(self, dtypes: DTypes) -> tuple[Any, ...]:
+        padding = (0,) * len(dtypes) if self._ring is None else describe(self._ring, dtypes).zero
+        assert padding is not None
+        return padding
+
+    def _own(self, array: Any, items: Any, fields: int) -> ThreadItems:
+        own = ThreadItems(items, self._count, is_tuple_ring=fields > 1)
+        if len(own.dtypes[0]) != fields:
+            raise TypingError(f"expected {fields} array(s) and as many fields of items, not {array} and {items}")
+        return own
+
+    def _tile(self, what: str, context: Any, kinds: tuple[Any, ...], values: tuple[Any, ...]) -> tuple[_Tile, Int]:
+        """`kinds` and `values` are those of the array, `valid` and `start`."""
+        self._scope.require_size(what)
+        valid, start = map(read_count, values[1:], kinds[1:])
+        if start is not None:
+            trap_if(start < 0, f"{what} was given a negative start")
+        first: Int = 0 if start is None else start
+        arrays = read_arrays(context, values[0], kinds[0])
+        return _Tile(self._scope, self._count, self._striped, arrays, valid, first), first
+
+    def _read(self, tile: _Tile, start: Int, ring: BoundRing | None, padding: State) -> list[State]:
+        """The items, in the dtypes of `padding`."""
+
+        def converted(items: list[State], exist: Sequence[tuple[Bool, ...]]) -> State:
+            values: list[Value] = []
+            for item, exists, place in zip(items, exist, tile.places):
+                if ring:
+                    is_real = functools.reduce(operator.and_, exists)
+                    item, exists = trap_on_failure(ring, ring.lift(item, start + place), is_real), (is_real,) * fields
+                values += [where(on, value.to(fill.dtype), fill) for on, value, fill in zip(exists, item, padding)]
+            return tuple(values)
+
+        fields = len(padding)
+        values = choose(
+            tile.is_whole(_LOADING_LANES),
+            lambda: converted(tile.load_whole(), [(True,) * fields] * self._count),
+            lambda: converted(tile.load_each(), tile.exists()),
+            likely=True,
+        )
+        return [values[k : k + fields] for k in range(0, len(values), fields)]
+
+    def load(self, array: Any, items: Any, valid: Any, start: Any) -> tuple[Any, Any]:
+        """The type of the result, and the staged body."""
+        dtypes, ring = self._dtypes(array, valid, start), None
+        is_tuple, padding = len(dtypes) > 1, self._padding(dtypes)
+        if self._lifts:
+            ring = bind_definition(describe(self._ring, dtypes), dtypes, on_gpu=True)
+            dtypes, is_tuple = ring.field_dtypes, ring.definition.is_tuple
+            padding = ring.zero_numbers or ()
+        elif len(padding) != len(dtypes):
+            raise TypingError(f"expected {len(padding)} array(s), one for each field of the ring, not {array}")
+        own = None if is_absent(items) else self._own(array, items, len(dtypes))
+        if own and not own.arrays:
             raise TypingError(f"load fills a local array for each field, not {items}")
 
-        def body(context: Any, array_value: Any, items_value: Any, valid_value: Any = None) -> None:
-            self._scope.require_size("load" if loads else "store")
-            arrays = read_arrays(context, array_value, array)
-            limit = read_count(valid_value, valid)
-            if loads:
-                fields = [self._load_field(each, limit, *fill) for each, *fill in zip(arrays, padding, own.dtypes[0])]
-                own.write(context, items_value, list(zip(*fields)))
-            else:
-                for each, values in zip(arrays, zip(*own.read(context, items_value))):
-                    self._store_field(each, limit, values)
+        def body(context: Any, array_value: Any, items_value: Any, *others: Any) -> Any:
+            tile, first = self._tile("load", context, (array, valid, start), (array_value, *others))
+            if self._prefetch:
+                tile.prefetch(self._prefetch)
+            loaded = self._read(tile, first, ring, tuple(map(constant, padding, own.dtypes[0] if own else dtypes)))
+            if own:
+                own.write(context, items_value, loaded)
+                return None
+            values = tuple(item if is_tuple else item[0] for item in loaded)
+            return values if self._count > 1 else values[0]
 
-        return body
+        item_type = _compiler.type_of(dtypes if is_tuple else dtypes[0])
+        return types.none if own else types.UniTuple(item_type, self._count) if self._count > 1 else item_type, body
+
+    def store(self, array: Any, items: Any, valid: Any, start: Any) -> tuple[Any, Any]:
+        own = self._own(array, items, len(self._dtypes(array, valid, start)))
+
+        def body(context: Any, array_value: Any, items_value: Any, *others: Any) -> None:
+            tile, _ = self._tile("store", context, (array, valid, start), (array_value, *others))
+            held = own.read(context, items_value)
+            is_whole = tile.is_whole(_STORING_LANES)
+            choose(is_whole, lambda: tile.store_whole(held), lambda: tile.store_each(held), likely=True)
+
+        return types.none, body
+
+    def typed(self, loads: bool, array: Any, items: Any, valid: Any) -> Any:
+        """The staged body of a call that has items and no start."""
+        body = (self.load if loads else self.store)(array, items, valid, None)[1]
+        return lambda context, array, items, valid=None: body(context, array, items, valid, None)
 
 
-def make_transfer(scope: Scope, loads: bool, ring: Any, items_per_thread: Any, striped: bool) -> Any:
-    transfer = Transfer(scope, ring, items_per_thread, striped)
+def make_transfer(
+    scope: Scope, loads: bool, ring: Any, items_per_thread: Any, striped: bool, lift: bool = False, prefetch: Any = None
+) -> Any:
+    transfer = Transfer(scope, ring, items_per_thread, striped, lift, prefetch)
 
-    def call(context: Any, array: Any, items: Any, valid: Any = None) -> Any:
-        body = transfer.typed(loads, array, items, valid)
-        return types.none(*signature_types(array, items, valid)), _compiler.staged_codegen(body)
+    def call(context: Any, array: Any, items: Any = None, valid: Any = None, start: Any = None) -> Any:
+        if not loads and is_absent(items):
+            raise TypingError("store needs the items to write")
+        result, body = (transfer.load if loads else transfer.store)(array, items, valid, start)
+        return result(*signature_types(array, items, valid, start)), _compiler.staged_codegen(body)
 
     call.__name__ = "load" if loads else "store"
     return _compiler.intrinsic(call)

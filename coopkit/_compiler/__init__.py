@@ -6,12 +6,13 @@
 import numpy as np
 
 from .functions import call_compiled, compile_function, compiler_for, intrinsic, jit, optimised_ir, staged_codegen
-from .kinds import array_parts, dtypes_of, from_numba, is_tuple, to_numba, tuple_of, type_of
+from .kinds import array_geometry, array_parts, dtypes_of, from_numba, is_tuple, to_numba, tuple_of, type_of
 from .targets import OLDEST_ARCH, target
 from .toolkit import compiler_version, toolkit
 
 __all__ = [
     "OLDEST_ARCH",
+    "array_geometry",
     "array_parts",
     "call_compiled",
     "compile_function",

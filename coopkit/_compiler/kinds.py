@@ -63,6 +63,12 @@ def array_parts(context: Any, kind: Any, llvm: ir.Value) -> tuple[ir.Value, Valu
     return array.data, size, stride
 
 
+def array_geometry(context: Any, kind: Any, llvm: ir.Value) -> tuple[ir.Value, tuple[Value, ...], tuple[Value, ...]]:
+    """A pointer to an array's items, its shape, and its strides in bytes."""
+    array, sizes = context.make_array(kind)(context, emitter().builder, llvm), types.UniTuple(types.int64, kind.ndim)
+    return array.data, from_numba(array.shape, sizes), from_numba(array.strides, sizes)
+
+
 def dtypes_of(kind: Any) -> Any:
     """The reverse of `type_of`. Raises TypeError for anything but a number or a tuple of them."""
     if is_tuple(kind):

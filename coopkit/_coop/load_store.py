@@ -9,7 +9,9 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from .._stage import Bool, Int, State, Value, choose
+from .._stage import Bool, Int, State, Value, choose, doubling, where
+from .._stage.values import pack_run, unpack_run
+from . import ptx
 
 VECTOR_BYTES = 16
 
@@ -86,3 +88,18 @@ def store_runs(
                     array.store_run(place, [value], count > k, skip=k)
 
     choose(len(runs[0]) == 1 or whole, as_vectors, one_by_one, likely=True)
+
+
+def trade_runs(runs: Sequence[State], lane: Value, group: int) -> list[State]:
+    """A whole warp calls this. In each `group` of lanes and of runs, lane i's run j and lane j's run i change places.
+
+    A lane can thus access memory beside its neighbours, and yet hold consecutive items.
+    """
+    words = [tuple(pack_run(run)) for run in runs]
+    for step in doubling(1, group):
+        is_upper = lane & step != 0
+        for k in [k for k in range(len(runs)) if not k & step]:
+            low, high = words[k], words[k + step]
+            received = ptx.shuffle("idx", where(is_upper, low, high), lane ^ step)
+            words[k], words[k + step] = where(is_upper, (received, high), (low, received))
+    return [unpack_run(each, run[0].dtype, len(run)) for each, run in zip(words, runs)] if group > 1 else list(runs)

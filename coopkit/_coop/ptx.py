@@ -6,13 +6,14 @@ from collections.abc import Sequence
 
 from llvmlite import ir
 
-from .._dtypes import DType, DTypes, float32, float64, int32, int64, uint32
+from .._dtypes import DType, DTypes, bool_, float32, float64, int32, int64, uint8, uint32
 from .._stage import Bool, Int, Memory, State, Value, as_value, emitter, from_words, to_words
 from .._stage.memory import shared_variable
 from .._stage.values import llvm_type
 
 WARP = 32
 ALL_LANES = 0xFFFFFFFF
+_SHARED_BYTES = ir.IntType(8).as_pointer(3)
 
 
 def _constraint(dtype: DType) -> str:
@@ -92,6 +93,18 @@ def lanes_with_same(word: Value) -> Value:
 def computed_here(value: Value) -> Value:
     """The same value, which the compiler can no longer work out afresh at each use."""
     return instruction(f"mov.b{8 * value.dtype.size} $0, $1;", (value.dtype,), value)[0]
+
+
+def is_in(space: str, memory: Memory) -> Value:
+    """Whether an array of a user's kernel is in "global" or "shared" memory. The compiler can usually tell."""
+    return Value(emitter().call(f"llvm.nvvm.isspacep.{space}", ir.IntType(1), [memory.view(uint8).pointer]), bool_)
+
+
+def address_in(space: str, memory: Memory) -> Value:
+    """What the instructions of that space take."""
+    if space == "global":
+        return memory.address
+    return Memory(emitter().builder.addrspacecast(memory.view(uint8).pointer, _SHARED_BYTES), uint8).address
 
 
 def shared(dtype: DType, count: int) -> Memory:

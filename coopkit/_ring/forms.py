@@ -108,7 +108,7 @@ def specialise(ring: Any, dtypes: DTypes, guards: Guards, keeps_precision: bool 
     """
     if isinstance(ring, Raw):
         keeps_precision &= not ring.rounds
-        hint = dtypes if ring.keeps_lift else _state_hint(dtypes)
+        hint = dtypes if ring.keeps_lift else state_hint(dtypes)
         inner, half = specialise(ring.ring, hint, guards, keeps_precision)
         members = {name: read_member(inner, name, guards) for name in (*_RAW_MEMBERS, *["lift"] * ring.keeps_lift)}
         if keeps_precision and read_member(inner, "finish", guards) is not None:
@@ -166,6 +166,6 @@ def _computed(dt: Any) -> Any:
     return dt
 
 
-def _state_hint(dtypes: DTypes) -> DTypes:
+def state_hint(dtypes: DTypes) -> DTypes:
     """Partial results mix the data's type with int64 counts and positions."""
     return tuple(dtype for dtype in dtypes if dtype is not int64) or dtypes

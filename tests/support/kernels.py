@@ -7,17 +7,29 @@ from numba import cuda
 
 
 def run_kernel(backend, function, grid, block, *arguments, **options):
-    """Arrays are copied to the device, and come back changed in place."""
+    """Arrays, and tuples of them, are copied to the device and come back changed in place."""
     if backend.name == "emulator":
         from .emulator import launch, to_device
 
-        moved = [to_device(each) if isinstance(each, np.ndarray) else each for each in arguments]
+        moved = _moved(arguments, to_device)
         launch(function, grid, block, *moved, **options)
     else:
-        moved = [cuda.to_device(each) if isinstance(each, np.ndarray) else each for each in arguments]
+        moved = _moved(arguments, cuda.to_device)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Grid size")
             cuda.jit(**options)(function)[grid, block](*moved)
-    for original, each in zip(arguments, moved):
-        if isinstance(original, np.ndarray):
-            original[...] = each.copy_to_host()
+    _copy_back(arguments, moved)
+
+
+def _moved(value, move):
+    if isinstance(value, tuple):
+        return tuple(_moved(each, move) for each in value)
+    return move(value) if isinstance(value, np.ndarray) else value
+
+
+def _copy_back(original, moved):
+    if isinstance(original, tuple):
+        for pair in zip(original, moved):
+            _copy_back(*pair)
+    elif isinstance(original, np.ndarray):
+        original[...] = moved.copy_to_host()

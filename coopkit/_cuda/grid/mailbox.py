@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ..._coop import ptx, warp
+from ..._coop.atomic import peek
 from ..._coop.block import Block, SharedStates
 from ..._coop.monoids import Monoid
 from ..._dtypes import DTypes, uint32, uint64
@@ -96,25 +97,23 @@ class Mailbox:
 
     def _read(self, slot: Int) -> tuple[State, Value]:
         """What a slot holds, and whether any of that is stale."""
-        pair = min(2, self._size)
-        text = "ld.relaxed.gpu.global.b64 $0, [$1];" if pair == 1 else "ld.relaxed.gpu.global.v2.b64 {$0, $1}, [$2];"
         addresses = [self._words.at(slot * self._size + k) for k in range(0, self._size, 2)]
-        words = [word for address in addresses for word in ptx.instruction(text, (uint64,) * pair, address)]
+        words = [word for address in addresses for word in peek("global", address, uint64, min(2, self._size))]
         is_stale = functools.reduce(operator.or_, [(word >> 32).to(uint32) != self._tag for word in words])
         return from_words([word.to(uint32) for word in words], self._dtypes), is_stale
 
 
-def tree_levels(tiles: int, radix_bits: int) -> int:
-    return ceil_div((tiles - 1).bit_length(), radix_bits)
+def tree_levels(tiles: Int, radix_bits: int) -> Int:
+    bits = ptx.highest_bit(2 * (tiles - 1) | 1) if isinstance(tiles, Value) else (tiles - 1).bit_length()
+    return ceil_div(bits, radix_bits)
 
 
 def _level_start(level: Int, tiles: Int, radix_bits: int) -> Int:
     return minimum(level, 1) * tiles + maximum(level - 1, 0) * ((tiles >> radix_bits) + 1)
 
 
-def tree_slots(tiles: int, radix_bits: int) -> int:
-    slots: int = _level_start(tree_levels(tiles, radix_bits), tiles, radix_bits)
-    return slots
+def tree_slots(tiles: Int, radix_bits: int) -> Int:
+    return _level_start(tree_levels(tiles, radix_bits), tiles, radix_bits)
 
 
 class Tree(NamedTuple):

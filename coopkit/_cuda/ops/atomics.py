@@ -11,11 +11,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ..._coop import ptx, warp
-from ..._coop.atomic import reduce_at
+from ..._coop.atomic import has_instruction, has_vectors, peek, reduce_at
 from ..._coop.load_store import load_runs
 from ..._coop.monoids import Columns
 from ..._coop.ptx import WARP
-from ..._dtypes import DType, float32, int32, int64, uint32
+from ..._dtypes import DType, int32, int64, uint32
 from ..._operands.faults import Fault
 from ..._operands.fields import Field, field_of
 from ..._operands.sink import Results, Sink
@@ -58,7 +58,7 @@ _MOST_ITEMS_PER_LAUNCH = 2**30  # so that they can be numbered in 32 bits
 def added_dtype(ring: StagedRing) -> DType:
     """The instructions take 32 or 64 bits, so narrower totals are added in scratch memory and narrowed afterwards."""
     dtype = ring.dtypes[0]
-    return dtype if dtype.size >= 4 else int32 if dtype.kind == "i" else uint32
+    return dtype if has_instruction(dtype) else int32 if dtype.kind == "i" else uint32
 
 
 def is_possible(results: Results, deterministic: bool) -> bool:
@@ -71,10 +71,6 @@ def is_possible(results: Results, deterministic: bool) -> bool:
     if dtype.kind == "f" and operator != "add" and results.accumulates and out.dtype is dtype:
         return False  # an extreme would overwrite some of the NaNs that `out` holds
     return out.size < 2**31  # pieces are numbered in 32 bits
-
-
-def has_vectors(ring: StagedRing, arch: int) -> bool:
-    return arch >= 90 and ring.dtypes == (float32,) and ring.native[0] == "add"
 
 
 class Pieces(NamedTuple):
@@ -171,7 +167,7 @@ def add_pieces_through_cache(tune: Tuning, pieces: Pieces) -> None:
     def add(target: Value, values: State) -> None:
         slot = (target.to(uint32) * multiplier >> 32 - _CACHE_BITS).to(int32)
         pointer, builder = owners.offset(slot).pointer, emitter().builder
-        owner = Var(ptx.instruction("ld.relaxed.cta.shared.b32 $0, [$1];", (int32,), owners.offset(slot).address)[0])
+        owner = Var(peek("shared", owners.offset(slot).address, int32, 1)[0])
         with when(owner.value == _FREE, likely=False):
             claim = builder.cmpxchg(pointer, as_value(_FREE).llvm, target.llvm, "monotonic")
             owner.value = Value(builder.extract_value(claim, 0), int32)
@@ -237,7 +233,7 @@ def _add_into(queue: Queue, items: Items, index: View, results: Results, caches:
         edges = min(most_edges, items.edges - first)
         source = Items(items.ring, [x.rows(first, edges)]).direct(every_axis)
         is_aligned = columns % 4 == 0 and source.x.longest_run >= 4 and sink.out.has_vectors(4)
-        vector = 4 if is_aligned and has_vectors(items.ring, queue.device.arch) else 1
+        vector = 4 if is_aligned and has_vectors(items.ring.dtypes, items.ring.native, queue.device.arch) else 1
         count, mask = edges * columns // vector, field_of(items.mask and items.mask.rows(first, edges))
         band = max(1, tuning.BAND_BYTES // x.dtype.size) if is_transposed(items) else 1
         turns = ceil_div(edges, band) * band * columns // vector

@@ -48,7 +48,13 @@ def _compile(function, signature, options, arch):
     return HostKernel(*compile_for_host(library.llvm_strs, library._entry_name))
 
 
+def _plain(value):
+    return tuple(map(_plain, value)) if isinstance(value, tuple) else getattr(value, "array", value)
+
+
 def _words(value):
+    if isinstance(value, tuple):
+        return [word for each in value for word in _words(each)]
     if isinstance(value, np.ndarray):
         return [0, 0, value.size, value.itemsize, value.ctypes.data, *value.shape, *value.strides]
     return [int.from_bytes(np.asarray(value).tobytes(), "little", signed=True)]
@@ -56,7 +62,7 @@ def _words(value):
 
 def launch(function, grid, block, *arguments, **options):
     """As `cuda.jit(**options)(function)[grid, block](*arguments)`."""
-    values = [each.array if isinstance(each, EmulatedArray) else each for each in arguments]
+    values = _plain(arguments)
     signature = tuple(numba.cuda.typing.typeof.typeof(value) for value in values)
     kernel = _compile(function, signature, tuple(options.items()), gpu.gpus[ORDINAL].device.arch)
     run(kernel, np.atleast_1d(grid), np.atleast_1d(block), [word for value in values for word in _words(value)])

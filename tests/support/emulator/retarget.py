@@ -148,6 +148,7 @@ def _retarget(text, shared_arrays):
         lambda match: f"@emulator_special(i32 {_SPECIALS.index(match[1])})",
         text,
     )
+    text = re.sub(r"atomicrmw xchg .*coopkit_trapped.*", "add i32 0, 0", text)  # here a trap ends only its launch
     text = re.sub(r"llvm\.(min|max)num", r"llvm.\1imum", text)  # PTX, unlike the host, orders the two zeros
     text = (
         text.replace("addrspacecast", "bitcast")

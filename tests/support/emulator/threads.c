@@ -217,7 +217,7 @@ static void run_block(void) {
     }
     swap_shared(0);
     for (int k = 0; k < thread_count; k++) waiting += block->threads[k].state == AT_BARRIER;
-    if (waiting && waiting == block->alive && waiting < thread_count) sprintf(message, "a barrier that some threads have left");
+    if (!*message && waiting && waiting == block->alive && waiting < thread_count) sprintf(message, "a barrier that some threads have left");
     for (int k = 0; k < thread_count && waiting == thread_count; k++) block->threads[k].state = READY;
 }
 

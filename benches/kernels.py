@@ -1,0 +1,76 @@
+"""Sum, scan, scale and scatter-add over any ring, as a user would write them on the public primitives.
+
+Each function makes a kernel in which a thread takes `items` items. docs/grid.md walks through this very text.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import cuda
+
+from coopkit import atomic, block, grid, thread, warp
+
+THREADS = 256
+
+
+def make_scale(ring: Any, items: int) -> Any:
+    load = block.load(ring, THREADS, items_per_thread=items)
+    store = block.store(None, THREADS, items_per_thread=items)
+    members = thread.members(ring)
+
+    @cuda.jit
+    def scale_kernel(x: Any, alpha: Any, out: Any) -> None:
+        start = cuda.blockIdx.x * THREADS * items
+        store(out, members.mul(alpha, load(x, start=start)), start=start)
+
+    return scale_kernel
+
+
+def make_sum(ring: Any, items: int) -> Any:
+    load = block.load(ring, THREADS, items_per_thread=items, lift=True)
+    reduce = grid.reduce(ring, THREADS, items_per_thread=items)
+    store_one = warp.store(None, width=1)
+    members = thread.members(ring)
+
+    @cuda.jit
+    def sum_kernel(space: Any, x: Any, out: Any) -> None:
+        total, is_holder = reduce(space, load(x, start=cuda.blockIdx.x * THREADS * items))
+        if is_holder:
+            store_one(out, members.finish(total))
+
+    return sum_kernel
+
+
+def make_scan(ring: Any, items: int) -> Any:
+    load = block.load(ring, THREADS, items_per_thread=items, lift=True, prefetch=256)
+    scan = grid.scan(ring, THREADS, items_per_thread=items)
+    store = block.store(None, THREADS, items_per_thread=items)
+    members = thread.members(ring)
+
+    @cuda.jit
+    def scan_kernel(space: Any, x: Any, out: Any) -> None:
+        start = cuda.blockIdx.x * THREADS * items
+        totals = scan(space, load(x, start=start))
+        store(out, members.finish(totals), start=start)
+
+    return scan_kernel
+
+
+def make_scatter_add(ring: Any, items: int) -> tuple[Any, Any]:
+    load = block.load(ring, THREADS, items_per_thread=items)
+    store = block.store(None, THREADS)
+    add = atomic.add(ring, items=items)
+    members = thread.members(ring)
+
+    @cuda.jit
+    def clear_kernel(out: Any) -> None:
+        store(out, members.zero(), start=cuda.blockIdx.x * THREADS)
+
+    @cuda.jit
+    def scatter_kernel(x: Any, index: Any, width: int, out: Any) -> None:
+        values = load(x, start=cuda.blockIdx.x * THREADS * items)
+        edge, column = divmod(np.uint64(cuda.grid(1) * items), np.uint64(width))
+        if edge < len(index):
+            add(out, (index[edge], column), values)
+
+    return clear_kernel, scatter_kernel

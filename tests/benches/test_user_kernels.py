@@ -1,0 +1,64 @@
+"""The four kernels that the manual walks through, against the library's own operations."""
+
+import math
+
+import numpy as np
+import pytest
+
+import coopkit
+import rings
+from benches import kernels
+from benches._arrays import each, fields
+from benches._rings import SUBJECTS
+
+from ..support.kernels import run_kernel
+
+
+def launch(backend, kernel, items, covered, *arguments):
+    blocks = math.ceil(fields(covered)[0].size / (kernels.THREADS * items))
+    run_kernel(backend, kernel.py_func, blocks, kernels.THREADS, *arguments)
+
+
+@pytest.mark.parametrize(
+    ("ring", "make", "items"),
+    [
+        pytest.param(rings.PlusTimes, lambda x: x.astype(np.int32), 16, marks=pytest.mark.sanitize, id="int32"),
+        pytest.param(rings.PlusTimes, lambda x: x.astype(np.float16), 8, id="float16"),
+        pytest.param(
+            SUBJECTS["affine"].ring, lambda x: (np.where(x > 0, 1, -1).astype("f"), x.astype("f")), 8, id="affine"
+        ),
+        pytest.param(rings.ArgMax, lambda x: (x * np.arange(len(x))).astype(np.float32), 3, id="argmax"),
+        pytest.param(rings.Welford, lambda x: x.astype(np.float64), 1, id="welford"),
+    ],
+)
+def test_sum_and_scan(device_backend, rng, ring, make, items):
+    x = make(rng.integers(-5, 6, 3 * kernels.THREADS * items - 7))
+    space = coopkit.grid.workspace(ring, 3, like=x)
+    for maker, expected in [
+        (kernels.make_sum, coopkit.reduce(x, ring, keepdims=True)),
+        (kernels.make_scan, coopkit.scan(x, ring)),
+    ]:
+        out = each(np.zeros_like, expected)
+        launch(device_backend, maker(ring, items), items, x, space, x, out)
+        np.testing.assert_allclose(out, expected, rtol=1e-9, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("ring", "alpha", "dtype"), [(rings.MinPlus, 3, np.float32), (SUBJECTS["saturating"].ring, 2**30, np.uint32)]
+)
+def test_scale(device_backend, rng, ring, alpha, dtype):
+    x, out = rng.integers(0, 9, 2500).astype(dtype), np.zeros(2500, dtype)
+    launch(device_backend, kernels.make_scale(ring, 4), 4, x, x, dtype(alpha), out)
+    assert (out == coopkit.scale(x, alpha, ring)).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "width", "items"),
+    [pytest.param("float32-sum", 72, 4, marks=pytest.mark.sanitize), ("max", 3, 1), ("saturating", 6, 2)],
+)
+def test_scatter_add(device_backend, rng, name, width, items):
+    ring, x, index = SUBJECTS[name].ring, SUBJECTS[name].items((90, width), span=9), rng.integers(0, 10, 90, np.int32)
+    out, (clear, scatter) = np.ones((11, width), x.dtype), kernels.make_scatter_add(ring, items)
+    launch(device_backend, clear, 1, out, out)
+    launch(device_backend, scatter, items, x, x, index, width, out)
+    assert (out == coopkit.scatter_reduce(x, index, 11, ring)).all()
