@@ -17,6 +17,7 @@ from numba import types
 
 _PREFIX = "coopkit_label_"
 _DEFINITION = re.compile(rf'(?ms)^define linkonce_odr ([^\n]*@"{_PREFIX}[^\n]*\))[^\n]*\n.*?^}}')
+_CALL = re.compile(rf'(call [^\n]*@"{_PREFIX}\w+"\(\S+) %"[^"]*"')
 
 
 def labelled(builder: ir.IRBuilder, name: str, result: ir.Value, operands: Sequence[ir.Value]) -> ir.Value:
@@ -46,5 +47,5 @@ def label_of(callee: str) -> str | None:
 
 
 def with_labels_kept(module: str) -> str:
-    """The text of a module in which no label can be inlined."""
-    return _DEFINITION.sub(r"declare \1", module)
+    """The text of a module in which no label can be inlined, and the code of its value is dead."""
+    return _CALL.sub(r"\1 undef", _DEFINITION.sub(r"declare \1", module))

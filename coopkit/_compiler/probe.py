@@ -104,6 +104,5 @@ def _flatten(module: Any) -> None:
         passes.add_sccp_pass()
         passes.add_simplify_cfg_pass()
         passes.add_aggressive_dce_pass()
-    passes.add_loop_simplify_pass()
     passes.add_lcssa_pass()
     passes.run(module.get_function("probe"), builder)

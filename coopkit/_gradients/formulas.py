@@ -43,10 +43,12 @@ class Formulas:
     def evaluate(self, exprs: Sequence[Expr], given: Mapping[str, Value]) -> State:
         needed = self._symbols_behind(exprs)
         values = {each: given[name].to(each.dtype) for each, name in self._names.items() if each in needed}
+        has_item = given.get("is_kept", True)
+        has_total = has_item | given.get("has_before", False)
         for group in self._definitions:
             own = [each for each in group if each in needed]
-            values.update(zip(own, emit([group[each] for each in own], values)))
-        return emit(exprs, values)
+            values.update(zip(own, emit([group[each] for each in own], values, has_item, has_total)))
+        return emit(exprs, values, has_item, has_total)
 
 
 def is_zero(expr: Expr) -> bool:

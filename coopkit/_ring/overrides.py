@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from .._compiler.guards import Guards
 from .definition import Definition, RingError, Selection, holder_of, read_member, required_arguments
-from .forms import instance_of, member_of_class
+from .forms import member_of_class, specialise
 
 
 class Composition(NamedTuple):
@@ -53,9 +53,10 @@ def with_overrides(definition: Definition, ring: Any, guards: Guards) -> Definit
     found = {name: each for name, each in found.items() if each is not None}
     if found or composition:
         own = copy.copy(definition)
-        fingerprint = own.take_functions(found, holder_of(ring), guards).fingerprint
+        snapshot = own.take_functions(found, holder_of(ring), guards)
+        definition.lift_may_loop |= snapshot.has_loop  # the `lift` of a derived ring calls the overrides
         takes_position = "lift_vjp" in found and required_arguments(found["lift_vjp"]) > 2
-        own.key = f"{definition.key} {fingerprint} {list(found)} {takes_position}"
+        own.key = f"{definition.key} {snapshot.fingerprint} {list(found)} {takes_position}"
         key = f"{own.key} {composition and composition.base.overrides.key}"
         definition.overrides = Overrides(key, own, takes_position, composition)
     return definition
@@ -63,7 +64,7 @@ def with_overrides(definition: Definition, ring: Any, guards: Guards) -> Definit
 
 def _composition(definition: Definition, stated: Any, guards: Guards) -> Composition | None:
     """None if the base has no overrides, and so the ring's own code tells all."""
-    ring = instance_of(stated.base, guards)
+    ring = specialise(stated.base, (), guards)[0]
     if not any(_read_override(ring, member, guards) for member in ("add", "mul")):
         return None
     base = with_overrides(Definition(ring, guards), ring, guards)

@@ -94,6 +94,8 @@ def test_a_matrix_follows_the_overrides_of_its_base():
     assert first_row() == [4, 7, 0, 0, 4, 0, 7, 0]
     ring.base.mul_vjp = lambda a, b, g: (g, -g)
     assert first_row() == [4, 7, 0, 0, -4, 0, -7, 0]
+    ring.base = coopkit.raw(ring.base.for_dtype(np.float64))
+    assert first_row() == [4, 7, 0, 0, -4, 0, -7, 0]
     ring.add = lambda a, b: (a[0] + 7, a[1] + 7, a[2] + 7, a[3] + 7)
     assert first_row() == [1, 0, 0, 0, 0, 0, 0, 0]
 
@@ -201,6 +203,30 @@ def test_an_override_may_loop_and_gives_nan_where_it_fails(on_gpu):
     values, slopes = values_and_slopes(ring.finish(ring.lift((X,), 0)), (X,), [[3, 12, 7, 0]], on_gpu)
     assert values.tolist() == [[0.75, 0.75, 0.875, 0.25]]
     np.testing.assert_array_equal(slopes[0, 0], [0.25, 1 / 16, math.nan, 0])
+
+
+def doubled(x):
+    while not x > 10:
+        x *= 2
+    return x
+
+
+def doubling_slope(x, g):
+    while not x > 10:
+        x, g = 2 * x, 2 * g
+    return g
+
+
+def test_no_loop_runs_on_padding_or_on_a_masked_item(backend):
+    """These would never end on 0."""
+    members = {"lift": doubled, "lift_vjp": doubling_slope, "finish": doubled, "finish_vjp": doubling_slope}
+    ring = ring_of(np.float64, 1, operator.mul, **members)
+    x, mask, ones, out = backend.to((np.float64([3, 0, 7]), np.array([True, False, True]), np.ones(3), np.zeros(3)))
+    backward("reduce", ring, Operands(x, where=mask), (), (backend.to(np.ones(())),), Gradients((out,)))
+    assert backend.back(out).tolist() == [4 * 14, 0, 2 * 12]
+    x = backend.to(np.float64([3, 20, 7]))
+    backward("scan", ring, Operands(x), (coopkit.scan(x, ring),), (ones,), Gradients((out,)))
+    assert backend.back(out).tolist() == [4 * (1 + 20 + 280), 12 + 168, 2 * 240]
 
 
 def test_integer_fields_get_no_cotangent():

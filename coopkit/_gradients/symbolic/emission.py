@@ -10,7 +10,7 @@ from llvmlite import ir
 
 from ..._compiler.scalars import extreme_of
 from ..._dtypes import DType, bool_, float32, int32, uint8, uint64
-from ..._stage import Memory, Value, bitcast, constant, emitter, where
+from ..._stage import Bool, Memory, Value, bitcast, constant, emitter, where
 from ..._stage.values import llvm_type
 from .constants import RELATIONS
 from .expressions import Expr, needed_by, ordered
@@ -23,13 +23,25 @@ _INTRINSICS = {
 }
 
 
-def emit(exprs: Iterable[Expr], values: Mapping[Expr, Value]) -> tuple[Value, ...]:
-    """`values` binds the symbols, but for those of the ring's `runtime` values, which the emitter has."""
+def emit(
+    exprs: Iterable[Expr], values: Mapping[Expr, Value], has_item: Bool = True, has_total: Bool = True
+) -> tuple[Value, ...]:
+    """`values` binds the symbols, but for those of the ring's `runtime` values, which the emitter has.
+
+    A loop in a compiled member might never end on padding. So `finish` is called only if there is a total, and the
+    others only if there is an item. Otherwise they give zeros.
+    """
     exprs = list(exprs)
     done: dict[Expr, Any] = {}
     for expr in ordered(exprs, lambda each: () if each in values else needed_by(each)):
-        given = values.get(expr)
-        done[expr] = _step(expr, *[done[each] for each in needed_by(expr)]) if given is None else given.to(expr.dtype)
+        if expr in values:
+            done[expr] = values[expr].to(expr.dtype)
+        elif expr.op == "opaque":
+            *inputs, matters = [done[each] for each in expr.operands]
+            is_real = has_total if expr.detail.name.startswith("finish") else has_item
+            done[expr] = expr.detail.call(inputs, matters & is_real)
+        else:
+            done[expr] = _step(expr, *[done[each] for each in needed_by(expr)])
     return tuple(done[each] for each in exprs)
 
 
@@ -42,8 +54,6 @@ def _step(expr: Expr, *operands: Any) -> Any:
     if op == "runtime":
         value = emitter().runtime[detail[0]]
         return (value if detail[1] is None else value[detail[1]]).to(dtype)
-    if op == "opaque":
-        return detail.call(operands)
     a, b = operands[0], operands[-1]
     if op in ("field", "overridden"):
         return a[detail] if op == "field" else a

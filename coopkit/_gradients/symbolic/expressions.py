@@ -14,7 +14,7 @@
 | call | the arguments | the name of a function of the C library, for float64 |
 | entry | an offset in bytes | the bytes of a constant table |
 | load | an address, and whether it may be read | |
-| opaque | a member's arguments | the `Member` that calls it |
+| opaque | a member's arguments, and whether to call it | the `Member` that calls it |
 | field | an opaque call | which of its results |
 | override | a member's arguments | the `Override` that has its derivative |
 | overridden | a result of the member, and its override | which result |

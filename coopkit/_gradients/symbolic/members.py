@@ -10,9 +10,9 @@ from typing import Any
 from ..._dtypes import BY_NAME, bool_
 from ..._ring import RingError
 from ..._ring.calls import Members
-from ..._stage import State, Value
+from ..._stage import State, Value, choose, constant
 from .expressions import Expr, is_inexact, node, number, value_of
-from .folding import FALSE, arithmetic, both, build, compare, convert, either, negative, plus, select, times
+from .folding import FALSE, TRUE, arithmetic, both, build, compare, convert, either, negative, plus, select, times
 from .tracing import flattened, graph_of, shaped_like
 
 _PARAMETERS = {"add": "a, b", "mul": "a, b", "lift": "x", "finish": "total"}
@@ -30,12 +30,12 @@ class Member:
     def error(self, text: str) -> RingError:
         return RingError(f"ring {self._members.definition.name}: {text}")
 
-    def results(self, inputs: Sequence[Expr]) -> list[Expr]:
-        """The last one says whether it fails. The compiled member gives those that the graph cannot."""
+    def results(self, inputs: Sequence[Expr], matters: Expr = TRUE) -> list[Expr]:
+        """The last one says whether it fails. Those that the graph cannot give are called for if it `matters`, or 0."""
         done: list[Expr] = []
         for step in self.graph.steps:
             done.append(inputs[step[3]] if step[0] == "input" else self._built(len(done), [done[k] for k in step[2]]))
-        whole = node("opaque", bool_, inputs, self)
+        whole = node("opaque", bool_, [*inputs, matters], self)
         return [
             node("field", BY_NAME[result.dtype], [whole], k) if result.step is None else done[result.step]
             for k, result in enumerate(self.graph.results)
@@ -45,9 +45,14 @@ class Member:
         op, dtype, _, detail = self.graph.steps[step]
         return build(op, BY_NAME[dtype], operands, detail)
 
-    def call(self, inputs: Sequence[Value]) -> State:
-        result, code = self._members.call(self.name, shaped_like(self.arguments, inputs), self._gives_state)
-        return *flattened(result), code != 0
+    def call(self, inputs: Sequence[Value], when: Value) -> State:
+        def called() -> State:
+            result, code = self._members.call(self.name, shaped_like(self.arguments, inputs), self._gives_state)
+            return *flattened(result), code != 0
+
+        zeros = tuple(constant(0, BY_NAME[each.dtype]) for each in self.graph.results)
+        results: State = choose(when, called, lambda: zeros)
+        return results
 
     def sources(self, inputs: Sequence[Expr], result: int) -> list[Expr]:
         return [inputs[k] for k in self.graph.results[result].sources]
@@ -141,14 +146,10 @@ class Override:
         vjp = self._vjp
         cotangents = [by_result.get(k, number(0, BY_NAME[x.dtype])) for k, x in enumerate(member.graph.results[:-1])]
         given = inputs[: len(flattened(vjp.arguments[:-1]))]
-        *shares, fails = vjp.results([*given, *cotangents, *inputs[self._count :]])
         # Where the cotangent is 0, the operands may be ones that no result was computed from.
         matters = functools.reduce(either, [compare("une", x, 0) for x in cotangents if value_of(x) != 0], FALSE)
-        guarded = []
-        for share, operand in zip(shares, inputs):
-            dtype = operand.dtype if is_inexact(operand) else share.dtype
-            is_opaque, share, zero = share.op == "field", convert(share, dtype), number(0, dtype)
-            if is_inexact(operand):
-                share = select(both(matters, fails), number(math.nan, dtype), share)
-            guarded.append(select(matters, share, zero) if is_opaque else share)
-        return guarded
+        *shares, fails = vjp.results([*given, *cotangents, *inputs[self._count :]], matters)
+        return [
+            select(both(matters, fails), number(math.nan, x.dtype), convert(share, x.dtype)) if is_inexact(x) else share
+            for share, x in zip(shares, inputs)
+        ]
