@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from .._coop.load_store import store_runs
 from .._ring import StagedRing
-from .._stage import Bool, Int, State, maximum, when, where
+from .._stage import Bool, Int, State, choose, constant, maximum, when, where
 from .fields import all_allow, each_at, fields_of, load, store
 from .views import Axes, View, Views
 
@@ -39,12 +39,20 @@ class Sink(NamedTuple):
     def seeded(self, place: Any, total: State) -> State:
         return self.ring.add(self.seed(place), total) if self.initial else total
 
+    def _finish(self, state: State, count: Int, k: int) -> State:
+        ring = self.ring
+        if not (ring.revisits and ring.lift_may_loop):
+            return ring.finish(state)
+        # Such a `finish` lifts the item again, and a loop might never end on padding.
+        zeros = tuple(constant(0, dtype) for dtype in ring.outputs)
+        return choose(count > k, lambda: ring.finish(state), lambda: zeros)  # type: ignore[no-any-return]
+
     def finished(self, runs: Sequence[Sequence[State]], counts: Sequence[Int]) -> list[list[State]]:
         """What to store for each state. A failure in the ring counts here, if its state is within its run's count.
 
         It must not count sooner, since kernels also apply the ring to padding, and to states that they then drop.
         """
-        results = [[self.ring.finish(state) for state in run] for run in runs]
+        results = [[self._finish(state, count, k) for k, state in enumerate(run)] for run, count in zip(runs, counts)]
         if not self.ring.can_fail:
             return results
         codes = [where(count > k, each[-1], 0) for run, count in zip(results, counts) for k, each in enumerate(run)]

@@ -221,12 +221,13 @@ def test_no_loop_runs_on_padding_or_on_a_masked_item(backend):
     """These would never end on 0."""
     members = {"lift": doubled, "lift_vjp": doubling_slope, "finish": doubled, "finish_vjp": doubling_slope}
     ring = ring_of(np.float64, 1, operator.mul, **members)
-    x, mask, ones, out = backend.to((np.float64([3, 0, 7]), np.array([True, False, True]), np.ones(3), np.zeros(3)))
+    x, mask, out = backend.to((np.float64([3, 0, 7]), np.array([True, False, True]), np.zeros(3)))
     backward("reduce", ring, Operands(x, where=mask), (), (backend.to(np.ones(())),), Gradients((out,)))
     assert backend.back(out).tolist() == [4 * 14, 0, 2 * 12]
-    x = backend.to(np.float64([3, 20, 7]))
-    backward("scan", ring, Operands(x), (coopkit.scan(x, ring),), (ones,), Gradients((out,)))
-    assert backend.back(out).tolist() == [4 * (1 + 20 + 280), 12 + 168, 2 * 240]
+    for columns in (1, 3):
+        x, ones, out = backend.to(tuple(np.outer(each, np.ones(columns)) for each in ([3, 20, 7], [1] * 3, [0] * 3)))
+        backward("scan", ring, Operands(x), (coopkit.scan(x, ring, axis=0),), (ones,), Gradients((out,)), axis=0)
+        assert backend.back(out).T.tolist() == [[4 * (1 + 20 + 280), 12 + 168, 2 * 240]] * columns
 
 
 def test_integer_fields_get_no_cotangent():
