@@ -15,7 +15,7 @@ from .._coop import ptx
 from .._coop.load_store import VECTOR_BYTES, load_runs, store_runs, trade_runs
 from .._coop.ptx import WARP
 from .._cuda.grid.memory import Global
-from .._dtypes import DTypes, as_dtype, int32
+from .._dtypes import DTypes, as_dtype, casts_safely, int32
 from .._ring import BoundRing, describe
 from .._ring.binding import bind_definition, follows_data, refuse_runtime
 from .._stage import Bool, Int, State, Value, choose, clamp, constant, minimum, when, where
@@ -197,6 +197,11 @@ class Transfer:
             padding = ring.zero_numbers or ()
         elif len(padding) != len(dtypes):
             raise TypingError(f"expected {len(padding)} array(s), one for each field of the ring, not {array}")
+        elif self._ring is not None and is_absent(items):  # the array's own dtype may not hold the padding
+            definition = describe(self._ring, dtypes)
+            if not all(map(casts_safely, dtypes, definition.dtypes)):
+                raise TypingError(f"ring {definition.name} has dt {definition.dtypes}, and cannot take {array}")
+            dtypes = definition.dtypes
         own = None if is_absent(items) else self._own(array, items, len(dtypes))
         if own and not own.arrays:
             raise TypingError(f"load fills a local array for each field, not {items}")

@@ -164,3 +164,16 @@ def test_tiles_are_lifted_from_any_start_and_padding_cannot_fail(device_backend,
         expected = np.pad(60 // x + 1000 * np.arange(len(x)), (0, 2 * size))[start : start + size]
         assert ((held.T if striped else held).ravel() == expected).all()
         assert (copy == np.where(abs(np.arange(len(x)) - start - (size - 1) / 2) < size / 2, x, 0)).all()
+
+
+def test_returned_items_have_the_rings_dtype_so_that_the_padding_fits(device_backend):
+    load = warp.load(rings.Min(np.int64), width=1, items_per_thread=2)
+
+    def kernel(x, out):
+        out[0], out[1] = load(x)
+
+    out = np.zeros(2, np.int64)
+    run_kernel(device_backend, kernel, 1, 1, np.array([7], np.int8), out)
+    assert out.tolist() == [7, 2**63 - 1]
+    with pytest.raises(TypingError, match="cannot take"):
+        run_kernel(device_backend, kernel, 1, 1, np.array([0.5]), out)
