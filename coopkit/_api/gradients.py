@@ -11,7 +11,7 @@ from .._gradients.lines import Lines
 from .._gradients.rules import Backward, Forward
 from .._operands.backend import Backend
 from .._operands.faults import Check, Fault
-from .._operands.views import Shape, View, Views
+from .._operands.views import INT32_LIMIT, Shape, View, Views
 from .._ring import BoundRing, RingError
 from .arguments import broadcast, checked_axes, mask_for, mask_for_rows
 from .description import Description, Role
@@ -139,6 +139,9 @@ def _of_lines(ring: BoundRing, x: Views, initial: Views, *arguments: Any) -> Des
         mask = mask_for_rows(where, shape[0])
     else:
         lines, mask = Lines(shape, checked_axes(axis, shape)), mask_for(where, shape)
+
+    if max(shape[0] if gather else 0, lines.number or 0) >= INT32_LIMIT:
+        raise ValueError(f"a backward pass takes fewer than {INT32_LIMIT} groups, and as many gathered rows")
 
     def by_line(view: View) -> View:
         """A dense operation's `initial` and result usually lack the axes that it combines along."""

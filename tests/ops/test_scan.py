@@ -6,6 +6,7 @@ import pytest
 import coopkit
 import rings
 from coopkit import scan
+from coopkit._cuda import tuning
 
 from ..support import cases, oracle
 from ..support.cases import CHAIN, SUM, check, check_misaligned, draw_number, each_case, run, sized
@@ -61,6 +62,21 @@ def test_axis(backend, case, options, shapes, axis, rng):
 def test_lift_sees_positions_along_the_axis_and_finish_runs_once(backend, case, options, rng):
     for shape, axis in (((18_001,), 0), ((301, 37), 1), ((2, 9001), 1), ((6001, 3), 0), ((3, 41, 100), 1)):
         check(backend, scan, case, case.draw(rng, shape), axis=axis, **options)
+
+
+@pytest.mark.sanitize
+@each_form([*FORMS[:3], (cases.ARG_MIN, {"reverse": True})])
+def test_rows_and_strips_that_carry_their_own_totals(device_backend, case, options, rng, monkeypatch):
+    """They are taken where there are thousands, which the emulator would be slow on."""
+    monkeypatch.setattr(tuning, "ENOUGH_WARPS", 1)
+    monkeypatch.setattr(tuning, "ENOUGH_BLOCKS", 1)
+    for shape in ((5, 1312), (2, 600, 40)):
+        x = case.draw(rng, shape)
+        check(device_backend, scan, case, x, axis=1, **options)
+        check(device_backend, scan, case, x, axis=1, where=rng.random(shape) < 0.8, **options)
+    if case is CHAIN:
+        offsets = np.array([0, 0, 1, 130, 131, 128 * 3, 600])
+        check(device_backend, coopkit.segmented_scan, case, case.draw(rng, (600, 40)), offsets, **options)
 
 
 def test_shapes_without_items(backend, rng):

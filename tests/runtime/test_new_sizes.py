@@ -10,6 +10,8 @@ import pytest
 import coopkit
 import rings
 from coopkit._api import perform
+from coopkit._api.edges import take_rows
+from coopkit._api.gradients import Gradients, Operands, backward
 from coopkit._cuda.runtime.program import GpuProgram
 from coopkit._stage.sizes import Trace, gcd
 
@@ -20,6 +22,15 @@ from ..support.oracle import assert_same
 
 def _offsets(rows, groups):
     return np.linspace(0, rows, groups + 1).astype(np.int64)
+
+
+def _gradient(on, operation, ring, x, rows, results=False, **others):
+    """Of `x`, for a result of this many `rows`."""
+    x, options = x.astype(np.float32), {name: others.pop(name) for name in ("size", "axis") if name in others}
+    cotangent, out = on(np.ones((rows, *x.shape[1:]), np.float32)), on(np.empty_like(x))
+    operands = Operands(on(x), **{name: on(each) for name, each in others.items()})
+    backward(operation, ring, operands, (on(x),) * results, (cotangent,), Gradients((out,)), **options)
+    return out
 
 
 # Each takes a way to place arrays, a matrix, an index for its rows, and the number of groups.
@@ -36,6 +47,14 @@ CALLS = {
     "segments": lambda on, x, index, size: coopkit.segmented_reduce(on(x[:, 0]), on(_offsets(len(x), size))),
     "segmented_scan": lambda on, x, index, size: coopkit.segmented_scan(on(x[:, 0]), on(_offsets(len(x), size))),
     "spmv": lambda on, x, index, size: coopkit.spmv(on((_offsets(len(x), size), index, x[:, 0])), on(x[:size])),
+    "take_rows": lambda on, x, index, size: take_rows(on(x[:size]), on(index)),
+    "scan's gradient": lambda on, x, index, size: _gradient(on, "scan", rings.Max, x, len(x), True, axis=0),
+    "scatter's gradient": lambda on, x, index, size: _gradient(
+        on, "scatter_reduce", rings.Max, x, size, index=index, size=size
+    ),
+    "spmv's gradient": lambda on, x, index, size: _gradient(
+        on, "spmv", None, x[:size], size, offsets=_offsets(len(x), size), gather=index
+    ),
 }
 
 

@@ -86,7 +86,11 @@ def try_scan(queue: Queue, items: Items, results: Results, axes: Arrangement, di
     run = _geometry(tune, ring)[0]
     source, sink = items.direct(*axes[:2]), results.sink(queue, *axes[:2])
     is_mask_aligned = not source.mask or source.mask.is_number or source.mask.longest_run >= run
-    if length % run or not (source.x.has_vectors(run) and sink.out.has_vectors(run) and is_mask_aligned):
+    if (
+        length % run
+        or length < WARP * run
+        or not (source.x.has_vectors(run) and sink.out.has_vectors(run) and is_mask_aligned)
+    ):
         return False
     queue.launch(scan_warp_rows, tune, ceil_div(rows * WARP, tune.threads), Rows(source, sink, direction, rows, length))
     return True
