@@ -14,22 +14,11 @@ from ..torch import gather
 from ..torch._arguments import require_one_device
 from ..torch._groups import joined
 from ._attention import graph_attention
-from ._graph import Graph, Shape, graph_of, places_in_pyg, runs_eagerly
+from ._dense import with_logits
+from ._graph import Graph, Shape, graph_of, places_in_pyg
 from ._layer import Fusing, is_bare, is_real
-from ._memory import plain
+from ._memory import plain, runs_eagerly
 from ._neighbours import sum_neighbours
-
-
-def _by_head(vectors: Tensor) -> Tensor:
-    """From attention vectors `(k, heads, channels)`, the matrix that takes a row of features to `k * heads` logits."""
-    return torch.diag_embed(vectors.transpose(1, 2), dim1=1, dim2=2).reshape(-1, vectors.shape[1] * vectors.shape[2])
-
-
-def _logits(x: Tensor, lin: Any, vectors: Tensor, features: Tensor | None = None) -> Tensor:
-    """`features` is `lin(x)`, if that is at hand. Going round them spares their gradient a second term."""
-    if is_bare(lin) and (features is None or x.shape[1] <= features.shape[1]):
-        return linear(x, _by_head(vectors) @ lin.weight)
-    return linear(lin(x) if features is None else features, _by_head(vectors))
 
 
 def _in_pyg_order(edge_index: Tensor, graph: Graph, shape: Shape, shares: Tensor) -> tuple[Tensor, Tensor]:
@@ -61,15 +50,15 @@ class GATConv(Fusing, torch_geometric.nn.GATConv):
             return super().forward(x, edge_index, edge_attr, size, return_attention_weights)
 
         graph, heads = graph_of(edge_index, shape), (self.heads, self.out_channels)
-        features, logits = self._transformed(*pair)
+        features, by_source, by_target = self._transformed(*pair)
         by_edge = None
         if edge_attr is not None and self.lin_edge is not None:
             by_edge = gather(self._edge_logits(edge_index, edge_attr, shape), graph.origins)
-        shares = graph_attention(*logits, by_edge, float(self.negative_slope), *graph.structure)
+        shares = graph_attention(by_source, by_target, by_edge, float(self.negative_slope), *graph.structure)
         if self.training and self.dropout:
             shares = self._dropped(shares, edge_index, graph, shape)
 
-        features, graph, bias = features.unflatten(1, heads), graph._replace(weights=shares), self.bias
+        graph, bias = graph._replace(weights=shares), self.bias
         dtype = torch.promote_types(features.dtype, self.att_src.dtype)
         if self.concat or self.heads == 1:
             out = sum_neighbours(features, graph, dtype, None if bias is None else bias.view(heads)).flatten(1)
@@ -87,21 +76,22 @@ class GATConv(Fusing, torch_geometric.nn.GATConv):
         is_usable = is_real(edge_attr, 1, 2) and edge_index.dim() == 2 and edge_attr.shape[0] == edge_index.shape[1]
         return is_usable and (self.lin_edge is None or is_bare(self.lin_edge))
 
-    def _transformed(self, sources: Tensor, targets: Any) -> tuple[Tensor, Any]:
-        """The features of the sources, and the logits of the sources and of the targets."""
+    def _transformed(self, sources: Tensor, targets: Any) -> tuple[Any, ...]:
+        """The features of the sources by head, their logits, and those of the targets."""
         source_lin, target_lin = (self.lin_src, self.lin_dst) if self.lin is None else (self.lin, self.lin)
-        features = source_lin(sources)
+        heads = self.heads, self.out_channels
+        features = source_lin(sources).unflatten(1, heads)
         if source_lin is target_lin and sources is targets:
-            logits = _logits(sources, source_lin, joined([self.att_src, self.att_dst]), features)
-            return features, logits.unflatten(1, (2, self.heads)).unbind(1)
-        by_target = None if targets is None else _logits(targets, target_lin, self.att_dst)
-        return features, (_logits(sources, source_lin, self.att_src, features), by_target)
+            return with_logits(features, self.att_src, self.att_dst)
+        by_target = None if targets is None else (target_lin(targets).unflatten(1, heads) * self.att_dst).sum(2)
+        return features, (features * self.att_src).sum(2), by_target
 
     def _edge_logits(self, edge_index: Tensor, attributes: Tensor, shape: Shape) -> Tensor:
         """For the given edges and then for the added loops."""
         require_one_device(edge_index, "edge_index", attributes, "edge_attr")
         attributes = attributes.unsqueeze(1) if attributes.dim() == 1 else attributes
-        matrix, fill = _by_head(self.att_edge) @ self.lin_edge.weight, self.fill_value
+        by_head = self.lin_edge.weight.unflatten(0, (self.heads, self.out_channels))
+        matrix, fill = (by_head * self.att_edge[0].unsqueeze(2)).sum(1), self.fill_value
         if not shape.has_loops:
             return linear(attributes, matrix)
         if isinstance(fill, str):  # of the edges into each node, whatever the flow; its own loops go to a spare row

@@ -5,16 +5,16 @@ from typing import Any, ClassVar
 import torch
 import torch_geometric.nn
 from torch import Tensor
-from torch.nn.functional import linear
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.typing import Adj, OptTensor
 
 from ..torch import gather, scatter
 from ..torch._arguments import require_one_device
 from ..torch._groups import joined, widened
-from ._graph import Graph, Shape, graph_of, runs_eagerly, with_fixed_weights
+from ._dense import linear
+from ._graph import Graph, Shape, graph_of, with_fixed_weights
 from ._layer import Fusing, is_autocast, is_bare, is_real
-from ._memory import plain
+from ._memory import plain, runs_eagerly
 from ._neighbours import sum_neighbours
 
 

@@ -11,11 +11,8 @@ from torch import Tensor
 from .._api.edges import take_rows
 from .._api.scatter import ScatterPlan
 from .._api.segments import segmented_reduce
-from .._arrays.torch_internals import eagerness_test
 from .._operands.views import INT32_LIMIT
-from ._memory import is_capturing, plain, results_for
-
-_is_eager = eagerness_test(torch)
+from ._memory import is_capturing, plain, results_for, runs_eagerly
 
 
 class Shape(NamedTuple):
@@ -142,11 +139,6 @@ _LIBRARY.define(
 )
 _LIBRARY.impl("graph_plan", _copied_graph, "CompositeExplicitAutograd")
 torch.library.register_fake("coopkit::graph_plan", _fake_graph, lib=_LIBRARY)
-
-
-def runs_eagerly() -> bool:
-    """Whether tensors are real, and so can be kept."""
-    return not torch.compiler.is_compiling() and _is_eager()
 
 
 def graph_of(edge_index: Tensor, shape: Shape, scaling: str = "", dtype: torch.dtype = torch.float32) -> Graph:

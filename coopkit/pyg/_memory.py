@@ -13,7 +13,9 @@ from torch import Tensor
 from torch_geometric import EdgeIndex
 
 from .._api.dense import reduce
-from .._arrays.torch_internals import count_of_writes
+from .._arrays.torch_internals import count_of_writes, eagerness_test
+
+_is_eager = eagerness_test(torch)
 
 
 class _SameEdges:
@@ -49,6 +51,11 @@ class _Entries:
 
 
 _by_identity: dict[int, _Entries] = {}
+
+
+def runs_eagerly() -> bool:
+    """Whether tensors are real, and so can be kept."""
+    return not torch.compiler.is_compiling() and _is_eager()
 
 
 def plain(tensor: Tensor) -> Tensor:

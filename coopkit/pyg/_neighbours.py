@@ -12,6 +12,7 @@ from ..torch._batching import along
 from ..torch._groups import with_dense_rows
 from ..torch._operator import operator, ops
 from ..torch._rings import sum_in, sum_of_products
+from ._dense import sum_of_rows
 from ._graph import STRUCTURE, Graph
 
 _NO_GRADIENTS = (None,) * 6
@@ -34,7 +35,15 @@ def _sum_backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
         grad_x = ops.graph_sum(grad, weights, back_weights, None, not ctx.back, ctx.dtype, *structure)
     if ctx.needs_input_grad[1]:
         grad_weights = ops.graph_dot(*((grad, x) if ctx.back else (x, grad)), weights.dtype, *structure)
-    return grad_x, grad_weights, None, grad.sum(0) if ctx.needs_input_grad[3] else None, None, None, *_NO_GRADIENTS
+    return (
+        grad_x,
+        grad_weights,
+        None,
+        sum_of_rows(grad) if ctx.needs_input_grad[3] else None,
+        None,
+        None,
+        *_NO_GRADIENTS,
+    )
 
 
 @operator(

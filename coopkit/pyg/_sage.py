@@ -4,11 +4,12 @@ from typing import Any, ClassVar
 
 import torch_geometric.nn
 from torch import Tensor
-from torch.nn.functional import linear, normalize
+from torch.nn.functional import normalize
 from torch_geometric.nn.aggr import MaxAggregation, MeanAggregation, MinAggregation, SumAggregation
 from torch_geometric.typing import Adj, OptPairTensor, Size
 
 from ..torch._extreme import group_extreme
+from ._dense import linear
 from ._graph import Shape, graph_of
 from ._layer import Fusing, is_autocast, is_bare
 from ._memory import plain
@@ -46,6 +47,7 @@ class SAGEConv(Fusing, torch_geometric.nn.SAGEConv):
             return lin(group_extreme(x, None, ends[shape.source_row], *groups, kind is MaxAggregation)[0])
         # The sum and the linear map commute. With the map first, the sums need not be saved for the backward pass.
         if self.out_channels <= x.shape[1] and shape.sources <= shape.targets and is_bare(lin):
-            x = linear(x, lin.weight)
+            x = linear(x, lin.weight, None)
             return sum_neighbours(x, graph, x.dtype, None if lin.bias is None else lin.bias.to(x.dtype))
-        return lin(sum_neighbours(x, graph, x.dtype))
+        sums = sum_neighbours(x, graph, x.dtype)
+        return linear(sums, lin.weight, lin.bias) if is_bare(lin) and not is_autocast(x) else lin(sums)

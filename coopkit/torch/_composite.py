@@ -8,6 +8,7 @@ from torch import Tensor
 from ._arguments import Index, require_out
 from ._groups import widened
 from ._layouts import Layout
+from ._plans import planned
 from ._reductions import divisors
 from ._scatter import scatter_layout
 from ._softmax import group_exponentials, group_softmax
@@ -20,18 +21,21 @@ def _float_rows(src: Tensor, layout: Layout, name: str) -> Tensor:
     return layout.item_rows(src)
 
 
+def _softmax(src: Tensor, layout: Layout, name: str, eps: float | None) -> Tensor:
+    rows = _float_rows(src, layout, name)
+    return layout.as_items(group_softmax(rows, *planned(layout.groups, rows, is_sum=False), eps))
+
+
 def scatter_softmax(src: Tensor, index: Index, dim: int = -1, dim_size: int | None = None) -> Tensor:
     """The softmax of the items within each group."""
-    layout = scatter_layout(src, index, dim, None, dim_size)
-    return layout.as_items(group_softmax(_float_rows(src, layout, "scatter_softmax"), *layout.groups, None))
+    return _softmax(src, scatter_layout(src, index, dim, None, dim_size), "scatter_softmax", None)
 
 
 def scatter_log_softmax(
     src: Tensor, index: Index, dim: int = -1, eps: float = 1e-12, dim_size: int | None = None
 ) -> Tensor:
     """The logarithm of `scatter_softmax`. `eps` is added to each group's sum, whose largest term is 1."""
-    layout = scatter_layout(src, index, dim, None, dim_size)
-    return layout.as_items(group_softmax(_float_rows(src, layout, "scatter_log_softmax"), *layout.groups, float(eps)))
+    return _softmax(src, scatter_layout(src, index, dim, None, dim_size), "scatter_log_softmax", float(eps))
 
 
 def scatter_logsumexp(

@@ -12,10 +12,10 @@ from ._extreme import group_extreme
 from ._gathered import gathered_sum, message_dtype
 from ._groups import Groups, widened, with_trailing_axes
 from ._layouts import Layout
-from ._mean import long_mean
+from ._mean import group_mean, long_mean
+from ._plans import planned
 from ._product import group_product
-from ._rings import wide
-from ._sum import group_mean, group_sum
+from ._sum import group_sum
 
 
 class Messages(NamedTuple):
@@ -30,13 +30,15 @@ def require_reduction(reduce: Any, known: tuple[str, ...]) -> None:
         raise ValueError(f"reduce must be one of {', '.join(known)}, not {reduce!r}")
 
 
+def _counts(groups: Groups) -> Tensor:
+    if groups.offsets is None:
+        return group_sum(groups.keys.new_ones(groups.keys.shape, dtype=torch.int32), *groups)
+    return groups.offsets.diff()
+
+
 def divisors(groups: Groups, rows: Tensor) -> Tensor:
     """The number of items in each group, or 1 if it is empty, shaped to divide `rows`."""
-    if groups.offsets is None:
-        counts = group_sum(groups.keys.new_ones(groups.keys.shape, dtype=torch.int32), *groups)
-    else:
-        counts = groups.offsets.diff()
-    return with_trailing_axes(counts.clamp(min=1), rows.dim())
+    return with_trailing_axes(_counts(groups).clamp(min=1), rows.dim())
 
 
 def _sum(rows: Tensor, groups: Groups, messages: Messages | None) -> Tensor:
@@ -58,10 +60,11 @@ def _mean(src: Tensor, layout: Layout, out: Any, messages: Messages | None, roun
     if dtype is torch.bool:
         raise TypeError("a mean of torch.bool is not a truth value; convert src to a floating-point dtype first")
     groups, rows, held = layout.groups, layout.item_rows(src), None if out is None else layout.group_rows(out)
+    if dtype.is_floating_point and messages is None and out is None:
+        groups = planned(groups, rows, is_sum=True)
+        return layout.as_groups(group_mean(rows, _counts(groups), *groups))
     counts, is_integer = divisors(groups, rows), not (dtype.is_floating_point or dtype.is_complex)
-    if dtype.is_floating_point and messages is None and held is None:
-        means = group_mean(rows, counts.to(wide(dtype)), *groups)
-    elif is_integer and dtype.itemsize == 8 and (messages is None or messages.weights is None):
+    if is_integer and dtype.itemsize == 8 and (messages is None or messages.weights is None):
         means = long_mean(lambda half: _sum(half, groups, messages), rows, held, counts, rounding)
     else:  # a sum of narrow numbers can overflow where their mean does not
         if is_integer and messages is not None and messages.weights is not None:

@@ -1,4 +1,4 @@
-"""Sums and means of rows in groups, and copies of groups back to rows. Each is the other's gradient."""
+"""Sums of rows into groups, and copies of groups back to rows. Each is the other's gradient."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from .._api.edges import take_rows
 from ._batching import along
 from ._groups import GROUPS, Groups, fake_groups, group_of_each_row, reduce_groups, report_faults, with_dense_rows
 from ._operator import operator, ops
-from ._rings import sum_in, wide
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -49,24 +48,3 @@ def spread(src: Tensor, index: Any, order: Any, offsets: Any, count: int, check:
         report_faults(groups, count)
     # Offsets were checked above, and the index of a plan when it was built.
     return take_rows(with_dense_rows(src), group_of_each_row(groups, count), check and offsets is None)
-
-
-def _mean_fake(src: Tensor, counts: Tensor, *groups: Any) -> Tensor:
-    return fake_groups(src, *groups)
-
-
-def _mean_save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.rows = inputs[0].shape[0]
-    ctx.save_for_backward(*inputs[1:5])
-
-
-def _mean_backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
-    counts, *keys = ctx.saved_tensors
-    return ops.spread((grad / counts).to(grad.dtype), *keys, ctx.rows, False), None, None, None, None, None
-
-
-@operator(f"(Tensor src, Tensor counts, {GROUPS}) -> Tensor", _mean_fake, _mean_backward, _mean_save, along(1, 0, 1))
-def group_mean(src: Tensor, counts: Tensor, index: Any, order: Any, offsets: Any, size: int) -> Tensor:
-    """Of floats. A 16-bit sum may overflow where the mean does not, so it is rounded only after the division."""
-    ring = None if wide(src.dtype) is src.dtype else sum_in(wide(src.dtype))
-    return reduce_groups(src, ring, Groups(index, order, offsets, size)).div_(counts).to(src.dtype)

@@ -19,6 +19,11 @@ NODES, EDGES, WIDTH = 9, 30, 4
 LAYERS = ["GCNConv", "SAGEConv", "GATConv"]
 BACKWARDS = {"flow": "target_to_source"}
 
+# In PyG a class takes sparse matrices only if its first instance could, so no test's own layer may be the first.
+for package in (theirs, ours):
+    for title in LAYERS:
+        getattr(package, title)(1, 1)
+
 
 def graph(device="cpu", sources=NODES, targets=NODES, seed=0):
     """Some edges repeat, two nodes have a loop, the last source sends nothing, and the last target gets nothing."""

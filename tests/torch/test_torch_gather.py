@@ -118,3 +118,14 @@ def test_the_gradient_of_a_product_with_zeros(device, dtype):
         found.append((plain, recorded, *gradients(recorded, grad)))
     for actual, expected in zip(*found):
         same(actual, expected)
+
+
+@on_both_devices
+@pytest.mark.parametrize("function", [ct.scatter_mean, ct.scatter_softmax])
+def test_an_index_that_is_grouped_on_the_way(device, function, monkeypatch):
+    src, found = leaf(normal(40, 3, device=device)), []
+    for sorts in (False, True):
+        monkeypatch.setattr("coopkit.torch._plans._sorts", lambda rows, is_sum, sorts=sorts: sorts)
+        found.append([function(src, integers(5, *shape, device=device), 0, dim_size=6) for shape in ((40,), (40, 3))])
+    for plain, grouped in zip(*found):
+        same_with_gradients(grouped, plain, src)

@@ -8,8 +8,8 @@ pytest.importorskip("torch_geometric")
 import torch
 
 import coopkit.torch as ct
-from coopkit.pyg import _attention, _neighbours
-from coopkit.torch import _gathered, _groups, _softmax
+from coopkit.pyg import _attention, _dense, _neighbours
+from coopkit.torch import _gathered, _groups, _mean, _softmax
 
 from ..support.backends import EMULATOR
 from .test_pyg_layers import WIDTH, agree, features, graph, twins
@@ -36,8 +36,8 @@ def emulated(function):
 
 
 def use_emulator(monkeypatch):
-    for module in (_attention, _neighbours, _gathered, _groups, _softmax):
-        for name in ("map_edges", "reduce_edges", "reduce_rows", "scatter_reduce"):
+    for module in (_attention, _dense, _neighbours, _gathered, _groups, _mean, _softmax):
+        for name in ("map_edges", "reduce", "reduce_edges", "reduce_rows", "scatter_reduce"):
             if hasattr(module, name):
                 monkeypatch.setattr(module, name, emulated(getattr(module, name)))
 
@@ -49,7 +49,7 @@ def test_layers(name, options, monkeypatch):
     agree(layers, leaf(features().float()), graph(), tolerances={"atol": 1e-4, "rtol": 1e-4})
 
 
-@pytest.mark.parametrize("name", ["softmax", "log_softmax", "logsumexp", "max"])
+@pytest.mark.parametrize("name", ["softmax", "log_softmax", "logsumexp", "max", "mean"])
 def test_composites(name, monkeypatch):
     src, index, found = leaf(normal(300, 8).float()), integers(9, 300), []
     for _ in range(2):

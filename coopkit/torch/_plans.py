@@ -1,0 +1,39 @@
+"""Groups an index on the way, where a GPU would do that anyway and the plan has a second use."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor
+
+from .._api.scatter import ScatterPlan
+from .._cuda import tuning
+from ._groups import Groups
+from ._operator import operator
+
+
+def _fake(index: Tensor, size: int) -> tuple[Tensor, Tensor]:
+    return index.new_empty(index.shape, dtype=torch.int32), index.new_empty((size + 1,), dtype=torch.int32)
+
+
+@operator("(Tensor index, SymInt size) -> (Tensor, Tensor)", _fake)
+def group_plan(index: Tensor, size: int) -> tuple[Tensor, Tensor]:
+    plan = ScatterPlan(index, size, check=False)
+    return plan._order, plan._offsets
+
+
+def _sorts(rows: Tensor, is_sum: bool) -> bool:
+    """Only a sum can take atomics, and those suit narrow rows or few of them."""
+    if not (rows.is_cuda and is_sum):
+        return rows.is_cuda
+    row_bytes = math.prod(rows.shape[1:]) * rows.element_size()
+    # A compiled graph must not depend on the number of rows, which may not be known.
+    is_large = torch.compiler.is_compiling() or rows.shape[0] * row_bytes > tuning.ATOMICS_BYTES
+    return row_bytes > tuning.NARROW_ROW_BYTES and is_large
+
+
+def planned(groups: Groups, rows: Tensor, is_sum: bool) -> Groups:
+    if groups.offsets is not None or not _sorts(rows, is_sum):
+        return groups
+    return Groups(groups.keys, *group_plan(groups.keys, groups.size), groups.size)
