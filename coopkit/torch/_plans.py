@@ -36,4 +36,5 @@ def _sorts(rows: Tensor, is_sum: bool) -> bool:
 def planned(groups: Groups, rows: Tensor, is_sum: bool) -> Groups:
     if groups.offsets is not None or not _sorts(rows, is_sum):
         return groups
-    return Groups(groups.keys, *group_plan(groups.keys, groups.size), groups.size)
+    order, offsets = group_plan(groups.keys, groups.size)
+    return groups._replace(order=order, offsets=offsets)

@@ -16,7 +16,7 @@ CODE = {page: code for page, text in PAGES.items() if (code := "".join(BLOCK.fin
 
 def run_page(page):
     if "import torch" in CODE[page]:
-        pytest.importorskip("torch")
+        pytest.importorskip("torch_geometric" if "coopkit.pyg" in CODE[page] else "torch")
     text, namespace = PAGES[page], {"__name__": "__manual__"}
     for block in BLOCK.finditer(text):
         # The blank lines make a traceback name the page's own line.

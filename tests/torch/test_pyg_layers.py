@@ -11,7 +11,7 @@ from torch_geometric.explain.algorithm.utils import set_masks
 
 import coopkit.pyg as ours
 
-from .test_torch_reference import gradients, integers, leaf, normal, on_both_devices, same
+from .test_torch_reference import gradients, integers, leaf, normal, on_both_devices, same, same_with_gradients
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 
@@ -237,6 +237,13 @@ def test_second_derivatives(device, name):
         found.append(gradients(sum(each.square().sum() for each in firsts), x, *extra, *layer.parameters()))
     for actual, expected in zip(*found, strict=True):
         same(actual, expected)
+
+
+@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize("width", [3, 6])
+def test_a_result_may_be_changed_in_place(name, width):
+    x = features()
+    same_with_gradients(*[layer(x, graph()).relu_() for layer in twins(name, WIDTH, width)], x)
 
 
 def doubled(module, inputs, output):

@@ -205,6 +205,16 @@ def test_export_and_transforms(name):
             same(actual[k], wanted)
 
 
+def test_attention_weights_and_dropout_compile_too(compiled):  # noqa: F811
+    (layer, reference), x = twins("GATConv", WIDTH, 3, heads=2, dropout=0.5), features()
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):  # implied by fullgraph in newer releases
+        _, (edges, shares) = compiled(layer)(x, graph(), return_attention_weights=True)
+    _, (expected_edges, whole) = reference.eval()(x, graph(), return_attention_weights=True)
+    same(edges, expected_edges)
+    same(shares, 2 * whole * (shares != 0))
+    assert 0.2 < (shares == 0).double().mean() < 0.8
+
+
 @on_both_devices
 def test_opcheck(device):
     edges, shape, x = graph(device), _graph.Shape(0, NODES, NODES, True), features(device)
@@ -274,6 +284,16 @@ def test_a_cuda_graph_tells_of_changed_edges_unless_it_sorts_them_itself(device)
     kept.replay()
     with pytest.raises(ValueError, match="edges have changed since its CUDA graph was captured"):
         coopkit.synchronize()
+
+
+@on_cuda
+@torch.no_grad()
+def test_the_cuda_graphs_of_torch_compile_follow_new_edges(device, compiled):  # noqa: F811
+    (layer, reference), x = twins("GCNConv", WIDTH, 3, device=device), features(device).detach()
+    with torch._inductor.config.patch(compile_threads=1):
+        function = compiled(layer, backend="inductor", mode="reduce-overhead")
+        for seed in range(4):
+            same(function(x, edges := graph(device, seed=seed)), reference(x, edges))
 
 
 def test_the_ring_that_a_cuda_graph_compares_edges_with():
