@@ -1,8 +1,6 @@
 """The interface of NVIDIA's removed `cuda.coop`: `from coopkit import compat as coop`."""
 
 from . import block, warp
-from ._primitives import refused as _refused
+from ._callbacks import StatefulFunction
 
 __all__ = ["StatefulFunction", "block", "warp"]
-
-StatefulFunction = _refused("StatefulFunction", "coopkit.block.scan with total=True, and call it with prefix=")

@@ -8,7 +8,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
-from typing import Any, NoReturn
+from typing import Any
 
 from numba import TypingError, types
 
@@ -18,27 +18,36 @@ from .._bindings.operands import ThreadItems, is_array, read_count, require_coun
 from .._bindings.scopes import Scope, checked_count
 from .._bindings.transfer import Transfer
 from .._coop.monoids import WithIdentity
+from .._dtypes import as_dtype
 from .._ring import BoundRing, describe
 from .._stage import as_value, emitter
+from ._callbacks import Callback
 
 Typed = tuple[Any, Callable[..., Any]]  # the result's type, and the staged body
 
 
-def refused(what: str, replacement: str) -> Callable[..., NoReturn]:
-    def refuse(*arguments: Any, **keywords: Any) -> NoReturn:
-        raise NotImplementedError(f"coopkit.compat has no {what}; use {replacement}")
-
-    return refuse
+def refuse_methods(methods: Any) -> None:
+    if methods is not None:
+        raise NotImplementedError(
+            "coopkit.compat has no support for methods; use a tuple dt or dtype with coopkit.block or coopkit.warp"
+        )
 
 
 def _bind(dtype: Any, operation: Any, methods: Any, zero: Any = None) -> BoundRing:
-    if methods is not None:
-        refused("support for methods", "a ring with a tuple dt and coopkit.block or coopkit.warp")()
+    refuse_methods(methods)
     ring = SimpleNamespace(dt=dtype, add=operation, zero=zero, __name__=getattr(operation, "__name__", "operator"))
     return for_kernels(describe(ring, needs_zero=False))
 
 
-def _primitive(name: str, has_temp: Callable[[int, int], bool], typer: Callable[..., Typed]) -> Any:
+def _alignment(dtype: Any) -> int:
+    """That of an item, as in cuda.coop. Any would do, so whatever is no plain dtype gets the largest."""
+    try:
+        return as_dtype(dtype).size
+    except TypeError:
+        return 16
+
+
+def primitive(name: str, dtype: Any, has_temp: Callable[[int, int], bool], typer: Callable[..., Typed]) -> Any:
     """`has_temp` decides from the number of leading arrays and the number of arguments."""
 
     def call(context: Any, *kinds: Any) -> Any:
@@ -54,10 +63,11 @@ def _primitive(name: str, has_temp: Callable[[int, int], bool], typer: Callable[
         return result_type(types.StarArgTuple.from_types(kinds)), _compiler.staged_codegen(unpacked)
 
     call.__name__ = name
-    primitive = _compiler.intrinsic(call)
+    made = _compiler.intrinsic(call)
     # Users size a shared array with this, and a size of 0 would mean dynamic shared memory.
-    primitive.files, primitive.temp_storage_bytes, primitive.temp_storage_alignment = [], 16, 16
-    return primitive
+    made.files, made.temp_storage_bytes = [], 16
+    made.temp_storage_alignment = _alignment(dtype)
+    return made
 
 
 def _items(ring: BoundRing, kind: Any, count: int) -> ThreadItems:
@@ -81,26 +91,41 @@ def reduce(scope: Scope, dtype: Any, operation: Any, items_per_thread: Any, meth
 
         return value_type(ring), body
 
-    return _primitive("reduce", lambda arrays, given: arrays == 2 or (arrays == count == 1 < given), typer)
+    return primitive("reduce", dtype, lambda arrays, given: arrays == 2 or (arrays == count == 1 < given), typer)
 
 
 def scan(
-    scope: Scope, dtype: Any, operation: Any, zero: Any, items_per_thread: Any, exclusive: bool, methods: Any
+    scope: Scope,
+    dtype: Any,
+    operation: Any,
+    zero: Any,
+    items_per_thread: Any,
+    exclusive: bool,
+    methods: Any,
+    prefix_op: Any = None,
 ) -> Any:
+    """The last argument of a call is the state of `prefix_op`, if there is one, or else an optional prefix."""
     count = checked_count(items_per_thread, "items_per_thread", MOST_ITEMS)
     ring = _bind(dtype, operation, methods, zero)
     monoid, flag = (WithIdentity(ring), 1) if zero is None else (ring, 0)
 
-    def scan_items(source: Any, target: Any, initial: Any = None) -> Typed:
+    callback = None if prefix_op is None else Callback(prefix_op)
+
+    def scan_items(source: Any, target: Any, last: Any = None) -> Typed:
         items, results = _items(ring, source, count), _items(ring, target, count)
-        start = None if initial is None else _items(ring, initial, 1)
+        start = None if callback or last is None else _items(ring, last, 1)
+        if callback:
+            callback.require_state(last)
 
         def present(states: Sequence[Any]) -> list[Any]:
             return [(as_value(True),) * flag + ring.cast(state) for state in states]
 
-        def body(context: Any, source_value: Any, target_value: Any, initial_value: Any = None) -> Any:
-            scanned, _ = scope.scan(monoid, present(items.read(context, source_value)), exclusive)
-            for first in present(start.read(context, initial_value)) if start else ():
+        def body(context: Any, source_value: Any, target_value: Any, last_value: Any = None) -> Any:
+            scanned, total = scope.scan(monoid, present(items.read(context, source_value)), exclusive)
+            prefixes = start.read(context, last_value) if start else []
+            if callback:
+                prefixes = [callback.prefix(context, scope, last_value, last, finished(ring, total[flag:]))]
+            for first in present(prefixes):
                 scanned = [monoid.add(first, state) for state in scanned]
             result = results.write(context, target_value, [finished(ring, state[flag:]) for state in scanned])
             return None if results.arrays else result
@@ -113,7 +138,7 @@ def scan(
         result_type, body = scan_items(*kinds[:1], *kinds)
         return result_type, lambda context, x, *rest: body(context, x, x, *rest)
 
-    return _primitive("scan", lambda arrays, given: arrays % 2 == 1, typer)
+    return primitive("scan", dtype, lambda arrays, given: min(arrays, given - bool(callback)) % 2 == 1, typer)
 
 
 def transfer(scope: Scope, loads: bool, dtype: Any, items_per_thread: Any, striped: bool) -> Any:
@@ -122,4 +147,4 @@ def transfer(scope: Scope, loads: bool, dtype: Any, items_per_thread: Any, strip
     def typer(array: Any, items: Any) -> Typed:
         return types.none, tile.typed(loads, array, items, None)
 
-    return _primitive("load" if loads else "store", lambda arrays, given: given == 3, typer)
+    return primitive("load" if loads else "store", dtype, lambda arrays, given: given == 3, typer)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import operator
 from collections.abc import Callable, Collection
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._bindings.scopes import BlockScope
-from . import _primitives
+from . import _moves, _primitives
 
 _REDUCE_ALGORITHMS = ("raking", "raking_commutative_only", "warp_reductions")
 _SCAN_ALGORITHMS = ("raking", "raking_memoize", "warp_scans")
@@ -90,12 +91,16 @@ def scan(
         _require_one_of(scan_op, "scan_op", _OPERATORS)
         scan_op = _OPERATORS[scan_op]
     is_sum = scan_op is operator.add or scan_op is np.add
-    if initial_value is not None and (is_sum or (items_per_thread == 1 and mode == "inclusive")):
-        raise ValueError("initial_value is not taken by a sum, nor by an inclusive scan with one item per thread")
-    if block_prefix_callback_op is not None:
-        _primitives.refused("prefix callbacks", "coopkit.block.scan with total=True, and call it with prefix=")()
+    has_own_start = mode == "inclusive" or block_prefix_callback_op is not None
+    if initial_value is not None and (is_sum or (items_per_thread == 1 and has_own_start)):
+        raise ValueError(
+            "initial_value is not taken by a sum, nor with one item per thread by a scan that is inclusive or has a "
+            "prefix callback"
+        )
     scope, zero = BlockScope(threads_per_block), 0 if is_sum else None
-    return _primitives.scan(scope, dtype, scan_op, zero, items_per_thread, mode == "exclusive", methods)
+    return _primitives.scan(
+        scope, dtype, scan_op, zero, items_per_thread, mode == "exclusive", methods, block_prefix_callback_op
+    )
 
 
 def _sum_scan(mode: str) -> Callable[..., Any]:
@@ -140,6 +145,39 @@ def _transfer(loads: bool) -> Callable[..., Any]:
     return _factory(transfer)
 
 
+@_factory
+def merge_sort_keys(
+    dtype: Any, threads_per_block: Any, items_per_thread: int, compare_op: Any, methods: Any = None
+) -> Any:
+    return _moves.merge_sort(BlockScope(threads_per_block), dtype, items_per_thread, compare_op, methods)
+
+
+def _radix_sort(descending: bool) -> Callable[..., Any]:
+    def radix_sort(dtype: Any, threads_per_block: Any, items_per_thread: int) -> Any:
+        return _moves.radix_sort(BlockScope(threads_per_block), dtype, items_per_thread, descending)
+
+    return _factory(radix_sort)
+
+
+class BlockExchangeType(enum.IntEnum):
+    StripedToBlocked = 1
+
+
+@_factory
+def exchange(
+    block_exchange_type: BlockExchangeType,
+    dtype: Any,
+    threads_per_block: Any,
+    items_per_thread: int,
+    warp_time_slicing: bool = False,
+    methods: Any = None,
+) -> Any:
+    """`warp_time_slicing` only saved shared memory, and is ignored."""
+    if block_exchange_type != BlockExchangeType.StripedToBlocked:
+        raise ValueError(f"block_exchange_type must be BlockExchangeType.StripedToBlocked, not {block_exchange_type!r}")
+    return _moves.striped_to_blocked(BlockScope(threads_per_block), dtype, items_per_thread, methods)
+
+
 make_reduce, make_sum, make_scan = reduce, sum, scan
 exclusive_sum = make_exclusive_sum = _sum_scan("exclusive")
 inclusive_sum = make_inclusive_sum = _sum_scan("inclusive")
@@ -147,12 +185,6 @@ exclusive_scan = make_exclusive_scan = _operator_scan("exclusive")
 inclusive_scan = make_inclusive_scan = _operator_scan("inclusive")
 load = make_load = _transfer(loads=True)
 store = make_store = _transfer(loads=False)
-
-merge_sort_keys = make_merge_sort_keys = _primitives.refused(
-    "sorts", "cuda.compute's, or coopkit.ScatterPlan to group by key"
-)
-radix_sort_keys = make_radix_sort_keys = merge_sort_keys
-radix_sort_keys_descending = make_radix_sort_keys_descending = merge_sort_keys
-exchange = make_exchange = _primitives.refused(
-    "exchange", "coopkit.block.store and load with striped= on a shared array, with cuda.syncthreads() after each"
-)
+make_merge_sort_keys, make_exchange = merge_sort_keys, exchange
+radix_sort_keys = make_radix_sort_keys = _radix_sort(descending=False)
+radix_sort_keys_descending = make_radix_sort_keys_descending = _radix_sort(descending=True)

@@ -6,7 +6,7 @@ import operator
 from typing import Any
 
 from .._bindings.scopes import WarpScope
-from . import _primitives, block
+from . import _moves, _primitives
 
 
 def reduce(dtype: Any, binary_op: Any, threads_in_warp: int = 32, methods: Any = None) -> Any:
@@ -21,5 +21,11 @@ def exclusive_sum(dtype: Any, threads_in_warp: int = 32) -> Any:
     return _primitives.scan(WarpScope(threads_in_warp), dtype, operator.add, 0, 1, True, None)
 
 
+def merge_sort_keys(
+    dtype: Any, items_per_thread: int, compare_op: Any, threads_in_warp: int = 32, methods: Any = None
+) -> Any:
+    return _moves.merge_sort(WarpScope(threads_in_warp), dtype, items_per_thread, compare_op, methods)
+
+
 make_reduce, make_sum, make_exclusive_sum = reduce, sum, exclusive_sum
-merge_sort_keys = make_merge_sort_keys = block.merge_sort_keys
+make_merge_sort_keys = merge_sort_keys

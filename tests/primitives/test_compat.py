@@ -10,6 +10,7 @@ from numba import cuda
 from coopkit import compat as coop
 
 from ..support.kernels import run_kernel
+from ..support.traps import message_of_trap
 
 THREADS = 72
 
@@ -29,6 +30,7 @@ def test_every_form_of_reduce(device_backend, rng):
     several = coop.block.make_reduce("int32", (8, 9), last_odd, 3, "raking")
     block_sum = coop.block.sum(np.int32, threads_in_block=THREADS)
     size = single.temp_storage_bytes
+    assert single.temp_storage_alignment == 4
     warp_max = coop.warp.reduce(numba.int32, max)
     warp_sum = coop.warp.make_sum(numba.int32, threads_in_warp=8)
 
@@ -102,6 +104,111 @@ def test_load_scan_and_store_several_items(device_backend, rng, dtype):
     assert (out[2] == x.reshape(4, THREADS).T.ravel()).all()
 
 
+class Halving:
+    """The prefix of a tile is half of everything before it."""
+
+    def __call__(state, total):
+        before = state[0]
+        state[0] = before + total
+        return before // 2
+
+
+HALVING = coop.StatefulFunction(Halving, numba.int64)
+
+
+@pytest.mark.sanitize
+def test_prefix_callbacks(device_backend, rng):
+    single = coop.block.exclusive_sum(np.int32, THREADS, 1, HALVING)
+    several = coop.block.make_inclusive_scan(np.int32, THREADS, "max", 2, prefix_op=HALVING)
+
+    def kernel(x, out):
+        t, temp = cuda.threadIdx.x, cuda.shared.array(16, numba.uint8)
+        sums, maxima = cuda.local.array(1, numba.int64), cuda.local.array(1, numba.int64)
+        sums[0] = maxima[0] = 10 + t  # only the first thread's counts
+        for tile in range(0, len(x), 2):
+            out[tile, t] = single(x[tile, t, 0], sums)
+            out[tile + 1, t] = single(temp, x[tile + 1, t, 0], sums)
+            several(x[tile, t], x[tile, t], maxima)
+            several(temp, x[tile + 1, t], x[tile + 1, t], maxima)
+
+    given, out = rng.integers(0, 999, (4, THREADS, 2), np.int32), np.zeros((4, THREADS), np.int32)
+    x, firsts, flat = given.copy(), given[..., 0], given.reshape(4, -1)
+    run_kernel(device_backend, kernel, 1, THREADS, x, out)
+    sums, maxima = ((10 + each.cumsum() - each)[:, None] // 2 for each in (firsts.sum(1), flat.max(1)))
+    assert (out == sums + firsts.cumsum(1) - firsts).all()
+    assert (x.reshape(4, -1) == np.maximum(maxima, np.maximum.accumulate(flat, 1))).all()
+
+
+def test_every_form_of_sort(device_backend, rng):
+    merge = coop.block.merge_sort_keys(np.int16, (8, 9), 2, lambda a, b: a > b)
+    in_warp = coop.warp.make_merge_sort_keys(numba.int16, 2, lambda a, b: a < b, 8)
+    radix = coop.block.radix_sort_keys(np.int16, THREADS, 2)
+    descending = coop.block.make_radix_sort_keys_descending(np.int16, THREADS, 2)
+
+    def kernel(x):
+        t, temp = cuda.threadIdx.x, cuda.shared.array(16, numba.uint8)
+        merge(x[0, t])
+        in_warp(temp, x[1, t])
+        radix(temp, x[2, t])
+        radix(x[3, t], 3, 7)
+        descending(temp, x[4, t], 12, 16)
+
+    keys = rng.integers(-(2**15), 2**15, 2 * THREADS, np.int16)
+    x = np.tile(keys.reshape(THREADS, 2), (5, 1, 1))
+    run_kernel(device_backend, kernel, 1, THREADS, x)
+    assert x.reshape(5, -1).tolist() == [
+        sorted(keys, reverse=True),
+        np.sort(keys.reshape(-1, 16)).ravel().tolist(),
+        sorted(keys),
+        sorted(keys, key=lambda key: key >> 3 & 15),
+        sorted(keys, key=lambda key: key >> 12, reverse=True),
+    ]
+
+
+def test_floats_sort_by_their_bits_and_complex_keys_come_by_pointer(device_backend):
+    radix = coop.block.radix_sort_keys_descending(np.float64, 2, 3)
+    merge = coop.block.merge_sort_keys(np.complex64, 2, 3, lambda a, b: a[0].imag < b[0].imag)
+
+    def kernel(x, z):
+        radix(x[cuda.threadIdx.x])
+        merge(z[cuda.threadIdx.x])
+
+    x, z = np.array([[-0.0, 1, -np.nan], [0.0, np.nan, -2]]), np.array([[3j, 1, 2j], [-1j, 5j, 4j]], np.complex64)
+    run_kernel(device_backend, kernel, 1, 2, x, z)
+    assert x.tobytes() == np.array([np.nan, 1, -0.0, 0.0, -2, -np.nan]).tobytes()
+    assert z.ravel().tolist() == [-1j, 1, 2j, 3j, 4j, 5j]
+
+
+def too_many_bits(backend):
+    radix = coop.block.radix_sort_keys(np.int8, 1, 1)
+
+    def kernel(x):
+        radix(x, 0, 9)
+
+    run_kernel(backend, kernel, 1, 1, np.zeros(1, np.int8))
+
+
+def test_bits_past_the_key_trap(device_backend):
+    assert "end_bit <= 8" in message_of_trap(device_backend, too_many_bits)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float64])
+def test_every_form_of_exchange(device_backend, dtype):
+    exchange = coop.block.make_exchange(coop.block.BlockExchangeType.StripedToBlocked, dtype, THREADS, 3)
+
+    def kernel(x):
+        t, temp = cuda.threadIdx.x, cuda.shared.array(16, numba.uint8)
+        exchange(x[0, t], x[1, t])
+        exchange(temp, x[0, t], x[2, t])
+        exchange(x[0, t])
+        exchange(temp, x[3, t])
+
+    x, blocked = np.zeros((4, THREADS, 3), dtype), np.arange(3 * THREADS)
+    x[[0, 3]] = blocked.reshape(3, THREADS).T
+    run_kernel(device_backend, kernel, 1, THREADS, x)
+    assert (x.reshape(4, -1) == blocked).all()
+
+
 @pytest.mark.parametrize(
     ("make", "error", "words"),
     [
@@ -111,10 +218,12 @@ def test_load_scan_and_store_several_items(device_backend, rng, dtype):
         (lambda: coop.block.inclusive_sum(np.int32, 32, 0), ValueError, "items_per_thread"),
         (lambda: coop.block.scan(np.int32, 32, 2, initial_value=1), ValueError, "initial_value"),
         (lambda: coop.block.inclusive_scan(np.int32, 32, "max", 1, initial_value=1), ValueError, "initial_value"),
-        (lambda: coop.block.exclusive_sum(np.int32, 32, 1, prefix_op=object()), NotImplementedError, "prefix="),
+        (lambda: coop.block.exclusive_sum(np.int32, 32, 1, prefix_op=object()), TypeError, "StatefulFunction"),
         (lambda: coop.block.reduce(np.int32, 32, max, methods={}), NotImplementedError, "tuple dt"),
-        (lambda: coop.StatefulFunction(object, numba.int32), NotImplementedError, "total=True"),
-        (lambda: coop.block.radix_sort_keys(np.int32, 32, 1), NotImplementedError, "ScatterPlan"),
+        (lambda: coop.block.exclusive_scan(np.int32, 32, "max", 1, 0, HALVING), ValueError, "prefix callback"),
+        (lambda: coop.warp.merge_sort_keys(np.int32, 1, last_odd, methods={}), NotImplementedError, "tuple dt"),
+        (lambda: coop.block.radix_sort_keys(np.complex64, 32, 1), TypeError, "real keys"),
+        (lambda: coop.block.exchange(2, np.int32, 32, 1), ValueError, "StripedToBlocked"),
         (lambda: coop.warp.sum(numba.int32)(1), NotImplementedError, "not usable in pure-python"),
     ],
 )
