@@ -9,7 +9,8 @@ import coopkit
 import rings
 
 from ..support.kernels import run_kernel
-from .support import compile_kernel, groups_of, trap_message
+from ..support.traps import message_of_trap
+from .support import compile_kernel, groups_of
 from .test_primitives import Compose, maps
 
 TILES = 3
@@ -168,7 +169,7 @@ def past_the_tile(backend):
     [(repeated_in_block, "the same rank"), (repeated_in_warp, "the same rank"), (past_the_tile, "past the last item")],
 )
 def test_bad_ranks_print_the_cause_and_trap(device_backend, launch, words):
-    assert words in trap_message(device_backend, launch)
+    assert words in message_of_trap(device_backend, launch)
 
 
 def test_factories_refuse_bad_arguments():

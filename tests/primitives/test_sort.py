@@ -11,7 +11,8 @@ import coopkit
 from coopkit._coop import sort as sorts
 
 from ..support.kernels import run_kernel
-from .support import compile_kernel, groups_of, trap_message
+from ..support.traps import message_of_trap
+from .support import compile_kernel, groups_of
 
 TILES = 2
 
@@ -195,7 +196,7 @@ def failing_less(backend, valid=33):
 
 def test_a_less_that_fails_ends_the_launch_unless_the_key_is_past_valid(device_backend):
     assert failing_less(device_backend, 32).tolist() == [*range(32), *range(-1, -9, -1)]
-    assert "a sort's less" in trap_message(device_backend, failing_less)
+    assert "a sort's less" in message_of_trap(device_backend, failing_less)
 
 
 def wrong_block_size(backend):
@@ -208,7 +209,7 @@ def wrong_block_size(backend):
 
 
 def test_another_block_size_prints_the_cause_and_traps(device_backend):
-    assert "block.sort was built for 64 threads per block" in trap_message(device_backend, wrong_block_size)
+    assert "block.sort was built for 64 threads per block" in message_of_trap(device_backend, wrong_block_size)
 
 
 @pytest.mark.parametrize(
