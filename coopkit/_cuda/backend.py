@@ -9,14 +9,13 @@ from .._operands.faults import Check
 from .._operands.lookups import as_gather
 from .._operands.sink import Results
 from .._operands.source import Items
-from .._operands.views import View, Views
+from .._operands.views import Axes, View, Views
 from . import tuning
 from .ops import atomics, elementwise, map_rows, radix_sort, reduce, scan, segment_rows, segments, validate
 from .runtime.queue import Queue
 
 
 class CudaBackend(Queue):
-    reduce = reduce.reduce
     scan = scan.scan
     differences = elementwise.differences
     group = radix_sort.group
@@ -27,6 +26,10 @@ class CudaBackend(Queue):
         for check in checks:
             validate.validate(self, check)
         self.settle()
+
+    def reduce(self, items: Items, results: Results, along: Axes) -> None:
+        if not (any(each.detour for each in items.x) and map_rows.try_reduce(self, items, results, along)):
+            reduce.reduce(self, items, results, along)
 
     def scale(self, items: Items, results: Results, alpha: Views = ()) -> None:
         if items.columns > 1 and any(each.detour for each in items.x):

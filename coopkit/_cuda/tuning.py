@@ -22,7 +22,6 @@ class Tuning(NamedTuple):
 
 SMALL = Tuning(threads=256)
 REDUCE = Tuning(threads=256, registers=32, resident=4)
-REDUCE_LOOKED_UP = Tuning(threads=256, registers=16, resident=4)
 REDUCE_PACKED = Tuning(threads=256, registers=64, resident=3)
 REDUCE_IN_ORDER = Tuning(threads=256, registers=32, run_bytes=32, resident=3)
 REDUCE_SPREAD = Tuning(threads=256, registers=32, run_bytes=1, resident=4)
@@ -39,18 +38,19 @@ SCAN_COLUMNS_SPREAD = Tuning(threads=128, registers=32, run_bytes=4, resident=6,
 SCAN_NARROW_COLUMNS = SCAN_COLUMNS_SPREAD._replace(threads=256, resident=2, radix_bits=3, columns=16, vector=1)
 SCAN_SHORT_COLUMNS = Tuning(threads=256, registers=32, resident=3)
 SCAN_FEW_ROWS = Tuning(threads=256, registers=16, resident=5, vector=4, spreads=True)
-SCAN_WARP_ROWS = Tuning(threads=128, registers=32, run_bytes=32)
+SCAN_WARP_ROWS = Tuning(threads=128, registers=32)
 SCAN_BLOCK_COLUMNS = Tuning(threads=128, registers=64, resident=3, prefetch=1, columns=8, vector=8)
 # For the backward pass, whose ring keeps each item in registers until it has been finished.
 RESCAN = Tuning(threads=128, registers=96, run_bytes=32, resident=3, prefetch=400)
 RESCAN_WARP_ROWS = Tuning(threads=128, registers=48, prefetch=1)
 RESCAN_COLUMNS = Tuning(threads=128, registers=96, resident=3, radix_bits=3, columns=32, vector=8)
-RESCAN_BLOCK_COLUMNS = Tuning(threads=128, registers=96, resident=3, columns=8, vector=8)
+RESCAN_BLOCK_COLUMNS = Tuning(threads=128, registers=48, prefetch=1, resident=3, columns=8, vector=8)
 SCALE = Tuning(threads=256, registers=4)
 SCALE_SPREAD = Tuning(threads=256, registers=4, run_bytes=1)
 SCALE_PATCHES = Tuning(threads=256, registers=32, vector=1, spreads=True)
 SCALE_FEW_ROWS = Tuning(threads=256, registers=16, vector=4, spreads=True)
-MAP_ROWS = Tuning(threads=256, registers=16, vector=8)
+MAP_ROWS = Tuning(threads=256, registers=8, vector=8)
+REDUCE_MAPPED_ROWS = Tuning(threads=256, registers=16, vector=8)
 MAP_ROWS_SPREAD = Tuning(threads=256, registers=16, vector=2, spreads=True)
 SEGMENTS = Tuning(threads=256, resident=4)
 GATHERED_SEGMENTS = Tuning(threads=256, registers=8, resident=4)
@@ -92,8 +92,10 @@ LONG_ROW_CHUNKS, LONG_ROWS_PER_WARP = 32, 8
 # A scan gives each row a warp if there are this many. A shorter row would leave lanes idle, and in a longer one the
 # running total would lose accuracy.
 ENOUGH_WARPS, SHORTEST_WARP_ROW, LONGEST_WARP_ROW = 2048, 256, 1 << 16
+# Each lane of such a warp loads this many bytes at a time. With more, the assembler lets some loads wait for shuffles.
+WARP_ROW_LANE_BYTES = 64
 # Likewise it gives each strip of columns a block, if there are this many and they are no longer.
-ENOUGH_BLOCKS = 192
+ENOUGH_BLOCKS = 320
 # Up to this many items along the axis, a thread takes all of them, in several columns.
 FEW_ROWS = 8
 # Up to this many items along the axis, a thread walks alone.

@@ -217,6 +217,16 @@ def test_jacobians_that_overflow_do_no_harm_where_nothing_flows(backend):
     assert gradient_of(backend, "scan", Product, x, cotangent) == [3] + [0] * 2999
 
 
+def test_no_nan_passes_a_matrix_of_zeros(backend, rng):
+    x = tuple(each.copy() for each in Turns().items(rng, (600,)))
+    cotangents, out = tuple(np.ones(600, np.float32) for _ in x), backend.to(x)
+    for field, cotangent in zip(x, cotangents):
+        field[300], cotangent[400] = 0, np.nan
+    backward("scan", Turns(), Operands(backend.to(x)), (), backend.to(cotangents), Gradients(out))
+    found = np.array(backend.back(out))
+    assert np.isfinite(found[:, :300]).all() and np.isnan(found[:, 300]).all()
+
+
 def test_complex_states_are_refused():
     x = np.ones(3, np.complex64)
     with pytest.raises(coopkit.RingError, match="complex"):

@@ -65,7 +65,7 @@ def test_lift_sees_positions_along_the_axis_and_finish_runs_once(backend, case, 
 
 
 @pytest.mark.sanitize
-@each_form([*FORMS[:3], (cases.ARG_MIN, {"reverse": True})])
+@each_form([*FORMS[1:3], (cases.sum_of("int16"), {"reverse": True}), (cases.ARG_MIN, {})])
 def test_rows_and_strips_that_carry_their_own_totals(device_backend, case, options, rng, monkeypatch):
     """They are taken where there are thousands, which the emulator would be slow on."""
     monkeypatch.setattr(tuning, "ENOUGH_WARPS", 1)

@@ -27,16 +27,17 @@ def _registers(first: int, count: int) -> str:
 class Global:
     address: Value
     dtype: DType
+    streams: bool = False  # whether what is stored should be the first to leave the cache
 
     def at(self, index: Int) -> Value:
         return self.address + as_value(index, int64) * self.dtype.size
 
     def offset(self, index: Int) -> Global:
-        return Global(self.at(index), self.dtype)
+        return Global(self.at(index), self.dtype, self.streams)
 
     def from_item(self, index: Int) -> Global:
         """The rest of the array. Its address is worked out once, and not again at each access."""
-        return Global(computed_here(self.at(index)), self.dtype)
+        return Global(computed_here(self.at(index)), self.dtype, self.streams)
 
     def _access_bytes(self, run: int) -> int:
         """A lone complex number is only as aligned as its parts."""
@@ -64,10 +65,10 @@ class Global:
 
     def store_run(self, index: Int, values: Sequence[Value], when: Bool = True, skip: int = 0) -> None:
         step, start = self._access_bytes(len(values)), self.at(index)
-        count = -(-step // 4)
+        count, hint = -(-step // 4), ".cs" if self.streams else ""
         words = pack_run([as_value(value, self.dtype) for value in values])
         for k in range(0, len(words), count):
-            text = f"st.global.{_suffix(step)} [$0+{skip * self.dtype.size + 4 * k}], {_registers(1, count)};"
+            text = f"st.global{hint}.{_suffix(step)} [$0+{skip * self.dtype.size + 4 * k}], {_registers(1, count)};"
             instruction(text, (), start, *words[k : k + count], when=when)
 
     def load(self, index: Int, when: Bool = True) -> Value:

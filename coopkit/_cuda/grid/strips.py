@@ -143,10 +143,12 @@ class Strip:
         self.store(sink, [row], [True], [self.monoid.add(self.seed(sink, row), total) if sink.initial else total])
 
 
-def knowing_alignment(tune: Tuning, columns: int, source: Source, sink: Sink) -> Tuning:
+def knowing_alignment(tune: Tuning, columns: int, source: Source, sink: Sink | None) -> Tuning:
     """On the host. Code for single items takes registers and time to compile, even where it never runs."""
     run = columns_of(tune, source.ring)[0].count
-    arrays = [each for each in (source.x, source.mask, source.weights, sink.out, sink.initial) if each]
+    arrays = [
+        each for each in (source.x, source.mask, source.weights, *((sink.out, sink.initial) if sink else ())) if each
+    ]
     is_whole = not (tune.spreads or columns % run) and all(
         each.longest_run is None or each.longest_run >= run for each in arrays
     )

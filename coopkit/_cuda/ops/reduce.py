@@ -197,9 +197,6 @@ def _launch_rows(queue: Queue, items: Items, results: Results, axes: Arrangement
     if ring.commutative and not (source.x.has_vectors(run) and (rows == 1 or length % run == 0)):
         tune = tuning.REDUCE_SHORT_SPREAD if length <= tuning.SHORT_ROW_ITEMS else tuning.REDUCE_SPREAD
         run, runs = _geometry(tune, ring)
-    if any(each.detour for each in items.x) and tune is tuning.REDUCE:
-        tune = tuning.REDUCE_LOOKED_UP
-        run, runs = _geometry(tune, ring)
     streams = (
         not any(each.detour for each in items.x)
         and rows * length * sum([dtype.size for dtype in ring.inputs]) <= tuning.STREAMED_BYTES

@@ -37,7 +37,9 @@ class Rows(NamedTuple):
 
 
 def _geometry(tune: Tuning, ring: StagedRing) -> tuple[int, int]:
-    return runs_of(tune, ring.inputs + ring.outputs, scanned_words(ring))
+    run, runs = runs_of(tune, ring.inputs + ring.outputs, scanned_words(ring))
+    enough = tuning.WARP_ROW_LANE_BYTES // (run * sum([dtype.size for dtype in ring.inputs]))
+    return run, runs if ring.revisits else clamp(enough, 1, runs)
 
 
 @Kernel
@@ -81,6 +83,8 @@ def try_scan(queue: Queue, items: Items, results: Results, axes: Arrangement, di
     """False if the rows do not suit. `axes` has no inner ones."""
     ring, (rows, length, _) = items.ring, axes.sizes(items.x[0].shape)
     if rows < tuning.ENOUGH_WARPS or not tuning.SHORTEST_WARP_ROW <= length <= tuning.LONGEST_WARP_ROW:
+        return False
+    if len(ring.inputs) == 1 and ring.inputs[0].size >= 4 and not ring.revisits:  # the look-back costs these nothing
         return False
     tune = tuning.RESCAN_WARP_ROWS if ring.revisits else tuning.SCAN_WARP_ROWS
     run = _geometry(tune, ring)[0]
