@@ -289,6 +289,21 @@ def test_an_unknown_call_is_named():
     outputs, inputs = finishing(lambda x, y: libdevice.j0(x) + y, np.float64, True)
     with pytest.raises(RingError, match="finish cannot be differentiated, because it calls __nv_j0;"):
         jacobian(outputs, inputs)
+    outputs, inputs = finishing(lambda x, y: libdevice.int_as_float(libdevice.float_as_int(x) + 1), np.float32, True)
+    with pytest.raises(RingError, match="because it calls __nv_float_as_int;"):
+        jacobian(outputs, inputs)
+
+
+def test_a_float_that_travels_in_an_integer_field_is_refused():
+    def unpacked(total):
+        return np.int64(total).view(np.float64), total / 2
+
+    ring = ring_of(np.int64, 0, max, lift=lambda x: np.float64(x).view(np.int64), finish=unpacked)
+    ring, (x,) = symbolic(ring, np.float64), symbols("x", np.float64)
+    outputs = ring.finish(ring.lift((x,), 0))
+    assert evaluate(outputs, {x: [2.5]})[0] == 2.5
+    with pytest.raises(RingError, match=r"finish cannot be .* an integer's bits; integers carry no gradient"):
+        jacobian(outputs[:1], (x,))
 
 
 def test_a_complex_state_is_refused():

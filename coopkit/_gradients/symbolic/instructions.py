@@ -14,7 +14,7 @@ from ..._compiler.labels import label_of
 from ..._dtypes import UNSIGNED, DType, bool_, float16, float32, float64, int8, int16, int32, int64
 from .assembly import CASTS, Instruction, Operand, UntraceableError
 from .constants import ARITHMETIC
-from .expressions import Expr, node, number, ordered
+from .expressions import Expr, is_inexact, node, number, ordered
 from .folding import FALSE, TRUE, arithmetic, call, compare, convert, select
 from .library import known_call
 from .memory import Tables
@@ -37,10 +37,25 @@ def scalars_in(value: Any) -> list[Expr]:
     return [] if value is None else [value]
 
 
+def bits_behind(integers: Sequence[Expr]) -> list[Expr]:
+    """All that they are computed from, short of conditions, which are steps, and of what picks a table's entry."""
+
+    def parts(expr: Expr) -> Sequence[Expr]:
+        return expr.operands if expr.dtype.is_integer and expr.op not in ("load", "entry") else ()
+
+    return ordered(integers, parts)
+
+
+def _floats_behind(integers: Sequence[Expr]) -> list[Expr]:
+    """Those whose bits they may hold."""
+    made = [each for each in bits_behind(integers) if each.op in ("bitcast", "unknown") and each.dtype.is_integer]
+    return [operand for each in made for operand in each.operands if is_inexact(operand)]
+
+
 def unknown_like(kind: Any, cause: str, sources: Sequence[Expr]) -> Any:
     if isinstance(kind, tuple):
         return tuple(unknown_like(each, cause, sources) for each in kind)
-    return node("unknown", _dtype(kind), sources, (cause, object()))  # equal to no other
+    return node("unknown", _dtype(kind), [*sources, *_floats_behind(sources)], (cause, object()))  # equal to no other
 
 
 def chosen(condition: Expr, a: Any, b: Any) -> Any:
@@ -77,16 +92,10 @@ def _literal(word: str, dtype: DType) -> Expr:
     return number(struct.unpack(layout, int(digits, 16).to_bytes(struct.calcsize(layout), "big"))[0], dtype)
 
 
-def _floats_behind(integer: Expr) -> list[Expr]:
-    """Those whose bits it is computed from. A comparison of bits is a condition like any other."""
-    inside = ordered([integer], lambda each: each.operands if each.dtype.is_integer and each.op != "load" else ())
-    return [each.operands[0] for each in inside if each.op == "bitcast" and each.dtype.is_integer]
-
-
 def _cast(opcode: str, value: Expr, kind: str) -> Expr:
     dtype = _dtype(kind)
-    if dtype.kind == "f" and value.dtype.is_integer and (floats := _floats_behind(value)):
-        return unknown_like(kind, "computes with the bits of a float", floats)  # type: ignore[no-any-return]
+    if dtype.kind == "f" and value.dtype.is_integer and (floats := _floats_behind([value])):
+        return unknown_like(kind, "computes with the bits of a float", [value, *floats])  # type: ignore[no-any-return]
     if opcode == "bitcast" and dtype is not value.dtype:
         return node("bitcast", dtype, [value])
     if value.dtype is bool_ and opcode in ("sext", "sitofp"):
@@ -139,7 +148,7 @@ class Evaluator:
         if opcode == "call":
             return self._call(detail, kind, operands)
         if opcode in ("alloca", "store"):
-            raise UntraceableError("keeps values in an array or a list of its own")
+            raise UntraceableError("prints, or keeps values in an array or a list of its own")
         values = [self.scalar(each) for each in operands]
         if opcode in ARITHMETIC:
             return arithmetic(opcode, *values)

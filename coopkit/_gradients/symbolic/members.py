@@ -58,10 +58,10 @@ class Member:
         return [inputs[k] for k in self.graph.results[result].sources]
 
     def refusal(self, result: int) -> RingError:
-        return self.error(
-            f"{self.name} cannot be differentiated, because it {self.graph.results[result].cause}; "
-            f"give the ring a member {self.name}_vjp({_PARAMETERS[self.name]}, g)"
-        )
+        found = self.graph.results[result]
+        advice = f"give the ring a member {self.name}_vjp({_PARAMETERS[self.name]}, g)"
+        advice = "integers carry no gradient, so keep the value in a float field" if found.unpacks else advice
+        return self.error(f"{self.name} cannot be differentiated, because it {found.cause}; {advice}")
 
 
 class _Vjp(Member):

@@ -28,7 +28,8 @@ def pull_back(outputs: Sequence[Expr], cotangents: Sequence[Expr], inputs: Seque
     order = ordered([output for output, _ in seeds], lambda expr: () if expr in ends else sources_of(expr))
     varying = set(ends)
     for expr in order:
-        if any(each in varying for each in sources_of(expr)):
+        unpacks = expr.op == "field" and expr.operands[0].detail.graph.results[expr.detail].unpacks
+        if unpacks or any(each in varying for each in sources_of(expr)):
             varying.add(expr)
 
     totals: dict[Expr, Expr] = {}

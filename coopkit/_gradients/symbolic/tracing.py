@@ -18,7 +18,7 @@ from .assembly import UntraceableError, blocks_of, bytes_of
 from .branches import Run
 from .expressions import Expr, is_inexact, ordered, runtime_part, symbol
 from .folding import FALSE, build, convert
-from .instructions import DTYPES, Evaluator
+from .instructions import DTYPES, Evaluator, bits_behind
 from .memory import Tables
 from .reverse import sources_of
 
@@ -50,6 +50,7 @@ class Result(NamedTuple):
     step: int | None  # None if only the compiled member can compute it
     cause: str  # why that is
     sources: tuple[int, ...]  # the inputs in which it may have a slope
+    unpacks: bool = False  # whether it is made of the bits of an integer field, which may be those of any float
 
 
 class Graph(NamedTuple):
@@ -89,7 +90,8 @@ def _trace(members: Members, member: str, arguments: tuple[Any, ...], gives_stat
         return [], [(dtype.name, None, str(error), sources) for dtype in dtypes], shape
     if member == "add":
         outputs = _with_earlier_first(outputs, inputs[: len(members.dtypes)])
-    return *_as_data(outputs, inputs), shape
+    fields = inputs[: len(flattened(arguments))] if member in ("add", "finish") else []
+    return *_as_data(outputs, inputs, fields), shape
 
 
 def _outputs(module: Any, text: str, inputs: dict[str, Expr], dtypes: list[DType], kinds: Sequence[Kind]) -> list[Expr]:
@@ -129,8 +131,15 @@ def _cause_in(output: Expr) -> str:
     return causes[0] if causes else ""
 
 
-def _as_data(outputs: list[Expr], inputs: list[Expr]) -> tuple[list[Any], list[Any]]:
-    causes = [_cause_in(each) for each in outputs]
+def _unpacks(output: Expr, fields: list[Expr]) -> bool:
+    casts = [each for each in ordered([output], sources_of) if each.op == "bitcast"] if is_inexact(output) else []
+    return any(each.dtype.is_integer and each in fields for each in bits_behind([cast.operands[0] for cast in casts]))
+
+
+def _as_data(outputs: list[Expr], inputs: list[Expr], fields: list[Expr]) -> tuple[list[Any], list[Any]]:
+    """`fields` are the inputs that are those of a state."""
+    unpacked = [_unpacks(each, fields) for each in outputs]
+    causes = ["makes a float from an integer's bits" * flag or _cause_in(each) for each, flag in zip(outputs, unpacked)]
     place = {each: k for k, each in enumerate(inputs)}
     order = {expr: k for k, expr in enumerate(ordered(each for each, cause in zip(outputs, causes) if not cause))}
     steps = [
@@ -140,8 +149,8 @@ def _as_data(outputs: list[Expr], inputs: list[Expr]) -> tuple[list[Any], list[A
         for expr in order
     ]
     results = []
-    for output, cause in zip(outputs, causes):
+    for output, cause, unpacks in zip(outputs, causes, unpacked):
         reached = ordered([output], sources_of) if is_inexact(output) else []
         sources = tuple(sorted(place[each] for each in reached if each in place))
-        results.append((output.dtype.name, None if cause else order[output], cause, sources))
+        results.append((output.dtype.name, None if cause else order[output], cause, sources, unpacks))
     return steps, results
