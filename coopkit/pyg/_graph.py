@@ -139,6 +139,7 @@ _LIBRARY.define(
 )
 _LIBRARY.impl("graph_plan", _copied_graph, "CompositeExplicitAutograd")
 torch.library.register_fake("coopkit::graph_plan", _fake_graph, lib=_LIBRARY)
+_graph_plan = torch.ops.coopkit.graph_plan.default
 
 
 def graph_of(edge_index: Tensor, shape: Shape, scaling: str = "", dtype: torch.dtype = torch.float32) -> Graph:
@@ -146,7 +147,7 @@ def graph_of(edge_index: Tensor, shape: Shape, scaling: str = "", dtype: torch.d
     dtype = torch.float64 if dtype is torch.float64 else torch.float32
     if runs_eagerly():
         return _kept_graph(edge_index, shape, scaling, dtype, trusts_stamp=True)
-    return Graph(*torch.ops.coopkit.graph_plan(plain(edge_index), *shape, scaling, dtype))
+    return Graph(*_graph_plan(plain(edge_index), *shape, scaling, dtype))
 
 
 def with_fixed_weights(graph: Graph, weights: Tensor, shape: Shape) -> Graph:
