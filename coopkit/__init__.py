@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from . import atomic, block, compat, grid, thread, warp
+from . import atomic, block, compat, grid, testing, thread, warp
 from ._api.check_ring.laws import check_ring
 from ._api.dense import reduce, scale, scan
 from ._api.handover import Layers as _Layers
@@ -33,6 +33,7 @@ __all__ = [
     "segmented_scan",
     "spmv",
     "synchronize",
+    "testing",
     "thread",
     "warp",
 ]

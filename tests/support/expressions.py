@@ -73,8 +73,7 @@ def _on_the_cpu(body, words):
 
 
 def _on_the_emulator(body, words):
-    from .emulator.device import run
-    from .emulator.retarget import HostKernel, compile_for_host
+    from .emulator.device import HostKernel, compile_for_host, run
 
     modules = gpu_compiler.kernel_ir(stage(gpu_compiler.new_module(), "body", _ARCH, body), "evaluate", 32, 1)
     assert gpu_compiler.ptx_to_cubin(gpu_compiler.ir_to_ptx(modules, _ARCH), _ARCH).startswith(b"\x7fELF")

@@ -1,18 +1,15 @@
-"""Runs the real kernels without a GPU: their LLVM IR is compiled for the host, and their threads are coroutines."""
+"""A card and an array library on top of `coopkit.testing`, so that the whole-array operations run on it too."""
 
 import contextlib
 import functools
 
-import numba
-import numpy as np
-from numba.cuda.compiler import _compile_pyfunc_with_fixup
+from numba import cuda
 
 from coopkit._api import perform
-from coopkit._compiler import gpu as gpu_compiler
 from coopkit._cuda.runtime import gpu
+from coopkit.testing._launch import EmulatedKernel
 
-from .device import ARCH, ORDINAL, EmulatedArray, EmulatedDevice, run, to_device
-from .retarget import HostKernel, compile_for_host
+from .device import ARCH, ORDINAL, EmulatedArray, EmulatedDevice, to_device
 
 __all__ = ["EmulatedArray", "architecture", "launch", "to_device"]
 
@@ -40,29 +37,16 @@ def architecture(arch):
 
 
 @functools.cache
-def _compile(function, signature, options, arch):
-    with gpu_compiler._without_asking_the_device():
-        library, _ = _compile_pyfunc_with_fixup(
-            function, signature, device=False, abi="numba", cc=divmod(arch, 10), **dict(options)
-        )
-    return HostKernel(*compile_for_host(library.llvm_strs, library._entry_name))
+def _emulated(function, options, arch):
+    return EmulatedKernel(cuda.jit(**dict(options))(function), arch)
 
 
-def _plain(value):
-    return tuple(map(_plain, value)) if isinstance(value, tuple) else getattr(value, "array", value)
-
-
-def _words(value):
-    if isinstance(value, tuple):
-        return [word for each in value for word in _words(each)]
-    if isinstance(value, np.ndarray):
-        return [0, 0, value.size, value.itemsize, value.ctypes.data, *value.shape, *value.strides]
-    return [int.from_bytes(np.asarray(value).tobytes(), "little", signed=True)]
+def on_host(value):
+    if type(value) is tuple:
+        return tuple(map(on_host, value))
+    return value.array if isinstance(value, EmulatedArray) else value
 
 
 def launch(function, grid, block, *arguments, **options):
     """As `cuda.jit(**options)(function)[grid, block](*arguments)`."""
-    values = _plain(arguments)
-    signature = tuple(numba.cuda.typing.typeof.typeof(value) for value in values)
-    kernel = _compile(function, signature, tuple(options.items()), gpu.gpus[ORDINAL].device.arch)
-    run(kernel, np.atleast_1d(grid), np.atleast_1d(block), [word for value in values for word in _words(value)])
+    _emulated(function, tuple(options.items()), gpu.gpus[ORDINAL].device.arch)[grid, block](*on_host(arguments))

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import itertools
 import os
+import platform
 import threading
 import weakref
 
@@ -13,19 +14,22 @@ from cuda.bindings.driver import CUlaunchAttributeID
 from coopkit._arrays import Array, Library, libraries
 from coopkit._arrays.array import unless_dense
 from coopkit._arrays.host import numpy_dtype, read_dtype
+from coopkit._compiler import compiler_version
+from coopkit._compiler.cache import cached
 from coopkit._cuda.runtime import gpu
 from coopkit._cuda.runtime.launcher import Function
-
-from .retarget import HostKernel, cached_for_emulator, compile_for_host
+from coopkit.testing._host_kernel import HostKernel, machine_lock
+from coopkit.testing._machine.memory import Region
+from coopkit.testing._retarget.module import compile_for_host
 
 ORDINAL = 1000  # no real card's
 ARCH = int(os.environ.get("COOPKIT_EMULATED_ARCH", 90))
 _OVERLAP = CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+_HOST = f"{platform.machine()} {compiler_version(on_gpu=True)}"
 _POISON = 0xCD
 
 _regions = {}
 _seeds = itertools.count()
-_running = threading.RLock()
 
 
 def allocate(size):
@@ -39,13 +43,15 @@ def allocate(size):
 
 
 def run(kernel, grid, block, words):
-    with _running:
+    with machine_lock:
         # A kernel may touch only arrays that it was given, and the flags that fault records point to.
         live = list(_regions.copy().items())
         given = [
-            (start, size) for start, size in live if size == 4 or any(start <= word <= start + size for word in words)
+            Region(start, size)
+            for start, size in live
+            if size == 4 or any(start <= word <= start + size for word in words)
         ]
-        kernel.run(grid, block, words, given, next(_seeds))
+        kernel.run((*grid, 1, 1)[:3], (*block, 1, 1)[:3], words, given, next(_seeds))
 
 
 class _Attribute(ctypes.Structure):
@@ -81,11 +87,11 @@ class EmulatedDevice:
     def load(self, kernel, tune, *options):
         def build():
             modules, _ = kernel.ir(self.arch, tune, *options)
-            with _running:
+            with machine_lock:
                 return compile_for_host(modules, kernel.name)
 
-        built = cached_for_emulator(f"{kernel.name} {self.arch} {tune} {options}", build)
-        with _running:
+        built = cached(f"emulated {_HOST} {kernel.name} {self.arch} {tune} {options}", build)
+        with machine_lock:
             self._kernels.append(HostKernel(*built))
             return Function(len(self._kernels) - 1, tune.threads, 4 * self.multiprocessors)
 
