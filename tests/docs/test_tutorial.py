@@ -7,7 +7,6 @@ import sys
 import pytest
 from numba import cuda
 
-from ..support.backends import gpu_count
 from ..support.processes import ROOT
 from ..support.snippets import emulate_kernels, run_snippet
 
@@ -44,7 +43,7 @@ def test_in_jupyter(tmp_path, monkeypatch):
     nbclient.execute(notebook, cwd=str(tmp_path), kernel_name="ours", timeout=900)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     printed = "".join(output.get("text", "") for output in outputs)
-    assert "add is not commutative" in printed and (AGREES if gpu_count() else "needs a GPU") in printed
+    assert "add is not commutative" in printed and AGREES in printed
     assert LEARNS in printed
     assert {"text/html", "image/png"} <= {kind for output in outputs for kind in output.get("data", ())}
 

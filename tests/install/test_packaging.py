@@ -14,6 +14,28 @@ from ..support.processes import ROOT
 
 PACKAGES = ("coopkit", "rings", "benches")
 OFFLINE = ("--no-deps", "--no-index", "--no-build-isolation", "--no-cache-dir")
+USERS_SCRIPT = """
+import shutil
+
+import numpy as np
+from numba import cuda
+
+import coopkit
+import rings
+
+ring = rings.PlusTimes(np.int64)
+scan = coopkit.grid.scan(ring, 64)
+
+
+@cuda.jit
+def running_sum(space, x):
+    x[cuda.grid(1)] = scan(space, x[cuda.grid(1)])
+
+
+x = np.arange(50 * 64)
+coopkit.testing.emulate(running_sum)[50, 64](coopkit.grid.workspace(ring, 50, like=x), x)
+print(*coopkit.__path__, shutil.which("cc"), (x == np.arange(len(x)).cumsum()).all())
+"""
 
 
 def python(*arguments, **options):
@@ -42,11 +64,24 @@ def major_version(name):
     return max((int(each.version.split(".")[0]) for each in metadata.distributions(name=name)), default=0)
 
 
-@pytest.mark.skipif(not major_version("pip") or major_version("setuptools") < 77, reason="needs pip and setuptools 77")
+def install(source, folder):
+    if not major_version("pip") or major_version("setuptools") < 77:
+        pytest.skip("needs pip and setuptools 77")
+    python("-m", "pip", "install", *OFFLINE, "--target", folder / "installed", source(folder / "source"))
+    return folder / "installed"
+
+
+def test_an_installed_wheel_runs_a_kernel_with_no_gpu_or_c_compiler(tmp_path):
+    target = install(wheel, tmp_path)
+    (tmp_path / "mine.py").write_text(USERS_SCRIPT)
+    bare = {"PYTHONPATH": str(target), "PATH": str(tmp_path), "COOPKIT_CACHE_DIR": "", "CUDA_VISIBLE_DEVICES": ""}
+    printed = python("mine.py", cwd=tmp_path, env=os.environ | bare)
+    assert printed.split() == [str(target / "coopkit"), "None", "True"]
+
+
 @pytest.mark.parametrize("source", [wheel, repository])
 def test_an_installed_copy_runs_the_benchmarks(source, tmp_path):
-    target = tmp_path / "installed"
-    python("-m", "pip", "install", *OFFLINE, "--target", target, source(tmp_path / "source"))
+    target = install(source, tmp_path)
     outside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(target)}}
 
     found = python(
