@@ -7,7 +7,6 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
-from unittest import mock
 
 from numba import types
 from numba.cuda import cgutils, compiler, dispatcher
@@ -44,9 +43,11 @@ def _marking_indices() -> Iterator[None]:
                 fix_and_mark(context, builder, types.intp, index, size)
         return item_pointer(context, builder, kind, array, inds, *rest, **options)
 
-    with mock.patch.object(arrayobj, "fix_integer_index", fix_and_mark):
-        with mock.patch.object(cgutils, "get_item_pointer", mark_and_point):
-            yield
+    arrayobj.fix_integer_index, cgutils.get_item_pointer = fix_and_mark, mark_and_point
+    try:
+        yield
+    finally:
+        arrayobj.fix_integer_index, cgutils.get_item_pointer = fix_index, item_pointer
 
 
 def _exception(call_helper: Any, code: int, thread: str) -> BaseException:

@@ -312,7 +312,7 @@ def test_another_block_size_prints_the_cause_and_traps(device_backend, request, 
     program = _WRONG_SIZE.format(primitive=primitive, threads=threads, backend=device_backend.name.upper())
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, cwd=request.config.rootpath)
     assert done.returncode != 0
-    assert (done.stdout + done.stderr).count(f"block.{primitive} was built for 64 threads per block") == 1
+    assert done.stdout.count(f"block.{primitive} was built for 64 threads per block") == 1
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,9 @@ from coopkit._gradients.symbolic import SymbolicRing, emit, number, pull_back, s
 from coopkit._ring import bind
 from coopkit._stage import emitter, loop
 from coopkit._stage.function import stage
+from coopkit.testing._arguments import region_of
+from coopkit.testing._host_kernel import HostKernel
+from coopkit.testing._retarget.module import compile_for_host
 
 _ARCH = 80
 on_both = pytest.mark.parametrize("on_gpu", [pytest.param(False, id="cpu"), pytest.param(True, id="emulator")])
@@ -63,7 +66,10 @@ def evaluate(exprs, arrays, on_gpu=False, runtime=()):
     words = [each.ctypes.data for each in (*arrays.values(), *results)]
     for each in held:
         words += [each.ctypes.data, *([len(each), each.strides[0] // each.itemsize] if each.ndim else [])]
-    (_on_the_emulator if on_gpu else _on_the_cpu)(body, [*words, length])
+    if on_gpu:
+        _on_the_emulator(body, [*words, length], [*arrays.values(), *results, *held])
+    else:
+        _on_the_cpu(body, [*words, length])
     return results
 
 
@@ -72,9 +78,7 @@ def _on_the_cpu(body, words):
     function((ctypes.c_int64 * len(words))(*words))
 
 
-def _on_the_emulator(body, words):
-    from .emulator.device import HostKernel, compile_for_host, run
-
+def _on_the_emulator(body, words, arrays):
     modules = gpu_compiler.kernel_ir(stage(gpu_compiler.new_module(), "body", _ARCH, body), "evaluate", 32, 1)
     assert gpu_compiler.ptx_to_cubin(gpu_compiler.ir_to_ptx(modules, _ARCH), _ARCH).startswith(b"\x7fELF")
-    run(HostKernel(*compile_for_host(modules, "evaluate")), [1], [1], words)
+    HostKernel(*compile_for_host(modules, "evaluate")).run([1] * 3, [1] * 3, words, list(map(region_of, arrays)), 0)
