@@ -3,6 +3,9 @@
 import linecache
 
 from numba import cuda
+from numba.cuda.dispatcher import CUDADispatcher
+
+from coopkit.testing import emulate
 
 
 def run_snippet(source, name, namespace):
@@ -12,23 +15,11 @@ def run_snippet(source, name, namespace):
 
 
 def emulate_kernels(monkeypatch):
-    """Makes `@cuda.jit` kernels and `cuda.to_device` use the emulator. Device functions compile as ever."""
+    """Makes launches and `cuda.to_device` use the emulator."""
     from . import emulator
 
-    jit = cuda.jit
+    def configure(kernel, shape):
+        return lambda *arguments: emulate(kernel)[shape](*emulator.on_host(arguments))
 
-    class Kernel:
-        def __init__(self, function):
-            self._function = function
-
-        def __getitem__(self, shape):
-            return lambda *arguments: emulator.launch(self._function, *shape, *arguments)
-
-    def emulated_jit(function=None, **options):
-        if options.get("device"):
-            return jit(function, **options)
-        assert not any(options.values()), f"the emulator would ignore {options}"
-        return Kernel if function is None else Kernel(function)
-
-    monkeypatch.setattr(cuda, "jit", emulated_jit)
+    monkeypatch.setattr(CUDADispatcher, "__getitem__", configure)
     monkeypatch.setattr(cuda, "to_device", emulator.to_device)
