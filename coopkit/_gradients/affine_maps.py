@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
-import operator
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from .._dtypes import DTypes
-from .._stage import State, Value, choose, constant, emitter, where
+from .._stage import State, Value, constant, where
 from .symbolic import Expr, value_of
 
 _ZERO, _ONE = -1, -2  # in place of an entry's number
-_MOST_ENTRIES_WITH_CARE = 2
 Cell = tuple[int, int]
 
 
@@ -51,17 +48,15 @@ def shared_entries(jacobian: Sequence[Sequence[Expr]]) -> dict[Cell, int]:
         entries = split
 
 
-def _add_product(total: Any, a: Any, b: Any, is_careful: bool) -> Any:
+def _add_product(total: Any, a: Any, b: Any) -> Any:
     """None stands for 0 as a total, and for 1 as a factor.
 
-    If it `is_careful`, a factor of 0 gives 0 whatever the other is. A branch that was not taken then lets no NaN
-    through, and a product of Jacobians that overflows does no harm where the loop had nothing to multiply.
+    A factor of 0 gives 0 whatever the other is. A branch that was not taken then lets no NaN through, and a product
+    of Jacobians that overflows does no harm where the loop would have had nothing to multiply.
     """
     if a is None or b is None:
         term = a if b is None else b
         return term if total is None else total + term
-    if not is_careful:
-        return a * b if total is None else total + a * b
     counts = (a != 0) & (b != 0)
     return where(counts, a * b, 0) if total is None else where(counts, total + a * b, total)
 
@@ -83,40 +78,24 @@ class AffineMaps:
         self.entry_count = len(cells)
 
     def compose(self, first: State, second: State) -> State:
+        def cell_of(cell: Cell, like: Value) -> Value:
+            total = None
+            for left, right in _terms(self._entries, cell, self._size):
+                own = constant(1, like.dtype) if left == right == _ONE else _factor(second, left)
+                total = _add_product(total, own, _factor(first, right))
+            return constant(0, like.dtype) if total is None else total.to(like.dtype)
+
         count = self.entry_count
+        return *map(cell_of, self._cells, first), *self.applied(second, first[count:], second[count:])
 
-        def product(is_careful: bool) -> State:
-            entries = [self._entry(cell, first, second, is_careful) for cell in self._cells]
-            vector = self._times(second, first[count:], second[count:], is_careful)
-            return tuple(value.to(dtype) for value, dtype in zip([*entries, *vector], self.dtypes))
+    def applied(self, state: State, vector: State, offsets: State | None = None) -> State:
+        """The state's `J` times `vector`, plus `offsets`."""
 
-        return self._with_care(product)
-
-    def applied(self, state: State, vector: State) -> State:
-        """The state's `J` times `vector`."""
-        return self._with_care(functools.partial(self._times, state, vector, None))
-
-    def _with_care(self, compute: Callable[[bool], State]) -> State:
-        """Care triples the instructions, and only matters where the plain product has a NaN."""
-        if self.entry_count <= _MOST_ENTRIES_WITH_CARE or not emitter().on_gpu:
-            return compute(True)
-        plain = compute(False)
-        has_nan = functools.reduce(operator.or_, [each != each for each in plain])
-        return choose(has_nan, lambda: compute(True), lambda: plain, likely=False)
-
-    def _entry(self, cell: Cell, first: State, second: State, is_careful: bool) -> Value:
-        total, like = None, first[self._entries[cell]]
-        for left, right in _terms(self._entries, cell, self._size):
-            own = constant(1, like.dtype) if left == right == _ONE else _factor(second, left)
-            total = _add_product(total, own, _factor(first, right), is_careful)
-        return constant(0, like.dtype) if total is None else total
-
-    def _times(self, state: State, vector: State, offsets: State | None, is_careful: bool) -> State:
         def row_of(row: int, like: Value) -> Value:
             total = offsets[row] if offsets else None
             for column, value in enumerate(vector):
                 if (entry := self._entries[row, column]) != _ZERO:
-                    total = _add_product(total, _factor(state, entry), value, is_careful)
+                    total = _add_product(total, _factor(state, entry), value)
             return total.to(like.dtype)  # type: ignore[union-attr]
 
         return tuple(map(row_of, range(self._size), vector))

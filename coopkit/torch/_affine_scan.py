@@ -5,46 +5,25 @@ All their tensors have one rank. Along `dim`, `h0` and the final state have an e
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import torch
 from torch import Tensor
-
-import rings
 
 from .._api.finals import scan_with_finals
 from .._api.gradients import Gradients, Operands, backward
 from ._affine_adjoint import adjoint
 from ._batching import with_batch
 from ._operator import operator
-from ._rings import wide
+from ._rings import Recurrence, RecurrenceWithResets, typed, wide
 
 # The slope is `a`, or without it the number `slope`. `b` has the shape and `dtype` the type of the result.
 _OPERANDS = "Tensor b, Tensor? a, Tensor? h0, Tensor? reset, Tensor? offsets"
 _OPTIONS = "Scalar slope, int dim, bool reverse, ScalarType dtype"
 
 
-class _Recurrence(rings.Affine):
-    """Only the offset is stored: it is the map's value at 0."""
-
-    _kinds = "biufc"
-
-    @staticmethod
-    def finish(total: Any) -> Any:
-        return total[1]
-
-
-class _WithResets(_Recurrence):
-    @staticmethod
-    def lift(item: Any) -> Any:
-        a, b, reset = item
-        return type(a)(0) if reset else a, b
-
-
-@functools.cache
 def _ring(dtype: torch.dtype, has_resets: bool) -> Any:
-    return (_WithResets if has_resets else _Recurrence)(dtype)
+    return typed(RecurrenceWithResets if has_resets else Recurrence, dtype)
 
 
 def _by_sequence(b: Tensor, offsets: Tensor | None, dim: int) -> tuple[int, ...]:

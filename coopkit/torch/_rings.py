@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
-import rings
+if TYPE_CHECKING:
+    from rings import Affine, ArgMax, ArgMin, PlusTimes, Product
+else:
+    from ._built_in.affine import Affine
+    from ._built_in.arithmetic import PlusTimes, Product
+    from ._built_in.stats import ArgMax, ArgMin
 
 
 def wide(dtype: torch.dtype) -> torch.dtype:
@@ -30,15 +35,32 @@ class _Conventions:
         return value if position >= 0 else type(value)(0), position
 
 
-class Smallest(_Conventions, rings.ArgMin):
+class Smallest(_Conventions, ArgMin):
     pass
 
 
-class Largest(_Conventions, rings.ArgMax):
+class Largest(_Conventions, ArgMax):
     pass
 
 
-class _SumOfProducts(rings.PlusTimes):
+class Recurrence(Affine):
+    """Only the offset is stored: it is the map's value at 0."""
+
+    _kinds = "biufc"
+
+    @staticmethod
+    def finish(total: Any) -> Any:
+        return total[1]
+
+
+class RecurrenceWithResets(Recurrence):
+    @staticmethod
+    def lift(item: Any) -> Any:
+        a, b, reset = item
+        return type(a)(0) if reset else a, b
+
+
+class _SumOfProducts(PlusTimes):
     @staticmethod
     def lift(pair: Any) -> Any:
         return pair[0] * pair[1]
@@ -82,7 +104,7 @@ def typed(kind: Any, dtype: torch.dtype) -> Any:
     return kind(dtype)
 
 
-sum_in, sum_of_products = functools.partial(typed, rings.PlusTimes), functools.partial(typed, _SumOfProducts)
+sum_in, sum_of_products = functools.partial(typed, PlusTimes), functools.partial(typed, _SumOfProducts)
 
 
-PRODUCT, SMALLEST, LARGEST = rings.Product(), Smallest(), Largest()
+PRODUCT, SMALLEST, LARGEST = Product(), Smallest(), Largest()

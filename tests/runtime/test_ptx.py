@@ -14,9 +14,10 @@ import coopkit
 import rings
 from coopkit import compat
 from coopkit._compiler import gpu as gpu_compiler
+from coopkit._dtypes import float32, float64, int32
 
 from ..support.assembled import ptx_of, resources_of_ptx
-from ..support.catalogue import all_kernels, bound, ring_kernels
+from ..support.catalogue import ROWS, all_kernels, array, bound, ring_kernels, segments
 
 ARCHS = [75, 80, 86, 89, 90, 100, 120]
 VECTOR_LOAD, VECTOR_STORE = r"ld\.global(\.cs)?\.v4", r"st\.global(\.cs)?\.v4"
@@ -161,3 +162,15 @@ def test_a_new_shape_compiles_nothing(device_backend, monkeypatch):
         monkeypatch.setattr(type(gpu.device), "load", None)  # not `compile`, which the disk cache may skip
     for rows, width in ((6, 2), (1000, 72), (2, 20001), (333, 5)):
         assert calls(rows, width) == rows * width - 1
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("weight", [float32, float64])
+def test_all_that_a_tile_lists_fits_in_shared_memory(dtype, weight):
+    class Weighted(rings.ArgMax):
+        mul = staticmethod(rings.PlusTimes.mul)
+
+    for ring in (Weighted(dtype), rings.PlusTimes(np.float64 if weight is float64 else dtype)):
+        index, weights = array(int32, ROWS), [array(weight, ROWS).repeated((1,), (ROWS, 64))]
+        entry = segments(bound(ring, dtype), 64, order=index, gather=index, weights=weights)
+        assert resources_of_ptx(ptx_of(entry, 90), 90).shared <= 48 << 10

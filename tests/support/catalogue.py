@@ -76,7 +76,7 @@ def _results(ring, *shape):
     return Results(ring, [array(dtype, *shape) for dtype in ring.outputs])
 
 
-def _segments(ring, *row, **more):
+def segments(ring, *row, **more):
     return planned("segmented_reduce", _items(ring, ROWS, *row, **more), array(int32, 101), _results(ring, 100, *row))[
         0
     ]
@@ -101,8 +101,8 @@ def ring_kernels(ring):
         "scan-segments": _scan(ring, (ROWS,), 0, reverse=True, offsets=array(int64, 101)),
         "scan-columns": _scan(ring, (ROWS, 64), 0),
         "scan-transposed": _scan(ring, (ROWS, 99), 0, offsets=array(int64, 101), layout=transposed),
-        "segments": _segments(ring),
-        "plan-rows": _segments(ring, 64, order=array(int32, ROWS)),
+        "segments": segments(ring),
+        "plan-rows": segments(ring, 64, order=array(int32, ROWS)),
     }
 
 
@@ -131,8 +131,8 @@ def all_kernels(arch=90):
         "narrow": planned("scatter", _items(bytes_, ROWS), index, _results(bytes_, 100), False)[-1],
         "differences": planned("differences", index, array(int64, ROWS - 1))[0],
         "validate": planned("validate", [Check(Fault.INDEX, index, 9, array(bool_, ROWS))], False, False)[0],
-        "spmv": _segments(sums, weights=[values], **matrix),
-        "spmv-rows": _segments(sums, 64, weights=[values.repeated((1,), (ROWS, 64))], **matrix),
+        "spmv": segments(sums, weights=[values], **matrix),
+        "spmv-rows": segments(sums, 64, weights=[values.repeated((1,), (ROWS, 64))], **matrix),
         "atomics": atomics,
         "cached-atomics": planned("scatter", *many, False, arch=arch)[1],
         "count-digits": count,

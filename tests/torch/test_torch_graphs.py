@@ -100,6 +100,7 @@ def test_messages_are_never_stored(device, reduce, example):
         ct.scatter(src, index, 0, dim_size=nodes, reduce=reduce, gather=gather, weights=weights).sum().backward()
 
     step()
+    src.grad = weights.grad = None  # or the new gradients would only take their place
     assert src.nbytes < example.peak_bytes(step, device) < count * width * src.element_size() / 4
     if reduce == "sum":
         same(weights.grad, src.sum(1)[gather])

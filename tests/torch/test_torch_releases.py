@@ -1,11 +1,15 @@
 """Releases of torch that are too old, or that have dropped a private name."""
 
 import importlib
+import os
 import re
+import subprocess
 import sys
 from types import SimpleNamespace
 
 import pytest
+
+from ..support.processes import ROOT
 
 pytest.importorskip("torch")
 
@@ -20,7 +24,6 @@ from coopkit._arrays import libraries, torch_internals
 from coopkit._arrays.tensors import Torch
 from coopkit.torch import _arguments, _autograd, _operator, _tracing
 
-from ..support.processes import ROOT
 from .test_torch_reference import leaf, needs_cuda
 from .test_torch_unusual import TRACERS
 
@@ -155,3 +158,15 @@ def test_an_old_torch_is_named(monkeypatch, version, is_old):
             importlib.import_module("coopkit.torch")
     else:
         assert importlib.import_module("coopkit.torch").scatter is ct.scatter
+
+
+def test_a_module_called_rings_does_not_get_in_the_way(tmp_path):
+    (tmp_path / "rings.py").write_text("MINE = True")
+    script = (
+        "import rings, torch, coopkit.torch as ct; print(rings.MINE, ct.linear_recurrence(2, torch.ones(3)).tolist())"
+    )
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    found = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
+    assert found.stdout == "True [1.0, 3.0, 7.0]\n", found.stderr

@@ -42,7 +42,9 @@ from ..runtime.kernel import Kernel
 from ..runtime.queue import ANY_TREE, Queue
 from ..tuning import Tuning
 
-_MOST_SHARED_WEIGHT_BYTES = 8
+# An edge's weights may take the first number of bytes of shared memory, or the second if a row of states is no larger
+# than the third number of words. The scan of the teams' totals takes what is left.
+_SHARED_WEIGHT_BYTES, _MORE_WEIGHT_BYTES, _SMALL_ROW_WORDS = 4, 8, 128
 _SKIPPED = -1
 
 
@@ -179,10 +181,11 @@ def reduce_segment_rows(tune: Tuning, arguments: SegmentedRows) -> None:
 
 
 def reduce(queue: Queue, items: Items, offsets: View, results: Results) -> None:
-    tune, source = tuning.SEGMENT_ROWS, items.by_rows(_MOST_SHARED_WEIGHT_BYTES)
+    tune, (monoid, _, most_lanes) = tuning.SEGMENT_ROWS, columns_of(tuning.SEGMENT_ROWS, items.ring)
+    is_small = monoid.count * items.ring.words * most_lanes <= _SMALL_ROW_WORDS
+    source = items.by_rows(_MORE_WEIGHT_BYTES if is_small else _SHARED_WEIGHT_BYTES)
     if any(each.detour for each in items.weights) and any(any(each.strides[1:]) for each in items.weights):
         tune = tuning.SEGMENT_ROWS_LOOKED_UP  # each row in flight needs the addresses of its weights too
-    monoid, _, most_lanes = columns_of(tune, items.ring)
     if items.columns % monoid.count or not source.x.has_vectors(monoid.count):
         tune = tuning.SEGMENT_ROWS_NARROW if items.columns <= ptx.WARP else tuning.SEGMENT_ROWS_SPREAD
         tune = tune._replace(vector=1) if items.columns == 2 else tune  # so that a team still has two lanes
