@@ -1,5 +1,6 @@
 """The four kernels that the manual walks through, against the library's own operations."""
 
+import inspect
 import math
 
 import numpy as np
@@ -12,6 +13,7 @@ from benches._arrays import each, fields
 from benches._rings import SUBJECTS
 
 from ..support.kernels import run_kernel
+from ..support.processes import ROOT
 
 
 def launch(backend, kernel, items, covered, *arguments):
@@ -62,3 +64,10 @@ def test_scatter_add(device_backend, rng, name, width, items):
     launch(device_backend, clear, 1, out, out)
     launch(device_backend, scatter, items, x, x, index, width, out)
     assert (out == coopkit.scatter_reduce(x, index, 11, ring)).all()
+
+
+def test_the_manual_shows_these_very_kernels():
+    page = (ROOT / "docs" / "grid.md").read_text()
+    makers = [function for name, function in vars(kernels).items() if name.startswith("make_")]
+    assert len(makers) == 4 and f"THREADS = {kernels.THREADS}\n" in page
+    assert [maker.__name__ for maker in makers if inspect.getsource(maker) not in page] == []
