@@ -1,5 +1,6 @@
 """`block.sort` and `warp.sort`, against NumPy's stable sort."""
 
+import importlib
 import math
 
 import numba
@@ -11,6 +12,7 @@ import coopkit
 from coopkit._coop import sort as sorts
 
 from ..support.kernels import run_kernel
+from ..support.processes import ROOT, output_of, start
 from ..support.traps import message_of_trap
 from .support import compile_kernel, groups_of
 
@@ -148,6 +150,35 @@ def test_tuples_as_keys_and_numbers_in_place_of_arrays(device_backend, rng):
     assert out[5:, 4:8].tolist() == [[-7, -5, 4, 6], [0, 0, 0.5, 0.5]]
 
 
+def test_bfloat16(device_backend):
+    sort = coopkit.block.sort("bfloat16", 7, descending=True)
+    load, store = (each(np.float32, 7) for each in (coopkit.block.load, coopkit.block.store))
+
+    def kernel(x):
+        store(x, sort(load(x)))
+
+    x = np.array([1.5, np.nan, -np.inf, 2.0**100, -0.0, 0.0, -3], np.float32)
+    run_kernel(device_backend, kernel, 1, 7, x)
+    np.testing.assert_array_equal(x, [2.0**100, 1.5, -0.0, 0.0, -3, -np.inf, np.nan])
+    assert np.signbit(x[2:4]).tolist() == [True, False]
+
+
+@pytest.mark.parametrize("options", [{"debug": True, "opt": False}, {"fastmath": True}], ids=str)
+def test_other_builds_and_a_call_in_a_device_function(device_backend, rng, options):
+    ascending, descending = (coopkit.block.sort(np.float32, 64, descending=each) for each in (False, True))
+    inner = cuda.jit(device=True)(lambda key: descending(key))
+
+    def kernel(x):
+        t = cuda.threadIdx.x
+        x[0, t] = ascending(x[0, t])
+        x[1, t] = inner(x[1, t])
+
+    given = some_keys(rng, np.float32, (64,))
+    x = np.stack([given, given])
+    run_kernel(device_backend, kernel, 1, 64, x, **options)
+    assert x.tobytes() == np.stack([given[stable_order(given, each)] for each in (False, True)]).tobytes()
+
+
 def test_one_group_may_sort_alone(device_backend):
     sort = coopkit.warp.sort(np.int64, width=8, descending=True)
 
@@ -235,3 +266,18 @@ def test_keys_of_another_dtype_are_refused():
 
     with pytest.raises(numba.TypingError, match="moves items of int32, and cannot take"):
         compile_kernel(kernel, numba.int64[::1])
+
+
+@pytest.mark.filterwarnings("ignore:.*Grid size")
+@pytest.mark.parametrize(("length", "k"), [(3, 3), (512, 1), (1400, 256), (2000, 7)])
+def test_the_top_k_example(device_backend, rng, monkeypatch, length, k):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    table = some_keys(rng, np.float32, (3, length))
+    best, columns = importlib.import_module("top_k").top_k(table, k, on_gpu=device_backend.name == "gpu")
+    assert columns.tolist() == [stable_order(row, descending=True)[:k].tolist() for row in table]
+    assert best.tobytes() == np.take_along_axis(table, columns, 1).tobytes()
+
+
+def test_the_top_k_example_runs_as_a_script():
+    expected = np.argsort(-np.random.default_rng(0).normal(size=5000))[:5].tolist()
+    assert str(expected) in output_of(start(ROOT / "examples/top_k.py", PYTHONPATH=ROOT))
