@@ -6,6 +6,7 @@ arrival: no fence is needed, and nothing has to be cleared between launches.
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import operator
 from collections.abc import Callable
@@ -34,6 +35,7 @@ from ..._stage import (
 )
 from ..._stage.records import Int32, Int64
 
+_MOST_FIELDS_ADDED_BLINDLY = 3
 _WORDS_PER_TRIP = 4  # that a lane of the look-back asks for at once, where a wide strip gives it several nodes
 
 
@@ -160,7 +162,14 @@ class LookBack:
         batch = clamp(_WORDS_PER_TRIP // slot_words(self._monoid.dtypes), 1, most)
         slot_of = functools.partial(self._slot, block, sequence, level)
         total = self._mailbox.total(self._monoid, slot_of, own, count, node, batch)
+        if self._is_thrifty(first) and block.most_columns == 1 and self._lanes == ptx.WARP >= 1 << self._bits:
+            used = 1 << ptx.highest_bit(2 * maximum(node - start, 1) - 1)
+            team = dataclasses.replace(team, width=used, size=used)
         return warp.reduce(self._monoid, total, team)
+
+    def _is_thrifty(self, first: Int) -> bool:
+        """Most segments reach back a tile or two. With a large state it pays to add up no more than that."""
+        return isinstance(first, Value) and len(self._monoid.dtypes) > _MOST_FIELDS_ADDED_BLINDLY
 
     def publish(self, block: Block, sequence: Int, tile: Value, total: State, first: Int = 0) -> None:
         """One whole warp calls this, with the total in its leading lanes, before it waits for anything else."""
@@ -179,13 +188,16 @@ class LookBack:
     def prefix(self, block: Block, sequence: Int, tile: Value, first: Int = 0) -> State:
         """The whole block calls this, once. Each level is another warp's work, so their waits overlap."""
         parts = SharedStates(self._monoid.dtypes, tree_levels(2**31, self._bits) * block.most_columns)
-        own = where(block.even_warps == block.warps or block.warp < block.even_warps, block.warp, self._levels)
-        for level in loop(own, self._levels, block.even_warps):
+        levels = self._levels
+        if self._is_thrifty(first):
+            levels = minimum(levels, ptx.highest_bit(tile ^ first | 1) // self._bits + 1)
+        own = where(block.even_warps == block.warps or block.warp < block.even_warps, block.warp, levels)
+        for level in loop(own, levels, block.even_warps):
             part = self._earlier_siblings(block, sequence, level, tile, first)
             with when(block.team.leads):
                 parts[block.slot(level)] = part
         ptx.barrier()
         total = Var(self._monoid.zero())
-        for level in loop(0, self._levels):
+        for level in loop(0, levels):
             total.value = self._monoid.add(parts[block.slot(level)], total.value)
         return total.value
