@@ -25,15 +25,18 @@ def run_page(page):
 
 @pytest.mark.parametrize("page", CODE)
 def test_code_runs_with_kernels_on_the_emulator(page, monkeypatch):
-    if "from numba import cuda" in CODE[page]:
+    """A page that defines a kernel runs as it stands. Others may put arrays on a device."""
+    if "cuda.to_device" in CODE[page] and "@cuda.jit" not in CODE[page]:
         emulate_kernels(monkeypatch)
     run_page(page)
 
 
 @pytest.mark.gpu
-@pytest.mark.filterwarnings("ignore:.*Grid size")
+@pytest.mark.filterwarnings("ignore:.*Grid size", "ignore:.*Host array")
 @pytest.mark.parametrize("page", [page for page, code in CODE.items() if "cuda" in code])
-def test_code_runs_on_a_gpu(page):
+def test_code_runs_on_a_gpu(page, monkeypatch):
+    if page != "docs/testing.md":  # whose kernel goes out of bounds on purpose
+        monkeypatch.setattr("coopkit.testing.emulate", lambda kernel: kernel)  # Numba copies NumPy's arrays both ways
     run_page(page)
 
 
