@@ -4,27 +4,44 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from llvmlite import binding
 from numba import types
+from numba._helperlib import c_helpers
 from numba.cuda import cgutils, compiler, dispatcher
 from numba.cuda.core import errors
+from numba.cuda.core.callconv import MinimalCallConv
 from numba.cuda.cudadrv import nvvm
 from numba.cuda.np import arrayobj
 from numba.cuda.typing.typeof import typeof
 
+from .failures import STATUS_BITS
 from .gpu import _without_asking_the_device
 from .strict import StrictContext
+
+_FIRST_MARKED_STATUS = 1 << STATUS_BITS  # above those of rings
+_MARKED_RETURN = re.compile(r"^  ; status (\d+)\n  ret i32 \d+", re.MULTILINE)
+_exceptions: list[tuple[Any, Any, str]] = []  # the class, the arguments and the site, for each marked status
+
+# A card gets this from a CUDA file, and Numba has the same function for the host.
+RESHAPE = "numba_attempt_nocopy_reshape"
+binding.add_symbol(RESHAPE, c_helpers[RESHAPE.removeprefix("numba_")])
+
+
+def _site() -> str:
+    """The line that Numba is compiling."""
+    place = errors.loc_info.get("loc")
+    return f"{os.path.basename(place.filename)}, line {place.line}" if place else "in Numba's own code"
 
 
 def _mark(context: Any, builder: Any, index: Any, size: Any) -> None:
     """The mark is only a comment, since a device function that is compiled now may later run on a card."""
     if not isinstance(context, StrictContext):  # a ring's code checks its own indices
-        place = errors.loc_info.get("loc")
-        site = f"{os.path.basename(place.filename)}, line {place.line}" if place else "in Numba's own code"
-        builder.comment(f"index {index.get_reference()} of {size.get_reference()} at {site}")
+        builder.comment(f"index {index.get_reference()} of {size.get_reference()} at {_site()}")
 
 
 @contextmanager
@@ -50,11 +67,33 @@ def _marking_indices() -> Iterator[None]:
         arrayobj.fix_integer_index, cgutils.get_item_pointer = fix_index, item_pointer
 
 
-def _exception(call_helper: Any, code: int, thread: str) -> BaseException:
-    kind, arguments, place = call_helper.get_exception(code)
+@contextmanager
+def _marking_exceptions() -> Iterator[None]:
+    """Numba numbers each function's exceptions afresh, so a device function's would pass for one of the kernel's."""
+    return_exception = MinimalCallConv.return_user_exc
+
+    def mark_and_return(convention: Any, builder: Any, kind: Any, *rest: Any, **options: Any) -> None:
+        if kind is not None and not isinstance(convention.context, StrictContext):
+            _exceptions.append((kind, rest[0] if rest else options.get("exc_args"), _site()))
+            builder.comment(f"status {_FIRST_MARKED_STATUS + len(_exceptions) - 1}")
+        return_exception(convention, builder, kind, *rest, **options)
+
+    MinimalCallConv.return_user_exc = mark_and_return
+    try:
+        yield
+    finally:
+        MinimalCallConv.return_user_exc = return_exception
+
+
+def _exception(debug: bool, status: int, thread: str) -> BaseException | None:
+    """Without `debug`, a thread that raises just ends, as on a card. But no bad index may go unseen."""
+    if status < _FIRST_MARKED_STATUS:
+        return RuntimeError(f"{thread}: a function that was compiled earlier raised an exception") if debug else None
+    kind, arguments, site = _exceptions[status - _FIRST_MARKED_STATUS]
     first, *rest = arguments or ("raised",)
-    site = f" ({os.path.basename(place[1])}, line {place[2]})" if place else ""
-    return kind(f"{thread}: {first}{site}", *rest)  # type: ignore[no-any-return]
+    if debug:
+        return kind(f"{thread}: {first} ({site})", *rest)  # type: ignore[no-any-return]
+    return RuntimeError(f"{thread}: {first} ({site})") if kind is IndexError else None
 
 
 class KernelSource:
@@ -70,9 +109,9 @@ class KernelSource:
         return tuple(map(typeof, arguments))
 
     def lower(self, signature: tuple[Any, ...], arch: int) -> tuple[list[str], str, Any]:
-        """Its modules, the name of its function, and what makes an exception of a status, if the kernel raises any."""
+        """Its modules, the name of its function, and what makes an exception of a status and a thread's name."""
         debug, fastmath = (bool(self._options.get(name)) for name in ("debug", "fastmath"))
-        with _without_asking_the_device(), _marking_indices():
+        with _without_asking_the_device(), _marking_indices(), _marking_exceptions():
             compiled = compiler.compile_cuda(
                 self._function,
                 types.void,
@@ -83,6 +122,5 @@ class KernelSource:
                 cc=divmod(arch, 10),
             )
         # Numba leaves the bodies of some atomics to this last step.
-        modules = [nvvm.llvm_replace(text) for text in compiled.library.llvm_strs]
-        exception_for = functools.partial(_exception, compiled.call_helper) if debug else None
-        return modules, compiled.fndesc.llvm_func_name, exception_for
+        modules = [_MARKED_RETURN.sub(r"  ret i32 \1", nvvm.llvm_replace(text)) for text in compiled.library.llvm_strs]
+        return modules, compiled.fndesc.llvm_func_name, functools.partial(_exception, debug)

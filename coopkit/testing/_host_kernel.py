@@ -53,9 +53,9 @@ class HostKernel:
         regions: Sequence[Region],
         seed: int,
         dynamic_bytes: int = 0,
-        exception_for: Callable[[int, str], BaseException] | None = None,
+        exception_for: Callable[[int, str], BaseException | None] = lambda status, thread: None,
     ) -> None:
-        """`grid` and `block` have three sides. Without `exception_for`, a thread that raises just ends."""
+        """`grid` and `block` have three sides. A thread that raises just ends, unless `exception_for` gives one."""
         assert len(words) == self.argument_count, f"{len(words)} arguments for {self.argument_count} parameters"
         assert all(grid) and 0 < math.prod(block) <= threads.MOST_THREADS, f"a launch of {grid} and {block}"
         shared = [*self._shared, Region(self._dynamic_shared, dynamic_bytes)]
@@ -81,7 +81,7 @@ class HostKernel:
                 last_printed = {_reports.name_of(thread): (text := _reports.printed(*details[:2]))}
                 sys.stdout.write(text)
             elif event == Event.RAISED:
-                if exception_for:
-                    raise exception_for(details[0], _reports.name_of(thread))
+                if (error := exception_for(details[0], _reports.name_of(thread))) is not None:
+                    raise error
             elif event != Event.STILL_RUNNING:
                 raise RuntimeError(_reports.fault(Event(event), shared, live, self._index_sites, last_printed))

@@ -56,6 +56,15 @@ def test_an_index_is_checked_against_its_axis(which):
         emulate(touch)[2, 40](which, index, around[4:8], table)
 
 
+def test_an_index_into_a_tuple_is_checked_too():
+    @cuda.jit
+    def kernel(x):
+        x[0] = (1, 2, 3)[x[0]]
+
+    with pytest.raises(RuntimeError, match="block 0, thread 0: tuple index out of range"):
+        emulate(kernel)[1, 1](np.array([3]))
+
+
 def test_an_access_that_no_index_shows_is_checked_by_its_address():
     @cuda.jit
     def kernel(x, index):

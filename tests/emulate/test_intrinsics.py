@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numba import cuda
 from numba.cuda import libdevice
+from numba.cuda.bf16 import bfloat16
 
 from ..support.kernels import run_kernel
 
@@ -201,13 +202,23 @@ def test_float16(device_backend, rng):
         np.testing.assert_array_equal(wide, a)
 
 
+def test_bfloat16(device_backend):
+    def kernel(x):
+        rounded = bfloat16(x[cuda.grid(1)])
+        x[cuda.grid(1)] = np.float32(rounded * rounded)
+
+    x = np.float32([1 + 2**-7, 1 + 2**-8, -3, 1e30])
+    run_kernel(device_backend, kernel, 1, 4, x)
+    assert x.tolist() == [1 + 2**-6, 1, 9, math.inf]
+
+
 def test_local_constant_and_shared_arrays(device_backend):
     def kernel(out):
         thread, table = cuda.threadIdx.x, cuda.const.array_like(TABLE)
         own, shared = cuda.local.array((2, 5), np.int64), cuda.shared.array(10, np.int64)
         for k, value in enumerate(table):
             own[k // 5, k % 5] = value * cuda.blockIdx.x
-        shared[thread] = own[thread // 5, thread % 5]
+        shared[thread] = own.reshape(5, 2)[thread // 2, thread % 2]
         cuda.syncthreads()
         out[cuda.blockIdx.x, thread] = shared[-1 - thread]
 

@@ -64,23 +64,31 @@ def test_dynamic_shared_memory_is_one_stretch_of_the_given_size():
 def test_print(capsys):
     @cuda.jit
     def kernel(x):
-        print("100%", x[0], -5, np.uint64(2**63), True, cuda.blockDim, (1, 2.5))
+        print("100%; index a of b at c", x[0], -5, np.uint64(2**63), True, cuda.blockDim, (1, 2.5))
 
     emulate(kernel)[2, 1](np.float32([0.5]))
-    assert capsys.readouterr().out == f"100% 0.500000 -5 {2**63} True (1, 1, 1) (1, 2.500000)\n" * 2
+    assert capsys.readouterr().out == f"100%; index a of b at c 0.500000 -5 {2**63} True (1, 1, 1) (1, 2.500000)\n" * 2
 
 
 def test_exceptions_come_out_under_debug_alone():
+    @cuda.jit(device=True)
+    def small(value):
+        if value > 6:
+            raise OverflowError("large")
+        return value
+
     def kernel(x):
         if x[cuda.grid(1)] < 0:
             raise ValueError("negative")
-        x[cuda.grid(1)] = 6 // x[cuda.grid(1)]
+        x[cuda.grid(1)] = 6 // small(x[cuda.grid(1)])
 
     checked = emulate(cuda.jit(debug=True, opt=False)(kernel))
     with pytest.raises(ValueError, match=r"block 1, thread 0: negative \(test_launches.py, line \d+\)"):
         checked[2, 2](np.array([1, 1, -1, 1]))
     with pytest.raises(ZeroDivisionError, match="block 0, thread 1"):
         checked[2, 2](np.array([1, 0, 1, 1]))
+    with pytest.raises(OverflowError, match="block 1, thread 1: large"):
+        checked[2, 2](np.array([1, 1, 1, 7]))
     emulate(cuda.jit(lineinfo=True)(kernel))[2, 2](x := np.array([1, 2, -1, 3]))
     assert x.tolist() == [6, 3, -1, 2]
 

@@ -94,6 +94,9 @@ def run(name: str, result: Value, *operands: Value) -> Any:
         constructed, source = operands
         value = _read(source, (_HALVES | _MANGLED_TYPES)[found[2]])
         _write(constructed, arithmetic.narrow(value, _HALVES[found[1]]))
+    elif found := re.fullmatch(rf"\w+_ZNK({_HALF})cv([{''.join(_MANGLED_TYPES)}])Ev_1", name):
+        value, dtype = _read(operands[0], _HALVES[found[1]]), _MANGLED_TYPES[found[2]]
+        _write(result, value.to(dtype) if dtype.kind == "f" else to_integer(value, "z", dtype))
     else:
         raise Unknown
     return 0

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from llvmlite import binding
 
+from ..._compiler.user_kernels import RESHAPE
 from ..._dtypes import DType
 from ..._stage import Value
 from .._machine import memory, threads
@@ -27,7 +28,7 @@ _MOST_LOCAL_BYTES = 512 << 10  # for each thread of a card
 
 _FOR_NVVM_ALONE = re.compile(r'^(?:target |!|@"llvm\.used|@"_ZN08NumbaEnv|[^@\n]*@"llvm\.dbg).*', re.MULTILINE)
 _METADATA = re.compile(r",? ![a-z]+ !\d+")
-_INDEX_MARK = re.compile(r"; index (\S+) of (\S+) at (.*)")
+_INDEX_MARK = re.compile(r"^  ; index (\S+) of (\S+) at (.*)", re.MULTILINE)
 _CLEARED_ARRAY = re.compile(r'store (\[.*\]) zeroinitializer, \1\* (%"_cudapy_lmem[^"]*")')
 _FUNCTION = re.compile(r"^(define [^\n]*\n)(.*?)^}", re.MULTILINE | re.DOTALL)
 _ASSEMBLY = re.compile(r'call (?:fast )?(\{[^}]*\}|\w+) asm (?:sideeffect )?"([^"]*)", "[^"]*"\((.*)\)')
@@ -91,7 +92,7 @@ def _stand_in_for(name: str, results: list[DType], *operands: Value) -> Any:
         return nvvm.intrinsic.run(name.removeprefix("nvvm."), *operands)
     if name.startswith("__nv_"):
         return libdevice.run(name.removeprefix("__nv_"), results, *operands)
-    if name.endswith("_nbst"):
+    if name.endswith(("_nbst", "Ev_1")):
         return halves.run(name, *operands)
     if name == "vprintf":
         threads.tell_python(threads.Event.PRINT, *operands)
@@ -122,7 +123,9 @@ def _with_stand_ins(text: str) -> tuple[str, str]:
         return f"call {result} @{name}({operands})"
 
     for result, name, parameters in _DECLARATION.findall(text):
-        if not name.startswith(("llvm.", PREFIX)) and f"@{name}(" in text.replace(f"declare {result} @{name}(", ""):
+        if not name.startswith(("llvm.", PREFIX, RESHAPE)) and f"@{name}(" in text.replace(
+            f"declare {result} @{name}(", ""
+        ):
             name = name.strip('"')
             definitions |= _definition(_stand_in_for, name, name, result, *map(type_of, split_operands(parameters)))
     text = _ASSEMBLY.sub(replace_assembly, text)
