@@ -2,31 +2,26 @@
 
 import argparse
 import os
+import statistics
 import sys
 import time
-from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from benches import _document, _formats
-from benches._command_line import NVBENCH_FLAGS
+from benches._benchmark import Trial, traffic
+from benches._command_line import NVBENCH_FLAGS, Parser
 from benches._execution import Execution
 from benches._machine import Host
-from benches._measurement import FORM, READ, WALL_TIME, WRITTEN
+from benches._measurement import WALL_TIME
 from benches._selection import Selection, UsageError, axis_inputs, describe
-from benches._workload import Workload
 
 SAMPLES = 7
-_USAGE = "%(prog)s [run | list] [flags] [NAME [-a AXIS]...]..."
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise UsageError(message)
+_USAGE = "%(prog)s [run | list] [FILE.py]... [flags] [NAME [-a AXIS]...]..."
 
 
 def _parse(flags: list[str]) -> argparse.Namespace:
-    parser = _Parser(prog="python -m benches", allow_abbrev=False, usage=_USAGE)
+    parser = Parser(prog="python -m benches", allow_abbrev=False, usage=_USAGE)
     parser.add_argument("-b", "--benchmark", metavar="NAME", help="run this benchmark; may be repeated")
     parser.add_argument("-a", "--axis", help="set an axis: Name=value, Name=[a,b] or Name[pow2]=[first:last:step]")
     parser.add_argument("-l", "--list", action="store_true", help="list the benchmarks and their axes")
@@ -50,35 +45,25 @@ def _parse(flags: list[str]) -> argparse.Namespace:
 class _WallTimer:
     def __init__(self, count: int) -> None:
         self._count = count
-        self.samples: Sequence[float] = ()
+        self.seconds = 0.0
         self.summaries: list[dict[str, Any]] = []
-
-    def for_case(self, case: Workload, form: str) -> "_WallTimer":
-        self._case = case
-        if form:
-            self.note(FORM, form)
-        return self
 
     def note(self, name: str, value: int | float | str) -> None:
         self.summaries.append(_document.summary(f"nv/python/{name}", value))
+        if name == WALL_TIME:
+            self.seconds = float(value)
 
-    def time(self, launch: Callable[[], None]) -> None:
-        samples = []
+    def time(self, trial: Trial) -> None:
+        launch, samples = trial.launch, []
         for _ in range(self._count):
             start = time.perf_counter()
             launch()
             samples.append(time.perf_counter() - start)
-        self.samples = samples
-        self.summaries += [
-            _document.summary("nv/element_count/Items", self._case.elements),
-            _document.summary(f"nv/gmem/reads/{READ}", self._case.bytes_read),
-            _document.summary(f"nv/gmem/writes/{WRITTEN}", self._case.bytes_written),
-            *_document.time_summaries(samples),
-        ]
-
-    def record(self, seconds: Sequence[float]) -> None:
-        self.samples = seconds
-        self.note(WALL_TIME, _document.median(seconds))
+        self.seconds = statistics.median(samples)
+        if trial.items:
+            self.summaries.append(_document.summary("nv/element_count/Items", int(trial.items)))
+        self.summaries += [_document.summary(f"nv/gmem/{way}/{column}", size) for way, column, size in traffic(trial)]
+        self.summaries += _document.time_summaries(samples)
 
 
 def run(execution: Execution, available: list[Selection], shared_flags: list[str]) -> dict[str, Any]:
@@ -96,11 +81,11 @@ def run(execution: Execution, available: list[Selection], shared_flags: list[str
         states = []
         for point in selection.points():
             timer, name = _WallTimer(options.min_samples), describe(selection, point)
-            reason = execution.run(machine, selection.workload, point, timer.for_case)
+            reason = execution.run(machine, selection.benchmark, point, timer)
             states.append(_document.state(name, point, timer.summaries, reason))
             if not quiet:
-                outcome = reason or f"{_document.median(timer.samples) * 1e6:.1f} us on the CPU"
-                print(f"{selection.workload.name} [{name}]: {outcome}", flush=True)
+                outcome = reason or f"{timer.seconds * 1e6:.1f} us on the CPU"
+                print(f"{selection.benchmark.name} [{name}]: {outcome}", flush=True)
         benchmarks.append(_document.benchmark(number, selection, states))
     document = _document.document(benchmarks)
     for name, write in outputs:
@@ -127,7 +112,7 @@ def _write(name: str, text: str | None) -> None:
 
 def _print_list(available: list[Selection]) -> None:
     for number, selection in enumerate(available):
-        print(f"\n[{number}] {selection.workload.name} ({sum(1 for _ in selection.points())} states)")
+        print(f"\n[{number}] {selection.benchmark.name} ({sum(1 for _ in selection.points())} states)")
         for axis in selection.axes.values():
             inputs = axis_inputs(axis)
             is_count = len(inputs) > 9 and inputs == list(range(1, len(inputs) + 1))

@@ -7,15 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from benches._benchmark import Point
 from benches._selection import Selection, axis_inputs
 from benches._threads import CORES
-from benches._workload import Point
 
 Json = dict[str, Any]
-
-
-def median(samples: Sequence[float]) -> float:
-    return float(np.median(samples))
 
 
 def _named(name: str, value: int | float | str) -> Json:
@@ -69,7 +65,7 @@ def benchmark(number: int, selection: Selection, states: list[Json]) -> Json:
         }
         for axis in selection.axes.values()
     ]
-    return {"name": selection.workload.name, "index": number, "devices": [0], "axes": axes, "states": states}
+    return {"name": selection.benchmark.name, "index": number, "devices": [0], "axes": axes, "states": states}
 
 
 def document(benchmarks: list[Json]) -> Json:

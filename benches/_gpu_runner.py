@@ -3,45 +3,46 @@
 import ctypes
 import functools
 import json
-import statistics
 import sys
 import tempfile
 import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from benches._benchmark import Benchmark, Skip, Trial, traffic
 from benches._execution import Execution
 from benches._machine import Gpu
-from benches._measurement import FORM, READ, WALL_TIME, WRITTEN
 from benches._selection import Selection, UsageError, axis_inputs
-from benches._workload import Skip, Workload
 
 SAMPLES = 20
 # A call that takes longer than this is sampled only for SLOW_TIMEOUT seconds.
 SLOW_CALL, SLOW_TIMEOUT = 0.005, 0.1
 # A call that waits for its stream stalls until NVBench gives up, by default for 30 seconds.
 STALL_TIMEOUT = 3.0
+_STALLED = (
+    "the timed call waits for the GPU, which NVBench holds while it launches; "
+    "look for a copy to or from the host, a synchronize, or a coopkit call without check=False"
+)
 
 _CRITERION_FLAGS = {"--stopping-criterion", "--min-time", "--max-noise"}
 _SAMPLING_FLAGS = {*_CRITERION_FLAGS, "--target-samples", "--min-samples", "--timeout", "--profile"}
 
 
 class _StateTimer:
-    def __init__(self, state: Any, machine: Gpu, flags: set[str], case: Workload, form: str) -> None:
-        self._state, self._machine, self._flags, self._case = state, machine, flags, case
-        if form:
-            self.note(FORM, form)
+    def __init__(self, state: Any, machine: Gpu, flags: set[str]) -> None:
+        self._state, self._machine, self._flags = state, machine, flags
 
     def note(self, name: str, value: int | float | str) -> None:
         self._state.add_summary(name, value)
 
-    def time(self, launch: Callable[[], None]) -> None:
-        state, case = self._state, self._case
-        state.add_element_count(case.elements, "Items")
-        state.add_global_memory_reads(case.bytes_read, column_name=READ)
-        state.add_global_memory_writes(case.bytes_written, column_name=WRITTEN)
+    def time(self, trial: Trial) -> None:
+        state, launch = self._state, trial.launch
+        if trial.items:
+            state.add_element_count(int(trial.items), "Items")
+        for way, column, size in traffic(trial):
+            getattr(state, f"add_global_memory_{way}")(size, column_name=column)
         state.set_stream(self._machine.stream)
         state.set_blocking_kernel_timeout(STALL_TIMEOUT)
         if not self._flags & _SAMPLING_FLAGS and self._duration(launch) > SLOW_CALL:
@@ -50,13 +51,12 @@ class _StateTimer:
         with self._machine.deferring_frees():
             try:
                 state.exec(lambda _: launch(), batched="--batch-target-time" in self._flags)
-            except RuntimeError:
+            except RuntimeError as error:
                 if state.is_skipped():  # how --skip-time ends a state
                     raise Skip(state.get_skip_reason()) from None
+                if "deadlock" in str(error).lower():
+                    raise RuntimeError(_STALLED) from None
                 raise
-
-    def record(self, seconds: Sequence[float]) -> None:
-        self.note(WALL_TIME, float(statistics.median(seconds)))
 
     def _duration(self, launch: Callable[[], None]) -> float:
         start = time.perf_counter()
@@ -82,15 +82,15 @@ def run(execution: Execution, available: list[Selection], shared_flags: list[str
         execution.start_compiling(machine)
         return machine
 
-    def run_state(workload: type[Workload], state: Any) -> None:
+    def run_state(benchmark: Benchmark, state: Any) -> None:
         machine = machine_for(state.get_device())
-        timer = functools.partial(_StateTimer, state, machine, flags)
-        if reason := execution.run(machine, workload, state.get_axis_values(), timer):
+        timer = _StateTimer(state, machine, flags)
+        if reason := execution.run(machine, benchmark, state.get_axis_values(), timer):
             state.skip(reason)
 
     for selection in available:
-        benchmark = nvbench.register(functools.partial(run_state, selection.workload))
-        benchmark.set_name(selection.workload.name)
+        benchmark = nvbench.register(functools.partial(run_state, selection.benchmark))
+        benchmark.set_name(selection.benchmark.name)
         for axis in selection.axes.values():
             if axis.is_text:
                 benchmark.add_string_axis(axis.name, axis_inputs(axis))
@@ -120,12 +120,12 @@ def _command_line(selections: list[Selection], shared_flags: list[str], flags: s
         arguments += ["--stopping-criterion", "sample-count", "--target-samples", str(SAMPLES)]
     arguments += shared_flags
     for selection in selections:
-        arguments += ["--benchmark", selection.workload.name]
+        arguments += ["--benchmark", selection.benchmark.name]
         for axis in selection.axes.values():
             values = ",".join(map(str, axis_inputs(axis)))
             arguments += ["--axis", f"{axis.name}{'[pow2]' if axis.powers_of_two else ''}=[{values}]"]
-        if selection.workload.samples and not flags & _SAMPLING_FLAGS:
-            count = str(selection.workload.samples)
+        if selection.benchmark.samples and not flags & _SAMPLING_FLAGS:
+            count = str(selection.benchmark.samples)
             arguments += ["--min-samples", count, "--target-samples", count]
         arguments += selection.flags
     return arguments

@@ -11,6 +11,9 @@ _NVBENCH_FAILED = "Unexpected error"
 # The summaries that a state adds to NVBench's own.
 READ, WRITTEN, FORM, WALL_TIME = "Read", "Written", "Form", "Wall time (s)"
 LABEL, PART, MEMORY = "Label", "Part", "Peak memory (B)"
+TOTAL, WALL_SPREAD, CHECKED = "Bytes", "Wall time IQR (s)", "Checked"
+# Which side of the ratio a state is on. Where it does not say, the names that start with "coopkit" are ours.
+ROLE, OURS, PEER = "Role", "ours", "peer"
 # The implementation of `train` that only moves a case's bytes, and so is no peer.
 YARDSTICK = "copy"
 
@@ -39,6 +42,10 @@ class Measurement:
     # The peak memory in bytes, where it was measured.
     memory: int = 0
     by_wall_clock: bool = False
+    # The seconds between the quartiles of the samples.
+    spread: float = 0
+    role: str = ""
+    checked: bool = True
 
     @property
     def failed(self) -> bool:
@@ -46,7 +53,11 @@ class Measurement:
 
     @property
     def ours(self) -> bool:
-        return self.impl.startswith("coopkit")
+        return self.role == OURS if self.role else self.impl.startswith("coopkit")
+
+    @property
+    def axes_text(self) -> str:
+        return " ".join([f"Impl={self.impl}", *(f"{axis}={axis_text(value)}" for axis, value in self.case.items())])
 
     @property
     def bandwidth(self) -> float | None:

@@ -12,10 +12,11 @@ import threading
 from multiprocessing.connection import Connection
 from typing import Any
 
+from benches._benchmark import Point
 from benches._machine import Gpu, Host, Machine
 from benches._rings import SUBJECTS
 from benches._threads import CORES
-from benches._workload import Point, Workload
+from benches._workload import Workload
 
 # What went wrong, by the items of the state's point.
 Casualties = dict[frozenset[tuple[str, Any]], str]

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from benches import _plot, _table
-from benches._measurement import FORM, LABEL, MEMORY, PART, READ, WALL_TIME, WRITTEN, Measurement
+from benches._measurement import CHECKED, FORM, LABEL, MEMORY, PART, ROLE, WALL_SPREAD, WALL_TIME, Measurement
 
 
 class Results:
@@ -63,10 +63,10 @@ class Results:
         return _plot.bandwidth(self.measurements, self.device)
 
     def __repr__(self) -> str:
-        return _table.as_text(self.measurements, self.device)
+        return _table.as_text(self.device, *_table.closing(self.measurements))
 
     def _repr_html_(self) -> str:
-        return _table.as_html(self.measurements, self.device)
+        return _table.as_html(self.device, *_table.closing(self.measurements))
 
 
 def _value(entry: dict[str, str]) -> Any:
@@ -90,11 +90,14 @@ def _measurement(benchmark: str, state: dict[str, Any], device: dict[str, Any]) 
         case=case,
         form=summaries.get(f"nv/python/{FORM}", ""),
         seconds=None if note else seconds,
-        bytes=summaries.get(f"nv/gmem/reads/{READ}", 0) + summaries.get(f"nv/gmem/writes/{WRITTEN}", 0),
+        bytes=sum(count for tag, count in summaries.items() if tag.startswith(("nv/gmem/reads/", "nv/gmem/writes/"))),
         peak=device.get("global_memory_bus_bandwidth"),
         note=note,
         label=summaries.get(f"nv/python/{LABEL}", ""),
         part=summaries.get(f"nv/python/{PART}", 1),
         memory=summaries.get(f"nv/python/{MEMORY}", 0),
         by_wall_clock=f"nv/python/{WALL_TIME}" in summaries,
+        spread=summaries.get(f"nv/python/{WALL_SPREAD}", summaries.get("nv/cold/time/gpu/iqr/absolute", 0)),
+        role=summaries.get(f"nv/python/{ROLE}", ""),
+        checked=f"nv/python/{CHECKED}" not in summaries,
     )

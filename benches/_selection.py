@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+from benches._benchmark import Axis, Benchmark, Point
 from benches._rings import Subject
-from benches._workload import Axis, Point, Workload
-from benches.workloads import WORKLOADS
+from benches.workloads import BUILT_IN
 
 # A user's ring has no peers, so this one runs beside it as a yardstick.
 _YARDSTICK = "float32-sum"
@@ -23,9 +23,13 @@ class UsageError(ValueError):
 class Selection:
     """One benchmark with the axis values to run, and the other flags that followed its `-b`."""
 
-    workload: type[Workload]
+    benchmark: Benchmark
     axes: dict[str, Axis]
     flags: list[str] = field(default_factory=list)
+
+    @property
+    def takes_ring(self) -> bool:
+        return any(axis.takes_ring for axis in self.axes.values())
 
     def points(self) -> Iterator[Point]:
         """In NVBench's order: the first axis varies fastest."""
@@ -33,18 +37,18 @@ class Selection:
             yield dict(zip(self.axes, reversed(values)))
 
 
-def everything(on_gpu: bool, user: Subject | None) -> list[Selection]:
-    selections = []
-    for workload in WORKLOADS:
-        # With Impl first, the states of one case are adjacent and can share its data.
-        axes = {axis.name: axis for axis in (Axis("Impl", tuple(workload.impls(on_gpu))), *workload.axes(on_gpu))}
-        if user and "Ring" in axes:
-            axes["Ring"] = Axis("Ring", (user.name, _YARDSTICK), (*axes["Ring"].choices, user.name))
-        selections.append(Selection(workload, axes))
-    return selections
+def everything(on_gpu: bool, user: Subject | None, benchmarks: Sequence[Benchmark] = BUILT_IN) -> list[Selection]:
+    def with_ring(axis: Axis) -> Axis:
+        if user and axis.takes_ring:
+            return replace(axis, values=(user.name, _YARDSTICK), choices=(*axis.choices, user.name))
+        return axis
+
+    return [Selection(each, {axis.name: with_ring(axis) for axis in each.axes(on_gpu)}) for each in benchmarks]
 
 
-def select(arguments: Sequence[str], on_gpu: bool, user: Subject | None) -> tuple[list[str], list[Selection]]:
+def select(
+    arguments: Sequence[str], on_gpu: bool, user: Subject | None, benchmarks: Sequence[Benchmark] = BUILT_IN
+) -> tuple[list[str], list[Selection]]:
     """The flags that apply to every benchmark, and the benchmarks."""
     shared_flags: list[str] = []
     shared_axes: list[str] = []
@@ -52,7 +56,7 @@ def select(arguments: Sequence[str], on_gpu: bool, user: Subject | None) -> tupl
     tokens = iter(arguments)
     for token in tokens:
         if token in ("-b", "--benchmark"):
-            named.append(_find(value_of(token, tokens), on_gpu, user))
+            named.append(_find(value_of(token, tokens), everything(on_gpu, user, benchmarks), user))
             for spec in shared_axes:
                 _narrow(named[-1], spec)
         elif token not in ("-a", "--axis"):
@@ -61,7 +65,7 @@ def select(arguments: Sequence[str], on_gpu: bool, user: Subject | None) -> tupl
             _narrow(named[-1], value_of(token, tokens))
         else:
             shared_axes.append(value_of(token, tokens))
-    return shared_flags, named or _that_accept(shared_axes, on_gpu, user)
+    return shared_flags, named or _that_accept(shared_axes, everything(on_gpu, user, benchmarks), user)
 
 
 def value_of(flag: str, tokens: Iterator[str]) -> str:
@@ -71,21 +75,26 @@ def value_of(flag: str, tokens: Iterator[str]) -> str:
     return value
 
 
-def _find(name: str, on_gpu: bool, user: Subject | None) -> Selection:
-    for number, selection in enumerate(everything(on_gpu, user)):
-        if name in (selection.workload.name, str(number)):
-            if user and "Ring" not in selection.axes:
-                raise UsageError(f"{selection.workload.name} has a fixed ring, so it cannot measure {user.name}")
+def _require_ring(selection: Selection, user: Subject | None) -> None:
+    if user and not selection.takes_ring:
+        raise UsageError(f"{selection.benchmark.name} has a fixed ring, so it cannot measure {user.name}")
+
+
+def _find(name: str, available: list[Selection], user: Subject | None) -> Selection:
+    for number, selection in enumerate(available):
+        if name in (selection.benchmark.name, str(number)):
+            _require_ring(selection, user)
             return selection
-    raise UsageError(f"there is no benchmark {name!r}; choose from {', '.join(w.name for w in WORKLOADS)}")
+    names = ", ".join(selection.benchmark.name for selection in available)
+    raise UsageError(f"there is no benchmark {name!r}; choose from {names}")
 
 
-def _that_accept(specs: list[str], on_gpu: bool, user: Subject | None) -> list[Selection]:
+def _that_accept(specs: list[str], available: list[Selection], user: Subject | None) -> list[Selection]:
     """With no `-b`: every benchmark that has these axes and values. A costly one counts only if no other does."""
     accepted, refusals = [], []
-    for selection in everything(on_gpu, user):
-        if user and "Ring" not in selection.axes:
-            continue
+    with_ring = [selection for selection in available if selection.takes_ring]
+    for selection in with_ring if user and with_ring else available:
+        _require_ring(selection, user)
         try:
             for spec in specs:
                 _narrow(selection, spec)
@@ -94,7 +103,7 @@ def _that_accept(specs: list[str], on_gpu: bool, user: Subject | None) -> list[S
             refusals.append(refusal)
     if not accepted:
         raise refusals[0]
-    return [selection for selection in accepted if selection.workload.runs_by_default] or accepted
+    return [selection for selection in accepted if selection.benchmark.runs_by_default] or accepted
 
 
 def _narrow(selection: Selection, spec: str) -> None:
@@ -102,7 +111,7 @@ def _narrow(selection: Selection, spec: str) -> None:
     if not match:
         raise UsageError(f"cannot read the axis {spec!r}; write Name=value, Name=[a,b] or Name[pow2]=[first:last]")
     name, exponents, text = match.groups()
-    benchmark = selection.workload.name
+    benchmark = selection.benchmark.name
     if name not in selection.axes:
         raise UsageError(f"{benchmark} has no axis {name!r}; it has {', '.join(selection.axes)}")
     axis = selection.axes[name]
@@ -118,7 +127,7 @@ def _narrow(selection: Selection, spec: str) -> None:
     if not numbers or len(numbers) > _MOST_VALUES:
         raise UsageError(f"{name} needs from 1 to {_MOST_VALUES} values, and {text!r} is {len(numbers)}")
     if min(numbers) < least or max(numbers) > most:
-        wanted = "exponents from 0 to 62" if exponents else f"{'positive ' if least else ''}values up to 2^62"
+        wanted = "exponents from 0 to 62" if exponents else f"{'positive ' if least > 0 else ''}values up to 2^62"
         raise UsageError(f"{name} needs {wanted}, not {text!r}")
     values = tuple(1 << number if exponents else number for number in numbers)
     selection.axes[name] = replace(axis, values=values, powers_of_two=bool(exponents))

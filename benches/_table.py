@@ -1,4 +1,4 @@
-"""The closing table: a line for each case, with coopkit beside the fastest peer."""
+"""The closing table: a line for each case, with our time beside that of the fastest peer."""
 
 import html
 from collections import Counter
@@ -22,7 +22,7 @@ def _tables(measurements: list[Measurement]) -> Iterator[Table]:
     measured = [m for m in measurements if m.seconds is not None]
     for (benchmark, form, device), members in grouped(measured, lambda m: (m.benchmark, m.form, m.device)).items():
         title = benchmark + (f" ({form})" if form else "") + (f" on device {device}" if device else "")
-        if members[0].label:
+        if members[0].label and not members[0].role:
             yield from (_train_table if benchmark == "train" else _sweep_table).tables(title, members)
             continue
         our_names = list(dict.fromkeys(m.impl for m in members if m.ours))
@@ -46,29 +46,34 @@ def _notes(measurements: list[Measurement]) -> Iterator[str]:
         yield f"Skipped {count}: {reason}"
     for m in measurements:
         if m.failed:
-            case = " ".join(f"{axis}={axis_text(value)}" for axis, value in m.case.items())
-            yield f"{m.benchmark} Impl={m.impl} {case} {m.note}"
-    passed, failed = sum(not m.note for m in measurements), sum(m.failed for m in measurements)
-    yield f"{passed} results checked and correct, {failed} failed."
+            yield f"{m.benchmark} {m.axes_text} {m.note}"
+    checks, failed = Counter(m.checked for m in measurements if not m.note), sum(m.failed for m in measurements)
+    unchecked = f", {checks[False]} not checked" if checks[False] else ""
+    yield f"{checks[True]} results checked and correct, {failed} failed{unchecked}."
 
 
-def as_text(measurements: list[Measurement], device: str) -> str:
-    lines = [f"{device}: {_LEGEND}"]
-    for title, rows in _tables(measurements):
+def closing(measurements: list[Measurement]) -> tuple[str, list[Table], list[str]]:
+    """The legend, the tables and the notes."""
+    return _LEGEND, list(_tables(measurements)), list(_notes(measurements))
+
+
+def as_text(device: str, legend: str, tables: list[Table], notes: list[str]) -> str:
+    lines = [f"{device}: {legend}"]
+    for title, rows in tables:
         widths = [max(map(len, column)) for column in zip(*rows)]
         lines += ["", title, *("  ".join(cell.rjust(width) for cell, width in zip(row, widths)) for row in rows)]
-    return "\n".join([*lines, "", *_notes(measurements)])
+    return "\n".join([*lines, "", *notes])
 
 
-def as_html(measurements: list[Measurement], device: str) -> str:
+def as_html(device: str, legend: str, tables: list[Table], notes: list[str]) -> str:
     def row(tag: str, cells: list[str]) -> str:
         return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
 
-    parts = [f"<p><b>{html.escape(device)}</b>: {html.escape(_LEGEND)}</p>"]
-    for title, (heading, *body) in _tables(measurements):
+    parts = [f"<p><b>{html.escape(device)}</b>: {html.escape(legend)}</p>"]
+    for title, (heading, *body) in tables:
         caption = html.escape(title).replace("\n", "<br>")
         parts.append(
             f"<table><caption>{caption}</caption><thead>{row('th', heading)}</thead>"
             f"<tbody>{''.join(row('td', cells) for cells in body)}</tbody></table>"
         )
-    return "\n".join([*parts, "<p>" + "<br>".join(map(html.escape, _notes(measurements))) + "</p>"])
+    return "\n".join([*parts, "<p>" + "<br>".join(map(html.escape, notes)) + "</p>"])

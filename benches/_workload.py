@@ -1,40 +1,23 @@
-"""How a benchmark is described. Both runners work from this description alone."""
+"""Writes a benchmark as a class, whose implementations share a case's inputs and are checked against an oracle."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol, TypeVar
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
 import coopkit
 from benches._arrays import Arrays, each, fields, nbytes
+from benches._benchmark import Axis, Benchmark, Point, State, Trial, carry_out
 from benches._check import check
 from benches._machine import Machine
+from benches._measurement import FORM
 from benches._oracle import Oracle
 from benches._rings import SUBJECTS, Subject
 
-Point = dict[str, Any]
-Method = TypeVar("Method", bound=Callable[..., "Trial"])
+Method = TypeVar("Method", bound=Callable[..., "Candidate"])
 
 _oracles: dict[int, tuple[Subject, Oracle]] = {}
-
-
-class Skip(Exception):
-    """This state cannot run here, for the reason given. It is not a failure."""
-
-
-@dataclass(frozen=True)
-class Axis:
-    name: str
-    values: tuple[Any, ...]
-    # Every value that a string axis accepts, where that is more than its default ones.
-    choices: tuple[str, ...] = ()
-    powers_of_two: bool = False
-    least: int = 1
-
-    @property
-    def is_text(self) -> bool:
-        return isinstance(self.values[0], str)
 
 
 def powers_of_two(name: str, *exponents: int) -> Axis:
@@ -42,7 +25,7 @@ def powers_of_two(name: str, *exponents: int) -> Axis:
 
 
 def ring_axis(*names: str) -> Axis:
-    return Axis("Ring", names, tuple(SUBJECTS))
+    return Axis("Ring", names, tuple(SUBJECTS), takes_ring=True)
 
 
 @dataclass(frozen=True)
@@ -57,7 +40,7 @@ class Impl:
 
 
 def impl(name: str, *, gpu: bool = True, cpu: bool = True, form: str = "") -> Callable[[Method], Method]:
-    """Mark a workload's method as an implementation. It sets up, then returns a `Trial` or raises `Skip`."""
+    """Mark a workload's method as an implementation. It sets up, then returns a `Candidate` or raises `Skip`."""
 
     def mark(method: Method) -> Method:
         vars(method)["impl"] = Impl(name, method.__name__, gpu, cpu, form)
@@ -67,8 +50,8 @@ def impl(name: str, *, gpu: bool = True, cpu: bool = True, form: str = "") -> Ca
 
 
 @dataclass(frozen=True)
-class Trial:
-    """What to time, and how to check it."""
+class Candidate:
+    """An implementation's call, and where its result is. `Workload.trial` adds the check and the bytes."""
 
     launch: Callable[[], Any]
     # Finds the result, given what `launch` returned. By default it is the workload's `out`.
@@ -76,34 +59,22 @@ class Trial:
     # The right answer, where it is not the workload's `expected`.
     expected: Arrays = None
     # Another input, checked but not timed.
-    also: "Trial | None" = None
+    also: "Candidate | None" = None
 
 
 def returned(result: Arrays) -> Arrays:
-    """The `Trial.result` of a call that allocates its own output."""
+    """The `Candidate.result` of a call that allocates its own output."""
     return result
 
 
-class Timer(Protocol):
-    def time(self, launch: Callable[[], None]) -> None:
-        """Measure `launch`, which has been called before and does not wait for the GPU."""
-
-    def record(self, seconds: Sequence[float]) -> None:
-        """Take wall-clock samples that the workload measured itself."""
-
-    def note(self, name: str, value: int | str) -> None:
-        """Keep a fact about the state in the result file."""
-
-
 class Workload:
-    """A subclass is a benchmark; an instance holds one case's inputs and answer, shared by its implementations."""
+    """A subclass describes a benchmark; an instance holds one case's inputs and answer, for each implementation."""
 
     name: ClassVar[str]
     # The ring of a benchmark that has no `Ring` axis.
     default_ring: ClassVar[str] = "float32-sum"
-    # Whether a command line that names no benchmark includes this one.
+    # These, and `prepare`, `start_compiling` and `label`, are as in `Benchmark`.
     runs_by_default: ClassVar[bool] = True
-    # How many samples a state gets on a GPU, where that is not the runner's usual number.
     samples: ClassVar[int | None] = None
     # How many items the case has and the least traffic that it needs; `expect` sets these.
     elements = bytes_read = bytes_written = 0
@@ -113,6 +84,37 @@ class Workload:
     def __init__(self, machine: Machine, point: Point, subject: Subject) -> None:
         self.machine, self.subject, self.ring = machine, subject, subject.ring
         self.set_up(point)
+
+    @classmethod
+    def benchmark(cls) -> Benchmark:
+        return Benchmark(
+            cls.name,
+            cls._set_up_state,
+            lambda on_gpu: [Axis("Impl", tuple(cls.impls(on_gpu))), *cls.axes(on_gpu)],
+            cls.runs_by_default,
+            cls.samples,
+            lambda machine, points: cls.prepare(machine, points),
+            lambda state, point: cls.start_compiling(state.machine, point, cls._subject(state, point)),
+            cls.label,
+        )
+
+    @classmethod
+    def _subject(cls, state: State, point: Point) -> Subject:
+        name = point.get("Ring", cls.default_ring)
+        return state.user_ring if state.user_ring and state.user_ring.name == name else SUBJECTS[name]
+
+    @classmethod
+    def _set_up_state(cls, state: State, point: Point) -> Trial:
+        if "case" not in state.shared:
+            try:
+                state.shared["case"] = cls(state.machine, point, cls._subject(state, point))
+            except Exception as error:  # the other implementations would only meet it again
+                state.shared["case"] = error
+        if isinstance(case := state.shared["case"], Exception):
+            raise case
+        chosen = cls.impls(state.machine.on_gpu)[point["Impl"]]
+        trial = case.trial(getattr(case, chosen.method)())
+        return replace(trial, notes={FORM: chosen.form, **trial.notes}) if chosen.form else trial
 
     @classmethod
     def axes(cls, on_gpu: bool) -> list[Axis]:
@@ -127,15 +129,14 @@ class Workload:
 
     @classmethod
     def start_compiling(cls, machine: Machine, point: Point, subject: Subject) -> None:
-        """Called for each state before the first is run, so that slow peers can compile in the background."""
+        pass
 
     @classmethod
     def prepare(cls, machine: Machine, points: list[Point]) -> None:
-        """Called once before any state is run on a GPU, for work that must not overlap a measurement."""
+        pass
 
     @classmethod
     def label(cls, point: Point, on_gpu: bool) -> str:
-        """What the case is, where its axes do not say."""
         return ""
 
     def set_up(self, point: Point) -> None:
@@ -162,30 +163,32 @@ class Workload:
         self.elements = fields(x)[0].size
         self.bytes_read, self.bytes_written = nbytes(x, *other_inputs), nbytes(self.out)
 
-    def measure(self, trial: Trial, timer: Timer) -> None:
-        self.checked(trial, timer.time)
-        if trial.also:
-            self.checked(trial.also, lambda launch: launch())
-
-    def checked(self, trial: Trial, run: Callable[[Callable[[], None]], None]) -> None:
-        """Warm up, poison the output, let `run` launch as often as it likes, and check what that left."""
-        find = trial.result or (lambda _: self.out)
+    def trial(self, candidate: Candidate) -> Trial:
+        """The output is poisoned after the warm-up, so that what is checked is the work of the timed calls."""
+        find = candidate.result or (lambda _: self.out)
         latest: list[Any] = []
 
         def launch() -> None:
             latest.clear()  # so that a call which allocates gets the same, poisoned, memory back
-            latest.append(trial.launch())
+            latest.append(candidate.launch())
 
-        launch()
-        self.machine.synchronize()
-        self.poison(find(latest[0]))
-        self.machine.synchronize()
-        run(launch)
-        coopkit.synchronize()
-        self.compare(find(latest[0]), self.expected if trial.expected is None else trial.expected)
+        def warm_up() -> None:
+            launch()
+            self.machine.synchronize()
+            self.poison(find(latest[0]))
+
+        def is_right() -> bool:
+            self.compare(find(latest[0]), self.expected if candidate.expected is None else candidate.expected)
+            if candidate.also:
+                carry_out(self.trial(candidate.also), self.machine, lambda launch: launch())
+            return True
+
+        moved = self.bytes_read, self.bytes_written
+        return Trial(launch, bytes=moved, check=is_right, items=self.elements, warm_up=warm_up)
 
     def poison(self, result: Arrays) -> None:
         each(self.machine.poison, result)
 
     def compare(self, result: Arrays, expected: Any) -> None:
+        """Raises `WrongResult`."""
         check(self.machine, result, expected, self.subject.exact)

@@ -1,32 +1,27 @@
-"""Sweeps the entries of `coopkit/_cuda/tuning.py` on the benchmarks' shapes. Needs a GPU and torch.
+"""A benchmark for each main entry of `coopkit/_cuda/tuning.py`, whose fields are its axes. Needs a GPU and torch.
 
-    python tools/tune.py 'SCAN: threads=256,512 registers=32,64' 'REDUCE: waves=1,2'
+    python -m benches run tools/tune.py SCAN -a "threads=[256,512]" -a "registers=[32,64]" -a Case=2^24 -q
 
-Each sweep prints, for every combination, the median device time of each of its cases in microseconds, on a cold L2
-cache. A result that differs from that of the table's own entry is marked with `!`.
-`|` separates the grids of one sweep.
+An axis that is not set keeps the table's value. A result must equal the one that the table's own entry gives.
 """
 
-from __future__ import annotations
-
 import functools
-import itertools
-import multiprocessing
-import statistics
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 
+import benches
 import coopkit
 import rings
 from coopkit._api.perform import recordings
 from coopkit._cuda import tuning
-from coopkit._cuda.runtime import kernel
 
-Cases = Iterator[tuple[str, Callable[[], Any]]]
+Call = Callable[[], Any]
+# For each case, a function that makes its inputs.
+Cases = dict[str, Callable[[], Call]]
+TABLE = {name: entry for name, entry in vars(tuning).items() if isinstance(entry, tuning.Tuning)}
 SCATTER = {
     "reference": (768, 1 << 14, 64),
     "reference-72": (768, 1 << 14, 72),
@@ -50,83 +45,87 @@ def destinations(case: str, nodes: int, edges: int) -> torch.Tensor:
     return torch.randperm(nodes, device="cuda", dtype=torch.int32)[ranks]
 
 
+def each(set_up: Callable[[Any], Call], *values: Any, prefix: str = "") -> Cases:
+    return {f"{prefix}{value}": functools.partial(set_up, value) for value in values}
+
+
 def vectors(operation: Callable[..., Any], ring: Any = None) -> Cases:
-    for power in (12, 16, 20, 24, 28):
+    def set_up(power: int) -> Call:
         x = numbers(1 << power, dtype=torch.int32) if ring is None else (numbers(1 << power), numbers(1 << power))
-        yield f"2^{power}", functools.partial(operation, x, ring)
+        return functools.partial(operation, x, ring)
+
+    return each(set_up, 12, 16, 20, 24, 28, prefix="2^")
 
 
-def reduces() -> Cases:
-    yield from vectors(coopkit.reduce)
-    for width in (64, 192, 256):
-        x = numbers(1 << 16, width, dtype=torch.int64)
-        yield f"rows-{width}", functools.partial(coopkit.reduce, x, rings.BitsetRing(), axis=1)
+def bit_rows(width: int) -> Call:
+    return functools.partial(coopkit.reduce, numbers(1 << 16, width, dtype=torch.int64), rings.BitsetRing(), axis=1)
 
 
 def middle_axes(operation: Callable[..., Any]) -> Cases:
-    for shape in ((8, 4096, 1024), (1, 1 << 20, 16)):
-        yield str(shape[1]), functools.partial(operation, (numbers(*shape), numbers(*shape)), rings.Affine(), axis=1)
+    def set_up(case: str) -> Call:
+        shape = {"wide": (8, 4096, 1024), "long": (1, 1 << 20, 16)}[case]
+        return functools.partial(operation, (numbers(*shape), numbers(*shape)), rings.Affine(), axis=1)
+
+    return each(set_up, "wide", "long")
 
 
-def matrices(operation: Callable[..., Any], widths: tuple[int, ...], is_transposed: bool = False) -> Cases:
+def matrices(operation: Callable[..., Any], *widths: int, is_transposed: bool = False) -> Cases:
     """200 MB of float32 in rows of each width."""
-    for width in widths:
+
+    def set_up(width: int) -> Call:
         rows = 50_000_000 // width
-        yield (
-            str(width),
-            functools.partial(operation, numbers(width, rows).T if is_transposed else numbers(rows, width)),
-        )
+        return functools.partial(operation, numbers(width, rows).T if is_transposed else numbers(rows, width))
+
+    return each(set_up, *widths, prefix="width-")
 
 
-def along(operation: Callable[..., Any], axis: int, *widths: int) -> Callable[[], Cases]:
-    return lambda: matrices(functools.partial(operation, axis=axis), widths)
+def along(operation: Callable[..., Any], axis: int, *widths: int) -> Cases:
+    return matrices(functools.partial(operation, axis=axis), *widths)
 
 
 def scatters(*cases: str, step: str = "all") -> Cases:
-    for case in cases:
+    def set_up(case: str) -> Call:
         nodes, edges, width = SCATTER[case]
         x, index = numbers(edges, width), destinations(case, nodes, edges)
         if step == "group":
-            yield case, lambda index=index, nodes=nodes: coopkit.ScatterPlan(index, nodes, check=False)._order
-        elif step == "reduce":
-            yield case, functools.partial(coopkit.ScatterPlan(index, nodes).reduce, x, check=False)
-        else:
-            yield case, functools.partial(coopkit.scatter_add, x, index, nodes, check=False)
+            return lambda: coopkit.ScatterPlan(index, nodes, check=False)._order
+        if step == "reduce":
+            return functools.partial(coopkit.ScatterPlan(index, nodes).reduce, x, check=False)
+        return functools.partial(coopkit.scatter_add, x, index, nodes, check=False)
+
+    return each(set_up, *cases)
 
 
 def products(*width: int) -> Cases:
-    for case in ("uniform", "zipf"):
-        offsets = coopkit.ScatterPlan(destinations(case, 1 << 20, 1 << 24), 1 << 20)._offsets
-        matrix = offsets, destinations("uniform", 1 << 20, 1 << 24), numbers(1 << 24)
-        yield f"spmv-{case}", functools.partial(coopkit.spmv, matrix, numbers(1 << 20, *width), check=False)
-    rows = torch.arange(1 << 22, device="cuda", dtype=torch.int32)
-    columns = (rows[:, None] + rows.new_tensor([-2048, -1, 0, 1, 2048])).remainder(1 << 22).ravel()
-    matrix = torch.cat([rows * 5, rows.new_tensor([5 << 22])]), columns, numbers(5 << 22)
-    yield "stencil", functools.partial(coopkit.spmv, matrix, numbers(1 << 22, *width), check=False)
+    def set_up(case: str) -> Call:
+        if case == "stencil":
+            rows = torch.arange(1 << 22, device="cuda", dtype=torch.int32)
+            offsets = torch.cat([rows * 5, rows.new_tensor([5 << 22])])
+            columns = (rows[:, None] + rows.new_tensor([-2048, -1, 0, 1, 2048])).remainder(1 << 22).ravel()
+        else:
+            offsets = coopkit.ScatterPlan(destinations(case, 1 << 20, 1 << 24), 1 << 20)._offsets
+            columns = destinations("uniform", 1 << 20, 1 << 24)
+        matrix = offsets, columns, numbers(len(columns))
+        return functools.partial(coopkit.spmv, matrix, numbers(len(offsets) - 1, *width), check=False)
+
+    return each(set_up, "uniform", "zipf", "stencil", prefix="spmv-")
 
 
-def segments() -> Cases:
+def segments(length: int | str) -> Call:
     x = 2 * numbers(1 << 26) - 1  # of both signs, so that the longest sum stays exact
-    for name, length, stop in (
-        ("1", 1, 26),
-        ("4", 4, 26),
-        ("16", 16, 26),
-        ("64", 64, 26),
-        ("4096", 4096, 26),
-        ("skewed", 16, 25),
-    ):
-        offsets = torch.from_numpy(np.r_[0 : 1 << stop : length, 1 << 26]).int().cuda()
-        yield name, functools.partial(coopkit.segmented_reduce, x, offsets, check=False)
+    stop, step = (1 << 25, 16) if length == "skewed" else (1 << 26, length)
+    offsets = torch.from_numpy(np.r_[0:stop:step, 1 << 26]).int().cuda()
+    return functools.partial(coopkit.segmented_reduce, x, offsets, check=False)
 
 
 LARGE = ("hot", "arxiv", "uniform", "zipf")
-CASES: dict[str, Callable[[], Cases]] = {
-    "REDUCE": reduces,
-    "REDUCE_IN_ORDER": lambda: vectors(coopkit.reduce, rings.Affine()),
-    "REDUCE_COLUMNS": lambda: middle_axes(coopkit.reduce),
-    "SCAN": lambda: vectors(coopkit.scan),
-    "SCAN_COLUMNS": lambda: middle_axes(coopkit.scan),
-    "SCALE": lambda: vectors(lambda x, ring: coopkit.scale(x, 3)),
+CASES: dict[str, Cases] = {
+    "REDUCE": vectors(coopkit.reduce) | each(bit_rows, 64, 192, 256, prefix="rows-"),
+    "REDUCE_IN_ORDER": vectors(coopkit.reduce, rings.Affine()),
+    "REDUCE_COLUMNS": middle_axes(coopkit.reduce),
+    "SCAN": vectors(coopkit.scan),
+    "SCAN_COLUMNS": middle_axes(coopkit.scan),
+    "SCALE": vectors(lambda x, ring: coopkit.scale(x, 3)),
     "REDUCE_SPREAD": along(coopkit.reduce, 1, 1001, 10001, 100001),
     "REDUCE_SHORT_SPREAD": along(coopkit.reduce, 1, 21, 101, 301),
     "REDUCE_FEW_ROWS": along(coopkit.reduce, 1, 2, 3, 7),
@@ -135,78 +134,45 @@ CASES: dict[str, Callable[[], Cases]] = {
     "SCAN_WHOLE_ROWS": along(coopkit.scan, 1, 16, 4096),
     "SCAN_COLUMNS_SPREAD": along(coopkit.scan, 0, 101, 4095, 264867),
     "SCAN_NARROW_COLUMNS": along(coopkit.scan, 0, 3, 17, 41),
-    "SCALE_PATCHES": lambda: matrices(lambda x: coopkit.scale(x, 3), (66, 5000, 5001, 750000), is_transposed=True),
-    "SEGMENTS": segments,
-    "GATHERED_SEGMENTS": products,
-    "SEGMENT_ROWS": lambda: itertools.chain(scatters(*LARGE, step="reduce"), products(64)),
-    "SORT": lambda: scatters(*LARGE, step="group"),
-    "ATOMICS": lambda: scatters("reference", "reference-72"),
-    "CACHED_ATOMICS": lambda: scatters("narrow-zipf"),
+    "SCALE_PATCHES": matrices(lambda x: coopkit.scale(x, 3), 66, 5000, 5001, 750000, is_transposed=True),
+    "SEGMENTS": each(segments, 1, 4, 16, 64, 4096, "skewed", prefix="length-"),
+    "GATHERED_SEGMENTS": products(),
+    "SEGMENT_ROWS": scatters(*LARGE, step="reduce") | products(64),
+    "SORT": scatters(*LARGE, step="group"),
+    "ATOMICS": scatters("reference", "reference-72"),
+    "CACHED_ATOMICS": scatters("narrow-zipf"),
 }
 
 
-def microseconds(call: Callable[[], Any], samples: int = 9) -> float:
-    cache = torch.empty(torch.cuda.get_device_properties().L2_cache_size, dtype=torch.uint8, device="cuda")
-    events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(samples)]
-    for start, stop in events:
-        cache.zero_()
-        torch.cuda._sleep(2_500_000)  # holds the stream while Python launches
-        start.record()
-        call()
-        stop.record()
-    torch.cuda.synchronize()
-    return 1000 * statistics.median(start.elapsed_time(stop) for start, stop in events)
-
-
-_jobs: list[Callable[[], Any]] = []
-
-
-def _run_job(number: int) -> None:
-    _jobs[number]()
-
-
-def compile_ahead(base: tuning.Tuning, variants: list[tuning.Tuning]) -> None:
-    """Fills the disk cache from every core. The workers are forked, and so must not touch the driver."""
-    modules = [module for name, module in sys.modules.items() if name.startswith("coopkit._cuda.")]
-    kernels = {each for module in modules for each in vars(module).values() if isinstance(each, kernel.Kernel)}
-    used = [(each, device, form) for each in kernels for device, tune, form in each._loaded if tune is base]
-    _jobs[:] = [
-        functools.partial(each.compile, device.arch, tune, form) for each, device, form in used for tune in variants
-    ]
-    with multiprocessing.get_context("fork").Pool() as pool:
-        for job in [pool.apply_async(_run_job, (number,)) for number in range(len(_jobs))]:
-            job.wait()
-
-
-def sweep(request: str) -> None:
-    name, _, grids = request.partition(":")
-    base, cases = getattr(tuning, name), dict(CASES[name]())
-    changes: list[dict[str, Any]] = [{}]
-    for grid in grids.split("|"):
-        axes = dict(axis.split("=") for axis in grid.split())
-        values = [[type(getattr(base, field))(each) for each in text.split(",")] for field, text in axes.items()]
-        changes += [dict(zip(axes, each)) for each in itertools.product(*values) if each]
-
-    def last_field(result: Any) -> torch.Tensor:
-        return result[-1] if isinstance(result, tuple) else result
-
-    expected = {case: last_field(call()) for case, call in cases.items()}
-    compile_ahead(base, [base._replace(**change) for change in changes])
-    print(f"\n{name} {base}\n" + " ".join(f"{case:>8}" for case in cases))
-    for change in changes:
-        setattr(tuning, name, base._replace(**change))
-        recordings.clear()
-        try:
-            marks = ["" if torch.equal(last_field(call()), expected[case]) else "!" for case, call in cases.items()]
-            line = " ".join(f"{microseconds(call):8.1f}{mark}" for call, mark in zip(cases.values(), marks))
-        except RuntimeError as error:
-            line = str(error)[:100]
-        print(line, "", *(f"{field}={value}" for field, value in change.items()), flush=True)
-    setattr(tuning, name, base)
+def use(**entries: tuning.Tuning) -> None:
+    vars(tuning).update(TABLE, **entries)
     recordings.clear()
 
 
-if __name__ == "__main__":
-    print(torch.cuda.get_device_name())
-    for argument in sys.argv[1:]:
-        sweep(argument)
+def last_field(result: Any) -> torch.Tensor:
+    return result[-1] if isinstance(result, tuple) else result
+
+
+@functools.lru_cache(maxsize=1)
+def call_and_answer(name: str, case: str) -> tuple[Call, torch.Tensor]:
+    use()
+    call = CASES[name][case]()
+    return call, last_field(call())
+
+
+def tuned(name: str) -> Any:
+    entry = TABLE[name]
+
+    def variant(state: Any, Case: str, **fields: int) -> benches.Trial:
+        if state.stream is None:
+            raise benches.Skip("the tunings are for a GPU")
+        call, answer = call_and_answer(name, Case)
+        use(**{name: entry._replace(**{field: type(getattr(entry, field))(fields[field]) for field in fields})})
+        return benches.Trial(call, check=lambda: torch.equal(last_field(call()), answer))
+
+    variant.__name__ = name
+    defaults = {field: int(value) for field, value in entry._asdict().items()}
+    return benches.benchmark(Case=list(CASES[name]), **defaults)(variant)
+
+
+globals().update({name: tuned(name) for name in CASES})

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from benches._benchmark import Point, Skip
 from benches._machine import Gpu, Machine
 from benches._rings import SUBJECTS, Subject
-from benches._workload import Point, Skip
 from benches.peers.background import job
 from benches.peers.kernels import compile_file
 from benches.peers.libraries import require

@@ -1,15 +1,17 @@
 """torch, CuPy, NumPy and SciPy, working on the benchmark's own arrays and stream."""
 
+import contextlib
 import functools
 import importlib
+import sys
 import threading
 from typing import Any
 
 import numpy as np
 
+from benches._benchmark import Skip
 from benches._machine import Gpu, Machine
 from benches._rings import Subject
-from benches._workload import Skip
 
 # Two threads inside one package's circular imports can each see it half loaded.
 _importing = threading.Lock()
@@ -64,3 +66,11 @@ def in_numpy_or_cupy(machine: Machine, *arrays: Any) -> tuple[Any, ...]:
     """CuPy on a GPU and NumPy on the host, then an array of it that shares each array's memory."""
     library = _cupy(machine)[0] if isinstance(machine, Gpu) else np
     return library, *map(library.asarray, arrays)
+
+
+def lend_stream(machine: Machine) -> None:
+    """Makes the timed stream the current one of torch and of CuPy, if they have been imported."""
+    for name, adopt in (("torch", _torch), ("cupy", _cupy)):
+        if name in sys.modules and isinstance(machine, Gpu):
+            with contextlib.suppress(Skip):  # a torch without CUDA has no streams
+                adopt(machine)

@@ -33,3 +33,4 @@ WORKLOADS: tuple[type[Workload], ...] = (
     Train,
     BlockSort,
 )
+BUILT_IN = tuple(workload.benchmark() for workload in WORKLOADS)

@@ -3,9 +3,10 @@
 import numpy as np
 
 from benches._arrays import Arrays, fields, generate
+from benches._benchmark import Axis, Skip
 from benches._machine import Machine
 from benches._rings import Subject
-from benches._workload import Axis, Skip, Trial, powers_of_two, ring_axis
+from benches._workload import Candidate, powers_of_two, ring_axis
 
 # Multiplies the size of a named case, to show that time grows in proportion.
 SCALE = Axis("Scale", (1,))
@@ -33,7 +34,7 @@ def destinations(count: int, size: int, zipf: bool) -> np.ndarray:
     return generate(lambda rng, n: node_of_rank[(size ** rng.random(n)).astype(np.intp) - 1], (count,), seed=1)
 
 
-def copy_trial(machine: Machine, x: Arrays, out: Arrays, host_x: Arrays) -> Trial:
+def plain_copy(machine: Machine, x: Arrays, out: Arrays, host_x: Arrays) -> Candidate:
     """The same bytes moved with no work done: the floor for anything that writes as much as it reads."""
     if [a.dtype for a in fields(x)] != [a.dtype for a in fields(out)]:
         raise Skip("a copy would not move the same bytes")
@@ -42,7 +43,7 @@ def copy_trial(machine: Machine, x: Arrays, out: Arrays, host_x: Arrays) -> Tria
         for source, target in zip(fields(x), fields(out)):
             machine.copy(source, target)
 
-    return Trial(launch, expected=host_x)
+    return Candidate(launch, expected=host_x)
 
 
 def require_mul(subject: Subject) -> None:

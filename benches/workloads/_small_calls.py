@@ -3,7 +3,8 @@
 import numpy as np
 
 from benches._arrays import each
-from benches._workload import Point, Workload
+from benches._benchmark import Point
+from benches._workload import Workload
 from benches.workloads._common import destinations, require_mul
 from benches.workloads.scatter import CASES
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import coopkit
 from benches._arrays import Arrays, fields
-from benches._workload import Trial
+from benches._workload import Candidate
 
 NAME = "coopkit-kernel"
 # How many bytes of input each thread takes.
@@ -38,21 +38,21 @@ def _over(maker: str, size: int, ring: Any, x: Arrays, stream: Any) -> tuple[Any
     return _bound(_kernel(maker, ring, items), items, x, stream)
 
 
-def scale(ring: Any, x: Arrays, alpha: Any, out: Arrays, stream: Any) -> Trial:
-    return Trial(functools.partial(_over("make_scale", _SCALE_BYTES, ring, x, stream)[0], x, alpha, out))
+def scale(ring: Any, x: Arrays, alpha: Any, out: Arrays, stream: Any) -> Candidate:
+    return Candidate(functools.partial(_over("make_scale", _SCALE_BYTES, ring, x, stream)[0], x, alpha, out))
 
 
-def reduce(ring: Any, x: Arrays, out: Arrays, stream: Any) -> Trial:
+def reduce(ring: Any, x: Arrays, out: Arrays, stream: Any) -> Candidate:
     launch, blocks = _over("make_sum", _SUM_BYTES, ring, x, stream)
-    return Trial(functools.partial(launch, coopkit.grid.workspace(ring, blocks, like=x), x, out))
+    return Candidate(functools.partial(launch, coopkit.grid.workspace(ring, blocks, like=x), x, out))
 
 
-def scan(ring: Any, x: Arrays, out: Arrays, stream: Any) -> Trial:
+def scan(ring: Any, x: Arrays, out: Arrays, stream: Any) -> Candidate:
     launch, blocks = _over("make_scan", _SCAN_BYTES, ring, x, stream)
-    return Trial(functools.partial(launch, coopkit.grid.workspace(ring, blocks, like=x), x, out))
+    return Candidate(functools.partial(launch, coopkit.grid.workspace(ring, blocks, like=x), x, out))
 
 
-def scatter_add(ring: Any, x: Any, index: Any, out: Any, stream: Any) -> Trial:
+def scatter_add(ring: Any, x: Any, index: Any, out: Any, stream: Any) -> Candidate:
     width = x.shape[1]
     items = math.gcd(width, _VECTOR)
     clear_kernel, scatter_kernel = _kernel("make_scatter_add", ring, items)
@@ -62,4 +62,4 @@ def scatter_add(ring: Any, x: Any, index: Any, out: Any, stream: Any) -> Trial:
         clear(out)
         scatter(x, index, width, out)
 
-    return Trial(launch)
+    return Candidate(launch)

@@ -9,9 +9,10 @@ import numba
 import numpy as np
 
 import coopkit
+from benches._benchmark import Axis, Point, Skip
 from benches._machine import Gpu, Machine, address
 from benches._rings import Subject
-from benches._workload import Axis, Point, Skip, Trial, Workload, impl, powers_of_two, returned
+from benches._workload import Candidate, Workload, impl, powers_of_two, returned
 from benches.peers import kernels
 from benches.peers.background import job
 from benches.peers.libraries import require
@@ -100,9 +101,9 @@ class BlockSort(Workload):
         self.bytes_read = self.bytes_written = fields * keys.nbytes
 
     @impl("coopkit", cpu=False)
-    def block_sort(self) -> Trial:
+    def block_sort(self) -> Candidate:
         kernel = user_kernel(*self.variant)[self.tiles, self.threads, self.machine.stream]
-        return Trial(functools.partial(kernel, *self.arrays))
+        return Candidate(functools.partial(kernel, *self.arrays))
 
     def _cub(self, name: str) -> Callable[[], None]:
         assert isinstance(self.machine, Gpu)
@@ -110,19 +111,19 @@ class BlockSort(Workload):
         return kernels._launcher(self.machine, kernel, self.tiles, self.threads, *map(address, self.arrays))
 
     @impl("cub-radix", cpu=False)
-    def cub_radix(self) -> Trial:
-        return Trial(self._cub("radix"))
+    def cub_radix(self) -> Candidate:
+        return Candidate(self._cub("radix"))
 
     @impl("cub-merge", cpu=False)
-    def cub_merge(self) -> Trial:
-        return Trial(self._cub("merge"))
+    def cub_merge(self) -> Candidate:
+        return Candidate(self._cub("merge"))
 
     @impl("numpy", gpu=False)
-    def numpy(self) -> Trial:
+    def numpy(self) -> Candidate:
         def sort() -> tuple[np.ndarray, ...]:
             if not self.has_values:
                 return (np.sort(self.arrays[0]),)
             order = np.argsort(self.arrays[0], kind="stable")
             return tuple(np.take_along_axis(each, order, axis=1) for each in self.arrays[:2])
 
-        return Trial(sort, result=returned)
+        return Candidate(sort, result=returned)

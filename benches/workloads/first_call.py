@@ -6,14 +6,16 @@ import pickle
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import cloudpickle
 
 from benches._arrays import Arrays, fields
+from benches._benchmark import Axis, Point, Skip, Trial
 from benches._check import check
 from benches._machine import Gpu, Host
-from benches._workload import Axis, Point, Skip, Timer, Trial, impl, ring_axis
+from benches._workload import Candidate, impl, ring_axis
 from benches.peers.libraries import in_torch
 from benches.workloads._small_calls import SmallCall
 
@@ -50,20 +52,29 @@ class FirstCall(SmallCall):
         gradients = torch.autograd.grad(torch.stack(totals).sum(), leaves)
         self.call, self.expected = point["Call"], (*fields(self.expected), *(each.numpy() for each in gradients))
 
-    def measure(self, trial: Trial, timer: Timer) -> None:
-        seconds, result = trial.launch()
-        timer.record([seconds])
-        check(Host(), result, self.expected, self.subject.exact and self.call != "scan_gradient")
+    def trial(self, candidate: Candidate) -> Trial:
+        results = []
+
+        def clock(launch: Callable[[], tuple[float, Arrays]]) -> list[float]:
+            seconds, result = launch()
+            results.append(result)
+            return [seconds]
+
+        def is_right() -> bool:
+            check(Host(), results[0], self.expected, self.subject.exact and self.call != "scan_gradient")
+            return True
+
+        return Trial(candidate.launch, check=is_right, warm_up=lambda: None, clock=clock)
 
     @impl("coopkit")
-    def empty_cache(self) -> Trial:
-        return Trial(self._with_empty_cache)
+    def empty_cache(self) -> Candidate:
+        return Candidate(self._with_empty_cache)
 
     @impl("coopkit-cached")
-    def filled_cache(self) -> Trial:
+    def filled_cache(self) -> Candidate:
         if not self._filled_cache:
             self._with_empty_cache()
-        return Trial(lambda: self._in_new_process(str(self._filled_cache)))
+        return Candidate(lambda: self._in_new_process(str(self._filled_cache)))
 
     def _with_empty_cache(self) -> tuple[float, Arrays]:
         cache = tempfile.mkdtemp(dir=self._folder.name)

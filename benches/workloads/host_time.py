@@ -3,12 +3,14 @@
 import functools
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 import coopkit
-from benches._workload import Axis, Skip, Timer, Trial, impl, returned
+from benches._benchmark import Axis, Skip, Trial
+from benches._workload import Candidate, impl, returned
 from benches.peers.libraries import in_torch
 from benches.workloads._small_calls import SmallCall
 
@@ -30,18 +32,18 @@ class HostTime(SmallCall):
     def _batches(self) -> int:
         return GPU_BATCHES if self.machine.on_gpu else CPU_BATCHES
 
-    def measure(self, trial: Trial, timer: Timer) -> None:
-        def run(launch: Callable[[], None]) -> None:
-            samples = []
-            for _ in range(self._batches):
-                start = time.perf_counter()
-                for _ in range(CALLS_PER_BATCH):
-                    launch()
-                samples.append((time.perf_counter() - start) / CALLS_PER_BATCH)
-                self.machine.synchronize()
-            timer.record(samples)
+    def trial(self, candidate: Candidate) -> Trial:
+        return replace(super().trial(candidate), clock=self._seconds_a_call)
 
-        self.checked(trial, run)
+    def _seconds_a_call(self, launch: Callable[[], None]) -> list[float]:
+        samples = []
+        for _ in range(self._batches):
+            start = time.perf_counter()
+            for _ in range(CALLS_PER_BATCH):
+                launch()
+            samples.append((time.perf_counter() - start) / CALLS_PER_BATCH)
+            self.machine.synchronize()
+        return samples
 
     def _placed(self, argument: Any) -> Any:
         """Arrays are torch's where it is installed, so that both sides start from the same objects."""
@@ -53,27 +55,27 @@ class HostTime(SmallCall):
         except Skip:
             return array
 
-    def _ours(self, **options: bool) -> Trial:
+    def _ours(self, **options: bool) -> Candidate:
         call = functools.partial(getattr(coopkit, self.call), *map(self._placed, self.arguments), **options)
-        return Trial(call, result=returned)
+        return Candidate(call, result=returned)
 
     @impl("coopkit")
-    def unchecked(self) -> Trial:
+    def unchecked(self) -> Candidate:
         return self._ours(check=False) if self.call in _HAVE_CHECK else self._ours()
 
     @impl("coopkit-check")
-    def with_check(self) -> Trial:
+    def with_check(self) -> Candidate:
         if self.call not in _HAVE_CHECK:
             raise Skip("the call has no indices to check")
         return self._ours(check=True)
 
     @impl("coopkit-new-shape")
-    def on_new_shapes(self) -> Trial:
+    def on_new_shapes(self) -> Candidate:
         """Each call has one row more than the one before. The last has them all, and is the one that is checked."""
         function, options = getattr(coopkit, self.call), {"check": False} if self.call in _HAVE_CHECK else {}
         placed, counts = [*map(self._placed, self.arguments)], range(CALLS_PER_BATCH * self._batches, -1, -1)
         calls = iter([functools.partial(function, *self._without_rows(placed, count), **options) for count in counts])
-        return Trial(lambda: next(calls)(), result=returned)
+        return Candidate(lambda: next(calls)(), result=returned)
 
     def _without_rows(self, placed: list[Any], count: int) -> list[Any]:
         x, *rest = placed
@@ -85,7 +87,7 @@ class HostTime(SmallCall):
         return [x[:rows], *rest]
 
     @impl("torch")
-    def torch(self) -> Trial:
+    def torch(self) -> Candidate:
         (torch,) = in_torch(self.machine)
         x, *rest = map(self._placed, self.arguments)
         device = x.device
@@ -96,4 +98,4 @@ class HostTime(SmallCall):
             "scan": lambda: torch.cumsum(x, 0),
             "scale": lambda: torch.mul(x, rest[0]),
         }
-        return Trial(calls[self.call], result=returned)
+        return Candidate(calls[self.call], result=returned)

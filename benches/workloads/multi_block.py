@@ -8,9 +8,10 @@ import numba
 import numpy as np
 
 import coopkit
+from benches._benchmark import Axis, Point, Skip
 from benches._machine import Gpu, Machine
 from benches._rings import SUBJECTS, Subject
-from benches._workload import Axis, Point, Skip, Trial, Workload, impl, powers_of_two
+from benches._workload import Candidate, Workload, impl, powers_of_two
 from benches.peers import kernels
 from benches.peers.libraries import in_torch
 
@@ -69,50 +70,50 @@ class MultiBlock(Workload):
         self.expect(np.bitwise_or.reduce(self.counting, axis=1), self.counting)
         self.sparse_expected = np.bitwise_or.reduce(self.sparse, axis=1)
 
-    def _trial(self, launch_on: Callable[[Any], Callable[[], Any]]) -> Trial:
+    def _candidate(self, launch_on: Callable[[Any], Callable[[], Any]]) -> Candidate:
         counting, sparse = map(launch_on, self.inputs)
-        return Trial(counting, also=Trial(sparse, expected=self.sparse_expected))
+        return Candidate(counting, also=Candidate(sparse, expected=self.sparse_expected))
 
-    def _kernel_trial(self, compat: bool) -> Trial:
+    def _in_kernel(self, compat: bool) -> Candidate:
         kernel = user_kernel(self.threads, compat)[self.blocks, self.threads, self.machine.stream]
-        return self._trial(lambda x: functools.partial(kernel, x.reshape(x.size), self.out))
+        return self._candidate(lambda x: functools.partial(kernel, x.reshape(x.size), self.out))
 
     @impl("coopkit", cpu=False, form=IN_KERNEL)
-    def block_reduce(self) -> Trial:
-        return self._kernel_trial(compat=False)
+    def block_reduce(self) -> Candidate:
+        return self._in_kernel(compat=False)
 
     @impl("coopkit-compat", cpu=False, form=IN_KERNEL)
-    def compat(self) -> Trial:
-        return self._kernel_trial(compat=True)
+    def compat(self) -> Candidate:
+        return self._in_kernel(compat=True)
 
     @impl("cub", cpu=False, form=IN_KERNEL)
-    def cub(self) -> Trial:
+    def cub(self) -> Candidate:
         machine = self.machine
         assert isinstance(machine, Gpu)
-        return self._trial(lambda x: kernels.block_or(machine, self.threads, x, self.out))
+        return self._candidate(lambda x: kernels.block_or(machine, self.threads, x, self.out))
 
     @impl("coopkit-axis", form=WHOLE_ARRAY)
-    def rows(self) -> Trial:
+    def rows(self) -> Candidate:
         ring, out, stream = self.ring, self.out, self.machine.stream
-        return self._trial(lambda x: lambda: coopkit.reduce(x, ring, axis=1, out=out, stream=stream))
+        return self._candidate(lambda x: lambda: coopkit.reduce(x, ring, axis=1, out=out, stream=stream))
 
     @impl("coopkit-flat", form=WHOLE_ARRAY)
-    def flat(self) -> Trial:
+    def flat(self) -> Candidate:
         """The same bytes reduced to one value: what `axis=1` should come close to."""
         x, out = self.inputs[0].reshape(self.elements), self.machine.empty((1,), np.uint64)
-        return Trial(
+        return Candidate(
             lambda: coopkit.reduce(x, self.ring, out=out, stream=self.machine.stream),
             result=lambda _: out,
             expected=np.bitwise_or.reduce(self.expected, keepdims=True),
         )
 
     @impl("torch", form=WHOLE_ARRAY)
-    def torch_row_sum(self) -> Trial:
+    def torch_row_sum(self) -> Candidate:
         """torch has no OR reduction; its sum moves the same bytes."""
         torch, x, out = in_torch(self.machine, self.inputs[0], self.out)
         x, out = x.view(torch.int64), out.view(torch.int64)
-        return Trial(lambda: torch.sum(x, 1, out=out), expected=self.counting.sum(axis=1))
+        return Candidate(lambda: torch.sum(x, 1, out=out), expected=self.counting.sum(axis=1))
 
     @impl("numpy", gpu=False, form=WHOLE_ARRAY)
-    def numpy(self) -> Trial:
-        return self._trial(lambda x: lambda: np.bitwise_or.reduce(x, axis=1, out=self.out))
+    def numpy(self) -> Candidate:
+        return self._candidate(lambda x: lambda: np.bitwise_or.reduce(x, axis=1, out=self.out))

@@ -3,9 +3,10 @@
 import numpy as np
 
 import coopkit
+from benches._benchmark import Axis, Point
 from benches._machine import Machine
 from benches._rings import Subject
-from benches._workload import Axis, Point, Trial, Workload, impl, returned
+from benches._workload import Candidate, Workload, impl, returned
 from benches.peers import compute
 from benches.peers.libraries import in_numpy_or_cupy, in_torch, require_add
 from benches.workloads import _user_kernels
@@ -29,32 +30,32 @@ class Reduce(Workload):
         self.expect(self.oracle.reduce(x), x)
 
     @impl("coopkit")
-    def ours(self) -> Trial:
-        return Trial(lambda: coopkit.reduce(self.x, self.ring, out=self.out, stream=self.machine.stream))
+    def ours(self) -> Candidate:
+        return Candidate(lambda: coopkit.reduce(self.x, self.ring, out=self.out, stream=self.machine.stream))
 
     @impl(_user_kernels.NAME, cpu=False)
-    def user_kernel(self) -> Trial:
+    def user_kernel(self) -> Candidate:
         return _user_kernels.reduce(self.ring, self.x, self.out, self.machine.stream)
 
     @impl(compute.NAME, cpu=False)
-    def cub(self) -> Trial:
+    def cub(self) -> Candidate:
         bind = compute.prepare(self.machine, "reduce_into", self.subject)
-        return Trial(bind(d_in=self.x, d_out=self.out, num_items=self.elements))
+        return Candidate(bind(d_in=self.x, d_out=self.out, num_items=self.elements))
 
     @impl("torch")
-    def torch(self) -> Trial:
+    def torch(self) -> Candidate:
         require_add("torch", self.subject, np.add)
         torch, x, out = in_torch(self.machine, self.x, self.out)
-        return Trial(lambda: torch.sum(x, 0, keepdim=True, dtype=x.dtype, out=out))
+        return Candidate(lambda: torch.sum(x, 0, keepdim=True, dtype=x.dtype, out=out))
 
     @impl("cupy", cpu=False)
-    def cupy(self) -> Trial:
+    def cupy(self) -> Candidate:
         require_add("CuPy", self.subject, np.add)
         _, x = in_numpy_or_cupy(self.machine, self.x)
         # Given `out`, CuPy would reduce into a new array all the same, and then copy.
-        return Trial(lambda: x.sum(dtype=x.dtype), result=returned)
+        return Candidate(lambda: x.sum(dtype=x.dtype), result=returned)
 
     @impl("numpy", gpu=False)
-    def numpy(self) -> Trial:
+    def numpy(self) -> Candidate:
         add = require_add("NumPy", self.subject, np.add, np.bitwise_or, np.maximum, np.minimum)
-        return Trial(lambda: add.reduce(self.x, dtype=self.x.dtype, keepdims=True, out=self.out))
+        return Candidate(lambda: add.reduce(self.x, dtype=self.x.dtype, keepdims=True, out=self.out))

@@ -6,10 +6,11 @@ import numpy as np
 
 import coopkit
 from benches._arrays import each
-from benches._workload import Axis, Point, Skip, Trial, Workload, impl
+from benches._benchmark import Axis, Point, Skip
+from benches._workload import Candidate, Workload, impl
 from benches.peers.libraries import in_numpy_or_cupy, in_torch, require_add
 from benches.workloads import _user_kernels
-from benches.workloads._common import copy_trial, dense_axes, require_mul
+from benches.workloads._common import dense_axes, plain_copy, require_mul
 
 
 class Scale(Workload):
@@ -27,38 +28,38 @@ class Scale(Workload):
         self.expect(self.oracle.scale(self.host_x, self.alpha), self.host_x)
 
     @impl("coopkit")
-    def ours(self) -> Trial:
-        return Trial(lambda: coopkit.scale(self.x, self.alpha, self.ring, out=self.out, stream=self.machine.stream))
+    def ours(self) -> Candidate:
+        return Candidate(lambda: coopkit.scale(self.x, self.alpha, self.ring, out=self.out, stream=self.machine.stream))
 
     @impl(_user_kernels.NAME, cpu=False)
-    def user_kernel(self) -> Trial:
+    def user_kernel(self) -> Candidate:
         return _user_kernels.scale(self.ring, self.x, self.alpha, self.out, self.machine.stream)
 
     @impl("copy")
-    def copy(self) -> Trial:
-        return copy_trial(self.machine, self.x, self.out, self.host_x)
+    def copy(self) -> Candidate:
+        return plain_copy(self.machine, self.x, self.out, self.host_x)
 
     @impl("torch")
-    def torch(self) -> Trial:
+    def torch(self) -> Candidate:
         require_add("torch", self.subject, np.add)
         torch, x, out = in_torch(self.machine, self.x, self.out)
         alpha = self.alpha.item()
-        return Trial(lambda: torch.mul(x, alpha, out=out))
+        return Candidate(lambda: torch.mul(x, alpha, out=out))
 
     @impl("cupy", cpu=False)
-    def cupy(self) -> Trial:
+    def cupy(self) -> Candidate:
         return self._ufunc("CuPy")
 
     @impl("numpy", gpu=False)
-    def numpy(self) -> Trial:
+    def numpy(self) -> Candidate:
         return self._ufunc("NumPy")
 
-    def _ufunc(self, peer: str) -> Trial:
+    def _ufunc(self, peer: str) -> Candidate:
         if not self.subject.mul:
             raise Skip(f"{peer} cannot express the ring")
         library, x, out = in_numpy_or_cupy(self.machine, self.x, self.out)
         mul = getattr(library, self.subject.mul.__name__)
-        return Trial(lambda: mul(self.alpha, x, out=out))
+        return Candidate(lambda: mul(self.alpha, x, out=out))
 
 
 def _factor(dtype: np.dtype) -> Any:

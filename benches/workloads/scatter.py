@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import coopkit
+from benches._benchmark import Axis, Point
 from benches._machine import Gpu
-from benches._workload import Axis, Point, Trial, Workload, impl, ring_axis
+from benches._workload import Candidate, Workload, impl, ring_axis
 from benches.peers import kernels
 from benches.peers.libraries import in_numpy_or_cupy, in_torch, require_add
 from benches.workloads import _user_kernels
@@ -56,24 +57,24 @@ class _WithPeers(_Scatter):
         self._set_up(point)
 
     @impl("torch-scatter")
-    def torch_scatter(self) -> Trial:
+    def torch_scatter(self) -> Candidate:
         add = require_add("torch", self.subject, np.add, np.maximum, np.minimum)
         _, x, index, out = in_torch(self.machine, self.x, self.index, self.out)
         index = index.long()[:, None].expand_as(x)
         if add is np.add:
-            return Trial(lambda: out.zero_().scatter_add_(0, index, x))
+            return Candidate(lambda: out.zero_().scatter_add_(0, index, x))
         reduction = "amax" if add is np.maximum else "amin"
-        return Trial(lambda: out.fill_(self.ring.zero).scatter_reduce_(0, index, x, reduction))
+        return Candidate(lambda: out.fill_(self.ring.zero).scatter_reduce_(0, index, x, reduction))
 
     @impl("cupy", cpu=False)
-    def cupy(self) -> Trial:
+    def cupy(self) -> Candidate:
         return self._ufunc_at("CuPy")
 
     @impl("numpy", gpu=False)
-    def numpy(self) -> Trial:
+    def numpy(self) -> Candidate:
         return self._ufunc_at("NumPy")
 
-    def _ufunc_at(self, peer: str) -> Trial:
+    def _ufunc_at(self, peer: str) -> Candidate:
         add = require_add(peer, self.subject, np.add, np.maximum, np.minimum, np.bitwise_or)
         library, x, index, out = in_numpy_or_cupy(self.machine, self.x, self.index, self.out)
         ufunc = getattr(library, add.__name__)
@@ -82,7 +83,7 @@ class _WithPeers(_Scatter):
             out.fill(self.ring.zero)
             ufunc.at(out, index, x)
 
-        return Trial(launch)
+        return Candidate(launch)
 
 
 class ScatterAdd(_WithPeers):
@@ -93,22 +94,22 @@ class ScatterAdd(_WithPeers):
         return [SCALE, _case_axis()]
 
     @impl("coopkit")
-    def ours(self) -> Trial:
-        return Trial(lambda: coopkit.scatter_add(self.x, self.index, self.size, out=self.out, **self.options))
+    def ours(self) -> Candidate:
+        return Candidate(lambda: coopkit.scatter_add(self.x, self.index, self.size, out=self.out, **self.options))
 
     @impl(_user_kernels.NAME, cpu=False)
-    def user_kernel(self) -> Trial:
+    def user_kernel(self) -> Candidate:
         return _user_kernels.scatter_add(self.ring, self.x, self.index, self.out, self.machine.stream)
 
     @impl("torch-index_add")
-    def torch_index_add(self) -> Trial:
+    def torch_index_add(self) -> Candidate:
         _, x, index, out = in_torch(self.machine, self.x, self.index, self.out)
-        return Trial(lambda: out.zero_().index_add_(0, index, x))
+        return Candidate(lambda: out.zero_().index_add_(0, index, x))
 
     @impl("baseline", cpu=False)
-    def baseline(self) -> Trial:
+    def baseline(self) -> Candidate:
         assert isinstance(self.machine, Gpu)
-        return Trial(kernels.baseline_scatter(self.machine, self.index, self.x, self.out))
+        return Candidate(kernels.baseline_scatter(self.machine, self.index, self.x, self.out))
 
 
 class ScatterReduce(_WithPeers):
@@ -118,22 +119,22 @@ class ScatterReduce(_WithPeers):
     def axes(cls, on_gpu: bool) -> list[Axis]:
         return [SCALE, _case_axis("reference-72", "uniform"), ring_axis("float32-sum", "max", "affine")]
 
-    def _one_call(self, deterministic: bool) -> Trial:
+    def _one_call(self, deterministic: bool) -> Candidate:
         options = {"out": self.out, "deterministic": deterministic, **self.options}
-        return Trial(lambda: coopkit.scatter_reduce(self.x, self.index, self.size, self.ring, **options))
+        return Candidate(lambda: coopkit.scatter_reduce(self.x, self.index, self.size, self.ring, **options))
 
     @impl("coopkit")
-    def ours(self) -> Trial:
+    def ours(self) -> Candidate:
         return self._one_call(deterministic=False)
 
     @impl("coopkit-determ")
-    def deterministic(self) -> Trial:
+    def deterministic(self) -> Candidate:
         return self._one_call(deterministic=True)
 
     @impl("coopkit-plan")
-    def planned(self) -> Trial:
+    def planned(self) -> Candidate:
         plan = coopkit.ScatterPlan(self.index, self.size, **self.options)
-        return Trial(lambda: plan.reduce(self.x, self.ring, out=self.out, **self.options))
+        return Candidate(lambda: plan.reduce(self.x, self.ring, out=self.out, **self.options))
 
 
 class ScatterPlanBuild(_Scatter):
@@ -151,15 +152,15 @@ class ScatterPlanBuild(_Scatter):
         self.bytes_read, self.bytes_written = self.index.nbytes, self.index.nbytes + 4 * self.size
 
     @impl("coopkit")
-    def ours(self) -> Trial:
+    def ours(self) -> Candidate:
         def summed(plan: Any) -> Any:
             plan.reduce(self.x, self.ring, out=self.out, **self.options)
             return self.out
 
-        return Trial(lambda: coopkit.ScatterPlan(self.index, self.size, **self.options), result=summed)
+        return Candidate(lambda: coopkit.ScatterPlan(self.index, self.size, **self.options), result=summed)
 
     @impl("torch-sort")
-    def torch_sort(self) -> Trial:
+    def torch_sort(self) -> Candidate:
         torch, x, index, out = in_torch(self.machine, self.x, self.index, self.out)
 
         def summed(grouping: Any) -> Any:
@@ -169,4 +170,4 @@ class ScatterPlanBuild(_Scatter):
             out[:, 0] = running[bounds].diff()
             return self.out
 
-        return Trial(lambda: torch.sort(index, stable=True), result=summed)
+        return Candidate(lambda: torch.sort(index, stable=True), result=summed)

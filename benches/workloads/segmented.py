@@ -3,9 +3,10 @@
 import numpy as np
 
 import coopkit
+from benches._benchmark import Axis, Point, Skip
 from benches._machine import Machine
 from benches._rings import Subject
-from benches._workload import Axis, Point, Skip, Trial, Workload, impl, returned, ring_axis
+from benches._workload import Candidate, Workload, impl, returned, ring_axis
 from benches.peers import compute
 from benches.peers.libraries import in_torch, require_add
 from benches.workloads._common import SCALE, scaled
@@ -36,29 +37,29 @@ class SegmentedReduce(Workload):
         self.expect(self.oracle.segmented_reduce(x, offsets), x, offsets)
 
     @impl("coopkit")
-    def ours(self) -> Trial:
+    def ours(self) -> Candidate:
         options = {"out": self.out, "stream": self.machine.stream, "check": False}
-        return Trial(lambda: coopkit.segmented_reduce(self.x, self.offsets, self.ring, **options))
+        return Candidate(lambda: coopkit.segmented_reduce(self.x, self.offsets, self.ring, **options))
 
     @impl(compute.NAME, cpu=False)
-    def cub(self) -> Trial:
+    def cub(self) -> Candidate:
         bind = compute.prepare(self.machine, "segmented_reduce", self.subject)
         bounds = {"start_offsets_in": self.offsets[:-1], "end_offsets_in": self.offsets[1:]}
         # Told the longest length, it gives short segments less than a block each.
         sizes = {"num_segments": self.out.size, "max_segment_size": self.longest}
-        return Trial(bind(d_in=self.x, d_out=self.out, **bounds, **sizes))
+        return Candidate(bind(d_in=self.x, d_out=self.out, **bounds, **sizes))
 
     @impl("torch")
-    def torch(self) -> Trial:
+    def torch(self) -> Candidate:
         require_add("torch", self.subject, np.add)
         torch, x, offsets = in_torch(self.machine, self.x, self.offsets)
         if not x.is_floating_point():
             raise Skip("torch reduces segments of floats only")
         # Without `unsafe` it would wait for the GPU, to validate the offsets.
-        return Trial(lambda: torch.segment_reduce(x, "sum", offsets=offsets, unsafe=True), result=returned)
+        return Candidate(lambda: torch.segment_reduce(x, "sum", offsets=offsets, unsafe=True), result=returned)
 
     @impl("numpy", gpu=False)
-    def numpy(self) -> Trial:
+    def numpy(self) -> Candidate:
         add = require_add("NumPy", self.subject, np.add, np.bitwise_or, np.maximum, np.minimum)
         starts = self.offsets[:-1].astype(np.intp)
-        return Trial(lambda: add.reduceat(self.x, starts, dtype=self.x.dtype, out=self.out))
+        return Candidate(lambda: add.reduceat(self.x, starts, dtype=self.x.dtype, out=self.out))

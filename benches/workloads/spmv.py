@@ -7,8 +7,9 @@ import warnings
 import numpy as np
 
 import coopkit
+from benches._benchmark import Axis, Point, Skip
 from benches._threads import for_ranges
-from benches._workload import Axis, Point, Skip, Trial, Workload, impl, returned, ring_axis
+from benches._workload import Candidate, Workload, impl, returned, ring_axis
 from benches.peers.libraries import in_numpy_or_cupy, in_torch, require
 from benches.workloads._common import SCALE, destinations, require_mul, scaled
 
@@ -76,12 +77,12 @@ class Spmv(Workload):
             raise Skip(f"{peer} cannot express the ring")
 
     @impl("coopkit")
-    def ours(self) -> Trial:
+    def ours(self) -> Candidate:
         options = {"pattern": self.pattern, "out": self.out, "stream": self.machine.stream, "check": False}
-        return Trial(lambda: coopkit.spmv(self.matrix, self.x, self.ring, **options))
+        return Candidate(lambda: coopkit.spmv(self.matrix, self.x, self.ring, **options))
 
     @impl("torch")
-    def torch(self) -> Trial:
+    def torch(self) -> Candidate:
         """On a GPU this is cuSPARSE."""
         self._require_float_sum("torch")
         torch, *csr, x, out = in_torch(self.machine, *self.matrix, self.x, self.out)
@@ -90,10 +91,10 @@ class Spmv(Workload):
             matrix = torch.sparse_csr_tensor(*csr, size=(self.rows, self.rows), check_invariants=False)
         # Unlike `mv` and `mm`, these do not clear the output first.
         multiply = torch.addmv if self.width == 1 else torch.addmm
-        return Trial(lambda: multiply(out, matrix, x, beta=0, out=out))
+        return Candidate(lambda: multiply(out, matrix, x, beta=0, out=out))
 
     @impl("cupy", cpu=False)
-    def cupy(self) -> Trial:
+    def cupy(self) -> Candidate:
         """cuSPARSE again, without torch's layers."""
         self._require_float_sum("CuPy")
         if self.width > 1:
@@ -102,10 +103,10 @@ class Spmv(Workload):
         matrix = require("cupyx.scipy.sparse").csr_matrix((values, columns, offsets), shape=(self.rows, self.rows))
         matrix.has_canonical_format = True
         cusparse = require("cupyx.cusparse")
-        return Trial(lambda: cusparse.spmv(matrix, x, y=out))
+        return Candidate(lambda: cusparse.spmv(matrix, x, y=out))
 
     @impl("scipy", gpu=False)
-    def scipy(self) -> Trial:
+    def scipy(self) -> Candidate:
         self._require_float_sum("SciPy")
         matrix = require("scipy.sparse").csr_matrix(self.matrix[::-1], shape=(self.rows, self.rows))
-        return Trial(lambda: matrix @ self.x, result=returned)
+        return Candidate(lambda: matrix @ self.x, result=returned)

@@ -1,4 +1,4 @@
-"""The kernels' shapes, from sweeps of `python tools/tune.py` on an H200, and the sizes at which strategies change."""
+"""The kernels' shapes, from the benchmarks of `tools/tune.py` on an H200, and the sizes at which strategies change."""
 
 from __future__ import annotations
 

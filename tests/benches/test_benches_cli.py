@@ -262,7 +262,7 @@ def test_bad_command_lines(arguments, message, capsys):
 
 def test_an_axis_alone_selects_the_benchmarks_that_have_it():
     _, selections = select(["-a", "Elements=[5,7]"], on_gpu=True, user=None)
-    assert {s.workload.name: s.axes["Elements"].values for s in selections} == dict.fromkeys(
+    assert {s.benchmark.name: s.axes["Elements"].values for s in selections} == dict.fromkeys(
         ("reduce", "scan", "scale"), (5, 7)
     )
 

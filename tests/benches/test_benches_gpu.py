@@ -174,6 +174,22 @@ def test_short_forms_reach_nvbench_as_its_flags(nvbench, monkeypatch):
     assert "run" not in nvbench.argv
 
 
+def test_a_users_file_under_nvbench(nvbench, monkeypatch, tmp_path, capsys):
+    source = tmp_path / "mine.py"
+    source.write_text(
+        "import benches\n"
+        "@benches.benchmark(Impl=['mine', 'coopkit'], Threads=[128, 256])\n"
+        "def f(state, Impl, Threads):\n"
+        "    return benches.Trial(int, bytes=300_000, check=lambda: Threads == 256 and state.stream == 'timed')\n"
+    )
+    monkeypatch.setattr(_cli, "why_no_gpu", lambda: None)
+    monkeypatch.setattr(HostAsGpu, "stream", "timed")
+    assert _cli.main(["run", str(source), "--timeout", "1"]) == 1
+    assert re.search(r"256 +3.00us +0.33x +10% +coopkit +1.00us", capsys.readouterr().out)
+    assert [each.name for each in nvbench.benchmarks] == ["f"]
+    assert " --timeout 1 --benchmark f " in " ".join(nvbench.argv)
+
+
 def test_user_flags_keep_their_place_and_win(nvbench):
     run_under_nvbench("--min-time", "1", *REDUCE, "--batch-target-time", "0.1")
     assert "sample-count" not in nvbench.argv
@@ -223,7 +239,7 @@ def test_nvbench_may_end_a_state_with_a_skip_or_an_error(nvbench, monkeypatch, r
 
     monkeypatch.setattr(MockState, "exec", stop)
     notes = {m.note for m in run_under_nvbench(*REDUCE).measurements}
-    assert notes == {reason or "FAILED: RuntimeError: Deadlock detected"}
+    assert notes == {reason or f"FAILED: RuntimeError: {_gpu_runner._STALLED}"}
 
 
 def test_a_flag_that_nvbench_refuses(nvbench):

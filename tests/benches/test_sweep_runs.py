@@ -16,7 +16,7 @@ from benches import _document, _rehearsal
 from benches._cli import main
 from benches._machine import Host
 from benches._selection import select
-from benches._workload import Trial, Workload, impl
+from benches._workload import Candidate, Workload, impl
 from benches.workloads import Sweep
 from benches.workloads.sweep import calls, reference, workload
 from benches.workloads.sweep.cases import draw
@@ -34,10 +34,10 @@ def run(tmp_path, *arguments):
 
 def test_it_runs_only_when_asked_for():
     def chosen(*arguments):
-        return [selection.workload for selection in select(arguments, on_gpu=True, user=None)[1]]
+        return [selection.benchmark.name for selection in select(arguments, on_gpu=True, user=None)[1]]
 
-    assert Sweep not in chosen() + chosen("-a", "Impl=coopkit")
-    assert chosen("-a", "Seed=0") == chosen("-b", "sweep") == [Sweep]
+    assert "sweep" not in chosen() + chosen("-a", "Impl=coopkit")
+    assert chosen("-a", "Seed=0") == chosen("-b", "sweep") == ["sweep"]
 
 
 def test_labels_times_and_bytes_reach_the_file_and_the_table(tmp_path, capsys):
@@ -153,7 +153,7 @@ class Hazards(Workload):
 
     @impl("fine")
     def fine(self):
-        return Trial(self.mark.touch)
+        return Candidate(self.mark.touch)
 
     @impl("raises")
     def raises(self):

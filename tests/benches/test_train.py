@@ -8,12 +8,12 @@ import pytest
 
 import benches
 from benches import _document
+from benches._benchmark import Skip, carry_out
 from benches._check import WrongResult
 from benches._cli import main
 from benches._machine import Host
 from benches._rings import SUBJECTS
 from benches._selection import select
-from benches._workload import Skip
 from benches.workloads import Train
 from benches.workloads.train import build, workload
 from benches.workloads.train.catalogue import CASES, SIZE_AXES
@@ -50,10 +50,10 @@ def run(tmp_path, *axes):
 
 def test_it_runs_only_when_asked_for():
     def chosen(*arguments):
-        return [selection.workload for selection in select(arguments, on_gpu=True, user=None)[1]]
+        return [selection.benchmark.name for selection in select(arguments, on_gpu=True, user=None)[1]]
 
-    assert Train not in chosen() + chosen("-a", "Width=8")
-    assert chosen("-a", "Case=gat-zipf") == chosen("-b", "train") == [Train]
+    assert "train" not in chosen() + chosen("-a", "Width=8")
+    assert chosen("-a", "Case=gat-zipf") == chosen("-b", "train") == ["train"]
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -78,7 +78,7 @@ def test_compiled_peers_are_right(name, monkeypatch):
 def test_jax_is_right():
     """In another process, since JAX's threads would make every later fork here warn."""
     program = """
-        from benches._workload import Skip
+        from benches._benchmark import Skip
         from benches.workloads.train import build
 
         try:
@@ -185,7 +185,7 @@ def test_the_tables():
 
 @pytest.mark.parametrize(("waits", "queues"), [(False, True), (True, True), (False, False)])
 def test_only_a_step_that_can_be_queued_goes_to_nvbench(waits, queues, monkeypatch):
-    machine, log, modes = Host(), {}, ["default"]
+    machine, modes = Host(), ["default"]
     train = Train(machine, {**SMALL, "Case": "sum-uniform"}, SUBJECTS[Train.default_ring])
     eager, machine.on_gpu = train._case.eager(), True
 
@@ -198,11 +198,9 @@ def test_only_a_step_that_can_be_queued_goes_to_nvbench(waits, queues, monkeypat
     for name, fake in {**fakes, "empty_cache": lambda: None, "reset_peak_memory_stats": lambda: None}.items():
         monkeypatch.setattr(torch.cuda, name, fake)
     monkeypatch.setattr(train._case, "eager", lambda: cases.Step(launch, queues=queues))
-    timer = types.SimpleNamespace(
-        note=log.__setitem__, time=lambda launch: launch(), record=lambda seconds: log.update(wall=seconds)
-    )
-    train.measure(train.eager(), timer)
-    assert (log["Peak memory (B)"], "wall" in log, modes[-1]) == (70, waits or not queues, "default")
+    trial = train.trial(train.eager())
+    carry_out(trial, machine, trial.clock or (lambda launch: launch()))
+    assert (trial.notes["Peak memory (B)"], bool(trial.clock), modes[-1]) == (70, waits or not queues, "default")
 
 
 def test_a_rehearsal_leaves_out_the_eager_peers(monkeypatch):

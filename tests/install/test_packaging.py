@@ -36,6 +36,14 @@ x = np.arange(50 * 64)
 coopkit.testing.emulate(running_sum)[50, 64](coopkit.grid.workspace(ring, 50, like=x), x)
 print(*coopkit.__path__, shutil.which("cc"), (x == np.arange(len(x)).cumsum()).all())
 """
+USERS_BENCHMARK = """
+import numpy as np, benches
+
+@benches.benchmark(Elements=[10, 20])
+def my_sum(state, Elements):
+    x, out = np.ones(Elements), np.zeros(())
+    return benches.Trial(lambda: x.sum(out=out), bytes=x.nbytes, check=lambda: out == Elements)
+"""
 
 
 def python(*arguments, **options):
@@ -95,6 +103,10 @@ def test_an_installed_copy_runs_the_benchmarks(source, tmp_path):
         assert (target / data).is_file()
     table = python("-m", "benches", "--cpu", "-b", "reduce", "-a", "Ring=bitset", "-a", "Elements=4096", **outside)
     assert re.search(r"bitset .* \d", table), table
+
+    (tmp_path / "mine.py").write_text(USERS_BENCHMARK)
+    table = python("-m", "benches", "--cpu", "run", "mine.py", "-a", "Elements=999", **outside)
+    assert re.search(r"my_sum.*\n +999 +[\d.]+us .*\n\n1 results checked and correct", table), table
 
 
 def test_what_the_library_imports_is_declared():

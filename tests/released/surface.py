@@ -71,7 +71,7 @@ def benchmarks(on_gpu):
     from benches._selection import everything
 
     return {
-        each.workload.name: {
+        each.benchmark.name: {
             axis.name: list(axis.choices or axis.values) if axis.is_text else None for axis in each.axes.values()
         }
         for each in everything(on_gpu, None)

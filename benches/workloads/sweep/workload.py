@@ -5,13 +5,15 @@ import functools
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from benches._arrays import Arrays, fields
+from benches._benchmark import Axis, Point, Skip, Trial
 from benches._machine import Gpu, Machine
 from benches._measurement import LABEL, PART
 from benches._rehearsal import Casualties, Rehearsal
-from benches._workload import Axis, Point, Skip, Timer, Trial, Workload, impl
+from benches._workload import Candidate, Workload, impl
 from benches.peers.libraries import in_numpy_or_cupy, in_torch
 from benches.workloads.sweep import calls, reference
 from benches.workloads.sweep.algebra import State
@@ -86,27 +88,27 @@ class Sweep(Workload):
             raise RuntimeError(f"not run, since in a process of its own {cause}")
 
     @impl("coopkit")
-    def ours(self) -> Trial:
+    def ours(self) -> Candidate:
         self._refuse_if_fatal("coopkit")
-        return Trial(calls.ours(self._part(1).inputs), fields, self._part(1))
+        return Candidate(calls.ours(self._part(1).inputs), fields, self._part(1))
 
     @impl("torch")
-    def torch(self) -> Trial:
+    def torch(self) -> Candidate:
         return self._peer("torch", calls.with_torch, fields)
 
     @impl("torch-scatter")
-    def torch_scatter(self) -> Trial:
+    def torch_scatter(self) -> Candidate:
         return self._peer("torch-scatter", calls.with_torch_scatter, fields)
 
     @impl("cupy", cpu=False)
-    def cupy(self) -> Trial:
+    def cupy(self) -> Candidate:
         return self._array_peer("cupy")
 
     @impl("numpy", gpu=False)
-    def numpy(self) -> Trial:
+    def numpy(self) -> Candidate:
         return self._array_peer("numpy")
 
-    def _array_peer(self, name: str) -> Trial:
+    def _array_peer(self, name: str) -> Candidate:
         (library,) = in_numpy_or_cupy(self.machine)
 
         def tensors(result: Arrays) -> State:
@@ -114,7 +116,7 @@ class Sweep(Workload):
 
         return self._peer(name, functools.partial(calls.with_arrays, library), tensors)
 
-    def _peer(self, name: str, call_for: Callable[[Inputs], Any], tensors: Callable[[Arrays], State]) -> Trial:
+    def _peer(self, name: str, call_for: Callable[[Inputs], Any], tensors: Callable[[Arrays], State]) -> Candidate:
         self._refuse_if_fatal(name)
         divisor = 1
         while self._case.work // (divisor * _GROWTH) >= _LEAST_WORK:
@@ -134,7 +136,7 @@ class Sweep(Workload):
         while divisor > 1 and any(self._duration(call) < slow for _ in range(3)):
             divisor //= _GROWTH
             call = call_for(self._part(divisor).inputs)
-        return Trial(call, tensors, self._part(divisor))
+        return Candidate(call, tensors, self._part(divisor))
 
     def _duration(self, call: calls.Call) -> float:
         self.machine.synchronize()
@@ -143,13 +145,11 @@ class Sweep(Workload):
         self.machine.synchronize()
         return time.perf_counter() - start
 
-    def measure(self, trial: Trial, timer: Timer) -> None:
-        part: _Part = trial.expected
+    def trial(self, candidate: Candidate) -> Trial:
+        part: _Part = candidate.expected
         self.elements, self.bytes_read = part.inputs.case.work, part.inputs.bytes
         self.bytes_written = sum(field.nbytes for field in part.answer)
-        timer.note(LABEL, self._case.label)
-        timer.note(PART, part.divisor)
-        self.checked(trial, timer.time)
+        return replace(super().trial(candidate), notes={LABEL: self._case.label, PART: part.divisor})
 
     def poison(self, result: Arrays) -> None:
         for field in result:

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from benches._arrays import fields
+from benches._benchmark import Skip
 from benches._check import WrongResult
-from benches._workload import Skip
 
 # How far a row may be from the answer, as a share of its largest item. Some peers compute in bfloat16 throughout.
 TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 5e-2}

@@ -10,7 +10,7 @@ from torch import Tensor
 
 import coopkit
 import coopkit.torch as ct
-from benches._workload import Skip
+from benches._benchmark import Skip
 from benches.peers.libraries import require
 from benches.workloads._common import destinations
 from benches.workloads.train.case import Case, Step, both_passes, compiled

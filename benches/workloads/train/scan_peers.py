@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from benches._benchmark import Skip
 from benches._rings import Affine
-from benches._workload import Skip
 from benches.peers.libraries import require
 from benches.workloads.train.case import Case, Step, compiled
 

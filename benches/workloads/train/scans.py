@@ -12,8 +12,8 @@ from torch import Tensor
 import coopkit
 import coopkit.torch as ct
 from benches._arrays import nbytes
+from benches._benchmark import Skip
 from benches._rings import Affine
-from benches._workload import Skip
 from benches.peers.libraries import require
 from benches.workloads.train import scan_peers
 from benches.workloads.train.case import Case, Step, compiled

@@ -9,15 +9,17 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import coopkit
 from benches._arrays import Arrays
+from benches._benchmark import Axis, Point, Skip, Trial
 from benches._check import WrongResult
 from benches._machine import POISON, Gpu, Machine
 from benches._measurement import LABEL, MEMORY, YARDSTICK
 from benches._rehearsal import Casualties, Rehearsal
-from benches._workload import Axis, Point, Skip, Timer, Trial, Workload, impl
+from benches._workload import Candidate, Workload, impl
 from benches.peers.libraries import in_torch, require
 from benches.workloads.train.catalogue import CASES, SIZE_AXES, build
 
@@ -67,72 +69,73 @@ class Train(Workload):
             self._torch.cuda.empty_cache()
             self._resting_bytes = self._torch.cuda.memory_allocated()
 
-    def _trial(self, name: str, make_step: Callable[[], Any], wall_clock: bool = False) -> Trial:
+    def _candidate(self, name: str, make_step: Callable[[], Any], wall_clock: bool = False) -> Candidate:
         if cause := self._casualties.get(frozenset({**self._point, "Impl": name}.items())):
             raise RuntimeError(f"not run, since in a process of its own {cause}")
         if name.endswith("-compile"):
             self._torch.compiler.reset()  # or after a few cases the same code would no longer be compiled
         self._settle()
         step = make_step()
-        return Trial(step.launch, step.tensors, (step, wall_clock))
+        return Candidate(step.launch, step.tensors, (step, wall_clock))
 
     @impl("coopkit")
-    def ours(self) -> Trial:
-        return self._trial("coopkit", self._case.ours)
+    def ours(self) -> Candidate:
+        return self._candidate("coopkit", self._case.ours)
 
     @impl("coopkit-wall", form=WALL_CLOCK)
-    def ours_by_wall_clock(self) -> Trial:
+    def ours_by_wall_clock(self) -> Candidate:
         if CASES[self._point["Case"]].module != "scans":
             raise Skip("no peer of the case needs the wall clock")
-        return self._trial("coopkit", self._case.ours, wall_clock=True)
+        return self._candidate("coopkit", self._case.ours, wall_clock=True)
 
     @impl("torch")
-    def eager(self) -> Trial:
-        return self._trial("torch", self._case.eager)
+    def eager(self) -> Candidate:
+        return self._candidate("torch", self._case.eager)
 
     @impl("torch-compile")
-    def compiled(self) -> Trial:
-        return self._trial("torch-compile", self._case.compiled)
+    def compiled(self) -> Candidate:
+        return self._candidate("torch-compile", self._case.compiled)
 
     @impl("pyg")
-    def pyg(self) -> Trial:
-        return self._trial("pyg", self._case.pyg)
+    def pyg(self) -> Candidate:
+        return self._candidate("pyg", self._case.pyg)
 
     @impl("pyg-compile")
-    def pyg_compiled(self) -> Trial:
-        return self._trial("pyg-compile", self._case.pyg_compiled)
+    def pyg_compiled(self) -> Candidate:
+        return self._candidate("pyg-compile", self._case.pyg_compiled)
 
     @impl("accelerated-scan", cpu=False)
-    def accelerated_scan(self) -> Trial:
-        return self._trial("accelerated-scan", self._case.accelerated_scan)
+    def accelerated_scan(self) -> Candidate:
+        return self._candidate("accelerated-scan", self._case.accelerated_scan)
 
     @impl("fla", cpu=False)
-    def fla(self) -> Trial:
-        return self._trial("fla", self._case.fla)
+    def fla(self) -> Candidate:
+        return self._candidate("fla", self._case.fla)
 
     @impl("jax", form=WALL_CLOCK)
-    def jax(self) -> Trial:
-        return self._trial("jax", self._case.jax, wall_clock=True)
+    def jax(self) -> Candidate:
+        return self._candidate("jax", self._case.jax, wall_clock=True)
 
     @impl(YARDSTICK)
-    def copy(self) -> Trial:
+    def copy(self) -> Candidate:
         if not self.bytes_read:
             raise Skip("the case is not bound by its bytes alone")
         source = self._case.uniform((self.bytes_read + self.bytes_written) // 8)
         target = self._torch.empty_like(source)
-        return Trial(lambda: target.copy_(source), lambda copied: (copied,), source)
+        return Candidate(lambda: target.copy_(source), lambda copied: (copied,), source)
 
-    def measure(self, trial: Trial, timer: Timer) -> None:
-        timer.note(LABEL, self._case.label)
-        if not isinstance(trial.expected, tuple):
-            return self.checked(trial, timer.time)
-        step, wall_clock = trial.expected
+    def trial(self, candidate: Candidate) -> Trial:
+        notes: dict[str, int | str] = {LABEL: self._case.label}
+        if not isinstance(candidate.expected, tuple):
+            return replace(super().trial(candidate), notes=notes)
+        step, wall_clock = candidate.expected
         for _ in range(2):  # compiles, tunes and fills the allocator's pool
             step()
         if self.machine.on_gpu:
-            timer.note(MEMORY, self._peak_memory(step) if step.memory is None else int(step.memory))
+            notes[MEMORY] = self._peak_memory(step) if step.memory is None else int(step.memory)
             wall_clock = wall_clock or not step.queues or self._waits(step)
-        self.checked(trial, (lambda launch: timer.record(self._batches(launch, step))) if wall_clock else timer.time)
+        clock = (lambda launch: self._batches(launch, step)) if wall_clock else None
+        return replace(super().trial(candidate), notes=notes, clock=clock)
 
     def _peak_memory(self, step: Any) -> int:
         """Beyond the case's inputs and cotangents. It includes what the implementation keeps between steps."""
