@@ -18,6 +18,7 @@ from .._stage import Memory, State, Value, Var, bitcast, choose, emitter, is_wit
 from .._stage.values import parts
 from .combine import MOST_ITEMS, for_kernels, trap_on_failure
 from .operands import ThreadItems, is_array, scalar_dtype
+from .pickling import pickled_as_its_call
 from .scopes import checked_count, trap_if
 
 _SWAPPED_SIZES = (1, 2, 4, 8, 16)
@@ -179,6 +180,7 @@ def _add_all(ring: BoundRing, target: _Target, place: Memory, step: Any, states:
     choose(ptx.is_in("shared", place), lambda: one_by_one("shared"), in_global)
 
 
+@pickled_as_its_call
 def make_atomic_add(ring: Any, items: Any) -> Any:
     refuse_runtime(ring)
     count = checked_count(items, "items", MOST_ITEMS)

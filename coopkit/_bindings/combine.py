@@ -13,6 +13,7 @@ from .._ring import BoundRing, Definition, describe
 from .._ring.binding import Raw, bind_definition, follows_data, refuse_runtime
 from .._stage import Bool, State, Value, as_value, ceil_div, clamp, when, where
 from .operands import ThreadItems, is_absent, read_count, require_count, signature_types
+from .pickling import pickled_as_its_call
 from .scopes import Scope, checked_count, trap_if
 
 MOST_ITEMS = 1024
@@ -81,6 +82,7 @@ def reduce_items(scope: Scope, monoid: Monoid, states: list[State], valid: Value
     return scope.reduce(monoid, total, ceil_div(count, len(states)), broadcast)
 
 
+@pickled_as_its_call
 def make_reduce(scope: Scope, ring: Any, items_per_thread: Any, broadcast: bool) -> Any:
     kernel_ring = KernelRing(ring)
     count = checked_count(items_per_thread, "items_per_thread", MOST_ITEMS)
@@ -133,6 +135,7 @@ def scan_segments(
     return results, whole[1:]
 
 
+@pickled_as_its_call
 def make_scan(scope: Scope, ring: Any, items_per_thread: Any, exclusive: bool, total: bool, segmented: bool) -> Any:
     kernel_ring = KernelRing(ring)
     count = checked_count(items_per_thread, "items_per_thread", MOST_ITEMS)

@@ -15,6 +15,7 @@ from .._coop.sort import senders
 from .._dtypes import int32, int64
 from .._stage import State, Value, as_value, clamp, is_within, where
 from .operands import ThreadItems, is_absent, read_count, require_count, signature_types
+from .pickling import pickled_as_its_call
 from .scopes import Scope, checked_count, trap_if
 from .tiles import MOST_MOVED_ITEMS, ItemType, MovedItems
 
@@ -34,6 +35,7 @@ def _send(tile: Tile, items: list[State], ranks: list[State], valid: Value | Non
     return tile.gather(items, places)
 
 
+@pickled_as_its_call
 def make_exchange(scope: Scope, dtype: Any, items_per_thread: Any, to: str) -> Any:
     item, count = ItemType(dtype), checked_count(items_per_thread, "items_per_thread", MOST_MOVED_ITEMS)
     if to not in ("blocked", "striped"):
@@ -63,6 +65,7 @@ def make_exchange(scope: Scope, dtype: Any, items_per_thread: Any, to: str) -> A
     return _compiler.intrinsic(exchange)
 
 
+@pickled_as_its_call
 def make_shift(scope: Scope, dtype: Any, items_per_thread: Any) -> Any:
     item, count = ItemType(dtype), checked_count(items_per_thread, "items_per_thread", MOST_MOVED_ITEMS)
 

@@ -15,6 +15,7 @@ from .._ring import BoundRing
 from .._stage import State, Var, when, where
 from .combine import MOST_ITEMS, KernelRing, as_result, finished, leaves, value_type
 from .operands import KernelArray, ThreadItems, read_count, require_count, signature_types
+from .pickling import pickled_as_its_call
 from .scopes import BlockScope, checked_count
 from .workspace import Visit, grid_ring, require_workspace
 
@@ -46,6 +47,7 @@ class _Primitive:
         return block, visit, states
 
 
+@pickled_as_its_call
 def make_grid_reduce(ring: Any, threads_per_block: Any, items_per_thread: Any) -> Any:
     primitive = _Primitive("reduce", ring, threads_per_block, items_per_thread)
 
@@ -72,6 +74,7 @@ def make_grid_reduce(ring: Any, threads_per_block: Any, items_per_thread: Any) -
     return _compiler.intrinsic(grid_reduce)
 
 
+@pickled_as_its_call
 def make_grid_scan(ring: Any, threads_per_block: Any, items_per_thread: Any, exclusive: bool) -> Any:
     primitive = _Primitive("scan", ring, threads_per_block, items_per_thread)
 

@@ -17,6 +17,7 @@ from .._ring.forms import state_hint
 from .._stage import State
 from .combine import leaves, trap_on_failure
 from .operands import ThreadItems, array_types, is_absent, read_count, signature_types
+from .pickling import pickled_as_its_call
 
 
 def _one_or_tuple(fields: tuple[Any, ...], is_tuple: bool) -> Any:
@@ -46,6 +47,7 @@ def _item_by_item(
     return (types.UniTuple(result, count) if any(are_several) else result)(*kinds), _compiler.staged_codegen(body)
 
 
+@pickled_as_its_call
 def make_members(ring: Any) -> Any:
     refuse_runtime(ring)
     raw = ring if ring is None else Raw(ring, keeps_lift=False)

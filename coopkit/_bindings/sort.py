@@ -18,6 +18,7 @@ from .._ring.calls import first_failure
 from .._ring.members import causes_in, compile_member
 from .._stage import State, Value, Var, clamp, when, where
 from .operands import is_absent, read_count, require_count, signature_types
+from .pickling import pickled_as_its_call
 from .scopes import Scope, checked_count, trap_if
 from .tiles import MOST_MOVED_ITEMS, ItemType, MovedItems
 
@@ -65,6 +66,7 @@ def by_code(coding: sorts.Coding) -> Order:
     return lambda tile, keys, values, valid: sorts.by_code(tile, coding, keys, values, valid)
 
 
+@pickled_as_its_call
 def make_sort(scope: Scope, dtype: Any, items_per_thread: Any, descending: bool, less: Any) -> Any:
     item, count = ItemType(dtype), checked_count(items_per_thread, "items_per_thread", MOST_MOVED_ITEMS)
     scope.require_room("sort", count)

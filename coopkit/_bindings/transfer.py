@@ -30,6 +30,7 @@ from .operands import (
     require_count,
     signature_types,
 )
+from .pickling import pickled_as_its_call
 from .scopes import BlockScope, Scope, checked_count, trap_if
 
 _MOST_TILES_AHEAD = 1 << 16
@@ -237,6 +238,7 @@ class Transfer:
         return lambda context, array, items, valid=None: body(context, array, items, valid, None)
 
 
+@pickled_as_its_call
 def make_transfer(
     scope: Scope, loads: bool, ring: Any, items_per_thread: Any, striped: bool, lift: bool = False, prefetch: Any = None
 ) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 from numba import types
 
 from .._bindings.operands import KernelArray, is_array, read_count, require_count
+from .._bindings.pickling import pickled_as_its_call
 from .._bindings.scopes import BlockScope, Scope, checked_count, trap_if
 from .._bindings.sort import Comparison
 from .._bindings.tiles import MOST_MOVED_ITEMS, ItemType, MovedItems
@@ -30,6 +31,7 @@ def _local_array(kind: Any, count: int, item: ItemType) -> MovedItems:
     return MovedItems(kind, count, item)
 
 
+@pickled_as_its_call
 def merge_sort(scope: Scope, dtype: Any, items_per_thread: Any, compare_op: Any, methods: Any) -> Any:
     refuse_methods(methods)
     count = _checked(scope, "sort", items_per_thread)
@@ -62,6 +64,7 @@ class _BitRange:
         return ((~code if self._descending else code) & self._mask.to(code.dtype),)
 
 
+@pickled_as_its_call
 def radix_sort(scope: BlockScope, dtype: Any, items_per_thread: Any, descending: bool) -> Any:
     count, item = _checked(scope, "sort", items_per_thread), ItemType(as_dtype(dtype))
     (key,) = item.dtypes
@@ -88,6 +91,7 @@ def radix_sort(scope: BlockScope, dtype: Any, items_per_thread: Any, descending:
     return primitive("radix_sort_keys", dtype, lambda arrays, given: arrays == 2, typer)
 
 
+@pickled_as_its_call
 def striped_to_blocked(scope: BlockScope, dtype: Any, items_per_thread: Any, methods: Any) -> Any:
     refuse_methods(methods)
     count, item = _checked(scope, "exchange", items_per_thread), ItemType(as_dtype(dtype))

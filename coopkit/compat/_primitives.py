@@ -15,6 +15,7 @@ from numba import TypingError, types
 from .. import _compiler
 from .._bindings.combine import MOST_ITEMS, as_result, finished, for_kernels, reduce_items, value_type
 from .._bindings.operands import ThreadItems, is_array, read_count, require_count
+from .._bindings.pickling import pickled_as_its_call
 from .._bindings.scopes import Scope, checked_count
 from .._bindings.transfer import Transfer
 from .._coop.monoids import WithIdentity
@@ -76,6 +77,7 @@ def _items(ring: BoundRing, kind: Any, count: int) -> ThreadItems:
     return items
 
 
+@pickled_as_its_call
 def reduce(scope: Scope, dtype: Any, operation: Any, items_per_thread: Any, methods: Any) -> Any:
     count = checked_count(items_per_thread, "items_per_thread", MOST_ITEMS)
     ring = _bind(dtype, operation, methods)
@@ -94,6 +96,7 @@ def reduce(scope: Scope, dtype: Any, operation: Any, items_per_thread: Any, meth
     return primitive("reduce", dtype, lambda arrays, given: arrays == 2 or (arrays == count == 1 < given), typer)
 
 
+@pickled_as_its_call
 def scan(
     scope: Scope,
     dtype: Any,
@@ -141,6 +144,7 @@ def scan(
     return primitive("scan", dtype, lambda arrays, given: min(arrays, given - bool(callback)) % 2 == 1, typer)
 
 
+@pickled_as_its_call
 def transfer(scope: Scope, loads: bool, dtype: Any, items_per_thread: Any, striped: bool) -> Any:
     tile = Transfer(scope, dtype, items_per_thread, striped)
 
