@@ -38,7 +38,7 @@ def _tensors_in(values: tuple[Any, ...], kind: type) -> list[Any]:
 def handed_over(
     name: str, ring: Any, operands: tuple[Any, ...], options: tuple[Any, ...], check: bool, plan: Any
 ) -> Any:
-    """The result, or None for a call that is better run without torch. That includes any whose ring cannot be read."""
+    """The result, or None for a call that torch has no part in."""
     torch = sys.modules.get("torch")
     if torch is None or not _starts_with(operands[0], torch.Tensor):
         return None
@@ -47,8 +47,8 @@ def handed_over(
         return None
     try:
         values = () if ring is None else runtime_values(ring)
-    except Exception:  # it runs the user's code
-        return None
+    except Exception:  # it runs the user's code, and reading the ring in full will say what is wrong
+        values = ()
     tensors = _tensors_in((*operands, values), torch.Tensor)
     if not (is_eager or runs_for_real(torch, tensors)):
         return Layers.eager().run_traced(name, ring, operands, values, options, check, plan)
@@ -72,3 +72,12 @@ def wants_repeats(x: Any) -> bool:
         return False
     torch = sys.modules["torch"]
     return torch.are_deterministic_algorithms_enabled() and _starts_with(x, torch.Tensor)  # type: ignore[no-any-return]
+
+
+def hidden_from_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
+    return _disabled(function) if "torch._dynamo" in sys.modules else function
+
+
+@functools.cache
+def _disabled(function: Callable[..., Any]) -> Any:
+    return sys.modules["torch"].compiler.disable(function)

@@ -11,6 +11,7 @@ from .._operands.source import Items
 from .._operands.views import View, Views
 from .._ring import BoundRing
 from .description import Description, Role
+from .handover import hidden_from_dynamo
 from .perform import operation
 from .segments import count_rows, describe_segments
 
@@ -55,6 +56,13 @@ def spmv(
 
     `pattern=True` ignores the values and combines the `x[j]` themselves.
     """
+    if isinstance(A, tuple):
+        return _product(A, x, ring, pattern, accumulate, check, out, stream)
+    # Dynamo takes no sparse tensor, and fails outright if it meets one of its parts.
+    return hidden_from_dynamo(_product)(A, x, ring, pattern, accumulate, check, out, stream)
+
+
+def _product(A: Any, x: Any, ring: Any, pattern: bool, accumulate: bool, check: bool, out: Any, stream: Any) -> Any:
     offsets, columns, values = _csr_parts(A)
     if values is None and not pattern:
         raise ValueError("A has no values, so it needs pattern=True")
@@ -66,15 +74,23 @@ def spmv(
     {"x": Role.ITEMS, "A's offsets": Role.INDEX, "A's columns": Role.INDEX, "A's values": Role.WEIGHTS}, name="spmv"
 )
 def _spmv(
-    ring: BoundRing, x: Views, offsets: View, columns: View, values: Views, width: int | None, accumulate: bool
+    ring: BoundRing,
+    x: Views,
+    offsets: View,
+    columns: View,
+    values: Views,
+    width: int | None,
+    accumulate: bool,
+    batch_axes: int = 0,
 ) -> Description:
+    """`vmap` gives the values `batch_axes` more, which are the next axes of `x` too."""
     rows, (entries,) = count_rows(x), columns.shape
     if width not in (None, rows):
         raise ValueError(f"A has {width} columns, but x has {rows} rows")
-    if values and values[0].shape != (entries,):
+    full, rank = (entries, *x[0].shape[1:]), 1 + int(batch_axes)
+    if values and values[0].shape != full[:rank]:
         raise ValueError(f"A has {entries} column numbers, but values of shape {values[0].shape}")
-    full = (entries, *x[0].shape[1:])
-    weights = [each.repeated(tuple(range(1, len(full))), full) for each in values]
+    weights = [each.repeated(tuple(range(rank, len(full))), full) for each in values]
     return describe_segments(
         Items(ring, x, gather=columns, weights=weights, gather_fault=Fault.COLUMNS), offsets, accumulate
     )

@@ -7,13 +7,15 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable
+from dataclasses import dataclass
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 _LITERALS = (bool, int, float, complex, str, bytes, type(None), type(...))
 
 
-class TracedTensor(NamedTuple):
+@dataclass(frozen=True)
+class TracedTensor:
     dtype: Any
     shape: tuple[int, ...]  # only the rank is known
     is_cuda: bool

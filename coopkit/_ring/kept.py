@@ -58,7 +58,8 @@ def runtime_values(ring: Any) -> tuple[Any, ...]:
 
 
 def blank_of(value: Any) -> Any:
-    return type(value) if isinstance(value, NUMBERS) else Blank(value.dtype, len(value.shape))
+    is_array = not isinstance(value, NUMBERS) and hasattr(value, "dtype") and hasattr(value, "shape")
+    return Blank(value.dtype, len(value.shape)) if is_array else type(value)
 
 
 class Reads(Guards):

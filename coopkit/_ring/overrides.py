@@ -26,22 +26,26 @@ class Overrides(NamedTuple):
     composition: Composition | None
 
 
-def _depth(ring: Any, name: str) -> float:
+def _depth(ring: Any, name: str, guards: Guards) -> float:
     """How far up the ring's classes the attribute is. That of an instance or a module is at 0."""
-    levels = (ring, *type(ring).__mro__)
-    return next((k for k, each in enumerate(levels) if name in getattr(each, "__dict__", ())), math.inf)
+    for depth, level in enumerate((ring, *type(ring).__mro__)):
+        attributes = getattr(level, "__dict__", {})
+        guards.global_(attributes, name)  # far quicker on each call than looking again
+        if name in attributes:
+            return depth
+    return math.inf
 
 
-def _is_outdated(ring: Any, member: str) -> bool:
+def _is_outdated(ring: Any, member: str, guards: Guards) -> bool:
     """Whether the member was replaced below the class that has its override."""
-    return _depth(ring, member) < _depth(ring, f"{member}_vjp")
+    return _depth(ring, member, guards) < _depth(ring, f"{member}_vjp", guards)
 
 
 def _read_override(ring: Any, member: str, guards: Guards) -> Any:
     holder, name = holder_of(ring), f"{member}_vjp"
     is_class = isinstance(ring, Selection) and ring.is_class
     found = member_of_class(holder, name, guards) if is_class else read_member(holder, name, guards)
-    return None if found is None or guards.outcome(_is_outdated, holder, member) else found
+    return None if found is None or _is_outdated(holder, member, guards) else found
 
 
 def with_overrides(definition: Definition, ring: Any, guards: Guards) -> Definition:

@@ -227,6 +227,14 @@ def test_what_is_not_offered_names_the_way_out():
         coopkit.reduce(x, axis=0, initial=[w[0], w[1]])
 
 
+@pytest.mark.parametrize(
+    ("ring", "words"), [(SoftMean, "cannot be made without arguments"), (SoftMean(None), "beta must be a number")]
+)
+def test_a_bad_ring_is_explained_as_in_any_call(ring, words):
+    with pytest.raises(coopkit.RingError, match=words):
+        coopkit.reduce(operands("cpu")[0], ring)
+
+
 @on_both_devices
 def test_autocast_casts_nothing_down(device):
     a, b = leaf(normal(6, 2, device=device).float()), leaf(normal(6, 2, device=device, seed=1).bfloat16())

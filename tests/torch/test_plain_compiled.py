@@ -191,6 +191,14 @@ def test_other_calls_run_between_graphs(compiled):
         torch.compile(lambda x: coopkit.scale(x + 1, 2.0, Power), backend="eager")(x)
 
 
+def test_a_sparse_tensor_runs_between_graphs(compiled):
+    x, dense = operands("cpu")[0], normal(2, 6).relu()
+    matrix = dense.to_sparse_csr()
+    function = torch.compile(lambda x: coopkit.spmv(matrix, x + 1) * 2, backend="eager")
+    for _ in range(2):
+        same_with_gradients(function(x), dense @ (x + 1) * 2, x)
+
+
 def test_a_plan_whose_index_has_changed(compiled):
     x, keys = operands("cpu")[0], Keys("cpu")
     function = torch.compile(lambda x: keys.plan.reduce(x + 1), backend="eager")
@@ -198,6 +206,23 @@ def test_a_plan_whose_index_has_changed(compiled):
     keys.index.zero_()
     with pytest.raises(RuntimeError, match="build a new plan"):
         function(x)
+
+
+def test_the_first_call_of_a_process_is_compiled():
+    code = (
+        "import coopkit, torch; x = torch.ones(2, requires_grad=True); "
+        "torch.compile(lambda x: coopkit.reduce(x), fullgraph=True, backend='eager')(x).backward(); "
+        "assert x.grad.tolist() == [1, 1]"
+    )
+    assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0
+
+
+def test_a_dynamo_without_our_way_in_breaks_the_graph(compiled, monkeypatch):
+    from coopkit.torch._plain import compiled as layer
+
+    monkeypatch.setattr(layer, "Frame", None)
+    x = leaf(normal(6))
+    same_with_gradients(torch.compile(lambda x: coopkit.reduce(x + 0, Power), backend="eager")(x), (x**2).sum(), x)
 
 
 def test_a_compiled_transform(compiled):

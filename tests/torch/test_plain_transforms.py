@@ -50,9 +50,11 @@ def calls(monkeypatch):
 
 @pytest.mark.parametrize("name", CALLS)
 def test_a_batch_is_one_call_in_each_pass(name, calls):
-    keys, w = Keys("cpu"), normal(6)
-    vmap(grad(lambda x: CALLS[name][0](x, w, keys).sum()))(normal(3, 6, 2))
-    assert calls == ["forward_pass", "backward_pass"]
+    keys, x, w = Keys("cpu"), normal(3, 6, 2), normal(3, 6)
+    vmap(grad(lambda x: CALLS[name][0](x, w[0], keys).sum()))(x)
+    vmap(grad(lambda x, w: CALLS[name][0](x, w, keys).sum(), (0, 1)))(x, w)
+    each = 3 if name in ("runtime", "scale") else 1  # a call has only one of those numbers
+    assert calls == ["forward_pass", "backward_pass"] + ["forward_pass"] * each + ["backward_pass"] * each
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from .._autograd import outside_inference, refuse_tangents
 from .._tracing import size_in
 from .operators import plain, split_size, traced_backward
 from .passes import backward_pass, forward_pass, keeps_results, require_differentiable
-from .request import FORMS, Request, filled, flattened, own_copy, setting_of
+from .request import FORMS, Request, flattened, own_copy, setting_of
 from .spelling import spell, with_results
 
 _is_eager = eagerness_test(torch)
@@ -24,14 +24,13 @@ def _request(
     name: str, ring: Any, operands: tuple[Any, ...], values: Any, options: tuple[Any, ...], check: bool, plan: Any
 ) -> tuple[Request, list[Tensor]]:
     names, tensors = FORMS[name].operands, []  # type: ignore[var-annotated]
+    if ring is not None:
+        weights = operands[names.index("weights")] if "weights" in names else None
+        ring = keep(ring, setting_of(name, operands[0], weights, values))
     if plan is not None:
         plan._require_same_index()
         operands = (*operands, plan._index)
     layout = flattened((*operands, values), (*names, "runtime"), tensors, own_copy)
-    if ring is not None:
-        own = filled(layout, iter(tensors))
-        weights = own[names.index("weights")] if "weights" in names else None
-        ring = keep(ring, setting_of(name, own[0], weights, own[-1]))
     return Request(name, layout, options, check, ring), tensors
 
 
@@ -57,9 +56,9 @@ class Coopkit(torch.autograd.Function):
     """The same as the operator, without its trips through the dispatcher and through text."""
 
     @staticmethod
-    def forward(ctx: Any, request: Request, *tensors: Tensor) -> Any:
-        output = forward_pass(request, tensors)
-        ctx.request = request
+    def forward(ctx: Any, call: tuple[Request, Any, Any], *tensors: Tensor) -> Any:
+        output = forward_pass(*call)
+        ctx.request = request = call[0]
         ctx.set_materialize_grads(False)
         results = () if not keeps_results(request) else output if type(output) is tuple else (output,)
         ctx.save_for_backward(*tensors, *results)
@@ -77,7 +76,11 @@ class Coopkit(torch.autograd.Function):
         return None, *backward_pass(ctx.request, tensors, results, cotangents, wanted)
 
 
-def run_recorded(*call: Any) -> Any:
-    request, tensors = _request(*call)
-    require_differentiable(request, tensors)
-    return Coopkit.apply(request, *map(outside_inference, tensors))
+def run_recorded(
+    name: str, ring: Any, operands: tuple[Any, ...], values: Any, options: tuple[Any, ...], check: bool, plan: Any
+) -> Any:
+    request, tensors = _request(name, ring, operands, values, options, check, plan)
+    require_differentiable(request.ring, tensors, values)
+    if any(map(Tensor.is_inference, tensors)):
+        tensors = list(map(outside_inference, tensors))
+    return Coopkit.apply((request, operands, values), *tensors)

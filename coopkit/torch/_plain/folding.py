@@ -34,7 +34,7 @@ def _ranks(request: Request, shapes: dict[str, list[Any]], needs_batch: set[str]
             "state": rank if request.options[1] and _has_kept_axes(shapes, rank) else kept,
         }
     ranks = {"x": rank, "state": rank}
-    if operation == "plan_reduce" and "weights" in shapes:
+    if "weights" in shapes:
         own = max(map(len, shapes["weights"]))
         if own > 1 or "weights" in needs_batch:  # a weight for each edge serves all its columns as it is
             ranks["weights"] = own
@@ -74,4 +74,9 @@ def fold(
         along = tuple([axis + 1 for axis in reduced_axes(request.options[0], max(shapes["x"], key=len))])
         is_one = request.operation == "scan" and not isinstance(request.options[0], tuple)
         request = request._replace(options=(along[0] if is_one else along, *request.options[1:]))
+    if request.operation == "spmv" and "weights" in ranks:
+        batch_axes = sum(request.options[2:])
+        if ranks["weights"] != 1 + batch_axes:
+            return None
+        request = request._replace(options=(*request.options[:2], batch_axes + 1))
     return Folded(request, folded, int(has_rows))

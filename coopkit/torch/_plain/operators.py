@@ -14,7 +14,7 @@ from .._batching import with_batch
 from .._operator import register
 from .folding import fold
 from .passes import backward_pass, forward_pass, keeps_results, require_differentiable
-from .request import SIZED, Request, fields_of
+from .request import SIZED, Request, fields_of, filled
 from .shapes import result_shapes
 from .spelling import read, spell
 
@@ -45,7 +45,7 @@ def _fake(tensors: list[Tensor], size: int, text: str) -> list[Tensor]:
 def _save(ctx: Any, inputs: tuple[Any, ...], results: list[Tensor]) -> None:
     tensors, ctx.size, ctx.text = inputs
     request = read(ctx.text)
-    require_differentiable(request, tensors)
+    require_differentiable(request.ring, tensors, request.named(tensors)["runtime"])
     ctx.wanted = [each.requires_grad for each in tensors]
     ctx.set_materialize_grads(False)
     ctx.save_for_backward(*map(outside_inference, tensors), *(results if keeps_results(request) else ()))
@@ -73,7 +73,11 @@ def _batch(call: Any, samples: int, axes: tuple[Any, ...], tensors: list[Tensor]
 
 
 def _plain(tensors: list[Tensor], size: int, text: str) -> list[Tensor]:
-    return list(fields_of(forward_pass(_request(text, size), tensors)))
+    request = _request(text, size)
+    *operands, values = filled(request.layout, iter(tensors))
+    if request.operation == "plan_reduce":
+        del operands[-1]  # its index
+    return list(fields_of(forward_pass(request, tuple(operands), values)))
 
 
 plain = register(

@@ -11,7 +11,10 @@ from torch.nn import Parameter
 
 from ..._api.gradients import Gradients, Operands, backward
 from ..._api.perform import operations
-from .request import FORMS, TENSOR, Request, fields_of, filled
+from ..._ring.kept import Kept
+from .request import FORMS, TENSOR, Request
+
+_DIFFERENTIABLE = frozenset(Gradients._fields)
 
 
 def keeps_results(request: Request) -> bool:
@@ -19,30 +22,27 @@ def keeps_results(request: Request) -> bool:
     return request.ring is not None and request.operation in ("scan", "segmented_scan")
 
 
-def _with_ring(request: Request, values: tuple[Any, ...], work: Callable[..., Any], *arguments: Any) -> Any:
-    if request.ring is None:
+def _with_ring(ring: Kept | None, values: Any, work: Callable[..., Any], *arguments: Any) -> Any:
+    if ring is None:
         return work(None, *arguments)
     if values:  # a ring is bound anew for each class of tensor
-        values = tuple([each.detach() if type(each) is Parameter else each for each in values])
-    return request.ring.run(values, work, *arguments)
+        values = [each.detach() if type(each) is Parameter else each for each in values]
+    return ring.run(values, work, *arguments)
 
 
-def forward_pass(request: Request, tensors: Sequence[Tensor]) -> Any:
-    operands = filled(request.layout, iter(tensors))
-    own = operands[: -2 if request.operation == "plan_reduce" else -1]
+def forward_pass(request: Request, operands: tuple[Any, ...], values: tuple[Any, ...]) -> Any:
     perform = operations[request.operation].perform
-    return _with_ring(request, operands[-1], perform, own, request.options, None, None, request.check)
+    return _with_ring(request.ring, values, perform, operands, request.options, None, None, request.check)
 
 
-def require_differentiable(request: Request, tensors: Sequence[Tensor]) -> None:
-    ring = request.ring
+def require_differentiable(ring: Kept | None, tensors: Sequence[Tensor], values: Sequence[Any]) -> None:
     if any(each.dtype.is_complex for each in tensors) or (ring is not None and ring.is_complex):
         raise NotImplementedError(
             "coopkit has no gradients through complex numbers, except in coopkit.torch; "
             "write the ring with a real and an imaginary field, or detach the tensors"
         )
-    if ring is not None and ring.names:
-        for name, value in zip(ring.names, filled(request.layout, iter(tensors))[-1]):
+    if ring is not None and values:
+        for name, value in zip(ring.names, values):
             if isinstance(value, Tensor) and value.requires_grad and value.dim():
                 raise NotImplementedError(
                     f"runtime value {name} of ring {ring.name} is a table that requires a gradient, which only one of "
@@ -62,18 +62,28 @@ def backward_pass(
     wanted: Sequence[bool],
 ) -> list[Tensor | None]:
     """For each tensor, its gradient if that is wanted."""
-    form, layout = FORMS[request.operation], request.layout
-    gradients = [
-        torch.empty_like(tensor, memory_format=torch.contiguous_format) if is_wanted else None
-        for tensor, is_wanted in zip(tensors, wanted)
-    ]
-    operands, remaining, out = filled(layout, iter(tensors)), iter(gradients), {}
-    for name, operand in zip((*form.operands, "runtime"), layout):
-        if operand is not None:
-            own = tuple([next(remaining) if each is TENSOR else None for each in fields_of(operand)])
-            if name in Gradients._fields:
-                out[name] = own
-    options = {name: value for name, value in zip(form.options, request.options) if name not in ("accumulate", "width")}
-    arguments = Operands(**dict(zip(form.operands, operands))), tuple(results), tuple(cotangents), Gradients(**out)
-    _with_ring(request, operands[-1], _backward, request.operation, arguments, options)
+    form = FORMS[request.operation]
+    gradients: list[Tensor | None] = []
+    operands, out = {}, {}
+    for name, operand in zip((*form.operands, "runtime"), request.layout):
+        if operand is None:
+            continue
+        fields, targets = [], []
+        for field in operand if type(operand) is tuple else (operand,):
+            target = None
+            if field is TENSOR:
+                field = tensors[len(gradients)]
+                if wanted[len(gradients)]:
+                    target = torch.empty_like(field, memory_format=torch.contiguous_format)
+                gradients.append(target)
+            fields.append(field)
+            targets.append(target)
+        operands[name] = tuple(fields) if type(operand) is tuple else fields[0]
+        if name in _DIFFERENTIABLE:
+            out[name] = tuple(targets)
+    values, options = operands.pop("runtime"), dict(zip(form.options, request.options))
+    for name in ("accumulate", "width"):
+        options.pop(name, None)
+    arguments = Operands(**operands), tuple(results), tuple(cotangents), Gradients(**out)
+    _with_ring(request.ring, values, _backward, request.operation, arguments, options)
     return gradients

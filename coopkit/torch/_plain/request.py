@@ -117,7 +117,9 @@ def dtype_of(array: Any) -> DType:
 
 
 def setting_of(operation: str, x: Any, weights: Any, values: tuple[Any, ...]) -> Setting:
-    fields = fields_of(x) + fields_of(weights)
+    fields = x if isinstance(x, tuple) else (x,)
+    if weights is not None:
+        fields += weights if isinstance(weights, tuple) else (weights,)
     dtypes = [dtype_of(each) for each in fields if hasattr(each, "dtype")]
     if len(dtypes) < len(fields):  # a Python number counts only if it is of a wider kind
         kinds = {dtype.kind for dtype in dtypes}
