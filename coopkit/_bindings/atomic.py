@@ -100,7 +100,7 @@ def _targets(ring: BoundRing, kind: Any, axes: int) -> list[_Target]:
         targets = [_Target(array, axes, range(k, k + 1)) for k, array in enumerate(arrays)]
     if tuple(dtype for target in targets for _, dtype in target.layout) != wanted:
         raise TypingError(f"ring {ring.name} has dt {names(wanted)}, so an atomic cannot add it into {kind}")
-    if any(offset % _alignment(dtype) for target in targets for offset, dtype in target.layout):
+    if any((offset | target.size) % _alignment(dtype) for target in targets for offset, dtype in target.layout):
         raise TypingError(f"atomic.add: the fields of {kind} are not aligned; make the dtype with align=True")
     if not _has_independent_fields(ring) and (len(targets) > 1 or targets[0].size not in _SWAPPED_SIZES):
         raise RingError(

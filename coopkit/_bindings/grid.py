@@ -13,11 +13,16 @@ from .._coop.monoids import fold
 from .._cuda.ops.scan_tile import Direction, Tile
 from .._ring import BoundRing
 from .._stage import State, Var, when, where
-from .combine import MOST_ITEMS, KernelRing, as_result, finished, leaves, value_type
+from .combine import MOST_ITEMS, KernelRing, leaves, trap_on_failure
 from .operands import KernelArray, ThreadItems, read_count, require_count, signature_types
 from .pickling import pickled_as_its_call
 from .scopes import BlockScope, checked_count
 from .workspace import Visit, grid_ring, require_workspace
+
+
+def _state_type(ring: BoundRing) -> Any:
+    """States of 16-bit floats stay float32, as a ring's `finish` expects them."""
+    return _compiler.type_of(ring.field_dtypes if ring.definition.is_tuple else ring.field_dtypes[0])
 
 
 class _Primitive:
@@ -53,7 +58,7 @@ def make_grid_reduce(ring: Any, threads_per_block: Any, items_per_thread: Any) -
 
     def grid_reduce(context: Any, space: Any, x: Any, valid: Any = None) -> Any:
         bound, _ = primitive.bind(space, x, valid)
-        result_type = types.BaseTuple.from_types([value_type(bound), types.boolean])
+        result_type = types.BaseTuple.from_types([_state_type(bound), types.boolean])
 
         def body(context: Any, *values: Any) -> Any:
             block, visit, states = primitive.begin(context, (space, x, valid), values)
@@ -66,7 +71,8 @@ def make_grid_reduce(ring: Any, threads_per_block: Any, items_per_thread: Any) -
                 total.value = bound.add(visit.look_back.prefix(block, 0, visit.number), total.value)
             visit.leave()
             is_holder = is_last & (block.thread == 0)
-            result = as_result(bound, where(is_holder, total.value, bound.zero()))
+            fields = trap_on_failure(bound, where(is_holder, total.value, bound.zero()))
+            result = fields if bound.definition.is_tuple else fields[0]
             return _compiler.tuple_of(context, result_type, [result, is_holder])
 
         return result_type(*signature_types(space, x, valid)), _compiler.staged_codegen(body)
@@ -86,8 +92,8 @@ def make_grid_scan(ring: Any, threads_per_block: Any, items_per_thread: Any, exc
             tile = Tile(block, visit.look_back, 0, visit.number)
             (scanned,) = tile.scan(bound, [states], bound.zero(), Direction(exclusive, reverse=False))
             visit.leave()
-            return items.write(context, values[1], [finished(bound, state) for state in scanned])
+            return items.write(context, values[1], [trap_on_failure(bound, state) for state in scanned])
 
-        return items.result_type(value_type(bound))(*signature_types(space, x, valid)), _compiler.staged_codegen(body)
+        return items.result_type(_state_type(bound))(*signature_types(space, x, valid)), _compiler.staged_codegen(body)
 
     return _compiler.intrinsic(grid_scan)

@@ -15,7 +15,7 @@ from .._coop import ptx
 from .._coop.load_store import VECTOR_BYTES, load_runs, store_runs, trade_runs
 from .._coop.ptx import WARP
 from .._cuda.grid.memory import Global
-from .._dtypes import DTypes, as_dtype, casts_safely, int32
+from .._dtypes import DTypes, as_dtype, casts_safely, int32, int64
 from .._ring import BoundRing, describe
 from .._ring.binding import bind_definition, follows_data, refuse_runtime
 from .._stage import Bool, Int, State, Value, choose, clamp, constant, minimum, when, where
@@ -35,7 +35,7 @@ from .scopes import BlockScope, Scope, checked_count, trap_if
 
 _MOST_TILES_AHEAD = 1 << 16
 # Where each thread has several vectors, this many neighbours access one thread's at a time, and then trade them.
-_LOADING_LANES, _STORING_LANES = 1, 2
+_LOADING_LANES, _STORING_LANES = 1, 4
 
 
 class _Tile:
@@ -47,9 +47,16 @@ class _Tile:
         self._arrays, self._start, self._count, self._striped = arrays, start, count, striped
         self._rank, self._size = scope.rank(), scope.size * count
         self._trades = isinstance(scope, BlockScope) and scope.size % WARP == 0 and not striped
-        self.places = [k * scope.size + self._rank if striped else self._rank * count + k for k in range(count)]
+        own = self._rank if striped else self._rank * count
+        # Offsets that are known here go into the instructions, so that a thread needs just one address.
+        self._offsets = [k * scope.size if striped else k for k in range(count)]
+        self._first = start + own.to(int64)
         left = [array.size - start if valid is None else minimum(valid, array.size - start) for array in arrays]
         self._limits = [clamp(each, 0, self._size).to(int32) for each in left]
+        self._left = [limit - own for limit in self._limits]
+
+    def positions(self) -> list[Value]:
+        return [self._first + offset for offset in self._offsets]
 
     def _run(self, array: KernelArray) -> int:
         run = math.gcd(self._count, VECTOR_BYTES // array.dtype.size)
@@ -61,8 +68,9 @@ class _Tile:
     def is_whole(self, lanes: int) -> Value:
         """Whether all these items exist, and are aligned to vectors. Lanes that trade get one answer."""
         trades = any(self._group(array, lanes) > 1 for array in self._arrays)
-        last = ((self._rank | WARP - 1) + 1) * self._count - 1 if trades else self.places[-1]
-        conditions = [last < limit for limit in self._limits]
+        conditions = [left > self._offsets[-1] for left in self._left]
+        if trades:
+            conditions = [limit >= ((self._rank | WARP - 1) + 1) * self._count for limit in self._limits]
         for array in self._arrays:
             if (run := self._run(array)) > 1:
                 is_aligned = array.at(self._start).address & (run * array.dtype.size - 1) == 0
@@ -73,7 +81,7 @@ class _Tile:
         """Where the runs that this thread accesses start."""
         run, group = self._run(array), self._group(array, lanes)
         if self._striped:
-            return [self._start + place for place in self.places]
+            return self.positions()
         own = self._rank & (group - 1)
         first = self._start + ((self._rank - own) * self._count + own * run)
         return [first + (k % group * self._count + (k - k % group) * run) for k in range(self._count // run)]
@@ -99,18 +107,18 @@ class _Tile:
 
     def exists(self) -> list[tuple[Bool, ...]]:
         """For each item and field."""
-        return [tuple(place < limit for limit in self._limits) for place in self.places]
+        return [tuple(left > offset for left in self._left) for offset in self._offsets]
 
     def load_each(self) -> list[State]:
         return [
-            tuple(array.load_run(self._start + place, 1, on)[0] for array, on in zip(self._arrays, exists))
-            for place, exists in zip(self.places, self.exists())
+            tuple(array.load_run(place, 1, on)[0] for array, on in zip(self._arrays, exists))
+            for place, exists in zip(self.positions(), self.exists())
         ]
 
     def store_each(self, items: Sequence[State]) -> None:
-        for place, exists, item in zip(self.places, self.exists(), items):
+        for place, exists, item in zip(self.positions(), self.exists(), items):
             for array, on, value in zip(self._arrays, exists, item):
-                array.store_run(self._start + place, [value], on)
+                array.store_run(place, [value], on)
 
     def prefetch(self, tiles: int) -> None:
         first = self._start + tiles * self._size
@@ -157,25 +165,24 @@ class Transfer:
             raise TypingError(f"expected {fields} array(s) and as many fields of items, not {array} and {items}")
         return own
 
-    def _tile(self, what: str, context: Any, kinds: tuple[Any, ...], values: tuple[Any, ...]) -> tuple[_Tile, Int]:
+    def _tile(self, what: str, context: Any, kinds: tuple[Any, ...], values: tuple[Any, ...]) -> _Tile:
         """`kinds` and `values` are those of the array, `valid` and `start`."""
         self._scope.require_size(what)
         valid, start = map(read_count, values[1:], kinds[1:])
         if start is not None:
             trap_if(start < 0, f"{what} was given a negative start")
-        first: Int = 0 if start is None else start
         arrays = read_arrays(context, values[0], kinds[0])
-        return _Tile(self._scope, self._count, self._striped, arrays, valid, first), first
+        return _Tile(self._scope, self._count, self._striped, arrays, valid, 0 if start is None else start)
 
-    def _read(self, tile: _Tile, start: Int, ring: BoundRing | None, padding: State) -> list[State]:
+    def _read(self, tile: _Tile, ring: BoundRing | None, padding: State) -> list[State]:
         """The items, in the dtypes of `padding`."""
 
         def converted(items: list[State], exist: Sequence[tuple[Bool, ...]]) -> State:
             values: list[Value] = []
-            for item, exists, place in zip(items, exist, tile.places):
+            for item, exists, place in zip(items, exist, tile.positions()):
                 if ring:
                     is_real = functools.reduce(operator.and_, exists)
-                    item, exists = trap_on_failure(ring, ring.lift(item, start + place), is_real), (is_real,) * fields
+                    item, exists = trap_on_failure(ring, ring.lift(item, place), is_real), (is_real,) * fields
                 values += [where(on, value.to(fill.dtype), fill) for on, value, fill in zip(exists, item, padding)]
             return tuple(values)
 
@@ -208,10 +215,10 @@ class Transfer:
             raise TypingError(f"load fills a local array for each field, not {items}")
 
         def body(context: Any, array_value: Any, items_value: Any, *others: Any) -> Any:
-            tile, first = self._tile("load", context, (array, valid, start), (array_value, *others))
+            tile = self._tile("load", context, (array, valid, start), (array_value, *others))
             if self._prefetch:
                 tile.prefetch(self._prefetch)
-            loaded = self._read(tile, first, ring, tuple(map(constant, padding, own.dtypes[0] if own else dtypes)))
+            loaded = self._read(tile, ring, tuple(map(constant, padding, own.dtypes[0] if own else dtypes)))
             if own:
                 own.write(context, items_value, loaded)
                 return None
@@ -225,7 +232,7 @@ class Transfer:
         own = self._own(array, items, len(self._dtypes(array, valid, start)))
 
         def body(context: Any, array_value: Any, items_value: Any, *others: Any) -> None:
-            tile, _ = self._tile("store", context, (array, valid, start), (array_value, *others))
+            tile = self._tile("store", context, (array, valid, start), (array_value, *others))
             held = own.read(context, items_value)
             is_whole = tile.is_whole(_STORING_LANES)
             choose(is_whole, lambda: tile.store_whole(held), lambda: tile.store_each(held), likely=True)

@@ -16,6 +16,24 @@ from ..support.kernels import run_kernel
 from ..support.processes import ROOT
 
 
+class HalfMean:
+    """Its sums would overflow if they were rounded to float16 before `finish`."""
+
+    dt, zero = (np.float16, np.int32), (0, 0)
+
+    @staticmethod
+    def lift(x):
+        return x, 1
+
+    @staticmethod
+    def add(a, b):
+        return a[0] + b[0], a[1] + b[1]
+
+    @staticmethod
+    def finish(state):
+        return np.float32(state[0] / state[1])
+
+
 def launch(backend, kernel, items, covered, *arguments):
     blocks = math.ceil(fields(covered)[0].size / (kernels.THREADS * items))
     run_kernel(backend, kernel.py_func, blocks, kernels.THREADS, *arguments)
@@ -25,7 +43,7 @@ def launch(backend, kernel, items, covered, *arguments):
     ("ring", "make", "items"),
     [
         pytest.param(rings.PlusTimes, lambda x: x.astype(np.int32), 16, marks=pytest.mark.sanitize, id="int32"),
-        pytest.param(rings.PlusTimes, lambda x: x.astype(np.float16), 8, id="float16"),
+        pytest.param(HalfMean, lambda x: (x + 99).astype(np.float16), 8, id="mean-float16"),
         pytest.param(
             SUBJECTS["affine"].ring, lambda x: (np.where(x > 0, 1, -1).astype("f"), x.astype("f")), 8, id="affine"
         ),

@@ -220,6 +220,7 @@ def test_a_ring_is_refused_by_the_factory(ring, words):
         (Saturating, np.zeros((2, 2), np.uint32), 0, 1, "must have an axis for each"),
         (Best(np.int32, np.int32), (np.zeros(2, np.int32),) * 2, 0, (1, 2), "must lie side by side"),
         (Best(np.int8, np.int32), np.zeros(2, "i1,i4"), 0, (1, 2), "align=True"),
+        (SumAndMax, np.zeros(2, "f4,i2"), 0, (1, 2), "align=True"),
     ],
 )
 def test_a_call_is_refused_as_it_compiles(ring, array, index, value, words):
