@@ -6,32 +6,40 @@
 #include <cuda/std/functional>
 
 using Value = cuda::std::conditional_t<VALUES, int, cub::NullType>;
+using RadixSort = cub::BlockRadixSort<int, THREADS, ITEMS, Value>;
+using MergeSort = cub::BlockMergeSort<int, THREADS, ITEMS, Value>;
+
+template <typename... Items>
+__device__ void sort(RadixSort::TempStorage& storage, Items&... items) {
+  RadixSort(storage).Sort(items...);
+}
+
+template <typename... Items>
+__device__ void sort(MergeSort::TempStorage& storage, Items&... items) {
+  MergeSort(storage).StableSort(items..., cuda::std::less<int>{});
+}
 
 template <typename Sort>
-__device__ void sort_tile(int* keys, int* values, int* new_keys, int* new_values, Sort sort) {
+__device__ void sort_tile(int* keys, int* values, int* new_keys, int* new_values) {
+  __shared__ typename Sort::TempStorage storage;
   const size_t start = size_t{blockIdx.x} * THREADS * ITEMS;
   int own_keys[ITEMS];
-  Value own_values[ITEMS];
   cub::LoadDirectBlockedVectorized(threadIdx.x, keys + start, own_keys);
 #if VALUES
+  int own_values[ITEMS];
   cub::LoadDirectBlockedVectorized(threadIdx.x, values + start, own_values);
-  sort(own_keys, own_values);
+  sort(storage, own_keys, own_values);
   cub::StoreDirectBlockedVectorized(threadIdx.x, new_values + start, own_values);
 #else
-  sort(own_keys);
+  sort(storage, own_keys);
 #endif
   cub::StoreDirectBlockedVectorized(threadIdx.x, new_keys + start, own_keys);
 }
 
 extern "C" __global__ void radix(int* keys, int* values, int* new_keys, int* new_values) {
-  using Sort = cub::BlockRadixSort<int, THREADS, ITEMS, Value>;
-  __shared__ typename Sort::TempStorage storage;
-  sort_tile(keys, values, new_keys, new_values, [&](auto&... items) { Sort(storage).Sort(items...); });
+  sort_tile<RadixSort>(keys, values, new_keys, new_values);
 }
 
 extern "C" __global__ void merge(int* keys, int* values, int* new_keys, int* new_values) {
-  using Sort = cub::BlockMergeSort<int, THREADS, ITEMS, Value>;
-  __shared__ typename Sort::TempStorage storage;
-  const cuda::std::less<> less;
-  sort_tile(keys, values, new_keys, new_values, [&](auto&... items) { Sort(storage).StableSort(items..., less); });
+  sort_tile<MergeSort>(keys, values, new_keys, new_values);
 }

@@ -17,7 +17,7 @@ from .ptx import WARP
 Precedes = Callable[[State, State], Value]
 
 _LANE_BITS = 5
-_MOST_UNROLLED = 4  # items for each thread; with more, a loop's own instructions hardly count
+_MOST_UNROLLED = 8  # items for each thread; with more, unrolling gains little and takes long to compile
 
 
 def is_smaller(a: State, b: State) -> Value:

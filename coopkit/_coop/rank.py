@@ -5,6 +5,7 @@ A warp holds consecutive keys, 32 at a time, and the block is made of whole warp
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -14,9 +15,12 @@ from . import block as blocks
 from . import ptx
 from .block import Block
 from .monoids import Counts
-from .ptx import WARP
+from .ptx import ALL_LANES, WARP
 
 Key = TypeVar("Key")
+
+# Up to here votes are as quick as atomics on random digits, and far quicker on digits that repeat.
+_MOST_VOTED_BITS = 8
 
 
 def counter_words(block: Block, digits: int) -> int:
@@ -33,6 +37,7 @@ class Ranking:
     def __init__(self, block: Block, digits: int, shared: Memory) -> None:
         self._block, self._shared, self._pairs = block, shared, digits // 2
         self._counters = shared.view(uint16).offset(block.warp * digits)
+        self._bits = (digits - 1).bit_length()
         self._held = ceil_div(self._pairs, block.threads)
         self.own_digits = [block.thread * 2 * self._held + k for k in range(2 * self._held)]
 
@@ -44,20 +49,36 @@ class Ranking:
         for k in range(self._pairs // WARP):
             self._shared.store(block.warp * self._pairs + k * WARP + lane, 0)
         ptx.warp_barrier()
-        lanes_below, ranks = (as_value(1, uint32) << lane.to(uint32)) - 1, []
-        for key in keys:
-            digit = digit_of(key)
-            rank = Var(self._counters.load(digit).to(int32))
-            ptx.warp_barrier()
-            self._counters.view(uint32).update("add", digit >> 1, where(is_present(key), 1 << 16 * (digit & 1), 0))
-            ptx.warp_barrier()
-            # Most of a warp's digits differ, and only those that met another need to be told apart.
-            has_peers = is_present(key) & (self._counters.load(digit).to(int32) > rank.value + 1)
-            with when(ptx.ballot(has_peers) != 0):
-                peers = ptx.lanes_with_same(where(has_peers, digit, -1))
-                rank.value += where(has_peers, ptx.count_bits(peers & lanes_below), 0)
-            ranks.append(rank.value)
-        return ranks
+        lanes_below = (as_value(1, uint32) << lane.to(uint32)) - 1
+        rank = self._by_votes if self._bits <= _MOST_VOTED_BITS else self._by_atomics
+        return [rank(digit_of(key), lanes_below, functools.partial(is_present, key)) for key in keys]
+
+    def _by_votes(self, digit: Value, lanes_below: Value, is_present: Callable[[], Bool]) -> Value:
+        """A vote on each bit finds the lanes with the same digit, and the last of them counts for all."""
+        present = is_present()
+        peers = as_value(ALL_LANES, uint32) if present is True else ptx.ballot(present)
+        for bit in (digit & 1 << k for k in range(self._bits)):
+            ones = ptx.ballot(bit)
+            peers &= where(bit != 0, ones, ~ones)
+        rank = self._counters.load(digit).to(int32) + ptx.count_bits(peers & lanes_below)
+        ptx.warp_barrier()
+        with when(peers >> self._block.team.lane.to(uint32) == 1):
+            self._counters.store(digit, rank + 1)
+        ptx.warp_barrier()
+        return rank
+
+    def _by_atomics(self, digit: Value, lanes_below: Value, is_present: Callable[[], Bool]) -> Value:
+        """Most of a warp's digits differ, and only those that met another need to be told apart."""
+        rank = Var(self._counters.load(digit).to(int32))
+        ptx.warp_barrier()
+        self._counters.view(uint32).update("add", digit >> 1, where(is_present(), 1 << 16 * (digit & 1), 0))
+        ptx.warp_barrier()
+        has_peers = is_present() & (self._counters.load(digit).to(int32) > rank.value + 1)
+        with when(ptx.ballot(has_peers) != 0):
+            peers = ptx.lanes_with_same(where(has_peers, digit, -1))
+            rank.value += where(has_peers, ptx.count_bits(peers & lanes_below), 0)
+        found: Value = rank.value
+        return found
 
     def accumulate(self) -> tuple[list[Value], Value]:
         """Turns the counts into starts. Gives where each of `own_digits` starts, and the number of keys."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from .._dtypes import int32, uint16, uint32
-from .._stage import Bool, State, Value, maximum, where
+from .._stage import Bool, State, Value, from_words, maximum, to_words, where
 from . import network, ptx
 from .codes import ByValue, Packing, Span
 from .exchange import BlockTile, Tile
@@ -23,14 +23,17 @@ class Coding(Protocol):
 
 
 def _prefers_radix(tile: BlockTile, passes: int, words: int) -> bool:
-    """A network's work for each item grows with the tile, and a radix sort's with the length of the keys."""
+    """A network's work for each item grows with the tile, and a radix sort's with the length of the keys.
+
+    The unit is one step of a network on one word. The numbers are fitted to the times of an H200.
+    """
     levels = (tile.threads * tile.count - 1).bit_length()
-    comparisons = levels * (levels + 1) // 2
-    return tile.threads % WARP == 0 and passes * (20 + 30 / tile.count) < comparisons * (words - 0.25)
+    return passes * (14 + 6 * words + 24 / tile.count) < words * levels * (levels + 1) / 2
 
 
-def _radix_sort(tile: BlockTile, records: list[State], digits: Sequence[Span]) -> list[State]:
-    """`digits` has the least significant first."""
+def _radix_sort(tile: BlockTile, records: list[State], spans: Sequence[Span]) -> list[State]:
+    """Sorts by the bits of `spans`, which has the least significant first."""
+    digits = [Span(word, shift + k, _DIGIT_BITS) for word, shift, bits in spans for k in range(0, bits, _DIGIT_BITS)]
     block = tile.block
     in_warp_order = [(block.warp * tile.count + k) * WARP + block.team.lane for k in range(tile.count)]
     ranking = Ranking(block, 1 << _DIGIT_BITS, ptx.scratch(int32, counter_words(block, 1 << _DIGIT_BITS)))
@@ -55,26 +58,29 @@ def by_code(tile: Tile, coding: Coding, keys: list[State], values: list[State], 
     codes = [tuple(where(on, code, -1) for code in coding.encode(key)) for key, on in zip(keys, counted)]
     decode = coding.decode if isinstance(coding, ByValue) and coding.can_decode else None
     carried = values if decode else [key + value for key, value in zip(keys, values)]
-    # Where nothing tells equal keys apart, any sort is stable.
-    if has_places := bool(carried[0]):
-        codes = [(*code, place.to(uint16)) for code, place in zip(codes, tile.runs())]
-    packing = Packing(tuple(code.dtype for code in codes[0]))
-    records = list(map(packing.pack, codes))
-    digits = [
-        Span(span.word, span.shift + shift, _DIGIT_BITS)
-        for span in packing.spans[has_places:]
-        for shift in range(0, span.bits, _DIGIT_BITS)
-    ]
-    if isinstance(tile, BlockTile) and _prefers_radix(tile, len(digits), packing.words):
-        records = _radix_sort(tile, records, digits)
+    # Where nothing tells equal keys apart, any sort is stable. Otherwise each code ends in a tag: its place.
+    has_tags, code_types = bool(carried[0]), tuple(code.dtype for code in codes[0])
+    packing = Packing(code_types + (uint16,) * has_tags)
+    tags = [(place.to(uint16),) * has_tags for place in tile.runs()]
+    passes = sum(dtype.size for dtype in code_types)
+    is_radix = isinstance(tile, BlockTile) and tile.threads % WARP == 0 and _prefers_radix(tile, passes, packing.words)
+    # A radix sort is stable without places, so the word that they would take can hold what has to move.
+    is_direct = is_radix and packing.words > Packing(code_types).words and len(to_words(carried[0])) == 1
+    if is_direct:
+        packing, tags = Packing((*code_types, uint32)), [tuple(to_words(each)) for each in carried]
+    records = [packing.pack(code + tag) for code, tag in zip(codes, tags)]
+    if is_radix and isinstance(tile, BlockTile):
+        records = _radix_sort(tile, records, packing.spans[has_tags:])
     else:
         records = network.sort(tile, records)
     codes = list(map(packing.unpack, records))
-    if has_places:
+    if is_direct:
+        carried = [from_words(code[-1:], (carried[0][0].dtype,)) for code in codes]
+    elif has_tags:
         carried = tile.gather(carried, [code[-1].to(int32) for code in codes])
     if not decode:
         return carried
-    decoded = [decode(code[: len(code) - has_places]) for code in codes]
+    decoded = [decode(code[: len(code_types)]) for code in codes]
     return [where(on, new, old) + rest for on, new, old, rest in zip(counted, decoded, keys, carried)]
 
 

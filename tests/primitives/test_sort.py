@@ -62,7 +62,7 @@ def check_sort(backend, rng, sort, dtype, shape, count, groups=None, **order):
         given = some_keys(rng, dtype, (TILES, threads, count))
         numbers = np.arange(given.size, dtype=np.int16).reshape(given.shape)
         alone, keys, places, halves = given.copy(), given.copy(), numbers.copy(), numbers / 2
-        run_kernel(backend, kernel, 1, shape, alone, keys, places, halves, valid)
+        run_kernel(backend, kernel, 1, shape, alone, keys, places, halves, valid, launch_bounds=threads)
         for tile in range(TILES):
             for group in groups:
                 own, moves = given[tile, group].ravel(), np.arange(given[tile, group].size)
@@ -91,6 +91,20 @@ def test_blocks_of_any_shape(device_backend, rng, shape, count):
 def test_both_algorithms(device_backend, rng, algorithm, threads, count):
     sort = coopkit.block.sort(np.int16, threads, items_per_thread=count)
     check_sort(device_backend, rng, sort, np.int16, threads, count)
+
+
+@pytest.mark.parametrize("value", [np.int8, np.float32])
+def test_a_value_of_one_word(device_backend, rng, algorithm, value):
+    sort = coopkit.block.sort(np.int32, 64, items_per_thread=2)
+
+    def kernel(keys, values):
+        sort(keys[cuda.threadIdx.x], values[cuda.threadIdx.x], 99)
+
+    keys, values = some_keys(rng, np.int32, (128,)), np.arange(-64, 64).astype(value)
+    moves = np.array([*stable_order(keys[:99]), *range(99, 128)])
+    expected = keys[moves].tolist(), values[moves].tolist()
+    run_kernel(device_backend, kernel, 1, 64, keys.reshape(64, 2), values.reshape(64, 2))
+    assert (keys.tolist(), values.tolist()) == expected
 
 
 @pytest.mark.parametrize(
