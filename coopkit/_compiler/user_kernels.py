@@ -32,6 +32,16 @@ RESHAPE = "numba_attempt_nocopy_reshape"
 binding.add_symbol(RESHAPE, c_helpers[RESHAPE.removeprefix("numba_")])
 
 
+@contextmanager
+def _replaced(owner: Any, name: str, new: Any) -> Iterator[Any]:
+    original = getattr(owner, name)
+    setattr(owner, name, new)
+    try:
+        yield original
+    finally:
+        setattr(owner, name, original)
+
+
 def _site() -> str:
     """The line that Numba is compiling."""
     place = errors.loc_info.get("loc")
@@ -41,13 +51,13 @@ def _site() -> str:
 def _mark(context: Any, builder: Any, index: Any, size: Any) -> None:
     """The mark is only a comment, since a device function that is compiled now may later run on a card."""
     if not isinstance(context, StrictContext):  # a ring's code checks its own indices
+        index = builder.sext(index, size.type)
         builder.comment(f"index {index.get_reference()} of {size.get_reference()} at {_site()}")
 
 
 @contextmanager
 def _marking_indices() -> Iterator[None]:
     """Marks each index into an array, once a negative one has been wrapped, beside the size of its axis."""
-    fix_index, item_pointer = arrayobj.fix_integer_index, cgutils.get_item_pointer
 
     def fix_and_mark(context: Any, builder: Any, kind: Any, index: Any, size: Any) -> Any:
         index = fix_index(context, builder, kind, index, size)
@@ -60,17 +70,27 @@ def _marking_indices() -> Iterator[None]:
                 fix_and_mark(context, builder, types.intp, index, size)
         return item_pointer(context, builder, kind, array, inds, *rest, **options)
 
-    arrayobj.fix_integer_index, cgutils.get_item_pointer = fix_and_mark, mark_and_point
-    try:
-        yield
-    finally:
-        arrayobj.fix_integer_index, cgutils.get_item_pointer = fix_index, item_pointer
+    def marking_flat_class(iterator_kind: Any) -> Any:
+        class Flat(flat_class(iterator_kind)):  # type: ignore[misc]
+            def getitem(self, context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
+                _mark(context, builder, index, array.nitems)
+                return super().getitem(context, builder, kind, array, index)
+
+            def setitem(self, context: Any, builder: Any, kind: Any, array: Any, index: Any, value: Any) -> Any:
+                _mark(context, builder, index, array.nitems)
+                return super().setitem(context, builder, kind, array, index, value)
+
+        return Flat
+
+    with _replaced(arrayobj, "fix_integer_index", fix_and_mark) as fix_index:
+        with _replaced(cgutils, "get_item_pointer", mark_and_point) as item_pointer:
+            with _replaced(arrayobj, "make_array_flat_cls", marking_flat_class) as flat_class:
+                yield
 
 
 @contextmanager
 def _marking_exceptions() -> Iterator[None]:
     """Numba numbers each function's exceptions afresh, so a device function's would pass for one of the kernel's."""
-    return_exception = MinimalCallConv.return_user_exc
 
     def mark_and_return(convention: Any, builder: Any, kind: Any, *rest: Any, **options: Any) -> None:
         if kind is not None and not isinstance(convention.context, StrictContext):
@@ -78,11 +98,8 @@ def _marking_exceptions() -> Iterator[None]:
             builder.comment(f"status {_FIRST_MARKED_STATUS + len(_exceptions) - 1}")
         return_exception(convention, builder, kind, *rest, **options)
 
-    MinimalCallConv.return_user_exc = mark_and_return
-    try:
+    with _replaced(MinimalCallConv, "return_user_exc", mark_and_return) as return_exception:
         yield
-    finally:
-        MinimalCallConv.return_user_exc = return_exception
 
 
 def _exception(debug: bool, status: int, thread: str) -> BaseException | None:

@@ -15,7 +15,8 @@ from . import _reports
 from ._machine import memory, routines, scheduler, stacks, threads
 from ._machine.memory import Region
 from ._machine.threads import Event
-from ._retarget.module import DYNAMIC_SHARED, ENTRY, VARIABLES, Compiled
+from ._retarget.module import ENTRY, Compiled
+from ._retarget.variables import DYNAMIC_SHARED, VARIABLES
 
 # There is one machine, and LLVM's context is not for two threads at once.
 machine_lock = threading.RLock()

@@ -9,7 +9,7 @@ from ._machine import meetings, memory, scheduler, threads, waits
 from ._machine.memory import Region
 from ._machine.routines import Variable
 from ._machine.threads import MOST_THREADS, Event
-from ._retarget.module import PADDING
+from ._retarget.variables import PADDING
 
 _CONVERSION = re.compile(r"%([-+ #0-9.]*)(l*)([diuxXfegs%])")
 

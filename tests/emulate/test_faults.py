@@ -4,8 +4,9 @@ import signal
 
 import numpy as np
 import pytest
-from numba import cuda
+from numba import cuda, types
 from numba.cuda import libdevice
+from numba.cuda.extending import intrinsic
 
 import coopkit
 import rings
@@ -38,13 +39,15 @@ def touch(which, index, x, table):
         cuda.atomic.add(x, index, 1)
     elif which == 6:
         x[0] = read(table.T[1], index)
+    elif which == 7:
+        own.flat[index if index > 0 else 0] = own[index if index < 0 else 0]
     elif index > 0:
         table[1][np.uint64(index)] = 1
     else:
         x[:4][index] = 1
 
 
-@pytest.mark.parametrize("which", range(8))
+@pytest.mark.parametrize("which", range(9))
 def test_an_index_is_checked_against_its_axis(which):
     around, table = np.zeros(12, np.int64), np.zeros((4, 4), np.int64)
     for index in (4, -5, 2**40):
@@ -65,13 +68,24 @@ def test_an_index_into_a_tuple_is_checked_too():
         emulate(kernel)[1, 1](np.array([3]))
 
 
+@intrinsic
+def clear_unchecked(typing_context, array, index):
+    def generate(context, builder, signature, values):
+        data = context.make_array(array)(context, builder, values[0]).data
+        builder.store(data.type.pointee(0), builder.gep(data, [values[1]]))
+
+    return types.void(array, index), generate
+
+
 def test_an_access_that_no_index_shows_is_checked_by_its_address():
     @cuda.jit
     def kernel(x, index):
-        x.flat[index] = 1
+        clear_unchecked(cuda.shared.array(4, np.float64) if index == 5 else x, index)
 
     with pytest.raises(RuntimeError, match="block 0, thread 0: global access of 8 bytes out of bounds"):
         emulate(kernel)[1, 1](np.zeros(9)[:4], 4)
+    with pytest.raises(RuntimeError, match="shared access of 8 bytes out of bounds"):
+        emulate(kernel)[1, 1](np.zeros(9), 5)
     with pytest.raises(RuntimeError, match="misaligned access of 8 bytes"):
         emulate(kernel)[1, 1](np.zeros(33, np.uint8)[1:].view(float), 0)
 
@@ -139,6 +153,12 @@ def spins_under_a_lock(x):
         cuda.atomic.exch(x, 2, 0)
 
 
+def spins_within_a_task(x):
+    while cuda.atomic.add(x, 2, 1) < 10**6:
+        while x[2] > 1000:
+            pass
+
+
 def waits_for_the_last_block(x):
     if cuda.blockIdx.x == cuda.gridDim.x - 1:
         x[0] = 1
@@ -166,6 +186,7 @@ def recurses(x):
         (spins_and_counts, "it waits in a loop"),
         (spins_over_an_inner_loop_and_a_barrier, "it waits in a loop"),
         (spins_under_a_lock, "it waits in a loop"),
+        (spins_within_a_task, "it waits in a loop"),
         (waits_for_the_last_block, "2 more blocks cannot start until one of the 4 resident ones ends"),
         (recurses, "nest too deeply"),
     ],
@@ -201,6 +222,19 @@ def test_long_loops_and_waits_that_end_are_left_alone():
     out = np.zeros(4, np.int64)
     emulate(kernel)[1, 3](np.ones(1, np.int64), np.roll(np.arange(50_000), -1), out)
     assert out.tolist() == [6_000_000, 49_999, 5000, -5000]
+
+
+def test_a_loop_over_tasks_is_no_wait_however_long_a_task_writes_nothing():
+    @cuda.jit
+    def kernel(tasks, out):
+        while cuda.atomic.add(tasks, cuda.threadIdx.x, -1) > 0:
+            total = 0
+            for k in range(3000):
+                total += cuda.syncthreads_count(k % 2)
+            out[cuda.threadIdx.x] += total
+
+    emulate(kernel)[1, 2](np.full(2, 4), out := np.zeros(2, np.int64))
+    assert out.tolist() == [4 * 3000] * 2
 
 
 def test_ctrl_c_stops_a_kernel_and_the_next_launch_starts_afresh():

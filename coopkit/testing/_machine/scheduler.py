@@ -27,7 +27,7 @@ from .threads import (
     thread_count,
 )
 
-_PATIENCE = 1000  # rounds without progress, in which every resident block is all but sure to get many turns
+_PATIENCE = 1000  # rounds of idle threads alone, in which every resident block is all but sure to get many turns
 _WORK_BETWEEN_EVENTS = 1 << 18  # some milliseconds, after which Python gets a chance to see Ctrl-C
 
 alive = Variable(RESIDENT_BLOCKS)

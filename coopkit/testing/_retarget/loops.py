@@ -60,8 +60,8 @@ def watch_loops(function: Function) -> None:
         state = _state(blocks[head], [line for label in body for line in blocks[label]])
         now, before = f"%loop.{number}.now", f"%loop.{number}.before"
         record = f"{{{', '.join(['i64', *(kind for _, kind in state)])}}}"
-        function.prologue += [f"  {now} = alloca {record}", f"  store i64 1, ptr {now}"]
-        function.prologue += [f"  {before} = alloca {record}", f"  store i64 0, ptr {before}"]
+        function.prologue += [f"  {now} = alloca {record}", f"  {before} = alloca {record}"]
+        function.prologue.append(f"  store i64 0, ptr {before}")
         lines = []
         for k, (name, kind) in enumerate(state, 1):
             lines.append(f"  {now}.{k} = getelementptr {record}, ptr {now}, i32 0, i32 {k}")
