@@ -16,6 +16,9 @@ from benches._check import WrongResult
 TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 5e-2}
 # A row that cancels to zero keeps the rounding of its terms, which are about as large as the other rows.
 _CANCELLATION = 2e-6
+# At arxiv size a few of GAT's scores round to the other side of 0 than in float64. That moves the gradient of its
+# attention vectors by 2.2e-3 of its norm, in PyG's layer and in ours alike.
+_ACROSS_KINKS = 5e-3
 # Rehearsals compile side by side, so each gets one core, and what they find by timing kernels must not be kept.
 _INDUCTOR = {"compile_threads": 1, "autotune_local_cache": False}
 
@@ -119,7 +122,7 @@ class Case:
             if found.shape != right.shape:
                 raise WrongResult(f"{name} has shape {tuple(found.shape)}, not {tuple(right.shape)}")
             if self.has_kinks and number >= results:
-                _compare_as_a_whole(name, found, right, TOLERANCE[dtype])
+                _compare_as_a_whole(name, found, right, max(TOLERANCE[dtype], _ACROSS_KINKS))
             else:
                 _compare_rows(name, found, right, TOLERANCE[dtype])
 

@@ -18,6 +18,8 @@ from benches.peers.libraries import require
 from benches.workloads.train import scan_peers
 from benches.workloads.train.case import Case, Step, compiled
 
+_ACCELERATED_BLOCK = 2048
+
 
 class Matrix:
     dt = (np.float32,) * 4
@@ -77,6 +79,10 @@ class Recurrence(Case):
     def accelerated_scan(self) -> Step:
         if self.dim != 2:
             return self._lacks()
+        if self.inputs[0].shape[2] % _ACCELERATED_BLOCK:
+            raise Skip(
+                f"its backward pass reads past its arrays unless the length is a multiple of {_ACCELERATED_BLOCK}"
+            )
         return self.step(require("accelerated_scan.scalar").scan)
 
     def fla(self) -> Step:
