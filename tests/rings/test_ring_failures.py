@@ -4,6 +4,7 @@ PYTEST_DONT_REWRITE, since the asserts in rings must stay as users write them.
 """
 
 import operator
+import re
 from types import SimpleNamespace
 
 import numpy as np
@@ -261,7 +262,7 @@ def test_a_users_kernel_traps_with_the_cause(device_backend, call, thread):
     with start(_IN_A_KERNEL.format(call=call, thread=thread, backend=device_backend.name.upper())) as process:
         output = "".join(process.communicate(timeout=600))
     assert process.returncode != 0 and output.startswith("total 40\n"), output
-    assert output.count(": add raised ArithmeticError: 100%") == 1, output
+    assert len(re.findall("^coopkit: .*: add raised ArithmeticError: 100%", output, re.MULTILINE)) == 1, output
 
 
 def test_tables_past_the_size_of_constant_memory_assemble_for_a_gpu():
