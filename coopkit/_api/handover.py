@@ -68,16 +68,5 @@ def _starts_with(x: Any, kind: type) -> bool:
 
 def wants_repeats(x: Any) -> bool:
     """Whether `x` is torch's, under `torch.use_deterministic_algorithms`. A compiled graph asks when it runs."""
-    if is_compiled() or "torch" not in sys.modules:
-        return False
-    torch = sys.modules["torch"]
-    return torch.are_deterministic_algorithms_enabled() and _starts_with(x, torch.Tensor)  # type: ignore[no-any-return]
-
-
-def hidden_from_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
-    return _disabled(function) if "torch._dynamo" in sys.modules else function
-
-
-@functools.cache
-def _disabled(function: Callable[..., Any]) -> Any:
-    return sys.modules["torch"].compiler.disable(function)
+    torch = None if is_compiled() else sys.modules.get("torch")
+    return torch is not None and torch.are_deterministic_algorithms_enabled() and _starts_with(x, torch.Tensor)

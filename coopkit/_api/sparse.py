@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from .._arrays.torch_internals import hidden_from_dynamo
 from .._operands.faults import Fault
 from .._operands.source import Items
 from .._operands.views import View, Views
 from .._ring import BoundRing
 from .description import Description, Role
-from .handover import hidden_from_dynamo
 from .perform import operation
 from .segments import count_rows, describe_segments
 

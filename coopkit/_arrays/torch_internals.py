@@ -59,6 +59,16 @@ def is_compiled() -> bool:
 is_compiled._torchdynamo_inline = lambda: True  # type: ignore[attr-defined]
 
 
+def hidden_from_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Nothing can be tracing before Dynamo has been imported, which takes a second."""
+    return _disabled(function) if "torch._dynamo" in sys.modules else function
+
+
+@functools.cache
+def _disabled(function: Callable[..., Any]) -> Any:
+    return sys.modules["torch"].compiler.disable(function)
+
+
 def is_traced(torch: Any) -> bool:
     """Whether `torch.jit.trace`, `make_fx` or an export is recording this thread's operations."""
     if torch.jit.is_tracing():

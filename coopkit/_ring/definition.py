@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import inspect
 from types import MethodType, ModuleType, SimpleNamespace
 from typing import Any
@@ -40,10 +39,11 @@ class RingError(ValueError):
 
 
 def ring_name(ring: Any) -> str:
-    with contextlib.suppress(Exception):  # `__getattr__` may raise anything
-        if isinstance(ring.__name__, str):
-            return ring.__name__
-    return type(ring).__name__
+    try:
+        name = getattr(ring, "__name__", None)
+    except Exception:  # `__getattr__` may raise anything
+        name = None
+    return name if isinstance(name, str) else type(ring).__name__
 
 
 def read_member(ring: Any, name: str, guards: Guards) -> Any:

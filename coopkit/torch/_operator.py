@@ -13,6 +13,7 @@ from .._arrays.torch_internals import eagerness_test
 from ._autograd import refuse_tangents, register_autograd, saving_copies
 from ._batching import register_batching
 from ._tracing import size_in
+from ._version import RELEASE
 
 Function = Callable[..., Any]
 
@@ -66,7 +67,9 @@ def register(
         _LIBRARY.impl(name, kernel, device)
     torch.library.register_fake(f"coopkit::{name}", fake, lib=_LIBRARY)
     registered = getattr(ops, name).default
-    register_batching(_LIBRARY, registered, fake, batch)
+    # In torch 2.5 a rule fails beneath another transform. Its own loop does not, but takes no lists.
+    if RELEASE >= (2, 6) or "Tensor[]" in signature:
+        register_batching(_LIBRARY, registered, fake, batch)
     if backward is not None:
         register_autograd(_LIBRARY, registered, backward, save)
     return registered
