@@ -87,7 +87,7 @@ def test_an_access_that_no_index_shows_is_checked_by_its_address():
     with pytest.raises(RuntimeError, match="shared access of 8 bytes out of bounds"):
         emulate(kernel)[1, 1](np.zeros(9), 5)
     with pytest.raises(RuntimeError, match="misaligned access of 8 bytes"):
-        emulate(kernel)[1, 1](np.zeros(33, np.uint8)[1:].view(float), 0)
+        emulate(kernel)[1, 1](np.zeros(36, np.uint8)[4:].view(float), 0)
 
 
 def test_an_atomic_cannot_change_a_read_only_array():

@@ -19,11 +19,14 @@ from .variables import place_variables, refuse_huge_local_arrays
 ENTRY = "emulated.entry"
 _MEMSET = "llvm.memset.p0.i64"  # LLVM declares it by itself
 
-_FOR_NVVM_ALONE = re.compile(r'^(?:target |!|@"llvm\.used|@"_ZN08NumbaEnv|[^@\n]*@"llvm\.dbg).*', re.MULTILINE)
-_METADATA = re.compile(r",? ![a-z]+ !\d+")
-_INDEX_MARK = re.compile(r"^  ; index (\S+) of (\S+) at (.*)", re.MULTILINE)
+# Each pattern starts with plain text, which `re` finds many times as fast as it does the start of a line.
+_FOR_NVVM_ALONE = re.compile(
+    r'\n(?:target triple|!|@"llvm\.used|@"_ZN08NumbaEnv|(?:  call|declare) void @"llvm\.dbg).*'
+)
+_METADATA = re.compile(r", ![a-z]+ !\d+"), re.compile(r" !dbg !\d+")  # of an instruction, and of a function
+_INDEX_MARK = re.compile(r"\n  ; index (\S+) of (\S+) at (.*)")
 _CLEARED_ARRAY = re.compile(r'store (\[.*\]) zeroinitializer, \1\* (%"_cudapy_lmem[^"]*")')
-_FUNCTION = re.compile(r"^(define [^\n]*\n)(.*?)^}", re.MULTILINE | re.DOTALL)
+_FUNCTION = re.compile(r"(\ndefine .*\n)((?:[^}\n].*\n|\n)*)}")
 _SPACE = re.compile(r" addrspace\(\d\)")
 
 
@@ -37,9 +40,11 @@ class Compiled(NamedTuple):
 def _parse(text: str, sites: list[str]) -> Any:
     def check_index(mark: re.Match[str]) -> str:
         sites.append(mark[3])
-        return f"call void @{memory.check_index.name}(i64 {mark[1]}, i64 {mark[2]}, i64 {len(sites) - 1})"
+        return f"\ncall void @{memory.check_index.name}(i64 {mark[1]}, i64 {mark[2]}, i64 {len(sites) - 1})"
 
-    text = _INDEX_MARK.sub(check_index, _METADATA.sub("", _FOR_NVVM_ALONE.sub("", text)))
+    for pattern in (_FOR_NVVM_ALONE, *_METADATA):
+        text = pattern.sub("", text)
+    text = _INDEX_MARK.sub(check_index, text)
     # Numba clears a local array with one store, which LLVM would take apart into one for each item.
     text = _CLEARED_ARRAY.sub(lambda m: f"call void @{_MEMSET}(ptr {m[2]}, i8 0, i64 {size_of(m[1])}, i1 false)", text)
     text = text.replace("llvm.minnum", "llvm.minimum").replace("llvm.maxnum", "llvm.maximum")  # PTX orders the zeros
@@ -51,6 +56,9 @@ def _parse(text: str, sites: list[str]) -> Any:
 def _free_from_memory(module: Any, machine: Any) -> None:
     """What is left in memory after this is a real array or close to one, and a loop carries the rest in values."""
     builder = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(speed_level=0))
+    inliner = binding.create_new_module_pass_manager()
+    inliner.add_always_inliner_pass()  # our own kernels hand their arguments to their bodies in an array
+    inliner.run(module, builder)
     for function in module.functions:
         if not function.is_declaration:
             passes = binding.create_new_function_pass_manager()
