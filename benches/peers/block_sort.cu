@@ -7,17 +7,23 @@
 
 using Value = cuda::std::conditional_t<VALUES, int, cub::NullType>;
 using RadixSort = cub::BlockRadixSort<int, THREADS, ITEMS, Value>;
-using MergeSort = cub::BlockMergeSort<int, THREADS, ITEMS, Value>;
 
 template <typename... Items>
 __device__ void sort(RadixSort::TempStorage& storage, Items&... items) {
   RadixSort(storage).Sort(items...);
 }
 
+// CUB's merge sort refuses other numbers of threads.
+#define HAS_MERGE ((THREADS & (THREADS - 1)) == 0)
+
+#if HAS_MERGE
+using MergeSort = cub::BlockMergeSort<int, THREADS, ITEMS, Value>;
+
 template <typename... Items>
 __device__ void sort(MergeSort::TempStorage& storage, Items&... items) {
   MergeSort(storage).StableSort(items..., cuda::std::less<int>{});
 }
+#endif
 
 template <typename Sort>
 __device__ void sort_tile(int* keys, int* values, int* new_keys, int* new_values) {
@@ -40,6 +46,8 @@ extern "C" __global__ void radix(int* keys, int* values, int* new_keys, int* new
   sort_tile<RadixSort>(keys, values, new_keys, new_values);
 }
 
+#if HAS_MERGE
 extern "C" __global__ void merge(int* keys, int* values, int* new_keys, int* new_values) {
   sort_tile<MergeSort>(keys, values, new_keys, new_values);
 }
+#endif
