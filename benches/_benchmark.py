@@ -52,7 +52,7 @@ class Trial:
     # Replaces the timer: given `launch`, it returns samples in seconds.
     clock: Callable[[Launch], Sequence[float]] | None = None
     # Facts about the state, for the result file.
-    notes: Mapping[str, int | str] = field(default_factory=dict)
+    notes: Mapping[str, int | float | str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for name in ("launch", "check", "warm_up", "clock"):
@@ -62,6 +62,8 @@ class Trial:
         counts = self.bytes if isinstance(self.bytes, tuple) and len(self.bytes) == 2 else (self.bytes,)
         if not all(isinstance(count, numbers.Integral) and int(count) >= 0 for count in (*counts, self.items)):
             raise ValueError(f"a Trial's bytes and items must be counts, not {self.bytes!r} and {self.items!r}")
+        if not all(type(value) in (int, float, str) for value in self.notes.values()):
+            raise TypeError(f"a Trial's notes must be Python numbers or strings, not {self.notes!r}")
 
 
 def traffic(trial: Trial) -> list[tuple[str, str, int]]:

@@ -63,7 +63,7 @@ class Execution:
             return str(reason) or "no reason given"
         except WrongResult as error:
             return f"{FAILED}wrong result: {error}{about}"
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             traceback.print_exc()
             return f"{FAILED}{type(error).__name__}: {_cause(error)}{about}"
         finally:
@@ -91,7 +91,7 @@ def _record(seconds: Sequence[float], timer: Timer) -> None:
     timer.note(WALL_SPREAD, upper - lower)
 
 
-def _cause(error: Exception) -> str:
+def _cause(error: BaseException) -> str:
     """The first line that says something: Numba starts with the name of its pass, and may use colours."""
     text = re.sub(r"\x1b\[[0-9;]*m|Failed in \w+ mode pipeline \(step: [^)]*\)", "", str(error))
     return text.strip().partition("\n")[0]

@@ -35,7 +35,7 @@ def _benchmarks_in(name: str) -> list[Benchmark]:
         raise UsageError(f"there is no file {name}")
     try:
         values = [pickle.loads(path.read_bytes())] if path.suffix == PICKLE else _globals_of(path)
-    except Exception as error:  # the user's file may raise anything
+    except (Exception, SystemExit) as error:  # the user's file may raise anything
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
         place = f"{name}, line {lines[-1]}" if lines else name
         raise UsageError(f"{place}: {type(error).__name__}: {error}") from None

@@ -89,6 +89,8 @@ def test_set_up_and_check_come_once_around_the_timed_calls(run):
     [
         ("return None", "TypeError: f must return a benches.Trial, not NoneType"),
         ("raise OSError('no data')", "OSError: no data"),
+        ("raise SystemExit(0)", "SystemExit"),
+        ("return benches.Trial(int, notes={'a': None})", "notes must be"),
         ("return benches.Trial(np.zeros(3))", "launch must be a function, such as a lambda, not ndarray"),
         ("return benches.Trial(int, check=False)", "check must be a function"),
         ("return benches.Trial(int, bytes=1.5)", "must be counts, not 1.5"),
@@ -120,6 +122,7 @@ def with_axes(axes, parameters="state, N"):
     [
         ("def f(state): pass", [], "mine.py has no benchmark"),
         ("\n1 / 0", [], "mine.py, line 3: ZeroDivisionError"),
+        ("raise SystemExit(0)", [], "line 2: SystemExit"),
         ("def f(:", [], "SyntaxError"),
         (with_axes("N=[1], M=[2]"), [], "line 2: TypeError: f must take the state and its axes, as in f(state, N, M)"),
         (with_axes("N=[1]", "state, N, M"), [], "missing a required argument: 'M'"),
