@@ -5,11 +5,13 @@ import gc
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import coopkit
+from coopkit._api.perform import Operation
 
 from ..support import oracle
 from ..support.cases import SUM
@@ -177,3 +179,12 @@ def test_a_first_call_may_happen_during_capture():
         total = coopkit.reduce(x, ring)
     graph.replay()
     assert total.item() == 77_777
+
+
+def test_a_thread_that_has_no_context_gets_its_calls_replayed():
+    torch = pytest.importorskip("torch")
+    x, out = torch.ones(100, device="cuda"), torch.empty(100, device="cuda")
+    with mock.patch.object(Operation, "_in_full", autospec=True, side_effect=Operation._in_full) as planned:
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(lambda: [coopkit.scan(x, out=out) for _ in range(3)]).result()
+    assert planned.call_count == 1 and out[-1].item() == 100

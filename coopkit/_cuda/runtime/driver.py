@@ -77,6 +77,10 @@ class Device:
     @contextlib.contextmanager
     def entered(self, stream: int) -> Iterator[bool]:
         """Makes a context current in which to queue work on `stream`. Gives whether it is the primary one."""
+        # A thread with no context, such as autograd's, keeps the one that the CUDA runtime would give it. Otherwise
+        # none of its calls could be replayed.
+        if not (self.ordinal or self.is_current() or int(_check(cu.cuCtxGetCurrent()))):
+            _check(cu.cuCtxSetCurrent(self._context))
         if self.is_current():
             yield True
             return
