@@ -11,7 +11,7 @@ import pytest
 import benches
 from benches._cli import main
 
-from ..support.processes import ROOT, start
+from ..support.processes import ROOT, output_of, start
 
 SUMS = """
 @benches.benchmark(Count=[1000, 4096], Dtype=[np.int32, np.float64], Impl=["mine", "coopkit-like"])
@@ -191,3 +191,46 @@ def test_the_tunings_are_benchmarks(tmp_path):
     assert [(m.case["threads"], m.note) for m in benches.Results.load(path).measurements] == [
         (threads, "the tunings are for a GPU") for threads in (128, 512)
     ]
+
+
+KERNEL = """
+import sys
+
+import numpy as np
+from numba import cuda
+
+import benches, coopkit, rings
+
+ring = rings.PlusTimes(np.int32)
+scan = coopkit.grid.scan(ring, 64)
+
+@cuda.jit
+def kernel(space, x, out):
+    out[cuda.grid(1)] = scan(space, x[cuda.grid(1)])
+
+@benches.benchmark(Blocks=[2, 3])
+def my_scan(state, Blocks):
+    on_gpu, items = state.stream is not None, np.arange(64 * Blocks, dtype=np.int32)
+    x, out = map(cuda.to_device if on_gpu else np.copy, (items, 0 * items))
+    space = coopkit.grid.workspace(ring, Blocks, like=x)
+    launch = kernel[Blocks, 64, state.stream] if on_gpu else coopkit.testing.emulate(kernel)[Blocks, 64]
+
+    def is_right():
+        return ((out.copy_to_host() if on_gpu else out) == items.cumsum()).all()
+
+    return benches.Trial(lambda: launch(space, x, out), bytes=2 * x.nbytes, check=is_right)
+
+if __name__ == "__main__":
+    print(benches.run(my_scan, Blocks=5, flags=sys.argv[1:], progress=False))
+"""
+
+
+@pytest.mark.parametrize("flags", [["--cpu"], pytest.param([], marks=pytest.mark.gpu)], ids=["emulator", "gpu"])
+def test_a_kernel_from_a_file_and_from_main(flags, tmp_path):
+    source, path = tmp_path / "mine.py", tmp_path / "results.json"
+    source.write_text(KERNEL)
+    output_of(start("import benches.__main__", "run", source, "--json", path, *flags))
+    assert [(m.bytes, m.seconds > 0, bool(m.peak)) for m in benches.Results.load(path).measurements] == [
+        (size, True, not flags) for size in (1024, 1536)
+    ]
+    assert "1 results checked and correct, 0 failed." in output_of(start(KERNEL, *flags))
