@@ -42,7 +42,7 @@ def make_sum(ring: Any, items: int) -> Any:
 
 
 def make_scan(ring: Any, items: int) -> Any:
-    load = block.load(ring, THREADS, items_per_thread=items, lift=True, prefetch=256)
+    load = block.load(ring, THREADS, items_per_thread=items, lift=True, prefetch=128)
     scan = grid.scan(ring, THREADS, items_per_thread=items)
     store = block.store(None, THREADS, items_per_thread=items)
     members = thread.members(ring)

@@ -62,13 +62,14 @@ def make_grid_reduce(ring: Any, threads_per_block: Any, items_per_thread: Any) -
 
         def body(context: Any, *values: Any) -> Any:
             block, visit, states = primitive.begin(context, (space, x, valid), values)
-            total = Var(reduce(bound, fold(bound, states), block))
+            own, look_back = fold(bound, states), visit.enter()
+            total = Var(reduce(bound, own, block))
             with when(block.warp == 0):
-                visit.look_back.publish(block, 0, visit.number, total.value)
+                look_back.publish(block, 0, visit.number, total.value)
             # The last block collects, since it alone waits for no block that the card has yet to start.
             is_last = visit.number == visit.blocks - 1
             with when(is_last):
-                total.value = bound.add(visit.look_back.prefix(block, 0, visit.number), total.value)
+                total.value = bound.add(look_back.prefix(block, 0, visit.number), total.value)
             visit.leave()
             is_holder = is_last & (block.thread == 0)
             fields = trap_on_failure(bound, where(is_holder, total.value, bound.zero()))
@@ -89,7 +90,7 @@ def make_grid_scan(ring: Any, threads_per_block: Any, items_per_thread: Any, exc
 
         def body(context: Any, *values: Any) -> Any:
             block, visit, states = primitive.begin(context, (space, x, valid), values)
-            tile = Tile(block, visit.look_back, 0, visit.number)
+            tile = Tile(block, visit.enter(), 0, visit.number)
             (scanned,) = tile.scan(bound, [states], bound.zero(), Direction(exclusive, reverse=False))
             visit.leave()
             return items.write(context, values[1], [trap_on_failure(bound, state) for state in scanned])

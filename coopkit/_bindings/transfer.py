@@ -35,7 +35,8 @@ from .scopes import BlockScope, Scope, checked_count, trap_if
 
 _MOST_TILES_AHEAD = 1 << 16
 # Where each thread has several vectors, this many neighbours access one thread's at a time, and then trade them.
-_LOADING_LANES, _STORING_LANES = 1, 4
+# The cache joins a thread's loads well enough until it has many, so loads trade only from more vectors on.
+_TRADING_LANES, _FEWEST_LOADED, _FEWEST_STORED = 4, 8, 2
 
 
 class _Tile:
@@ -62,12 +63,13 @@ class _Tile:
         run = math.gcd(self._count, VECTOR_BYTES // array.dtype.size)
         return run if run * array.dtype.size >= 4 and not self._striped else 1
 
-    def _group(self, array: KernelArray, most: int) -> int:
-        return math.gcd(self._count // self._run(array), most) if self._trades else 1
+    def _group(self, array: KernelArray, fewest: int) -> int:
+        runs = self._count // self._run(array)
+        return math.gcd(runs, _TRADING_LANES) if self._trades and runs >= fewest else 1
 
-    def is_whole(self, lanes: int) -> Value:
+    def is_whole(self, fewest: int) -> Value:
         """Whether all these items exist, and are aligned to vectors. Lanes that trade get one answer."""
-        trades = any(self._group(array, lanes) > 1 for array in self._arrays)
+        trades = any(self._group(array, fewest) > 1 for array in self._arrays)
         conditions = [left > self._offsets[-1] for left in self._left]
         if trades:
             conditions = [limit >= ((self._rank | WARP - 1) + 1) * self._count for limit in self._limits]
@@ -77,9 +79,9 @@ class _Tile:
                 conditions.append(is_aligned & (array.stride == array.dtype.size))
         return functools.reduce(operator.and_, conditions)
 
-    def _vectors(self, array: KernelArray, lanes: int) -> list[Value]:
+    def _vectors(self, array: KernelArray, fewest: int) -> list[Value]:
         """Where the runs that this thread accesses start."""
-        run, group = self._run(array), self._group(array, lanes)
+        run, group = self._run(array), self._group(array, fewest)
         if self._striped:
             return self.positions()
         own = self._rank & (group - 1)
@@ -90,19 +92,19 @@ class _Tile:
         """Every field is asked for before any is waited for."""
         loaded, fields = [], []
         for array in self._arrays:
-            places, run = self._vectors(array, _LOADING_LANES), self._run(array)
+            places, run = self._vectors(array, _FEWEST_LOADED), self._run(array)
             loaded.append(load_runs([array], places, [run] * len(places), run, True))
         for array, runs in zip(self._arrays, loaded):
             values = [tuple(value for (value,) in run) for run in runs]
-            traded = trade_runs(values, self._rank & (WARP - 1), self._group(array, _LOADING_LANES))
+            traded = trade_runs(values, self._rank & (WARP - 1), self._group(array, _FEWEST_LOADED))
             fields.append([value for run in traded for value in run])
         return list(zip(*fields))
 
     def store_whole(self, items: Sequence[State]) -> None:
         for array, values in zip(self._arrays, zip(*items)):
-            places, run = self._vectors(array, _STORING_LANES), self._run(array)
+            places, run = self._vectors(array, _FEWEST_STORED), self._run(array)
             runs = [tuple(value.to(array.dtype) for value in values[k : k + run]) for k in range(0, self._count, run)]
-            traded = trade_runs(runs, self._rank & (WARP - 1), self._group(array, _STORING_LANES))
+            traded = trade_runs(runs, self._rank & (WARP - 1), self._group(array, _FEWEST_STORED))
             store_runs([array], places, [run] * len(places), [[(value,) for value in each] for each in traded], True)
 
     def exists(self) -> list[tuple[Bool, ...]]:
@@ -188,7 +190,7 @@ class Transfer:
 
         fields = len(padding)
         values = choose(
-            tile.is_whole(_LOADING_LANES),
+            tile.is_whole(_FEWEST_LOADED),
             lambda: converted(tile.load_whole(), [(True,) * fields] * self._count),
             lambda: converted(tile.load_each(), tile.exists()),
             likely=True,
@@ -234,7 +236,7 @@ class Transfer:
         def body(context: Any, array_value: Any, items_value: Any, *others: Any) -> None:
             tile = self._tile("store", context, (array, valid, start), (array_value, *others))
             held = own.read(context, items_value)
-            is_whole = tile.is_whole(_STORING_LANES)
+            is_whole = tile.is_whole(_FEWEST_STORED)
             choose(is_whole, lambda: tile.store_whole(held), lambda: tile.store_each(held), likely=True)
 
         return types.none, body

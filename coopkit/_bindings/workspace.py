@@ -94,40 +94,54 @@ def _was_used_by_this_function(address: Value) -> Value:
 
 
 class Visit:
-    """One block's use of a workspace. The whole block makes this, which takes a barrier, and later calls `leave`."""
+    """One block's use of a workspace. The whole block makes this, which takes a barrier, then enters and leaves.
+
+    The header is read at once, while the caller's own loads are in flight. Traps wait for `enter`, because whatever
+    is held across one costs registers of its own.
+    """
 
     def __init__(self, what: str, array: KernelArray, ring: BoundRing, known_as: BoundRing, block: Block) -> None:
-        self._block, self._header = block, Global(array.memory.address, uint64)
+        self._ring, self._block, self._header = ring, block, Global(array.memory.address, uint64)
         self._words, self._word_count = self._header.offset(_HEADER_WORDS), array.size - _HEADER_WORDS
         self.number, self.blocks = block_index(), ptx.special("nctaid.x")
-        is_flat = (ptx.special("nctaid.y") == 1) & (ptx.special("nctaid.z") == 1)
-        trap_if(~is_flat, f"grid.{what} needs a one-dimensional grid")
-        too_small = f"grid.{what}: the workspace is too small for this grid, or was made for another ring"
-        trap_if((self.blocks > _MOST_BLOCKS) | (array.size < _words_for(self.blocks, ring)), too_small)
-        name = f"{known_as.name} of dt {', '.join(map(str, known_as.definition.dtypes))}".replace("%", "%%")
-        foreign = f"grid.{what}: the workspace was made for another ring than {name}, or is no workspace"
-        trap_if((self._header.address & 15 != 0) | ~ptx.is_in("global", array.memory), foreign)
-        twice = f"grid.{what}: the workspace was used a second time in one launch"
-        trap_if(_was_used_by_this_function(self._header.address), twice)
-
-        shared_tag = ptx.shared(uint32, 1)
-        with when(block.thread == 0):
+        is_small = (self.blocks > _MOST_BLOCKS) | (array.size < _words_for(self.blocks, ring))
+        is_misplaced = (self._header.address & 15 != 0) | ~ptx.is_in("global", array.memory)
+        found = ptx.shared(uint32, 3)
+        with when((block.thread == 0) & ~is_small & ~is_misplaced):
             fingerprint, counter = atomic.peek("global", self._header.address, uint64, 2)
             tag = (counter >> 32).to(uint32)
             # A function cannot remember an earlier call of itself, but the block's own slot does.
-            is_second = Mailbox(Post(self._words, tag), ring.dtypes).has_arrived(self.number)
-            trap_if(fingerprint.to(int64) != _fingerprint(known_as), foreign)
-            trap_if(is_second, f"{twice}, or by two launches at once, or not by every block of the launch before")
-            shared_tag.store(0, tag)
+            has_posted = Mailbox(Post(self._words, tag), ring.dtypes).has_arrived(self.number)
+            for k, value in enumerate([tag, fingerprint.to(int64) != _fingerprint(known_as), has_posted]):
+                found.store(k, value)
         ptx.barrier()
-        self._tag, tiles = shared_tag.load(0), self.blocks + 1
-        tree = Tree(Post(self._words, self._tag), tiles, tree_levels(self.blocks, _RADIX_BITS), 0)
-        self.look_back = LookBack(tree, ring, _RADIX_BITS, min(block.threads, ptx.WARP))
+        self._tag, is_foreign, is_second = map(found.load, range(3))
+
+        name = f"{known_as.name} of dt {', '.join(map(str, known_as.definition.dtypes))}".replace("%", "%%")
+        subject, twice = f"grid.{what}: the workspace", "was used a second time in one launch"
+        foreign = f"was made for another ring than {name}, or is no workspace"
+        otherwise = "or by two launches at once, or not by every block of the launch before"
+        self._faults = [
+            (ptx.special("nctaid.y") | ptx.special("nctaid.z") != 1, f"grid.{what} needs a one-dimensional grid"),
+            (is_small, f"{subject} is too small for this grid, or was made for another ring"),
+            (is_misplaced | (is_foreign != 0), f"{subject} {foreign}"),
+            (_was_used_by_this_function(self._header.address), f"{subject} {twice}"),
+            (is_second != 0, f"{subject} {twice}, {otherwise}"),
+        ]
+        self._has_fault = functools.reduce(operator.or_, [condition for condition, _ in self._faults])
+        # This branch also keeps the assembler from waiting for the caller's items before it asks for the header.
+        with when((self._tag & (_SWEEP_PERIOD - 1) == 0) & ~self._has_fault, likely=False):
+            self._sweep()
+
+    def enter(self) -> LookBack:
+        with when(self._has_fault, likely=False):
+            for condition, message in self._faults:
+                trap_if(condition, message)
+        tree = Tree(Post(self._words, self._tag), self.blocks + 1, tree_levels(self.blocks, _RADIX_BITS), 0)
+        return LookBack(tree, self._ring, _RADIX_BITS, min(self._block.threads, ptx.WARP))
 
     def leave(self) -> None:
         """The block reads the mailbox no more, and has passed a barrier since it last did."""
-        with when(self._tag & (_SWEEP_PERIOD - 1) == 0, likely=False):
-            self._sweep()
         with when(self._block.thread == 0):
             step = where(self.number == 0, 2**32 + 1 - self.blocks.to(int64), 1)
             atomic.reduce_at("global", self._header.at(_COUNTER), "add", (step,))

@@ -142,6 +142,7 @@ def test_a_call_is_refused_as_it_compiles(call, error, words):
     [
         pytest.param(64, 16, False, np.int32, marks=pytest.mark.sanitize),
         (64, 32, False, np.int8),
+        (64, 16, False, np.int64),
         (32, 6, False, np.int64),
         (40, 8, False, np.int32),
         (32, 3, True, np.int16),
