@@ -2,6 +2,7 @@
 
 import functools
 import math
+import warnings
 from typing import Any
 
 import coopkit
@@ -30,7 +31,9 @@ def _bound(kernel: Any, items: int, array: Arrays, stream: Any) -> tuple[Any, in
     from benches.kernels import THREADS
 
     blocks = max(1, math.ceil(fields(array)[0].size / (THREADS * items)))
-    return kernel[blocks, THREADS, stream], blocks
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*Grid size")  # the small cases are meant to be small
+        return kernel[blocks, THREADS, stream], blocks
 
 
 def _over(maker: str, size: int, ring: Any, x: Arrays, stream: Any) -> tuple[Any, int]:

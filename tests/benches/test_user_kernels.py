@@ -11,9 +11,11 @@ import rings
 from benches import kernels
 from benches._arrays import each, fields
 from benches._rings import SUBJECTS
+from benches.workloads import _user_kernels
 
 from ..support.kernels import run_kernel
 from ..support.processes import ROOT
+from ..support.snippets import emulate_kernels
 
 
 class HalfMean:
@@ -82,6 +84,18 @@ def test_scatter_add(device_backend, rng, name, width, items):
     launch(device_backend, clear, 1, out, out)
     launch(device_backend, scatter, items, x, x, index, width, out)
     assert (out == coopkit.scatter_reduce(x, index, 11, ring)).all()
+
+
+def test_the_workloads_launch_grids_that_cover_their_arrays(monkeypatch):
+    emulate_kernels(monkeypatch)
+    ring, x = SUBJECTS["int32-sum"].ring, SUBJECTS["int32-sum"].items((9000,), span=9000)
+    total, scanned, scaled, rows = (np.ones(shape, np.int32) for shape in (1, 9000, 9000, (50, 6)))
+    _user_kernels.reduce(ring, x, total, 0).launch()
+    _user_kernels.scan(ring, x, scanned, 0).launch()
+    _user_kernels.scale(ring, x, np.int32(3), scaled, 0).launch()
+    _user_kernels.scatter_add(ring, x.reshape(-1, 6), np.arange(1500) % 50, rows, 0).launch()
+    assert total == x.sum() and (scanned == x.cumsum()).all() and (scaled == 3 * x).all()
+    assert (rows == x.reshape(-1, 50, 6).sum(0)).all()
 
 
 def test_the_manual_shows_these_very_kernels():
