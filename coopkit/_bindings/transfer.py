@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -11,17 +10,12 @@ from typing import Any
 from numba import TypingError, types
 
 from .. import _compiler
-from .._coop import ptx
-from .._coop.load_store import VECTOR_BYTES, load_runs, store_runs, trade_runs
-from .._coop.ptx import WARP
-from .._cuda.grid.memory import Global
-from .._dtypes import DTypes, as_dtype, casts_safely, int32, int64
+from .._dtypes import DTypes, as_dtype, casts_safely
 from .._ring import BoundRing, describe
 from .._ring.binding import bind_definition, follows_data, refuse_runtime
-from .._stage import Bool, Int, State, Value, choose, clamp, constant, minimum, when, where
+from .._stage import Bool, State, Value, choose, constant, where
 from .combine import MOST_ITEMS, trap_on_failure
 from .operands import (
-    KernelArray,
     ThreadItems,
     array_types,
     is_absent,
@@ -31,104 +25,10 @@ from .operands import (
     signature_types,
 )
 from .pickling import pickled_as_its_call
-from .scopes import BlockScope, Scope, checked_count, trap_if
+from .scopes import Scope, checked_count, trap_if
+from .tile_access import FEWEST_LOADED, FEWEST_STORED, TileAccess
 
 _MOST_TILES_AHEAD = 1 << 16
-# Where each thread has several vectors, this many neighbours access one thread's at a time, and then trade them.
-# The cache joins a thread's loads well enough until it has many, so loads trade only from more vectors on.
-_TRADING_LANES, _FEWEST_LOADED, _FEWEST_STORED = 4, 8, 2
-
-
-class _Tile:
-    """This thread's items among those from `start` on. Nothing past an array's end, or past `valid`, is touched."""
-
-    def __init__(
-        self, scope: Scope, count: int, striped: bool, arrays: list[KernelArray], valid: Value | None, start: Int
-    ) -> None:
-        self._arrays, self._start, self._count, self._striped = arrays, start, count, striped
-        self._rank, self._size = scope.rank(), scope.size * count
-        self._trades = isinstance(scope, BlockScope) and scope.size % WARP == 0 and not striped
-        own = self._rank if striped else self._rank * count
-        # Offsets that are known here go into the instructions, so that a thread needs just one address.
-        self._offsets = [k * scope.size if striped else k for k in range(count)]
-        self._first = start + own.to(int64)
-        left = [array.size - start if valid is None else minimum(valid, array.size - start) for array in arrays]
-        self._limits = [clamp(each, 0, self._size).to(int32) for each in left]
-        self._left = [limit - own for limit in self._limits]
-
-    def positions(self) -> list[Value]:
-        return [self._first + offset for offset in self._offsets]
-
-    def _run(self, array: KernelArray) -> int:
-        run = math.gcd(self._count, VECTOR_BYTES // array.dtype.size)
-        return run if run * array.dtype.size >= 4 and not self._striped else 1
-
-    def _group(self, array: KernelArray, fewest: int) -> int:
-        runs = self._count // self._run(array)
-        return math.gcd(runs, _TRADING_LANES) if self._trades and runs >= fewest else 1
-
-    def is_whole(self, fewest: int) -> Value:
-        """Whether all these items exist, and are aligned to vectors. Lanes that trade get one answer."""
-        trades = any(self._group(array, fewest) > 1 for array in self._arrays)
-        conditions = [left > self._offsets[-1] for left in self._left]
-        if trades:
-            conditions = [limit >= ((self._rank | WARP - 1) + 1) * self._count for limit in self._limits]
-        for array in self._arrays:
-            if (run := self._run(array)) > 1:
-                is_aligned = array.at(self._start).address & (run * array.dtype.size - 1) == 0
-                conditions.append(is_aligned & (array.stride == array.dtype.size))
-        return functools.reduce(operator.and_, conditions)
-
-    def _vectors(self, array: KernelArray, fewest: int) -> list[Value]:
-        """Where the runs that this thread accesses start."""
-        run, group = self._run(array), self._group(array, fewest)
-        if self._striped:
-            return self.positions()
-        own = self._rank & (group - 1)
-        first = self._start + ((self._rank - own) * self._count + own * run)
-        return [first + (k % group * self._count + (k - k % group) * run) for k in range(self._count // run)]
-
-    def load_whole(self) -> list[State]:
-        """Every field is asked for before any is waited for."""
-        loaded, fields = [], []
-        for array in self._arrays:
-            places, run = self._vectors(array, _FEWEST_LOADED), self._run(array)
-            loaded.append(load_runs([array], places, [run] * len(places), run, True))
-        for array, runs in zip(self._arrays, loaded):
-            values = [tuple(value for (value,) in run) for run in runs]
-            traded = trade_runs(values, self._rank & (WARP - 1), self._group(array, _FEWEST_LOADED))
-            fields.append([value for run in traded for value in run])
-        return list(zip(*fields))
-
-    def store_whole(self, items: Sequence[State]) -> None:
-        for array, values in zip(self._arrays, zip(*items)):
-            places, run = self._vectors(array, _FEWEST_STORED), self._run(array)
-            runs = [tuple(value.to(array.dtype) for value in values[k : k + run]) for k in range(0, self._count, run)]
-            traded = trade_runs(runs, self._rank & (WARP - 1), self._group(array, _FEWEST_STORED))
-            store_runs([array], places, [run] * len(places), [[(value,) for value in each] for each in traded], True)
-
-    def exists(self) -> list[tuple[Bool, ...]]:
-        """For each item and field."""
-        return [tuple(left > offset for left in self._left) for offset in self._offsets]
-
-    def load_each(self) -> list[State]:
-        return [
-            tuple(array.load_run(place, 1, on)[0] for array, on in zip(self._arrays, exists))
-            for place, exists in zip(self.positions(), self.exists())
-        ]
-
-    def store_each(self, items: Sequence[State]) -> None:
-        for place, exists, item in zip(self.positions(), self.exists(), items):
-            for array, on, value in zip(self._arrays, exists, item):
-                array.store_run(place, [value], on)
-
-    def prefetch(self, tiles: int) -> None:
-        first = self._start + tiles * self._size
-        with when(self._rank == 0):
-            for array in self._arrays:
-                with when(ptx.is_in("global", array.memory) & (array.stride == array.dtype.size)):
-                    ends = minimum(first, array.size), minimum(first + self._size, array.size)
-                    Global(array.memory.address, array.dtype).prefetch(*ends)
 
 
 class Transfer:
@@ -167,16 +67,16 @@ class Transfer:
             raise TypingError(f"expected {fields} array(s) and as many fields of items, not {array} and {items}")
         return own
 
-    def _tile(self, what: str, context: Any, kinds: tuple[Any, ...], values: tuple[Any, ...]) -> _Tile:
+    def _tile(self, what: str, context: Any, kinds: tuple[Any, ...], values: tuple[Any, ...]) -> TileAccess:
         """`kinds` and `values` are those of the array, `valid` and `start`."""
         self._scope.require_size(what)
         valid, start = map(read_count, values[1:], kinds[1:])
         if start is not None:
             trap_if(start < 0, f"{what} was given a negative start")
         arrays = read_arrays(context, values[0], kinds[0])
-        return _Tile(self._scope, self._count, self._striped, arrays, valid, 0 if start is None else start)
+        return TileAccess(self._scope, self._count, self._striped, arrays, valid, 0 if start is None else start)
 
-    def _read(self, tile: _Tile, ring: BoundRing | None, padding: State) -> list[State]:
+    def _read(self, tile: TileAccess, ring: BoundRing | None, padding: State) -> list[State]:
         """The items, in the dtypes of `padding`."""
 
         def converted(items: list[State], exist: Sequence[tuple[Bool, ...]]) -> State:
@@ -190,7 +90,7 @@ class Transfer:
 
         fields = len(padding)
         values = choose(
-            tile.is_whole(_FEWEST_LOADED),
+            tile.is_whole(FEWEST_LOADED),
             lambda: converted(tile.load_whole(), [(True,) * fields] * self._count),
             lambda: converted(tile.load_each(), tile.exists()),
             likely=True,
@@ -236,7 +136,7 @@ class Transfer:
         def body(context: Any, array_value: Any, items_value: Any, *others: Any) -> None:
             tile = self._tile("store", context, (array, valid, start), (array_value, *others))
             held = own.read(context, items_value)
-            is_whole = tile.is_whole(_FEWEST_STORED)
+            is_whole = tile.is_whole(FEWEST_STORED)
             choose(is_whole, lambda: tile.store_whole(held), lambda: tile.store_each(held), likely=True)
 
         return types.none, body
