@@ -32,9 +32,9 @@ def stepping_out(torch: Any) -> Callable[[Callable[[Any], None]], None]:
 class Frame:
     """The function that is being traced. Any method may raise, in a release that has changed."""
 
-    def __init__(self, torch: Any, context: Any) -> None:
+    def __init__(self, torch: Any, dynamo: Any) -> None:
         self._dynamo = torch._dynamo
-        self._tracer = context._i_will_not_complain_if_bc_breaks_InstructionTranslator()
+        self._tracer = dynamo._i_will_not_complain_if_bc_breaks_InstructionTranslator()
         self._effects = self._tracer.output.side_effects
 
     def _local(self, name: str) -> Any:

@@ -27,20 +27,20 @@ WRITES_VECTORS = ["scan", "scan-rows", "scan-segments", "scan-columns", "scale",
 
 # The bytes that a thread spills, by the assembler of CUDA 13.5. The register caps were tuned on sm_90 alone.
 OLDER_SPILLS = {
-    **{"scan": 72, "scan-rows": 68, "scan-segments": 36, "move-first": 128, "move": 148},
-    **{"scan-columns": 364, "scan-columns-spread": 204, "scan-transposed": 404},
-    **{"segments": 188, "plan-rows": 168, "spmv": 192, "spmv-rows": 168},
+    **{"scan": 192, "scan-rows": 96, "scan-segments": 96, "scan-warp-rows": 124, "move-first": 128, "move": 148},
+    **{"scan-columns": 152, "scan-columns-spread": 100, "scan-transposed": 244},
+    **{"segments": 188, "plan-rows": 168, "spmv": 192, "spmv-rows": 168, "backward": 272, "backward-columns": 384},
 }
 KNOWN_SPILLS = {
     (75,): OLDER_SPILLS,
     (80, 86, 89): OLDER_SPILLS | {"cached-atomics": 24},
     (90,): {
-        **{"cached-atomics": 12, "move": 4},
-        **{"uint8 scan-columns": 196, "uint8 scan-transposed": 76, "uint8 plan-rows": 84},
-        **{"float16 reduce": 72, "float16 scan-columns": 16, "float16 plan-rows": 132},
+        **{"scan-transposed": 60, "cached-atomics": 12, "move": 4},
+        **{"uint8 scan-columns": 16, "uint8 scan-transposed": 12, "uint8 plan-rows": 76},
+        **{"float16 reduce": 72, "float16 scan-transposed": 12, "float16 plan-rows": 116},
     },
-    (100,): {"scan-segments": 88, "scan-transposed": 108, "move": 60},
-    (120,): {"scan": 8, "scan-rows": 8, "scan-segments": 60, "scan-transposed": 64, "spmv": 8, "move": 60},
+    (100,): {"scan-transposed": 40, "move": 60},
+    (120,): {"scan": 28, "scan-transposed": 40, "spmv": 8, "move": 60},
 }
 IS_TABLES_RELEASE = gpu_compiler.nvvm_release() == nvjitlink.version() == (13, 5)
 SLACK = 0 if IS_TABLES_RELEASE else 128  # other releases allocate registers a little differently

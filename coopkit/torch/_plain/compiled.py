@@ -81,11 +81,11 @@ def _read_call(frame: Frame) -> None:
 
 
 def _step(read: Callable[[Frame], None]) -> Callable[[Any], None]:
-    def step(context: Any) -> None:
+    def step(dynamo: Any) -> None:
         try:
-            read(Frame(torch, context))
+            read(Frame(torch, dynamo))
         except Exception as error:  # a bad call raises it again when it is run
-            context.graph_break(f"coopkit cannot put this call in the graph: {type(error).__name__}: {error}")
+            dynamo.graph_break(f"coopkit cannot put this call in the graph: {type(error).__name__}: {error}")
 
     return step
 
