@@ -95,12 +95,13 @@ def as_gather(items: Items) -> Items:
     if detour.rows > INT32_LIMIT:
         return items
     shape, own_probe = (detour.rows, *items.x[0].shape[1:]), probe(detour, items.x[0].shape)
-    routes = tuple(
-        [
-            "item" if each.is_number or each.detour == detour else "known" if each == own_probe else "weight"
-            for each in items.x
-        ]
-    )
+
+    def route_of(view: View) -> str:
+        if view.is_number or (isinstance(view.detour, Through) and view.detour == detour):
+            return "item"
+        return "known" if isinstance(view.detour, Probe) and view == own_probe else "weight"
+
+    routes = tuple(map(route_of, items.x))
     x = [each._replace(shape=shape, detour=None) for each, route in zip(items.x, routes) if route == "item"]
     weights = [each for each, route in zip(items.x, routes) if route == "weight"]
     return items._replace(
