@@ -116,6 +116,8 @@ class BlockSort(Workload):
 
     @impl("cub-merge", cpu=False)
     def cub_merge(self) -> Candidate:
+        if self.threads.bit_count() != 1:
+            raise Skip("CUB's merge sort needs a block whose size is a power of two")
         return Candidate(self._cub("merge"))
 
     @impl("numpy", gpu=False)
