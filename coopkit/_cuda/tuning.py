@@ -40,11 +40,13 @@ SCAN_SHORT_COLUMNS = Tuning(threads=256, registers=32, resident=3)
 SCAN_FEW_ROWS = Tuning(threads=256, registers=16, resident=5, vector=4, spreads=True)
 SCAN_WARP_ROWS = Tuning(threads=128, registers=32)
 SCAN_BLOCK_COLUMNS = Tuning(threads=128, registers=64, resident=3, prefetch=1, columns=8, vector=8)
+SCAN_HEAVY_BLOCK_COLUMNS = SCAN_BLOCK_COLUMNS._replace(prefetch=0)
 # For the backward pass, whose ring keeps each item in registers until it has been finished.
 RESCAN = Tuning(threads=128, registers=96, run_bytes=32, resident=3, prefetch=400)
 RESCAN_WARP_ROWS = Tuning(threads=128, registers=48, prefetch=1)
 RESCAN_COLUMNS = Tuning(threads=128, registers=96, resident=3, radix_bits=3, columns=32, vector=8)
 RESCAN_BLOCK_COLUMNS = Tuning(threads=128, registers=48, prefetch=1, resident=3, columns=8, vector=8)
+RESCAN_HEAVY_BLOCK_COLUMNS = RESCAN_BLOCK_COLUMNS._replace(registers=96, prefetch=0)
 SCALE = Tuning(threads=256, registers=4)
 SCALE_SPREAD = Tuning(threads=256, registers=4, run_bytes=1)
 SCALE_PATCHES = Tuning(threads=256, registers=32, vector=1, spreads=True)
@@ -96,6 +98,9 @@ ENOUGH_WARPS, SHORTEST_WARP_ROW, LONGEST_WARP_ROW = 2048, 256, 1 << 16
 WARP_ROW_LANE_BYTES = 64
 # Likewise it gives each strip of columns a block, if there are this many and they are no longer.
 ENOUGH_BLOCKS = 320
+# With segments or a larger state than this, a look-back costs more, so fewer blocks will do. The strips of such a state
+# are narrower than a line of the cache, and fetching them ahead made them slower.
+LIGHT_STATE_WORDS, ENOUGH_HEAVY_BLOCKS = 2, 192
 # Up to this many items along the axis, a thread takes all of them, in several columns.
 FEW_ROWS = 8
 # Up to this many items along the axis, a thread walks alone.

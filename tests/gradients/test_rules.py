@@ -66,6 +66,7 @@ def test_scan(backend, rng, ring, shape, axis, words):
 def test_scans_that_carry_their_totals(device_backend, rng, monkeypatch, shape, axis, words):
     monkeypatch.setattr(tuning, "ENOUGH_WARPS", 1)
     monkeypatch.setattr(tuning, "ENOUGH_BLOCKS", 1)
+    monkeypatch.setattr(tuning, "ENOUGH_HEAVY_BLOCKS", 1)
     options = extras(Pair(), rng, words, shape, shape[:axis] + shape[axis + 1 :])
     check(device_backend, "scan", Pair(), Pair().items(rng, shape), axis=axis, **options)
 

@@ -70,6 +70,7 @@ def test_rows_and_strips_that_carry_their_own_totals(device_backend, case, optio
     """They are taken where there are thousands, which the emulator would be slow on."""
     monkeypatch.setattr(tuning, "ENOUGH_WARPS", 1)
     monkeypatch.setattr(tuning, "ENOUGH_BLOCKS", 1)
+    monkeypatch.setattr(tuning, "ENOUGH_HEAVY_BLOCKS", 1)
     for shape in ((5, 1312), (2, 600, 40)):
         x = case.draw(rng, shape)
         check(device_backend, scan, case, x, axis=1, **options)

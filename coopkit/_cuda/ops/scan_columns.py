@@ -130,12 +130,19 @@ def scan_columns(tune: Tuning, arguments: Matrices) -> None:
     choose(not (segments or walks) and lanes == 0, by_threads, by_blocks)
 
 
-def _walk(queue: Queue, tune: Tuning, arguments: Matrices) -> bool:
+def _walk(queue: Queue, arguments: Matrices) -> bool:
     """Gives each strip a block, unless they are too few to keep the card busy."""
-    monoid, held, most_lanes = columns_of(tune, arguments.source.ring)
+    ring = arguments.source.ring
+    is_heavy = bool(arguments.segments) or ring.words > tuning.LIGHT_STATE_WORDS
+    if is_heavy:
+        tune = tuning.RESCAN_HEAVY_BLOCK_COLUMNS if ring.revisits else tuning.SCAN_HEAVY_BLOCK_COLUMNS
+    else:
+        tune = tuning.RESCAN_BLOCK_COLUMNS if ring.revisits else tuning.SCAN_BLOCK_COLUMNS
+    monoid, held, most_lanes = columns_of(tune, ring)
     lanes, strips = lanes_for(arguments.columns, monoid.count, most_lanes)
     blocks, length = arguments.matrices * strips, arguments.length
-    if blocks < tuning.ENOUGH_BLOCKS or length > tuning.LONGEST_WARP_ROW or lanes < most_lanes:
+    enough = tuning.ENOUGH_HEAVY_BLOCKS if is_heavy else tuning.ENOUGH_BLOCKS
+    if blocks < enough or length > tuning.LONGEST_WARP_ROW or lanes < most_lanes:
         return False
     tree = ANY_TREE._replace(tiles=ceil_div(length, tune.threads // lanes * held))
     arguments = arguments._replace(strips=Divisor.of(strips, blocks), lanes=Fixed(lanes), tree=tree, walks=True)
@@ -172,9 +179,8 @@ def scan(
         blocks = ceil_div(matrices * strips, tune.threads)
     else:
         lanes, strips = lanes_for(columns, monoid.count, most_lanes)
-        walking = tuning.RESCAN_BLOCK_COLUMNS if ring.revisits else tuning.SCAN_BLOCK_COLUMNS
         if tune is usual and _walk(
-            queue, walking, Matrices(source, sink, direction, sweeps, Segments.of(offsets), matrices, length, columns)
+            queue, Matrices(source, sink, direction, sweeps, Segments.of(offsets), matrices, length, columns)
         ):
             return
         tiles = ceil_div(length, tune.threads // lanes * held)
