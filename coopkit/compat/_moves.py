@@ -47,7 +47,7 @@ def merge_sort(scope: Scope, dtype: Any, items_per_thread: Any, compare_op: Any,
 
         return types.none, body
 
-    return primitive("merge_sort_keys", dtype, lambda arrays, given: arrays == 2, typer)
+    return primitive("merge_sort_keys", lambda arrays, given: arrays == 2, typer)
 
 
 class _BitRange:
@@ -88,7 +88,7 @@ def radix_sort(scope: BlockScope, dtype: Any, items_per_thread: Any, descending:
 
         return types.none, body
 
-    return primitive("radix_sort_keys", dtype, lambda arrays, given: arrays == 2, typer)
+    return primitive("radix_sort_keys", lambda arrays, given: arrays == 2, typer)
 
 
 @pickled_as_its_call
@@ -115,4 +115,4 @@ def striped_to_blocked(scope: BlockScope, dtype: Any, items_per_thread: Any, met
 
         return types.none, body
 
-    return primitive("exchange", dtype, lambda arrays, given: given == 3, typer)
+    return primitive("exchange", lambda arrays, given: given == 3, typer)

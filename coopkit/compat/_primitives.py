@@ -19,7 +19,6 @@ from .._bindings.pickling import pickled_as_its_call
 from .._bindings.scopes import Scope, checked_count
 from .._bindings.transfer import Transfer
 from .._coop.monoids import WithIdentity
-from .._dtypes import as_dtype
 from .._ring import BoundRing, describe
 from .._stage import as_value, emitter
 from ._callbacks import Callback
@@ -40,15 +39,7 @@ def _bind(dtype: Any, operation: Any, methods: Any, zero: Any = None) -> BoundRi
     return for_kernels(describe(ring, needs_zero=False))
 
 
-def _alignment(dtype: Any) -> int:
-    """That of an item, as in cuda.coop. Any would do, so whatever is no plain dtype gets the largest."""
-    try:
-        return as_dtype(dtype).size
-    except TypeError:
-        return 16
-
-
-def primitive(name: str, dtype: Any, has_temp: Callable[[int, int], bool], typer: Callable[..., Typed]) -> Any:
+def primitive(name: str, has_temp: Callable[[int, int], bool], typer: Callable[..., Typed]) -> Any:
     """`has_temp` decides from the number of leading arrays and the number of arguments."""
 
     def call(context: Any, *kinds: Any) -> Any:
@@ -66,8 +57,7 @@ def primitive(name: str, dtype: Any, has_temp: Callable[[int, int], bool], typer
     call.__name__ = name
     made = _compiler.intrinsic(call)
     # Users size a shared array with this, and a size of 0 would mean dynamic shared memory.
-    made.files, made.temp_storage_bytes = [], 16
-    made.temp_storage_alignment = _alignment(dtype)
+    made.files, made.temp_storage_bytes, made.temp_storage_alignment = [], 16, 16
     return made
 
 
@@ -93,7 +83,9 @@ def reduce(scope: Scope, dtype: Any, operation: Any, items_per_thread: Any, meth
 
         return value_type(ring), body
 
-    return primitive("reduce", dtype, lambda arrays, given: arrays == 2 or (arrays == count == 1 < given), typer)
+    made = primitive("reduce", lambda arrays, given: arrays == 2 or (arrays == count == 1 < given), typer)
+    made.temp_storage_alignment = ring.definition.dtypes[0].size  # what cuda.coop reports for a reduction
+    return made
 
 
 @pickled_as_its_call
@@ -141,7 +133,7 @@ def scan(
         result_type, body = scan_items(*kinds[:1], *kinds)
         return result_type, lambda context, x, *rest: body(context, x, x, *rest)
 
-    return primitive("scan", dtype, lambda arrays, given: min(arrays, given - bool(callback)) % 2 == 1, typer)
+    return primitive("scan", lambda arrays, given: min(arrays, given - bool(callback)) % 2 == 1, typer)
 
 
 @pickled_as_its_call
@@ -151,4 +143,4 @@ def transfer(scope: Scope, loads: bool, dtype: Any, items_per_thread: Any, strip
     def typer(array: Any, items: Any) -> Typed:
         return types.none, tile.typed(loads, array, items, None)
 
-    return primitive("load" if loads else "store", dtype, lambda arrays, given: given == 3, typer)
+    return primitive("load" if loads else "store", lambda arrays, given: given == 3, typer)

@@ -61,6 +61,7 @@ def test_scans_of_one_item(device_backend, rng):
     exclusive = coop.block.exclusive_scan(np.int32, THREADS, last_odd, 1)
     inclusive = coop.block.scan(np.int32, THREADS, 1, None, "inclusive", "max")
     warp_sum = coop.warp.exclusive_sum(numba.int32, 8)
+    assert inclusive_sum.temp_storage_alignment == 16
 
     def kernel(x, out):
         t, temp = cuda.threadIdx.x, cuda.shared.array(16, numba.uint8)
