@@ -110,7 +110,8 @@ def test_the_triton_peers_get_their_own_forms(monkeypatch):
     monkeypatch.setitem(sys.modules, "accelerated_scan.scalar", types.SimpleNamespace(scan=lambda a, b: loop(a, b, 2)))
     monkeypatch.setenv("FLA_CACHE_RESULTS", "0")
     for name, answered in (("recurrence-last", [True, False]), ("recurrence-middle", [False, True])):
-        assert [checked(small(name), method) for method in ("accelerated_scan", "fla")] == answered
+        assert [checked(small(name, Length=2048), method) for method in ("accelerated_scan", "fla")] == answered
+    assert not checked(small("recurrence-last", Length=512), "accelerated_scan")  # where it would read out of bounds
 
 
 @pytest.mark.parametrize("name", ["recurrence-last-bf16", "matrix-segments", "softmax-zipf", "gat-zipf"])

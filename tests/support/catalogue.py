@@ -12,6 +12,7 @@ from coopkit._dtypes import as_dtype, bool_, float32, int32, int64
 from coopkit._gradients.lines import Lines
 from coopkit._gradients.rules import Backward, Forward
 from coopkit._operands.faults import Check, Fault
+from coopkit._operands.lookups import by_index
 from coopkit._operands.sink import Results
 from coopkit._operands.source import Items
 from coopkit._operands.views import View
@@ -115,6 +116,7 @@ def all_kernels(arch=90):
     fill, atomics = planned("scatter", _items(sums, ROWS, 4), index, _results(sums, 100, 4), False, arch=arch)
     many = _items(sums, ROWS << 4, 4), array(int64, ROWS << 4), _results(sums, 100, 4)
     count, _, move_first, _, _, move, offsets = planned("group", index, index, array(int32, 5000))
+    taken = by_index(sums, [array(float32, 100, 64).through(index)])
     across = Items(sums, [transposed(array(float32, 99, 99))]), _results(sums, 99, 99)
     return ring_kernels(sums) | {
         "reduce-spread": _reduce(sums, (100, 4095), 1),
@@ -127,6 +129,7 @@ def all_kernels(arch=90):
         "backward-columns": backward_scan(maps, (ROWS, 64), 0),
         "scale": planned("scale", _items(sums, ROWS), _results(sums, ROWS), factor)[0],
         "scale-transposed": planned("scale", *across, factor)[0],
+        "take-rows": planned("scale", taken, _results(sums, ROWS, 64))[0],
         "fill": fill,
         "narrow": planned("scatter", _items(bytes_, ROWS), index, _results(bytes_, 100), False)[-1],
         "differences": planned("differences", index, array(int64, ROWS - 1))[0],
