@@ -3,7 +3,7 @@
 import zlib
 from collections import defaultdict
 
-_PER_FILE_AND_BACKEND = 3
+_PER_FILE_AND_BACKEND = 2
 
 
 def _backend_of(item):
