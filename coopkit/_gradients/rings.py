@@ -152,9 +152,7 @@ class Backwards(StagedRing):
 
     def seeds(self, cotangents: Sequence[View | None], shape: Shape) -> list[View]:
         """The state that a line starts from, given the cotangent of each field of its last total."""
-        numbers = [
-            View(each, dtype, shape, (0,) * len(shape)) for each, dtype in zip(self.zero_numbers or (), self.dtypes)
-        ]
+        numbers = [number_like(each, shape, dtype) for each, dtype in zip(self.zero_numbers or (), self.dtypes)]
         for place, field in enumerate(self._step.live, self._maps.entry_count):
             numbers[place] = cotangents[field] or numbers[place]
         return numbers

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from .._dtypes import DTypes, bool_, float32
 from .._operands.backend import Backend
-from .._operands.derived import by_row
+from .._operands.derived import by_row, number_like
 from .._operands.sink import Results
 from .._operands.source import Items
 from .._operands.views import Lag, Shape, Through, View, Views
@@ -51,8 +51,8 @@ def _fields_in(names: Collection[str], name: str, ring: BoundRing) -> tuple[int,
     return tuple([k for k in range(len(ring.field_dtypes)) if f"{name}{k}" in names])
 
 
-def _number(value: int, like: View, shape: Shape) -> View:
-    return View(like.dtype.computed.numpy.type(value), like.dtype.computed, shape, (0,) * len(shape))
+def _zeros(like: View, shape: Shape) -> View:
+    return number_like(like.dtype.computed.numpy.type(0), shape, like.dtype.computed)
 
 
 class Backward:
@@ -123,7 +123,7 @@ class Backward:
         reading, fields = Reading.of(self._item, self._item, self._checks, lines.items)
         ring, initial = totals_of(self._ring, reading, stored, has_flag), list(self._forward.initial)
         if initial and has_flag:
-            initial.append(View(bool_.numpy.type(True), bool_, lines.shape, (0,) * len(lines.shape)))
+            initial.append(number_like(bool_.numpy.type(True), lines.shape, bool_))
         out = [backend.scratch(dtype, lines.items if is_running else lines.shape) for dtype in ring.outputs]
         if is_running:
             lines.scan(backend, lines.in_order(fields), Results(ring, out, initial), self._forward.reverse)
@@ -147,9 +147,7 @@ class Backward:
     def _unchanged(self, of_totals: Cotangents) -> Shares:
         """The gradient of the initial state, where no item changes its cotangent."""
         shape, given = self._lines.shape, _named("before", of_totals)
-        return stored_shares(
-            {name: given.get(name) or _number(0, each, shape) for name, each in self._of_initial.items()}
-        )
+        return stored_shares({name: given.get(name) or _zeros(each, shape) for name, each in self._of_initial.items()})
 
     def _on_the_spot(self, step: Step, of_totals: Cotangents) -> None:
         backend, lines = self._backend, self._lines.with_keys(self._backend)

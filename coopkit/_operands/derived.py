@@ -7,7 +7,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from .._dtypes import DTypes, int64
+from .._dtypes import DType, DTypes, int64
 from .._ring import StagedRing
 from .._stage import Int, State, Value, constant
 from .views import Shape, View
@@ -62,9 +62,9 @@ def by_row(vector: View, shape: Shape) -> View:
     return vector.repeated(tuple(range(1, len(shape))), shape)
 
 
-def number_like(number: Any, shape: Shape) -> View:
-    """An int64 for every item."""
-    return View(number, int64, shape, (0,) * len(shape))
+def number_like(number: Any, shape: Shape, dtype: DType = int64) -> View:
+    """The same number for every item."""
+    return View(number, dtype, shape, (0,) * len(shape))
 
 
 def converted(values: Sequence[Value], dtypes: DTypes) -> State:
