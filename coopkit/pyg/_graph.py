@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .._api.edges import take_rows
-from .._api.scatter import ScatterPlan
+from .._api.plan import ScatterPlan
 from .._api.segments import segmented_reduce
 from .._operands.views import INT32_LIMIT
 from ._memory import is_capturing, plain, results_for, runs_eagerly

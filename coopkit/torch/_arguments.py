@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .._api.arguments import whole_number
-from .._api.scatter import ScatterPlan
+from .._api.plan import ScatterPlan
 from .._arrays.torch_internals import assumption_maker, is_traced
 from .._arrays.torch_memory import as_plain, has_own_operations, require_dense, require_whole_storage
 from ._groups import Groups

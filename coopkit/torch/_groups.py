@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._api.scatter import ScatterPlan, scatter_reduce
+from .._api.plan import ScatterPlan
+from .._api.scatter import scatter_reduce
 from .._api.segments import segmented_reduce
 
 # How `Groups` appears in the signature of an operator, which takes only tensors and numbers.

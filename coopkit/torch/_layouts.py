@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._api.scatter import ScatterPlan
+from .._api.plan import ScatterPlan
 from ._arguments import Index, checked_index, checked_size, group_count, length_along, plan_groups
 from ._groups import Groups, joined, report_faults, with_spare_row, with_trailing_axes
 from ._operator import operator

@@ -7,7 +7,7 @@ import math
 import torch
 from torch import Tensor
 
-from .._api.scatter import ScatterPlan
+from .._api.plan import ScatterPlan
 from .._cuda import tuning
 from ._groups import Groups
 from ._operator import operator

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._api.scatter import ScatterPlan
+from .._api.plan import ScatterPlan
 from ._arguments import (
     Index,
     checked_axis,

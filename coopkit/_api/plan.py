@@ -1,0 +1,151 @@
+"""`ScatterPlan`: rows that are grouped once, for any number of operations."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._arrays.torch_internals import count_of_writes, is_compiled
+from .._dtypes import int32, int64
+from .._operands.backend import Backend
+from .._operands.faults import Check, Fault
+from .._operands.source import Items
+from .._operands.views import INT32_LIMIT, View, Views
+from .._ring import BoundRing
+from .arguments import broadcast, mask_for_rows, whole_number
+from .description import Description, Role
+from .perform import operation
+from .segments import count_rows, describe_segments
+
+
+class ScatterPlan:
+    """The edges grouped by `index`, once, for any number of reductions with any ring and any row width."""
+
+    _writes: tuple[int, int | None] | None = None  # the id of a tensor that is the index, and torch's count of them
+
+    def __init__(self, index: Any, size: int, *, check: bool = True, stream: Any = None) -> None:
+        # Held as the library's own arrays, so that a plan copies and pickles as they do.
+        self._order, self._offsets = _group(None, (index,), (size,), None, stream, check)
+        self._index = index
+        if not is_compiled() and hasattr(index, "is_inference"):
+            self._writes = id(index), count_of_writes(index)
+
+    def _has_same_index(self) -> bool:
+        """As far as torch can tell. In a copy of the plan its count has started afresh."""
+        writes = self._writes
+        return writes is None or writes[0] != id(self._index) or writes[1] == count_of_writes(self._index)
+
+    def _require_same_index(self) -> None:
+        """A backward pass reads the index again."""
+        if not self._has_same_index():
+            raise RuntimeError("the index of this plan has been modified by an inplace operation; build a new plan")
+
+    @classmethod
+    def _from_parts(cls, index: Any, order: Any, offsets: Any) -> ScatterPlan:
+        plan = cls.__new__(cls)
+        plan._index, plan._order, plan._offsets = index, order, offsets
+        return plan
+
+    @property
+    def size(self) -> int:
+        """The number of groups."""
+        return int(self._offsets.shape[0]) - 1
+
+    @property
+    def counts(self) -> Any:
+        """The number of edges in each group, as int64."""
+        return _count(None, (self._offsets,), (), None, None, False)
+
+    def __repr__(self) -> str:
+        return f"ScatterPlan({self._order.shape[0]} edges, size={self.size})"
+
+    def reduce(
+        self,
+        x: Any,
+        ring: Any = None,
+        *,
+        gather: Any = None,
+        weights: Any = None,
+        where: Any = None,
+        accumulate: bool = False,
+        check: bool = True,
+        out: Any = None,
+        stream: Any = None,
+    ) -> Any:
+        """`scatter_reduce` of the rows `ring.mul(weights[e], x[gather[e]])`, which are never stored."""
+        return _reduce_groups(
+            ring, (x, self._order, self._offsets, gather, weights, where), (accumulate,), out, stream, check, self
+        )
+
+
+def _weights_for_rows(weights: Views, x: Views, edges: int) -> list[View]:
+    shape, full = weights[0].shape, (edges, *x[0].shape[1:])
+    leading = shape
+    while len(leading) > 1 and leading[-1] == 1:
+        leading = leading[:-1]
+    if not shape or len(shape) > len(full) or leading != full[: len(leading)]:
+        raise ValueError(f"weights has shape {shape}, but must match the leading dimensions of {full}")
+    trailing = tuple(range(len(shape), len(full)))
+    return [each.repeated(trailing, full) for each in broadcast(weights, "weights", full[: len(shape)])]
+
+
+@operation({"index": Role.INDEX}, name="plan")
+def _group(ring: None, index: View, size: Any) -> Description:
+    groups = checked_size(size, index)
+
+    def plan(backend: Backend, out: Views, is_callers: bool) -> None:
+        backend.validate([Check(Fault.INDEX, index, groups)], is_left_to_work=True, protects_out=False)
+        backend.group(index, *out)
+
+    return Description([(index.shape, int32), ((groups + 1,), int32)], plan)
+
+
+@operation({"the plan": Role.INDEX}, name="plan_counts")
+def _count(ring: None, offsets: View) -> Description:
+    def plan(backend: Backend, out: Views, is_callers: bool) -> None:
+        if out[0].size:
+            backend.differences(offsets, out[0])
+
+    return Description([((offsets.shape[0] - 1,), int64)], plan)
+
+
+@operation(
+    {
+        "x": Role.ITEMS,
+        "the plan": Role.INDEX,
+        "the plan's offsets": Role.INDEX,
+        "gather": Role.OPTIONAL_INDEX,
+        "weights": Role.WEIGHTS,
+        "where": Role.MASK,
+    },
+    name="plan_reduce",
+)
+def _reduce_groups(
+    ring: BoundRing,
+    x: Views,
+    order: View,
+    offsets: View,
+    gather: View | None,
+    weights: Views,
+    where: View | None,
+    accumulate: bool,
+) -> Description:
+    edges, rows = order.shape[0], count_rows(x)
+    require_length("gather" if gather else "x", gather.shape[0] if gather else rows, edges)
+    weights = _weights_for_rows(weights, x, edges) if weights else ()
+    return describe_segments(
+        Items(ring, x, mask_for_rows(where, edges), None, order, gather, weights), offsets, accumulate
+    )
+
+
+def checked_size(size: Any, index: View) -> int:
+    groups = whole_number(size, "size")
+    if not 0 <= groups < INT32_LIMIT:
+        raise ValueError(f"size must be from 0 to {INT32_LIMIT - 1}, not {groups}")
+    if index.shape[0] > INT32_LIMIT:
+        raise ValueError(f"index has {index.shape[0]} entries; the limit is {INT32_LIMIT}")
+    return groups
+
+
+def require_length(name: str, length: int, edges: int) -> None:
+    if length != edges:
+        raise ValueError(f"{name} has length {length}, but index has length {edges}")
