@@ -47,11 +47,13 @@ def _merging_pairs(count: int) -> Iterator[tuple[int, int]]:
         yield from ((first + low, first + high) for first in (0, half) for low, high in _merging_pairs(half))
 
 
-def sort(tile: Tile, unsorted: Sequence[State], precedes: Precedes = is_smaller) -> list[State]:
-    """Of two items that differ, exactly one must precede the other."""
+def sort(
+    tile: Tile, unsorted: Sequence[State], precedes: Precedes = is_smaller, levels: int | None = None
+) -> list[State]:
+    """Of two items that differ, exactly one must precede the other. With `levels`, it sorts each 2**levels threads."""
     items = Items(unsorted)
     steps: Callable[[Int, Int], Any] = range if tile.count <= _MOST_UNROLLED else loop
-    levels = (tile.most_threads - 1).bit_length()
+    levels = (tile.most_threads - 1).bit_length() if levels is None else levels
 
     def within_thread(pairs: Iterator[tuple[int, int]]) -> None:
         own = items.value

@@ -7,13 +7,14 @@ from typing import Protocol
 
 from .._dtypes import int32, uint16, uint32
 from .._stage import Bool, State, Value, from_words, maximum, to_words, where
-from . import network, ptx
+from . import merge, network, ptx
 from .codes import ByValue, Packing, Span
 from .exchange import BlockTile, Tile
 from .ptx import WARP
 from .rank import Ranking, counter_words
 
 _DIGIT_BITS = 8
+_MOST_MERGED_WORDS = 8192  # a merge holds whole items in shared memory, and more would leave room for few blocks
 _SET_ASIDE = 1 << 16  # above every place
 
 
@@ -22,13 +23,35 @@ class Coding(Protocol):
         """Unsigned integers that sort as the key should, the most significant first."""
 
 
-def _prefers_radix(tile: BlockTile, passes: int, words: int) -> bool:
-    """A network's work for each item grows with the tile, and a radix sort's with the length of the keys.
+def _can_merge(tile: BlockTile, words: int) -> bool:
+    return words <= 2 and words * tile.threads * tile.count <= _MOST_MERGED_WORDS
 
-    The unit is one step of a network on one word. The numbers are fitted to the times of an H200.
+
+def _prefers_radix(tile: BlockTile, passes: int, words: int) -> bool:
+    """A comparison sort's work for each item grows with the tile, and a radix sort's with the length of the keys.
+
+    The unit is one step of a network on one word. The numbers are fitted to the times of an H100 and an H200.
     """
     levels = (tile.threads * tile.count - 1).bit_length()
-    return passes * (14 + 6 * words + 24 / tile.count) < words * levels * (levels + 1) / 2
+    steps = min((levels + 1) / 2, 4.7) if _can_merge(tile, words) else (levels + 1) / 2
+    return passes * (14 + 6 * words + 24 / tile.count) < words * levels * steps
+
+
+def _network_levels(tile: BlockTile, words: int) -> int:
+    """How many levels the network sorts before merges take over. A merge's search pays off over enough words."""
+    levels = (tile.most_threads - 1).bit_length()
+    is_odd = tile.count % 2 == 1  # then the network has to sort each thread's items anew at every level
+    if not _can_merge(tile, words) or (words == 1 and tile.count <= (5 if is_odd else 8)):
+        return levels
+    return min(levels, 2 if is_odd and tile.count > 8 else 5)
+
+
+def _comparison_sort(tile: Tile, records: list[State]) -> list[State]:
+    if not isinstance(tile, BlockTile):
+        return network.sort(tile, records)
+    levels = _network_levels(tile, len(records[0]))
+    records = network.sort(tile, records, levels=levels)
+    return records if 1 << levels >= tile.most_threads else merge.finish(tile, records, levels)
 
 
 def _radix_sort(tile: BlockTile, records: list[State], spans: Sequence[Span]) -> list[State]:
@@ -72,7 +95,7 @@ def by_code(tile: Tile, coding: Coding, keys: list[State], values: list[State], 
     if is_radix and isinstance(tile, BlockTile):
         records = _radix_sort(tile, records, packing.spans[has_tags:])
     else:
-        records = network.sort(tile, records)
+        records = _comparison_sort(tile, records)
     codes = list(map(packing.unpack, records))
     if is_direct:
         carried = [from_words(code[-1:], (carried[0][0].dtype,)) for code in codes]

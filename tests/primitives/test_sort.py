@@ -72,8 +72,12 @@ def check_sort(backend, rng, sort, dtype, shape, count, groups=None, **order):
         assert (halves == places / 2).all()
 
 
-@pytest.fixture(params=["network", "radix"])
+@pytest.fixture(params=["network", "merge", "radix"])
 def algorithm(request, monkeypatch):
+    def network_levels(tile, words):
+        return 1 if request.param == "merge" and words <= 2 else (tile.threads - 1).bit_length()
+
+    monkeypatch.setattr(sorts, "_network_levels", network_levels)
     monkeypatch.setattr(sorts, "_prefers_radix", lambda *_: request.param == "radix")
 
 
@@ -88,7 +92,7 @@ def test_blocks_of_any_shape(device_backend, rng, shape, count):
 
 @pytest.mark.sanitize
 @pytest.mark.parametrize(("threads", "count"), [(32, 3), (96, 2), (160, 8)])
-def test_both_algorithms(device_backend, rng, algorithm, threads, count):
+def test_every_algorithm(device_backend, rng, algorithm, threads, count):
     sort = coopkit.block.sort(np.int16, threads, items_per_thread=count)
     check_sort(device_backend, rng, sort, np.int16, threads, count)
 
