@@ -58,13 +58,14 @@ def make_scan(ring: Any, items: int) -> Any:
 
 def make_scatter_add(ring: Any, items: int) -> tuple[Any, Any]:
     load = block.load(ring, THREADS, items_per_thread=items)
-    store = block.store(None, THREADS)
+    store = block.store(None, THREADS, items_per_thread=4)
     add = atomic.add(ring, items=items)
     members = thread.members(ring)
 
     @cuda.jit
     def clear_kernel(out: Any) -> None:
-        store(out, members.zero(), start=cuda.blockIdx.x * THREADS)
+        zero = members.zero()
+        store(out, (zero, zero, zero, zero), start=cuda.blockIdx.x * THREADS * 4)
 
     @cuda.jit
     def scatter_kernel(x: Any, index: Any, width: int, out: Any) -> None:

@@ -59,7 +59,7 @@ def scatter_add(ring: Any, x: Any, index: Any, out: Any, stream: Any) -> Candida
     width = x.shape[1]
     items = math.gcd(width, _VECTOR)
     clear_kernel, scatter_kernel = _kernel("make_scatter_add", ring, items)
-    (clear, _), (scatter, _) = _bound(clear_kernel, 1, out, stream), _bound(scatter_kernel, items, x, stream)
+    (clear, _), (scatter, _) = _bound(clear_kernel, _VECTOR, out, stream), _bound(scatter_kernel, items, x, stream)
 
     def launch() -> None:
         clear(out)

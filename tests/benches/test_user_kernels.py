@@ -81,7 +81,7 @@ def test_scale(device_backend, rng, ring, alpha, dtype):
 def test_scatter_add(device_backend, rng, name, width, items):
     ring, x, index = SUBJECTS[name].ring, SUBJECTS[name].items((90, width), span=9), rng.integers(0, 10, 90, np.int32)
     out, (clear, scatter) = np.ones((11, width), x.dtype), kernels.make_scatter_add(ring, items)
-    launch(device_backend, clear, 1, out, out)
+    launch(device_backend, clear, 4, out, out)
     launch(device_backend, scatter, items, x, x, index, width, out)
     assert (out == coopkit.scatter_reduce(x, index, 11, ring)).all()
 
