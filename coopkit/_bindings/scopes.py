@@ -44,6 +44,9 @@ def trap_if(condition: Bool, message: str) -> None:
             target.call("vprintf", ir.IntType(32), [target.builder.addrspacecast(stored, pointer), pointer(None)])
             ptx.instruction("trap;", ())
         ptx.instruction("exit;", ())
+        # The optimiser cannot see that an `exit` ends the thread, and would keep values in registers for what follows.
+        target.builder.unreachable()
+        target.builder.position_at_end(target.builder.append_basic_block("never"))
 
 
 def _thread_and_count() -> tuple[Value, Value]:

@@ -49,7 +49,7 @@ def _fingerprint(ring: BoundRing) -> int:
 
 
 def _words_for(blocks: Int, ring: BoundRing) -> Int:
-    """The tree has one tile more than the grid, since a look-back's last tile would post nothing."""
+    """With one tile more, even a grid of one block has a slot for its mark."""
     return _HEADER_WORDS + tree_slots(blocks + 1, _RADIX_BITS) * slot_words(ring.dtypes)
 
 
@@ -128,6 +128,7 @@ class Visit:
             (_was_used_by_this_function(self._header.address), f"{subject} {twice}"),
             (is_second != 0, f"{subject} {twice}, {otherwise}"),
         ]
+        self._too_long = f"grid.{what} was not called by every block: one waited too long for an earlier one"
         self._has_fault = functools.reduce(operator.or_, [condition for condition, _ in self._faults])
         # This branch also keeps the assembler from waiting for the caller's items before it asks for the header.
         with when((self._tag & (_SWEEP_PERIOD - 1) == 0) & ~self._has_fault, likely=False):
@@ -137,12 +138,16 @@ class Visit:
         with when(self._has_fault, likely=False):
             for condition, message in self._faults:
                 trap_if(condition, message)
-        tree = Tree(Post(self._words, self._tag), self.blocks + 1, tree_levels(self.blocks, _RADIX_BITS), 0)
-        return LookBack(tree, self._ring, _RADIX_BITS, min(self._block.threads, ptx.WARP))
+        tree = Tree(Post(self._words, self._tag), self.blocks, tree_levels(self.blocks, _RADIX_BITS), 0)
+        give_up = functools.partial(trap_if, message=self._too_long)
+        return LookBack(tree, self._ring, _RADIX_BITS, min(self._block.threads, ptx.WARP), give_up)
 
     def leave(self) -> None:
         """The block reads the mailbox no more, and has passed a barrier since it last did."""
         with when(self._block.thread == 0):
+            # Nobody needs the last block's total, so the look-back left its slot without the mark of a first use.
+            with when(self.number == self.blocks - 1):
+                Mailbox(Post(self._words, self._tag), self._ring.dtypes).post(self.number, self._ring.zero())
             step = where(self.number == 0, 2**32 + 1 - self.blocks.to(int64), 1)
             atomic.reduce_at("global", self._header.at(_COUNTER), "add", (step,))
 

@@ -43,6 +43,11 @@ def special(name: str) -> Value:
     return Value(emitter().call(f"llvm.nvvm.read.ptx.sreg.{name}", ir.IntType(32), []), int32)
 
 
+def clock() -> Value:
+    """The low 32 bits of the multiprocessor's count of cycles."""
+    return instruction("mov.u32 $0, %clock;", (int32,))[0]
+
+
 def barrier() -> None:
     emitter().call("llvm.nvvm.barrier0", ir.VoidType(), [])
 

@@ -7,6 +7,7 @@ from numba import TypingError, cuda
 import coopkit
 import rings
 from coopkit import block, grid
+from coopkit._cuda.grid import mailbox
 
 from ..support.backends import EMULATOR, GPU
 from ..support.kernels import run_kernel
@@ -231,6 +232,26 @@ def misuse(backend, case):
 )
 def test_misuse_traps_and_names_the_cause(device_backend, case, words):
     assert words in message_of_trap(device_backend, misuse, case)
+
+
+def with_a_gap(backend, what):
+    mailbox.PATIENCE, call = 2, getattr(grid, what)(SUM, 32)
+
+    def kernel(space):
+        if cuda.blockIdx.x != 5:
+            call(space, 1)
+
+    run_kernel(backend, kernel, 40, 32, grid.workspace(SUM, 40, like=np.empty(0)))
+
+
+@pytest.mark.parametrize("what", ["reduce", "scan"])
+def test_a_block_that_never_calls_does_not_hang_the_others(device_backend, monkeypatch, what):
+    monkeypatch.setattr(mailbox, "PATIENCE", mailbox.PATIENCE)  # so that it is put back
+    if device_backend is EMULATOR:
+        with pytest.raises(RuntimeError, match="deadlock: it waits in a loop"):
+            with_a_gap(device_backend, what)
+    else:
+        assert f"grid.{what} was not called by every block" in message_of_trap(device_backend, with_a_gap, what)
 
 
 class NoDebts:

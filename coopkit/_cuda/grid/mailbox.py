@@ -37,6 +37,11 @@ from ..._stage.records import Int32, Int64
 
 _MOST_FIELDS_ADDED_BLINDLY = 3
 _WORDS_PER_TRIP = 4  # that a lane of the look-back asks for at once, where a wide strip gives it several nodes
+# How often the top bit of the clock may turn during one wait, which it does about once a second. Counting turns, and
+# not the time between two readings, leaves out any time for which the kernel was stopped.
+PATIENCE = 16
+
+GiveUp = Callable[[Value], None]  # ends the launch if its condition holds
 
 
 def slot_words(dtypes: DTypes) -> int:
@@ -53,9 +58,10 @@ class Post(NamedTuple):
 
 
 class Mailbox:
-    def __init__(self, post: Post, dtypes: DTypes, lanes: int = ptx.WARP) -> None:
-        """The warps that wait have this many `lanes`."""
+    def __init__(self, post: Post, dtypes: DTypes, lanes: int = ptx.WARP, give_up: GiveUp | None = None) -> None:
+        """The warps that wait have this many `lanes`. Without `give_up` they wait for ever."""
         self._words, self._tag = post
+        self._give_up = give_up
         self._dtypes, self._mask = dtypes, (1 << lanes) - 1
         self._size = slot_words(dtypes)
 
@@ -85,6 +91,7 @@ class Mailbox:
     def _await(self, slots: list[tuple[Int, Value]], otherwise: State) -> list[State]:
         """The warp waits as one: lanes that left the loop apart would stay apart, and then shuffle very slowly."""
         states, is_missing = [Var(otherwise) for _ in slots], Var(slots[0][1])
+        ticks = Var(0)
         for _ in repeat(lambda: ptx.ballot(is_missing.value, self._mask) != 0):
             with when(is_missing.value):
                 # One that is not wanted reads the first again, which is cheaper than a branch.
@@ -92,6 +99,11 @@ class Mailbox:
                 for k, (state, (_, on), (value, _)) in enumerate(zip(states, slots, found)):
                     state.value = where(k == 0 or on, value, otherwise)
                 is_missing.value = functools.reduce(operator.or_, [is_stale for _, is_stale in found])
+            if self._give_up:
+                ticks.value += (ptx.clock() >> 31 ^ ticks.value) & 1
+                is_missing.value &= ticks.value <= PATIENCE
+        if self._give_up:
+            self._give_up(ticks.value > PATIENCE)
         return [state.value for state in states]
 
     def has_arrived(self, slot: Int) -> Value:
@@ -139,10 +151,12 @@ class LookBack:
     which the segment in question starts.
     """
 
-    def __init__(self, tree: Tree, monoid: Monoid, radix_bits: int, lanes: int = ptx.WARP) -> None:
+    def __init__(
+        self, tree: Tree, monoid: Monoid, radix_bits: int, lanes: int = ptx.WARP, give_up: GiveUp | None = None
+    ) -> None:
         """`lanes` is for a block of less than a warp."""
         self._monoid, self._bits, self._lanes = monoid, radix_bits, lanes
-        self._mailbox = Mailbox(tree.post, monoid.dtypes, lanes)
+        self._mailbox = Mailbox(tree.post, monoid.dtypes, lanes, give_up)
         self.tiles, self._levels, self._slots = tree.tiles, tree.levels, tree.slots
 
     def _slot(self, block: Block, sequence: Int, level: Int, node: Int) -> Int:

@@ -20,6 +20,7 @@ def _coordinate(name: str, axis: str) -> Value:
 
 special("laneid")(threads.lane)
 special("warpsize")(lambda: as_value(32))
+special("clock")(lambda: as_value(0))  # time stands still, so that a wait that cannot end is seen to repeat itself
 special("lanemask_lt")(lambda: (1 << threads.lane()) - 1)
 special("dynamic_smem_size")(memory.dynamic_shared_bytes)
 
