@@ -5,6 +5,7 @@ from .arithmetic import LogSumExp, PlusTimes, Product
 from .bits import BitsetRing, Boolean, XorAnd
 from .stats import ArgMax, ArgMin, Welford
 from .tropical import Max, MaxMin, MaxPlus, Min, MinPlus
+from .zipped import Zip
 
 __all__ = [
     "Affine",
@@ -23,4 +24,5 @@ __all__ = [
     "Product",
     "Welford",
     "XorAnd",
+    "Zip",
 ]

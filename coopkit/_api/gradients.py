@@ -17,7 +17,7 @@ from .arguments import broadcast, checked_axes, mask_for, mask_for_rows
 from .description import Description, Role
 from .perform import operation
 
-_SCANS = ("scan", "segmented_scan")
+_SCANS = ("scan", "segmented_scan", "plan_scan")
 Layout = tuple[tuple[str, str, Shape], ...]  # the name, the dtype and the shape of each gradient
 
 
@@ -61,8 +61,8 @@ def backward(
 ) -> None:
     """Writes `out`, given an array or None for each result's cotangent. It never waits, and its bits always repeat.
 
-    `operation` is the function's name, or `plan_reduce`, and the options are its own. `results` are those of a scan,
-    which may spare working its totals out again. A scan that kept its finals has their cotangents last.
+    `operation` is the function's name, `plan_reduce` or `plan_scan`, and the options are its own. `results` are those
+    of a scan, which may spare working its totals out again. A scan that kept its finals has their cotangents last.
     """
     names = ("x", "before" if operation != "scale" else "weight", "weight", "runtime")
     named = [(name, k, each) for name, fields in zip(names, out) for k, each in enumerate(fields) if each is not None]
@@ -135,7 +135,8 @@ def _of_lines(ring: BoundRing, x: Views, initial: Views, *arguments: Any) -> Des
     shape = (gather.shape[0], *x[0].shape[1:]) if gather else x[0].shape
     rank, weight_rank = len(shape), len(weights[0].shape) if weights else 0
     if offsets or index:
-        lines = Lines(shape, (0,), offsets, bool(partial), index, order, offsets.shape[0] - 1 if offsets else size)
+        number, is_partial = offsets.shape[0] - 1 if offsets else size, bool(partial or order)  # a plan may drop rows
+        lines = Lines(shape, (0,), offsets, is_partial, index, order, number, name == "plan_scan")
         mask = mask_for_rows(where, shape[0])
     else:
         lines, mask = Lines(shape, checked_axes(axis, shape)), mask_for(where, shape)

@@ -13,6 +13,7 @@ from .._operands.views import INT32_LIMIT, View, Views
 from .._ring import BoundRing
 from .arguments import broadcast, mask_for_rows, whole_number
 from .description import Description, Role
+from .group_scan import scan_groups
 from .perform import operation
 from .segments import count_rows, describe_segments
 
@@ -35,7 +36,7 @@ class ScatterPlan:
         return writes is None or writes[0] != id(self._index) or writes[1] == count_of_writes(self._index)
 
     def _require_same_index(self) -> None:
-        """A backward pass reads the index again."""
+        """A scan or a backward pass reads the index again."""
         if not self._has_same_index():
             raise RuntimeError("the index of this plan has been modified by an inplace operation; build a new plan")
 
@@ -75,6 +76,24 @@ class ScatterPlan:
         return _reduce_groups(
             ring, (x, self._order, self._offsets, gather, weights, where), (accumulate,), out, stream, check, self
         )
+
+    def scan(
+        self,
+        x: Any,
+        ring: Any = None,
+        *,
+        where: Any = None,
+        exclusive: bool = False,
+        reverse: bool = False,
+        check: bool = True,
+        out: Any = None,
+        stream: Any = None,
+    ) -> Any:
+        """Each row's running total within its group, in the rows' own order. A dropped row gets the total of none."""
+        if not is_compiled():
+            self._require_same_index()
+        operands = x, self._order, self._offsets, where, self._index
+        return scan_groups(ring, operands, (exclusive, reverse), out, stream, check, self)
 
 
 def _weights_for_rows(weights: Views, x: Views, edges: int) -> list[View]:

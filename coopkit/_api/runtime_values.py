@@ -34,6 +34,8 @@ def read_values(ring: Any, bound: BoundRing) -> list[Any]:
     while isinstance(ring, Raw):
         ring = ring.ring
     holder = ring() if isinstance(ring, type) else ring
+    if bound.parts:
+        return [each for part, own in zip(holder.rings, bound.parts) if own.runtime for each in read_values(part, own)]
     return [getattr(holder, kind.name) for kind in bound.runtime]
 
 

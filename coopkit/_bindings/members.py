@@ -13,7 +13,6 @@ from .._dtypes import DTypes
 from .._ring import BoundRing, RingError, describe
 from .._ring.binding import Raw, bind_definition, follows_data, refuse_runtime
 from .._ring.definition import ring_name
-from .._ring.forms import state_hint
 from .._stage import State
 from .combine import leaves, trap_on_failure
 from .operands import ThreadItems, array_types, is_absent, read_count, signature_types
@@ -56,7 +55,7 @@ def make_members(ring: Any) -> Any:
 
     def bound(form: Any, kinds: tuple[Any, ...], multiplies: bool = False) -> BoundRing:
         dtypes = tuple(dtype for kind in kinds for dtype in leaves(kind))
-        definition = describe(form, dtypes if form is raw else state_hint(dtypes))
+        definition = describe(form, dtypes, of_states=True)
         return bind_definition(definition, definition.dtypes, on_gpu=True, scales=multiplies)
 
     def zero(context: Any) -> Any:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from llvmlite import ir
 
 from .._dtypes import DType, DTypes, bool_, float32, float64, int32, int64, uint8, uint32
-from .._stage import Bool, Int, Memory, State, Value, as_value, emitter, from_words, to_words
+from .._stage import Bool, Int, Memory, State, Value, as_value, emitter, from_words, to_words, where
 from .._stage.memory import shared_variable
 from .._stage.values import llvm_type
 
@@ -90,9 +90,23 @@ def highest_bit(word: Value) -> Value:
     return 31 - Value(emitter().builder.ctlz(word.llvm, as_value(True).llvm), int32)
 
 
+def highest_bit_or_none(word: Value) -> Value:
+    """-1 for a word that has no bit set."""
+    return 31 - Value(emitter().builder.ctlz(word.llvm, as_value(False).llvm), int32)
+
+
 def lanes_with_same(word: Value) -> Value:
     """It takes longer the more different words there are."""
     return instruction("match.any.sync.b32 $0, $1, 0xffffffff;", (uint32,), word)[0]
+
+
+def lanes_with_same_bits(word: Value, bits: int, is_present: Bool = True) -> Value:
+    """Among the lanes that are present, by a vote on each of the low `bits`. It takes the same time for any words."""
+    peers = as_value(ALL_LANES, uint32) if is_present is True else ballot(is_present)
+    for bit in (word & 1 << k for k in range(bits)):
+        ones = ballot(bit)
+        peers &= where(bit != 0, ones, ~ones)
+    return peers
 
 
 def computed_here(value: Value) -> Value:

@@ -15,7 +15,7 @@ from . import block as blocks
 from . import ptx
 from .block import Block
 from .monoids import Counts
-from .ptx import ALL_LANES, WARP
+from .ptx import WARP
 
 Key = TypeVar("Key")
 
@@ -55,11 +55,7 @@ class Ranking:
 
     def _by_votes(self, digit: Value, lanes_below: Value, is_present: Callable[[], Bool]) -> Value:
         """A vote on each bit finds the lanes with the same digit, and the last of them counts for all."""
-        present = is_present()
-        peers = as_value(ALL_LANES, uint32) if present is True else ptx.ballot(present)
-        for bit in (digit & 1 << k for k in range(self._bits)):
-            ones = ptx.ballot(bit)
-            peers &= where(bit != 0, ones, ~ones)
+        peers = ptx.lanes_with_same_bits(digit, self._bits, is_present())
         rank = self._counters.load(digit).to(int32) + ptx.count_bits(peers & lanes_below)
         ptx.warp_barrier()
         with when(peers >> self._block.team.lane.to(uint32) == 1):

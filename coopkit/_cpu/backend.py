@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from .._operands.faults import Check
-from .ops import group, reduce, scale, scan, scatter, validate
+from .ops import group, reduce, scale, scan, scan_groups, scatter, validate
 from .runtime.job import Job
 
 
@@ -13,6 +13,7 @@ class CpuBackend(Job):
     segmented_reduce = reduce.segmented_reduce
     reduce = reduce.reduce
     scan = scan.scan
+    scan_groups = scan_groups.scan_groups
     scale = scale.scale
     scatter = scatter.scatter
     differences = group.differences

@@ -41,6 +41,7 @@ SCAN_FEW_ROWS = Tuning(threads=256, registers=16, resident=5, vector=4, spreads=
 SCAN_WARP_ROWS = Tuning(threads=128, registers=32)
 SCAN_BLOCK_COLUMNS = Tuning(threads=128, registers=64, resident=3, prefetch=1, columns=8, vector=8)
 SCAN_HEAVY_BLOCK_COLUMNS = SCAN_BLOCK_COLUMNS._replace(prefetch=0)
+SCAN_GROUPS = Tuning(threads=32, registers=16, resident=24, prefetch=2, radix_bits=0)
 # For the backward pass, whose ring keeps each item in registers until it has been finished.
 RESCAN = Tuning(threads=128, registers=96, run_bytes=32, resident=3, prefetch=400)
 RESCAN_WARP_ROWS = Tuning(threads=128, registers=48, prefetch=1)
@@ -60,6 +61,7 @@ SEGMENT_ROWS = Tuning(threads=256, registers=24, resident=4, waves=2, radix_bits
 SEGMENT_ROWS_LOOKED_UP = SEGMENT_ROWS._replace(registers=16)
 SEGMENT_ROWS_SPREAD = SEGMENT_ROWS._replace(vector=4, spreads=True)
 SEGMENT_ROWS_NARROW = SEGMENT_ROWS._replace(registers=16, vector=2, spreads=True)
+DEAL = Tuning(threads=512, resident=2)
 SORT = Tuning(threads=512, resident=2)
 ATOMICS = Tuning(threads=128, registers=1)
 MANY_ATOMICS = Tuning(threads=256, registers=4)
@@ -101,6 +103,12 @@ ENOUGH_BLOCKS = 320
 # With segments or a larger state than this, a look-back costs more, so fewer blocks will do. The strips of such a state
 # are narrower than a line of the cache, and fetching them ahead made them slower.
 LIGHT_STATE_WORDS, ENOUGH_HEAVY_BLOCKS = 2, 192
+# A scan by groups keeps tables from this many rows on, with up to that many columns. Fewer rows are soon found in the
+# cache, and wider ones fill its lines.
+TABLE_ROWS, TABLE_COLUMNS = 1 << 20, 8
+TABLE_GROUPS, DEALT_ROWS, BUCKETS, BUCKET_WAVES = 1 << 20, 1 << 22, 256, 2
+# A longer span of such a scan would lose accuracy.
+LONGEST_TABLE_SPAN = 1 << 17
 # Up to this many items along the axis, a thread takes all of them, in several columns.
 FEW_ROWS = 8
 # Up to this many items along the axis, a thread walks alone.

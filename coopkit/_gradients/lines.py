@@ -2,51 +2,55 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from .._dtypes import int32, int64
 from .._operands.backend import Backend
 from .._operands.derived import Sum, number_like
+from .._operands.groups import Grouping
 from .._operands.sink import Results
 from .._operands.source import Items
 from .._operands.views import Axes, Shape, View, Views
 from .._ring import StagedRing
-from .._stage import Int, State, is_within, where
+from .._stage import Int, State, constant, is_within, maximum, where
 
 
 class _Keys(Sum):
     """From an index, its limit and a mask to a key, which is the limit for an edge that is dropped."""
+
+    def __init__(self) -> None:
+        super().__init__((int32,), (int32,))
+        self.key = "keys"
 
     def lift(self, item: State, position: Int, weight: State | None = None) -> State:
         index, limit, *mask = item
         return (where(is_within(index, limit) & (mask[0] if mask else True), index.to(int64), limit).to(int32),)
 
 
-class _Numbers(Sum):
-    """A scan of zeros from each segment's number. Its own `zero`, which rows in no segment get, is -1."""
+class _Largest(Sum):
+    """Of numbers from -1 up."""
+
+    def __init__(self) -> None:
+        super().__init__((int32,), (int32,))
+        self.key, self.zero_numbers, self.native = "largest", (int32.numpy.type(-1),), ("max",)
 
     def zero(self) -> State:
-        return (super().zero()[0] - 1,)
+        return (constant(-1, int32),)
 
     def add(self, a: State, b: State) -> State:
-        return (where(a[0] > b[0], a[0], b[0]),)
+        return (maximum(a[0], b[0]),)
 
 
-@functools.cache
-def _ring(kind: type[Sum]) -> Sum:
-    ring = kind((int32,), (int32,))
-    ring.key, ring.native = kind.__name__, (None,)
-    return ring
+_KEYS, _LARGEST = _Keys(), _Largest()
 
 
 def grouped(backend: Backend, index: View, size: int, mask: View | None) -> tuple[View, View]:
     """An order of all the edges and the offsets of `size` groups. Edges that are masked or out of range come last."""
     keys, order, offsets = (backend.scratch(int32, shape) for shape in (index.shape, index.shape, (size + 2,)))
     if index.size:
-        fields = [index, number_like(size, index.shape), *[mask] * bool(mask)]
-        backend.scale(Items(_ring(_Keys), fields), Results(_ring(_Keys), [keys]))  # type: ignore[arg-type]
+        fields = [index, number_like(size, index.shape), *([mask] if mask else [])]
+        backend.scale(Items(_KEYS, fields), Results(_KEYS, [keys]))
     backend.group(keys, order, offsets)
     return order, offsets.rows(0, size + 1)
 
@@ -64,6 +68,7 @@ class Lines(NamedTuple):
     keys: View | None = None
     order: View | None = None
     number: int | None = None  # unless they are dense
+    stay_put: bool = False  # whether a scan takes the rows as they lie, and not in `order`; it then has no seeds
 
     @property
     def shape(self) -> Shape:
@@ -81,9 +86,10 @@ class Lines(NamedTuple):
         return self._replace(order=order, offsets=offsets, is_partial=True)
 
     def with_keys(self, backend: Backend) -> Lines:
+        """Each segment is scanned from its own number, so a row in none gets -1."""
         if self.keys or not self.offsets:
             return self
-        ring, index = _ring(_Numbers), backend.scratch(int32, self.items[:1])
+        ring, index = _LARGEST, backend.scratch(int32, self.items[:1])
         if index.size:
             items = Items(ring, [number_like(-1, index.shape)], window=self.offsets if self.is_partial else None)
             numbers = View.counting(self.shape[:1], (0,))
@@ -100,9 +106,12 @@ class Lines(NamedTuple):
 
     def scan(self, backend: Backend, fields: Views, results: Results, reverse: bool) -> None:
         """An exclusive scan. The items and the results must be `in_order`."""
+        if self.stay_put and self.keys and self.order and self.offsets:
+            groups = Grouping(self.keys, self.order, self.offsets)
+            return backend.scan_groups(Items(results.ring, fields), results, groups, True, reverse)
         items = Items(results.ring, fields, window=self.offsets if self.is_partial else None)
         results = Results(results.ring, results.out, *map(self.as_seeds, results[2:]))
         backend.scan(items, results, self.along, True, reverse, self.offsets)
 
     def in_order(self, views: Sequence[View]) -> list[View]:
-        return [each.through(self.order) if self.order else each for each in views]
+        return [each.through(self.order) if self.order and not self.stay_put else each for each in views]

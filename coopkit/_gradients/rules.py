@@ -201,7 +201,7 @@ class Backward:
         self._lines = lines = self._lines.sorted(self._backend, self._row_mask)
         before, initial = self._from_results(step, needs), {}
         if before is None:
-            before = self._totals(needs, "has_before" in needs and bool(forward.mask), is_running=True)
+            before = self._totals(needs, "has_before" in needs and bool(forward.mask or lines.stay_put), True)
         elif not forward.exclusive:
             initial = {name: each for name, each in _named("before", forward.initial).items() if name in before}
         views = dict(zip(self._item, lines.in_order(list(self._item.values())))) | shown | before

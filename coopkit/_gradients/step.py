@@ -25,7 +25,7 @@ from typing import NamedTuple
 from .._dtypes import DTypes, bool_, int64
 from .._ring import BoundRing
 from .formulas import Exprs, Formulas, is_zero, pulled, zeros_like
-from .symbolic import Expr, SymbolicRing, both, is_finite, negation, number, plus, select
+from .symbolic import Expr, SymbolicRing, both, is_finite, negation, number, plus, select, symbolic_ring
 
 _TRUE = number(True, bool_)
 
@@ -74,7 +74,7 @@ class Finishing(Formulas):
 
     def __init__(self, case: Case) -> None:
         super().__init__()
-        ring, self.case = SymbolicRing(case.ring), case
+        ring, self.case = symbolic_ring(case.ring), case
         total, shown = self.fields("before", case.ring.field_dtypes), self.fields("shown", case.ring.outputs)
         cotangents, self.gradients = _through_finish(
             ring, total, _present(shown, case.shown), _learnt(ring, case.wanted), self.given("has_before", bool_)
@@ -90,7 +90,7 @@ class Step(Formulas):
 
     def __init__(self, case: Case) -> None:
         super().__init__()
-        ring, fields, self.case = SymbolicRing(case.ring), case.ring.field_dtypes, case
+        ring, fields, self.case = symbolic_ring(case.ring), case.ring.field_dtypes, case
         x, weight = self.fields("x", case.ring.inputs), self.fields("weight", case.weights)
         self._before = before = self.fields("before", fields)
         self._is_kept = is_kept = self.given("is_kept", bool_) if case.may_skip else _TRUE

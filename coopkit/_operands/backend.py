@@ -7,6 +7,7 @@ from typing import Protocol
 
 from .._dtypes import DType
 from .faults import Check
+from .groups import Grouping
 from .program import Program
 from .sink import Results
 from .source import Items
@@ -26,6 +27,9 @@ class Backend(Protocol):
         self, items: Items, results: Results, along: Axes, exclusive: bool, reverse: bool, offsets: View | None = None
     ) -> None:
         """`results.initial` repeats along the axes, or with `offsets` has an entry for each segment there."""
+
+    def scan_groups(self, items: Items, results: Results, groups: Grouping, exclusive: bool, reverse: bool) -> None:
+        """Down the rows of each group, from `zero`. A ring that revisits is not told where its lines end."""
 
     def scale(self, items: Items, results: Results, alpha: Views = ()) -> None:
         """Without `alpha`, each item is lifted and finished."""

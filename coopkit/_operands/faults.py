@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import enum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from .._stage.records import Int64
+from .fields import Field, field_of
 from .views import View
 
 
@@ -35,8 +37,22 @@ class Fault(enum.IntEnum):
         )
 
 
+class Checked(NamedTuple):
+    """A `Check`, as the arguments of a kernel or a loop."""
+
+    fault: Fault
+    array: Field
+    mask: Field | None
+    length: Int64
+    limit: Int64
+    reporter: Any  # the back end's way to report
+
+
 class Check(NamedTuple):
     fault: Fault
     array: View
     limit: int
     mask: View | None = None  # an index whose entry here is false is not checked
+
+    def record(self, reporter: Any) -> Checked:
+        return Checked(self.fault, field_of(self.array), field_of(self.mask), self.array.shape[0], self.limit, reporter)

@@ -12,11 +12,11 @@ from .._dtypes import int64
 from .._ring import StagedRing
 from .._stage import Bool, Int, State, Value, choose, is_within, where
 from .._stage.function import Arguments
-from .._stage.records import Int64
+from .._stage.records import Fixed, Int64
 from .faults import Fault
 from .fields import Field, all_allow, each_at, field_of, fields_of, load
 from .views import Arrangement, Axes, View, Views
-from .walks import Walk, merged_axes, walk_of
+from .walks import Lookup, Walk, merged_axes, walk_of
 
 
 class Window(NamedTuple):
@@ -200,6 +200,7 @@ class Items(NamedTuple):
     gather: View | None = None
     weights: Views = ()
     gather_fault: Fault | None = Fault.GATHER  # None if a bad index is skipped without a word
+    positions: View | None = None  # what `lift` is told of each row of a direct source, in place of its number
 
     @property
     def edges(self) -> int:
@@ -226,6 +227,8 @@ class Items(NamedTuple):
         if arrangement and self.ring.lift_takes_position and list(arrangement.along) != sorted(arrangement.along):
             reduced = tuple([length if axis in arrangement.along else 1 for axis, length in enumerate(shape)])
             positions = walk_of(merged_axes(shape, dense_steps(reduced), arrangement.along))
+        if self.positions and self.ring.lift_takes_position:
+            positions = Walk(Lookup(field_of(self.positions), shape[0], shape[0], Fixed(1)))
         return Source(self.ring, fields_of(self.x, *groups), field_of(self.mask, *groups), self._window(), positions)
 
     def by_rows(self, most_bytes_by_edge: float = math.inf) -> Source:

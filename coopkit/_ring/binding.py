@@ -11,12 +11,14 @@ import numpy as np
 from .._compiler.guards import Guards, has_plain_state
 from .._compiler.runtime_reads import runtime_names
 from .._dtypes import DType, DTypes
-from .bound import BoundRing, failures_of_mul
+from .bound import BoundRing, failures_of_mul, require_fields
+from .bound_zip import BoundZip
 from .calls import Members
 from .definition import Definition, RingError, holder_of, read_member, ring_name
-from .forms import Raw, instance_of, specialise
+from .forms import Raw, instance_of, specialise, zipped_in
 from .overrides import with_overrides
 from .runtime import outline
+from .zips import ZipDefinition, define, is_zip, split
 
 __all__ = ["Raw", "bind", "bind_definition", "describe", "follows_data"]  # pickles of version 0.1.0 find Raw here
 
@@ -30,6 +32,8 @@ _recent: dict[tuple[Any, ...], tuple[Any, Guards, BoundRing]] = {}
 
 def follows_data(ring: Any) -> bool:
     """Whether the ring has no dtype until it sees data."""
+    if parts := zipped_in(ring, Guards())[0]:
+        return any(map(follows_data, parts))
     if isinstance(ring, Raw):
         return follows_data(ring.ring)
     if ring is None:
@@ -41,7 +45,10 @@ def follows_data(ring: Any) -> bool:
 
 def refuse_runtime(ring: Any) -> None:
     """A user's kernel has no way to pass the values."""
-    if isinstance(ring, Raw):
+    if parts := zipped_in(ring, Guards())[0]:
+        for part in parts:
+            refuse_runtime(part)
+    elif isinstance(ring, Raw):
         refuse_runtime(ring.ring)
     elif ring is not None and (names := runtime_names(holder_of(instance_of(ring, Guards())))):
         raise RingError(
@@ -50,10 +57,10 @@ def refuse_runtime(ring: Any) -> None:
         )
 
 
-def describe(ring: Any, dtypes: DTypes = (), needs_zero: bool = True) -> Definition:
+def describe(ring: Any, dtypes: DTypes = (), needs_zero: bool = True, of_states: bool = False) -> Definition:
     """Checks a ring's members without compiling them. `dtypes` serves a ring that takes the data's."""
     guards = Guards()
-    return Definition(specialise(ring, dtypes, guards)[0], guards, needs_zero)
+    return define(specialise(ring, dtypes, guards, of_states=of_states)[0], guards, needs_zero)
 
 
 def bind(
@@ -74,7 +81,7 @@ def bind(
         return entry[2]
     guards = Guards()
     typed, half = specialise(ring, inputs + others, guards, keeps_precision=not scales)
-    definition = Definition(typed, guards)
+    definition = define(typed, guards)
     if differentiates:
         definition = with_overrides(definition, typed, guards)
     bound = bind_definition(definition, inputs, on_gpu, half, others, scales)
@@ -94,6 +101,8 @@ def contents_of(ring: Any) -> Any:
     """Equal for instances that cannot be told apart, such as the `Max()` that a loop makes on every turn."""
     if type(ring) is Raw:
         return Raw, contents_of(ring.ring), ring.keeps_lift, ring.rounds
+    if is_zip(ring) and list(vars(ring)) == ["rings"] and type(ring.rings) is tuple:
+        return type(ring), *map(contents_of, ring.rings)
     if not has_plain_state(type(ring)) or hasattr(type(ring), "__getattr__"):
         return id(ring)
     attributes = vars(ring)
@@ -127,10 +136,30 @@ def bind_definition(
     scales: bool = False,
 ) -> BoundRing:
     """Where multiplying adds no way to fail, calls that multiply share their ring, and their kernels, with the rest."""
+    if isinstance(definition, ZipDefinition):
+        return _bind_zip(definition, inputs, on_gpu, half, weights, scales)
     by_mul = failures_of_mul(Members(definition, inputs, on_gpu), weights, scales)
     overrides = definition.overrides and definition.overrides.key
     key = (definition.key, overrides, definition.name, inputs, half, on_gpu, by_mul is None)
     if key not in _by_code:
         _by_code[key] = BoundRing(definition, inputs, half, on_gpu, by_mul is not None)
     _by_code[key].causes.update(by_mul or {})
+    return _by_code[key]
+
+
+def _bind_zip(
+    definition: ZipDefinition, inputs: DTypes, on_gpu: bool, half: DType | None, weights: DTypes, scales: bool
+) -> BoundRing:
+    shares = [inputs] * len(definition.parts)
+    if not definition.shares_items:
+        require_fields(definition, len(inputs), "the data")
+        shares = split(inputs, [len(part.dtypes) for part in definition.parts])
+    parts = tuple(
+        [
+            bind_definition(part, own, on_gpu, half if keeps_half else None, weights, scales)
+            for part, own, keeps_half in zip(definition.parts, shares, definition.keep_halves)
+        ]
+    )
+    if (key := (parts, definition.name, definition.shares_items)) not in _by_code:
+        _by_code[key] = BoundZip(definition, inputs, parts)
     return _by_code[key]

@@ -10,8 +10,7 @@ from .._compiler.cache import cached
 from .._compiler.failures import Causes
 from .._dtypes import BY_NAME, DType, DTypes, casts_safely, float32, int32, int64, names
 from .._stage import Int, State, Value, as_value, constant, maximum
-from .._stage.function import scalar_words
-from .calls import Members, code_of, explain, first_failure
+from .calls import Members, can_hold, code_of, explain, first_failure
 from .definition import Definition, RingError
 from .facts import may_fail, prove_add
 from .members import causes_in
@@ -29,30 +28,18 @@ class BoundRing(StagedRing):
     and on states that they then drop, so a failure counts only once it reaches a result that is stored.
     """
 
+    parts: tuple[BoundRing, ...] = ()  # of a Zip
+
     def __init__(
         self, definition: Definition, inputs: DTypes, half: DType | None, on_gpu: bool, mul_can_fail: bool
     ) -> None:
         """`half` is the 16-bit float that float32 results are stored as, if any."""
-        self.definition, self.name = definition, definition.name
-        self.runtime = definition.runtime
-        self.inputs = inputs
-        self.on_gpu = on_gpu
-        self.field_dtypes = definition.state
+        self._adopt(definition, inputs, on_gpu)
         self._members = Members(definition, inputs, on_gpu)
         self.key = f"{self._members.key} {inputs} {half} {mul_can_fail}"
         if definition.overrides:
             self.key += f" {definition.overrides.key}"
-        if on_gpu and (size := 4 * sum(dtype.words for dtype in self.field_dtypes)) > _MOST_GPU_STATE_BYTES:
-            raise RingError(
-                f"ring {self.name}: a state takes {size} bytes of registers, "
-                f"and the limit on a GPU is {_MOST_GPU_STATE_BYTES}"
-            )
-        self.input_words = sum(dtype.words for dtype in inputs)
-        self.has_lift = "lift" in definition.functions
-        self.has_finish = "finish" in definition.functions
-        self.lift_takes_position, self.lift_may_loop = definition.lift_takes_position, definition.lift_may_loop
-        self.zero_numbers = definition.zero
-        self.zero_words = [word for each in definition.zero or () for word in scalar_words(each)]
+        self.lift_may_loop = definition.lift_may_loop
         if not self.has_lift:
             self.require_castable(inputs, "the data")
 
@@ -70,12 +57,23 @@ class BoundRing(StagedRing):
             results = [BY_NAME[name] for name in (finished if self.returns_tuple else [finished])]
             self.outputs = tuple(half if half and dtype is float32 else dtype for dtype in results)
 
+    def _adopt(self, definition: Definition, inputs: DTypes, on_gpu: bool) -> None:
+        """What is known without compiling."""
+        self.definition, self.name, self.runtime = definition, definition.name, definition.runtime
+        self.inputs, self.input_words, self.on_gpu = inputs, sum(dtype.words for dtype in inputs), on_gpu
+        self.field_dtypes, self.zero_numbers = definition.state, definition.zero
+        self.has_lift = "lift" in definition.functions
+        self.has_finish = "finish" in definition.functions
+        self.lift_takes_position = definition.lift_takes_position
+        if on_gpu and (size := 4 * sum(dtype.words for dtype in self.field_dtypes)) > _MOST_GPU_STATE_BYTES:
+            raise RingError(
+                f"ring {self.name}: a state takes {size} bytes of registers, "
+                f"and the limit on a GPU is {_MOST_GPU_STATE_BYTES}"
+            )
+
     def require_castable(self, dtypes: DTypes, what: str) -> None:
-        wanted = self.definition.dtypes
-        if len(dtypes) != len(wanted):
-            expected = f"a tuple of {len(wanted)} arrays" if len(wanted) > 1 else "one array"
-            raise TypeError(f"ring {self.name} has dt {names(wanted)}, so {what} must be {expected}, not {len(dtypes)}")
-        for dtype, field in zip(dtypes, wanted):
+        require_fields(self.definition, len(dtypes), what)
+        for dtype, field in zip(dtypes, self.definition.dtypes):
             self.require_field_castable(dtype, field, what)
 
     def require_field_castable(self, dtype: DType, field: DType, what: str) -> None:
@@ -85,7 +83,7 @@ class BoundRing(StagedRing):
             )
 
     def can_hold(self, dtypes: DTypes) -> bool:
-        return self._members.can_hold(dtypes)
+        return can_hold(self.field_dtypes, dtypes)
 
     def require_weights(self, dtypes: DTypes) -> None:
         self.require_mul()
@@ -97,9 +95,12 @@ class BoundRing(StagedRing):
             raise RingError(f"ring {self.name} has no member 'mul', which this operation needs")
 
     def error(self, code: int) -> Exception:
+        return self.error_of(self.name, code)
+
+    def error_of(self, name: str, code: int) -> Exception:
         member, status = explain(code)
         is_index, text = self.causes.get(status, (False, "failed in a library function that it calls"))
-        return (IndexError if is_index else ValueError)(f"ring {self.name}: {member} {text}")
+        return (IndexError if is_index else ValueError)(f"ring {name}: {member} {text}")
 
     def codes(self) -> list[int]:
         """The failure codes that `error` has a cause for."""
@@ -151,6 +152,12 @@ class BoundRing(StagedRing):
         if self.has_lift:
             failing += ["lift"] * _may_fail_if_used(members.lift, [self.inputs, (int64,)], members)
         return commutes, native, finished, failing, dict(causes_in(self.definition))
+
+
+def require_fields(ring: Definition, count: int, what: str) -> None:
+    if count != len(ring.dtypes):
+        expected = f"a tuple of {len(ring.dtypes)} arrays" if len(ring.dtypes) > 1 else "one array"
+        raise TypeError(f"ring {ring.name} has dt {names(ring.dtypes)}, so {what} must be {expected}, not {count}")
 
 
 def _may_fail_if_used(call: Callable[..., tuple[State, Value]], operands: list[DTypes], members: Members) -> bool:

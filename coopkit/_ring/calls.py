@@ -37,12 +37,6 @@ class Members:
             f"{definition.key} {inputs if 'lift' in definition.functions else ''} {_compiler.compiler_version(on_gpu)}"
         )
 
-    def can_hold(self, dtypes: DTypes) -> bool:
-        """Dropping a fraction or an imaginary part would give a wrong answer without a word."""
-        return len(dtypes) == len(self.dtypes) and all(
-            _rank(got) <= _rank(own) for got, own in zip(dtypes, self.dtypes)
-        )
-
     def add(self, a: State, b: State) -> tuple[State, Value]:
         return self._call_for_state("add", self._packed(a), self._packed(b))
 
@@ -98,7 +92,7 @@ class Members:
     def _call_for_state(self, member: str, *arguments: Any) -> tuple[State, Value]:
         ring, returned = self.definition, self._returned(member, *arguments)
         fields = returned if isinstance(returned, tuple) else (returned,)
-        if isinstance(returned, tuple) != ring.is_tuple or not self.can_hold(fields):
+        if isinstance(returned, tuple) != ring.is_tuple or not can_hold(self.dtypes, fields):
             raise RingError(
                 f"ring {ring.name}: {member} returns {names(fields)}, but dt is {names(ring.dtypes)}; "
                 "convert the result if that is meant"
@@ -110,6 +104,11 @@ class Members:
 def _widened(item: State) -> Any:
     values = tuple(value.to(value.dtype.computed) for value in item)
     return values if len(values) > 1 else values[0]
+
+
+def can_hold(state: DTypes, dtypes: DTypes) -> bool:
+    """Dropping a fraction or an imaginary part would give a wrong answer without a word."""
+    return len(dtypes) == len(state) and all(_rank(got) <= _rank(own) for got, own in zip(dtypes, state))
 
 
 def _rank(dtype: DType) -> int:

@@ -18,7 +18,7 @@ from .._dtypes import DTypes, as_dtype, fit
 from .runtime import guarded_names, kind_of
 
 FUNCTIONS = ("add", "mul", "lift", "finish")
-_MEMBERS = ("dt", "zero", "one", "commutative", *FUNCTIONS)
+MEMBERS = ("dt", "zero", "one", "commutative", *FUNCTIONS)
 
 
 class Selection(SimpleNamespace):
@@ -62,6 +62,7 @@ class Definition:
     """Two definitions with the same `key` compile to the same code."""
 
     overrides: Any = None  # only `with_overrides` looks for them
+    parts: tuple[Definition, ...] = ()  # of a Zip
 
     def __init__(self, ring: Any, guards: Guards, needs_zero: bool = True) -> None:
         self.name = ring_name(ring)
@@ -106,8 +107,8 @@ class Definition:
         return self._snapshot
 
     def _read_kind(self, holder: Any, name: str, guards: Guards) -> Kind:
-        if name in _MEMBERS or isinstance(holder, ModuleType):
-            reason = "a member is compiled in" if name in _MEMBERS else "a module has no self to read it from"
+        if name in MEMBERS or isinstance(holder, ModuleType):
+            reason = "a member is compiled in" if name in MEMBERS else "a module has no self to read it from"
             raise RingError(f"ring {self.name}: {name} cannot be a runtime value, because {reason}")
         try:
             return kind_of(holder, name, self.dtypes, guards)

@@ -17,6 +17,7 @@ from .._dtypes import DType, DTypes, as_dtype, bfloat16, bool_, int64, promote
 from .definition import FUNCTIONS, RingError, Selection, holder_of, read_member, ring_name
 from .runtime import guarded_names
 from .stand_ins import Placeholder, with_values
+from .zips import Zipped, define, is_zip, parts_of, split
 
 _RAW_MEMBERS = ("dt", "zero", "one", "add", "mul", "commutative")
 
@@ -101,15 +102,34 @@ def _needs_self(ring: type, name: str) -> bool:
     return next(iter(inspect.signature(stored).parameters), None) == "self"
 
 
-def specialise(ring: Any, dtypes: DTypes, guards: Guards, keeps_precision: bool = False) -> tuple[Any, DType | None]:
+def zipped_in(ring: Any, guards: Guards) -> tuple[tuple[Any, ...], bool]:
+    """The parts of a Zip, each as raw as the whole is, and whether they share their items. Other rings have none."""
+    if isinstance(ring, Raw):
+        parts, shares_items = zipped_in(ring.ring, guards)
+        return tuple([Raw(each, ring.keeps_lift, ring.rounds) for each in parts]), shares_items and ring.keeps_lift
+    if isinstance(ring, type) and getattr(ring, "zips_rings", False) is True:
+        ring = instance_of(ring, guards)
+    return parts_of(ring, guards) if is_zip(ring) else (), True
+
+
+def specialise(
+    ring: Any, dtypes: DTypes, guards: Guards, keeps_precision: bool = False, of_states: bool = False
+) -> tuple[Any, DType | None]:
     """The ring for data of `dtypes`, and bfloat16 if results are stored as that, which NumPy cannot name.
 
-    `keeps_precision` is for a call whose results under `Raw` are partial states.
+    `keeps_precision` is for a call whose results under `Raw` are partial states. `of_states` says that `dtypes` are
+    those of one or more states, and not of items.
     """
+    parts, shares_items = zipped_in(ring, guards)
+    if parts:
+        of_states |= not shares_items
+        hints = dealt_to(parts, dtypes) if of_states else [dtypes] * len(parts)
+        own, halves = zip(*[specialise(*each, guards, keeps_precision, of_states) for each in zip(parts, hints)])
+        return Zipped(ring_name(ring), own, tuple(map(bool, halves)), not of_states), next(filter(None, halves), None)
+    dtypes = _state_hint(dtypes) if of_states else dtypes
     if isinstance(ring, Raw):
         keeps_precision &= not ring.rounds
-        hint = dtypes if ring.keeps_lift else state_hint(dtypes)
-        inner, half = specialise(ring.ring, hint, guards, keeps_precision)
+        inner, half = specialise(ring.ring, dtypes, guards, keeps_precision, of_states=not ring.keeps_lift)
         members = {name: read_member(inner, name, guards) for name in (*_RAW_MEMBERS, *["lift"] * ring.keeps_lift)}
         if keeps_precision and read_member(inner, "finish", guards) is not None:
             guards.contents(members["dt"])
@@ -166,6 +186,24 @@ def _computed(dt: Any) -> Any:
     return dt
 
 
-def state_hint(dtypes: DTypes) -> DTypes:
+def dealt_to(parts: tuple[Any, ...], dtypes: DTypes) -> list[DTypes]:
+    """Each part's own fields of some states of a Zip. If they are no such states, each gets all, and the call fails."""
+    counts: list[int] = []
+    for part in parts:
+        counts.append(_count_fields(part, dtypes[sum(counts) :]))
+    if not all(counts) or len(dtypes) % (total := sum(counts)):
+        return [dtypes] * len(parts)
+    return [sum(own, ()) for own in zip(*[split(dtypes[k : k + total], counts) for k in range(0, len(dtypes), total)])]
+
+
+def _count_fields(ring: Any, dtypes: DTypes) -> int:
+    """It may have no `dt` until it is given a dtype that it takes. Its own fields come first among `dtypes`."""
+    for count in range(1, len(dtypes) + 1):
+        with contextlib.suppress(TypeError):
+            return len(define(specialise(ring, dtypes[:count], Guards(), of_states=True)[0], Guards(), False).dtypes)
+    return 0
+
+
+def _state_hint(dtypes: DTypes) -> DTypes:
     """Partial results mix the data's type with int64 counts and positions."""
     return tuple(dtype for dtype in dtypes if dtype is not int64) or dtypes

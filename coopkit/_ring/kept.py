@@ -18,6 +18,7 @@ from .definition import Definition, RingError
 from .forms import Raw, specialise
 from .overrides import with_overrides
 from .runtime import NUMBERS, outline
+from .zips import define, is_zip
 
 _RECENT_LIMIT = 512
 _PROCESS = os.urandom(8).hex()  # for a meaning that rests on the address of an object
@@ -51,6 +52,8 @@ def holder_in(ring: Any) -> Any:
 
 def runtime_values(ring: Any) -> tuple[Any, ...]:
     holder = holder_in(ring)
+    if is_zip(holder):
+        return tuple([value for part in holder.rings for value in runtime_values(part)])
     if getattr(holder, "runtime", None) is None:
         return ()
     holder = holder() if isinstance(holder, type) else holder
@@ -89,7 +92,7 @@ def meaning(ring: Any, setting: Setting) -> tuple[str, Definition, Reads]:
     """Rings with the same digest give the same results and gradients, in any process."""
     reads = Reads()
     typed, half = specialise(ring, setting.dtypes, reads, keeps_precision=not setting.scales)
-    definition = Definition(typed, reads)
+    definition = define(typed, reads)
     try:
         overrides = getattr(with_overrides(definition, typed, reads).overrides, "key", None)
     except RingError as error:  # which only a backward pass raises
@@ -98,17 +101,30 @@ def meaning(ring: Any, setting: Setting) -> tuple[str, Definition, Reads]:
     return hashlib.sha256((text + _PROCESS * (PROCESS_LOCAL in text)).encode()).hexdigest()[:32], definition, reads
 
 
-def _twin(ring: Any, names: tuple[str, ...]) -> tuple[Any, Any]:
-    """A shallow copy whose `runtime` values are plain attributes, and the object to set them on."""
+def _value_names(definition: Definition) -> Any:
+    """A tuple, or for a Zip a list with those of each part."""
+    return list(map(_value_names, definition.parts)) or tuple([kind.name for kind in definition.runtime])
+
+
+def _twin(ring: Any, names: Any) -> tuple[Any, list[Any]]:
+    """A shallow copy whose `runtime` values are plain attributes, and for each of them the object to set it on."""
     if type(ring) is Raw:
-        inner, holder = _twin(ring.ring, names)
-        return Raw(inner, ring.keeps_lift, ring.rounds), holder
-    if isinstance(ring := holder_in(ring), type):
-        twin = type(ring.__name__, (ring,), {}) if names else ring
-        return twin, twin
+        inner, holders = _twin(ring.ring, names)
+        return Raw(inner, ring.keeps_lift, ring.rounds), holders
+    if type(names) is list:
+        twin = copy.copy(holder_in(ring))
+        twin.rings, by_part = zip(*map(_twin, twin.rings, names))
+        return twin, [holder for own in by_part for holder in own]
+    twin = _shallow_copy(holder_in(ring), names)
+    return twin, [twin] * len(names)
+
+
+def _shallow_copy(ring: Any, names: tuple[str, ...]) -> Any:
+    if isinstance(ring, type):
+        return type(ring.__name__, (ring,), {}) if names else ring
     kind: Any = type(ring)
     if isinstance(ring, ModuleType) or not (names or has_plain_state(kind)):
-        return ring, ring
+        return ring
     if computed := [name for name in names if isinstance(stored_attribute(ring, name), property)]:
         kind = type(kind.__name__, (kind,), dict.fromkeys(computed))
     if has_plain_state(type(ring)) or computed:
@@ -119,7 +135,7 @@ def _twin(ring: Any, names: tuple[str, ...]) -> tuple[Any, Any]:
     for name, value in getattr(twin, "__dict__", {}).items():
         if type(value) is MethodType and value.__self__ is ring:
             vars(twin)[name] = MethodType(value.__func__, twin)
-    return twin, twin
+    return twin
 
 
 class Kept:
@@ -127,21 +143,20 @@ class Kept:
 
     def __init__(self, source: Any, setting: Setting, digest: str, definition: Definition) -> None:
         self.source, self.setting, self.digest, self.name = source, setting, digest, definition.name
-        self.names = tuple([kind.name for kind in definition.runtime])
+        self._names_by_part, self.names = _value_names(definition), tuple([kind.name for kind in definition.runtime])
         self.is_complex = any(dtype.kind == "c" for dtype in definition.dtypes)
         self._blanks = [each if type(each) is Blank else each() for each in setting.blanks]
         self._copy_source()
 
     def _copy_source(self) -> None:
-        ring, holder = _twin(self.source, self.names)
-        self._set(holder, self._blanks)
+        ring, holders = _twin(self.source, self._names_by_part)
+        self._set(holders, self._blanks)
         self._ring, self._holds = ring, meaning(ring, self.setting)[2].hold
         self._idle: list[tuple[Any, Any]] = []  # copies that no thread is using
 
-    def _set(self, holder: Any, values: Sequence[Any]) -> None:
-        assign = setattr if isinstance(holder, type) else object.__setattr__
-        for name, value in zip(self.names, values):
-            assign(holder, name, value)
+    def _set(self, holders: Sequence[Any], values: Sequence[Any]) -> None:
+        for holder, name, value in zip(holders, self.names, values):
+            (setattr if isinstance(holder, type) else object.__setattr__)(holder, name, value)
 
     def blank(self) -> Any:
         """The ring, with stand-ins for its `runtime` values."""
@@ -161,15 +176,15 @@ class Kept:
             return work(ring, *arguments, **options)
         idle = self._idle
         try:
-            ring, holder = idle.pop()
+            ring, holders = idle.pop()
         except IndexError:
-            ring, holder = _twin(ring, self.names)
-        self._set(holder, values)
+            ring, holders = _twin(ring, self._names_by_part)
+        self._set(holders, values)
         try:
             return work(ring, *arguments, **options)
         finally:
-            self._set(holder, self._blanks)
-            idle.append((ring, holder))
+            self._set(holders, self._blanks)
+            idle.append((ring, holders))
 
 
 by_digest: dict[str, Kept] = {}

@@ -50,6 +50,11 @@ def _read_override(ring: Any, member: str, guards: Guards) -> Any:
 
 def with_overrides(definition: Definition, ring: Any, guards: Guards) -> Definition:
     """`definition` is that of `ring`. It gets `overrides` if the ring has any."""
+    if definition.parts:
+        parts = [with_overrides(*each, guards) for each in zip(definition.parts, ring.parts)]
+        keys = [part.overrides and part.overrides.key for part in parts]
+        definition.overrides = Overrides(str(keys), definition, False, None)
+        return definition
     found = {f"{member}_vjp": _read_override(ring, member, guards) for member in definition.functions}
     composition = None
     if hasattr(found["add_vjp"], "compose"):

@@ -174,7 +174,7 @@ def test_mul_counts_only_in_a_call_that_multiplies(lift):
 def test_the_code_is_one_more_field_of_the_state(on_gpu):
     ring = bind(ring_of(lift=asserted), (int64,), on_gpu)
     assert (ring.dtypes, ring.field_dtypes, ring.outputs) == ((int64, int32), (int64,), (int64,))
-    assert (ring.words, ring.native, ring.zero_words) == (3, ("add", "max"), [0])
+    assert (ring.words, ring.native, ring.zero_numbers) == (3, ("add", "max"), (0,))
     assert bind(ring_of(lambda a, b: a + asserted(b)), (int64,), on_gpu).native == (None, None)
 
 

@@ -44,6 +44,7 @@ CALLS = {
     "scale": lambda on, x, index, size: coopkit.scale(on(x), 3, out=on(x.copy())),
     "scatter_add": lambda on, x, index, size: coopkit.scatter_add(on(x), on(index), size),
     "plan": lambda on, x, index, size: coopkit.ScatterPlan(on(index), size).reduce(on(x)),
+    "plan's scan": lambda on, x, index, size: coopkit.ScatterPlan(on(index), size).scan(on(x[:, 0])),
     "segments": lambda on, x, index, size: coopkit.segmented_reduce(on(x[:, 0]), on(_offsets(len(x), size))),
     "segmented_scan": lambda on, x, index, size: coopkit.segmented_scan(on(x[:, 0]), on(_offsets(len(x), size))),
     "spmv": lambda on, x, index, size: coopkit.spmv(on((_offsets(len(x), size), index, x[:, 0])), on(x[:size])),

@@ -8,6 +8,7 @@ import numpy as np
 import coopkit
 from coopkit._api.gradients import Gradients, Operands, backward
 
+from .groupings import plan_parts
 from .tape import cotangents_of, pull_back, taped
 
 
@@ -88,6 +89,8 @@ def _forward(operation, ring, operands, options):
     if operation == "plan_reduce":
         plan = coopkit.ScatterPlan._from_parts(index, order, offsets)
         return plan.reduce(x, ring, gather=gather, weights=weights, where=where)
+    if operation == "plan_scan":
+        return coopkit.ScatterPlan._from_parts(index, order, offsets).scan(x, ring, where=where, **options)
     if operation == "scatter_reduce":
         return coopkit.scatter_reduce(x, index, options["size"], ring, where=where)
     arguments = (x, ring) if offsets is None else (x, offsets, ring)
@@ -110,11 +113,14 @@ def check(backend, operation, ring, x, state=None, weights=None, unused=(), tole
         setattr(on_device, name, value)
         setattr(on_tape, name, leaf[()])
     arrays = {name: upload(options.get(name)) for name in ("where", "offsets", "index", "gather")}
-    if operation == "plan_reduce":
-        plan = coopkit.ScatterPlan(arrays["index"], options["size"])
-        arrays |= {"order": plan._order, "offsets": plan._offsets}
+    if operation.startswith("plan"):
+        arrays |= zip(("order", "offsets"), map(upload, plan_parts(options["index"], options["size"])))
     operands = Operands(_packed(given[0]), _packed(given[1]), weights=_packed(given[2]), **arrays)
-    plain = {name: value for name, value in options.items() if name not in arrays}
+    plain = {
+        name: value
+        for name, value in options.items()
+        if name not in arrays and (name, operation) != ("size", "plan_scan")
+    }
 
     results = _fields(_forward(operation, on_device, operands, plain))
     cotangents = [

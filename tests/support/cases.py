@@ -216,6 +216,10 @@ def plan_reduce(x, index, size, ring, **options):
     return coopkit.ScatterPlan(index, size).reduce(x, ring, **options)
 
 
+def plan_scan(x, index, size, ring, **options):
+    return coopkit.ScatterPlan(index, size).scan(x, ring, **options)
+
+
 def run(backend, operation, *arguments, **options):
     """Moves the arrays among the arguments to the back end, and the result back."""
     moved = {name: _moved(backend, value) for name, value in options.items()}

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 
 import rings
+from coopkit._cuda import tuning
 from coopkit._cuda.backend import CudaBackend
 from coopkit._cuda.runtime.launcher import Function
 from coopkit._cuda.runtime.program import GpuProgram
@@ -12,6 +13,7 @@ from coopkit._dtypes import as_dtype, bool_, float32, int32, int64
 from coopkit._gradients.lines import Lines
 from coopkit._gradients.rules import Backward, Forward
 from coopkit._operands.faults import Check, Fault
+from coopkit._operands.groups import Grouping
 from coopkit._operands.lookups import by_index
 from coopkit._operands.sink import Results
 from coopkit._operands.source import Items
@@ -83,6 +85,13 @@ def segments(ring, *row, **more):
     ]
 
 
+def scan_groups(ring, size):
+    """The pass that stores, of a scan that keeps tables."""
+    rows = tuning.TABLE_ROWS
+    groups = Grouping(array(int32, rows), array(int32, rows), array(int32, size + 1))
+    return planned("scan_groups", _items(ring, rows), _results(ring, rows), groups, False, False)[-1]
+
+
 def backward_scan(ring, shape, axis, offsets=None):
     """The kernel that gives a scan's gradient, if it has the results at hand."""
     x, results = _items(ring, *shape).x, _results(ring, *shape).out
@@ -102,6 +111,7 @@ def ring_kernels(ring):
         "scan-segments": _scan(ring, (ROWS,), 0, reverse=True, offsets=array(int64, 101)),
         "scan-columns": _scan(ring, (ROWS, 64), 0),
         "scan-transposed": _scan(ring, (ROWS, 99), 0, offsets=array(int64, 101), layout=transposed),
+        "scan-groups": scan_groups(ring, 100),
         "segments": segments(ring),
         "plan-rows": segments(ring, 64, order=array(int32, ROWS)),
     }

@@ -27,6 +27,6 @@ def nothing_compiled():
 def only_replays():
     with (
         mock.patch.object(perform, "Call", side_effect=AssertionError("the call was planned")),
-        mock.patch.object(binding, "Definition", side_effect=AssertionError("the ring was read again")),
+        mock.patch.object(binding, "define", side_effect=AssertionError("the ring was read again")),
     ):
         yield

@@ -9,7 +9,7 @@ import pytest
 from coopkit._compiler import gpu as gpu_compiler
 from coopkit._compiler.cpu import compile_for_cpu, load_for_cpu
 from coopkit._dtypes import as_dtype, int64
-from coopkit._gradients.symbolic import SymbolicRing, emit, number, pull_back, symbol
+from coopkit._gradients.symbolic import emit, number, pull_back, symbol, symbolic_ring
 from coopkit._ring import bind
 from coopkit._stage import emitter, loop
 from coopkit._stage.function import stage
@@ -26,7 +26,7 @@ def ring_of(dt, zero, add, **members):
 
 
 def symbolic(ring, *dtypes, on_gpu=False):
-    return SymbolicRing(bind(ring, tuple(map(as_dtype, dtypes)), on_gpu, differentiates=True))
+    return symbolic_ring(bind(ring, tuple(map(as_dtype, dtypes)), on_gpu, differentiates=True))
 
 
 def symbols(name, *dtypes):

@@ -46,3 +46,9 @@ def indices(rng, items, size, dtype=np.int64):
         "all in the last group": np.full(items, size - 1),
     }
     return [index.astype(dtype) for index in patterns.values()]
+
+
+def plan_parts(index, size):
+    """The order and the offsets of a plan, in which the rows with the index -1 are dropped."""
+    keys = np.where(index < 0, size, index)
+    return np.argsort(keys, kind="stable").astype(np.int32), offsets_of(np.bincount(keys, None, size)[:size], np.int32)

@@ -158,6 +158,18 @@ def scatter_reduce(x, index, size, model, gather=None, weights=None, into=None, 
 
 
 @_ieee
+def plan_scan(x, index, size, model, exclusive=False, reverse=False, where=None):
+    """A row whose index is out of range is in no group."""
+    states = _masked(model, _along(x, model, 0), where)
+    results, start = _start(model, states[0].shape), _start(model, states[0].shape[1:])
+    for group in np.unique(index[(index >= 0) & (index < size)]):
+        rows = np.flatnonzero(index == group)
+        for result, totals in zip(results, _scanned(model, start, _take(tuple(states), rows), exclusive, reverse)):
+            result[rows] = totals
+    return _finished(model, results)
+
+
+@_ieee
 def spmv(matrix, x, model, pattern=False, into=None):
     offsets, columns, values = matrix
     x = _take(x, columns) if pattern else _multiplied(model, values, _take(x, columns))

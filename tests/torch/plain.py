@@ -125,6 +125,16 @@ CALLS = {
         lambda x, w, k: k.plan.reduce(x, gather=k.gather, weights=w),
         lambda x, w, k: added(x[k.gather] * w[:, None], k.index),
     ),
+    "plan_scan": (
+        lambda x, w, k: k.plan.scan((w[:, None], x), AFFINE)[1],
+        lambda x, w, k: torch.cat([recurrence(w[rows], x[rows], 0) for rows in ([1, 4], [3], [0, 2, 5])])[
+            [3, 0, 4, 2, 1, 5]
+        ],
+    ),
+    "zip": (
+        lambda x, w, k: sum(coopkit.reduce(x, rings.Zip(SoftMean(w[0]), rings.Zip(Power, SoftMean(w[1]))), axis=0)),
+        lambda x, w, k: soft_mean(x, w[0]) + x.square().sum(0) + soft_mean(x, w[1]),
+    ),
     "spmv": (
         lambda x, w, k: coopkit.spmv((k.offsets, k.gather, w), x),
         lambda x, w, k: added(x[k.gather] * w[:, None], k.segment),

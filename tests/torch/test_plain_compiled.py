@@ -39,6 +39,7 @@ def test_compiled_equals_torch(device, name, compiled):
 
 
 OUTSIDE, LEARNT, POSITIVE = rings.Welford(ddof=1), Learnt(), Positive()
+ZIPPED = rings.Zip(rings.Max, coopkit.raw(LEARNT, lift=True), OUTSIDE)
 RINGS = {
     "class": lambda x: coopkit.reduce(x, Power),
     "built-in class": lambda x: coopkit.reduce(x, rings.ArgMax)[0],
@@ -52,6 +53,7 @@ RINGS = {
     "module": lambda x: LEARNT(x),
     "property": lambda x: coopkit.reduce(x, POSITIVE),
     "number": lambda x: coopkit.reduce(x, SoftMean(0.25)),
+    "zip": lambda x: sum(coopkit.reduce(x, ZIPPED)),
 }
 
 
@@ -60,7 +62,9 @@ def test_every_form_of_ring(name, compiled):
     x, function = leaf(normal(6)), compiled(RINGS[name])
     inputs = (
         x,
-        *{"module": LEARNT, "raw module": LEARNT, "property": POSITIVE}.get(name, torch.nn.Identity()).parameters(),
+        *{"module": LEARNT, "raw module": LEARNT, "zip": LEARNT, "property": POSITIVE}.get(
+            name, torch.nn.Identity()
+        ).parameters(),
     )
     same_with_gradients(function(x), RINGS[name](x), *inputs)
     with no_recompiles():

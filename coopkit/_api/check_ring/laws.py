@@ -12,8 +12,9 @@ from ..._dtypes import DTypes, as_dtype, float64, int64
 from ..._ring.binding import bind_definition, follows_data
 from ..._ring.bound import BoundRing
 from ..._ring.definition import Definition, RingError
-from ..._ring.forms import specialise
+from ..._ring.forms import dealt_to, specialise, zipped_in
 from ..._ring.overrides import with_overrides
+from ..._ring.zips import split
 from . import samples
 from .domains import narrower
 from .equations import broken_laws
@@ -40,6 +41,11 @@ def _item_dtypes(definition: Definition, data: DTypes) -> DTypes:
     return data or (next((each for each in definition.dtypes if each.kind in "fc"), definition.dtypes[0]),)
 
 
+def _counts(parts: tuple[Any, ...], data: DTypes, columns: int) -> list[int]:
+    """How many fields of a state each part of a Zip has."""
+    return [len(each) for each in dealt_to(parts, data * columns if len(data) == 1 else data)]
+
+
 def check_ring(ring: Any, *, dtype: Any = None, values: Any = None, gradients: bool = False) -> None:
     """Raises `RingError` with a counterexample for every law that `ring` breaks, on edge values and random ones.
 
@@ -49,6 +55,8 @@ def check_ring(ring: Any, *, dtype: Any = None, values: Any = None, gradients: b
     `dtype` is that of the data, for a ring that takes the data's or has a `lift`. `values` are the items to try
     instead, in the form of an `x`, for a ring that is meant for only some. Where a ring's `add` shows such a
     limit, as a saturating sum does, and the laws hold within it, that is a warning and not an error.
+
+    A `rings.Zip` keeps the laws if each of its rings does, so those are checked in turn.
     """
     is_tuple = isinstance(values, tuple) and len(values) > 0 and np.ndim(values[0]) > 0
     columns = [] if values is None else list(values) if is_tuple else [values]
@@ -60,6 +68,13 @@ def check_ring(ring: Any, *, dtype: Any = None, values: Any = None, gradients: b
         else [dtype]
     )
     data = tuple(map(as_dtype, specs))
+    parts, shares_items = zipped_in(ring, Guards())
+    if parts:
+        counts = [] if shares_items or max(len(data), len(columns)) < 2 else _counts(parts, data, len(columns))
+        for k, part in enumerate(parts):
+            own = [split(each, counts)[k] if counts and isinstance(each, tuple) else each for each in (dtype, values)]
+            check_ring(part, dtype=own[0], values=own[1], gradients=gradients)
+        return
     # Plain numbers have no dtype that could override the ring's own.
     is_typed = dtype is not None or follows_data(ring) or all(hasattr(each, "dtype") for each in columns)
     typed = _typed(ring, data if is_typed else ())

@@ -15,7 +15,7 @@ import numpy as np
 
 from ..._cpu.ops.members import attempt, fields_of, records
 from ..._dtypes import DType, int64
-from ..._gradients.symbolic import SymbolicRing, emit, number, pull_back, symbol
+from ..._gradients.symbolic import emit, number, pull_back, symbol, symbolic_ring
 from ..._ring import BoundRing, RingError, StagedRing
 from ..._stage import Int, State, as_value
 from .samples import Sample
@@ -34,7 +34,7 @@ class _Jacobian(StagedRing):
         dtypes = [each.computed for each in (ring.inputs if member == "lift" else ring.field_dtypes)]
         operands = [tuple(symbol((name, k), each) for k, each in enumerate(dtypes)) for name in _NAMES[member]]
         self._position, self._symbols = symbol("position", int64), list(itertools.chain(*operands))
-        results = getattr(SymbolicRing(ring), member)(*operands, *[self._position] * (member == "lift"))
+        results = getattr(symbolic_ring(ring), member)(*operands, *[self._position] * (member == "lift"))
         rows = [pull_back([each], [number(_COTANGENT, each.dtype)], self._symbols) for each in results]
         self._entries = list(dict.fromkeys(itertools.chain(*rows)))
         self._places = [[self._entries.index(each) for each in row] for row in rows]

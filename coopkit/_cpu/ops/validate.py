@@ -3,29 +3,17 @@
 from __future__ import annotations
 
 import ctypes
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._dtypes import UNSIGNED, int64
-from ..._operands.faults import Check, Fault
-from ..._operands.fields import Field, field_of
+from ..._operands.faults import Check, Checked, Fault
 from ..._operands.program import Words
 from ..._stage import Value, Var, as_value, ceil_div, is_within, loop, maximum, minimum, when, where
-from ..._stage.records import Int64
 from ..runtime.job import Job
 from ..runtime.launch import Loop, Task, threads_for
 
 _ITEMS_PER_TASK = 1 << 16
-
-
-class Checked(NamedTuple):
-    fault: Fault
-    array: Field
-    mask: Field | None
-    length: Int64
-    limit: Int64
-    faults: Any
 
 
 @Loop
@@ -69,7 +57,7 @@ def look_for_faults(arguments: Checked) -> Task:
 
 
 def validate(job: Job, check: Check) -> None:
-    fault, array, limit, mask = check
+    fault, array, limit, _ = check
     length, (buffer, offset, dtype) = array.shape[0], array.data
     notes = [job.note(each) for each in (length, limit, offset, array.strides[0])]
 
@@ -78,5 +66,5 @@ def validate(job: Job, check: Check) -> None:
         found = ctypes.string_at(addresses[buffer] + offset + (length - code) * stride * dtype.size, dtype.size)
         return fault.error(length - code, int(np.frombuffer(found, dtype.numpy)[0]), limit)
 
-    arguments = Checked(fault, field_of(array), field_of(mask), length, limit, job.faults(explain))
+    arguments = check.record(job.faults(explain))
     job.add(look_for_faults, ceil_div(length, _ITEMS_PER_TASK), threads_for(length), arguments)

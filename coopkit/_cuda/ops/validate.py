@@ -2,29 +2,15 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from ..._coop import ptx
 from ..._dtypes import int64
-from ..._operands.faults import Check, Fault
-from ..._operands.fields import Field, field_of
+from ..._operands.faults import Check, Checked, Fault
 from ..._stage import ceil_div, clamp, loop, when
-from ..._stage.records import Int64
 from .. import tuning
-from ..grid.reporter import Reporter
 from ..grid.tiles import thread_index
 from ..runtime.kernel import Kernel
 from ..runtime.queue import Queue
 from ..tuning import Tuning
-
-
-class Checked(NamedTuple):
-    fault: Fault
-    array: Field
-    mask: Field | None
-    length: Int64
-    limit: Int64
-    reporter: Reporter
 
 
 @Kernel
@@ -45,7 +31,6 @@ def find_faults(tune: Tuning, arguments: Checked) -> None:
 
 
 def validate(queue: Queue, check: Check) -> None:
-    length = check.array.shape[0]
-    arguments = Checked(check.fault, field_of(check.array), field_of(check.mask), length, check.limit, queue.reporter())
+    length, arguments = check.array.shape[0], check.record(queue.reporter())
     resident = queue.resident_blocks(find_faults, tuning.SMALL, arguments)
     queue.launch(find_faults, tuning.SMALL, clamp(ceil_div(length, tuning.SMALL.threads), 1, resident), arguments)

@@ -7,7 +7,7 @@ from .emission import emit
 from .expressions import Expr, number, symbol, symbols_in, value_of
 from .folding import both, convert, is_finite, negation, plus, select, times
 from .reverse import pull_back
-from .rings import SymbolicRing
+from .rings import SymbolicRing, symbolic_ring
 
 __all__ = [
     "Expr",
@@ -22,6 +22,7 @@ __all__ = [
     "pull_back",
     "select",
     "symbol",
+    "symbolic_ring",
     "symbols_in",
     "times",
     "value_of",

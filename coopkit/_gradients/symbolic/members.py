@@ -10,10 +10,10 @@ from typing import Any
 from ..._dtypes import BY_NAME, bool_
 from ..._ring import RingError
 from ..._ring.calls import Members
-from ..._stage import State, Value, choose, constant
+from ..._stage import State, Value, choose, constant, emitter
 from .expressions import Expr, is_inexact, node, number, value_of
 from .folding import FALSE, TRUE, arithmetic, both, build, compare, convert, either, negative, plus, select, times
-from .tracing import flattened, graph_of, shaped_like
+from .tracing import flattened, graph_of, runtime_parts, shaped_like
 
 _PARAMETERS = {"add": "a, b", "mul": "a, b", "lift": "x", "finish": "total"}
 
@@ -47,7 +47,10 @@ class Member:
 
     def call(self, inputs: Sequence[Value], when: Value) -> State:
         def called() -> State:
-            result, code = self._members.call(self.name, shaped_like(self.arguments, inputs), self._gives_state)
+            of_call, form = emitter().runtime, (self.arguments, runtime_parts(self._members.definition.runtime))
+            arguments, emitter().runtime = shaped_like(form, inputs)
+            result, code = self._members.call(self.name, arguments, self._gives_state)
+            emitter().runtime = of_call
             return *flattened(result), code != 0
 
         zeros = tuple(constant(0, BY_NAME[each.dtype]) for each in self.graph.results)
@@ -138,7 +141,8 @@ class Override:
         member = self._member
         for k in sorted({k for result in member.graph.results for k in result.sources}):
             if k >= self._count and inputs[k] in varying:
-                kind = self._overrides.definition.runtime[inputs[k].detail[0]]
+                kinds = self._overrides.definition.runtime
+                kind = kinds[inputs[k].detail[0] - inputs[self._count].detail[0]]
                 raise member.error(
                     f"{member.name} reads the runtime value {kind.name}, which needs a gradient that "
                     f"{member.name}_vjp cannot give; remove the override, or read the value in another member"

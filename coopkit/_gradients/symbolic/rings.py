@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from typing import Any
 
 from ..._dtypes import int64
 from ..._ring import BoundRing, Definition, RingError
 from ..._ring.calls import Members
+from ..._ring.zips import split
 from .expressions import Expr, number
 from .folding import convert
 from .members import Member, Override
@@ -19,10 +21,10 @@ Exprs = tuple[Expr, ...]
 class _Functions:
     """The members of one definition. Each argument and result is an expression or a tuple, as the member has it."""
 
-    def __init__(self, definition: Definition, ring: BoundRing) -> None:
+    def __init__(self, definition: Definition, ring: BoundRing, first_value: int) -> None:
         self._definition, self._ring = definition, ring
         self._traced: dict[Any, tuple[Member, Member | Override]] = {}
-        self.runtime = runtime_parts(definition.runtime)
+        self.runtime = runtime_parts(definition.runtime, first_value)
 
     def _trace(self, name: str, dtypes: tuple[Any, ...], gives_state: bool) -> tuple[Member, Member | Override]:
         ring, overrides = self._ring, self._definition.overrides
@@ -42,9 +44,9 @@ class _Functions:
 
 
 @functools.cache
-def _functions_of(definition: Definition, ring: BoundRing) -> _Functions:
+def _functions_of(definition: Definition, ring: BoundRing, first_value: int) -> _Functions:
     """A member is traced once, and gives the same expressions to all who ask."""
-    return _Functions(definition, ring)
+    return _Functions(definition, ring, first_value)
 
 
 class SymbolicRing:
@@ -53,18 +55,18 @@ class SymbolicRing:
     It follows the ring's overrides if that was bound with `differentiates`.
     """
 
-    def __init__(self, ring: BoundRing) -> None:
+    def __init__(self, ring: BoundRing, first_value: int) -> None:
         if any(dtype.kind == "c" for dtype in ring.field_dtypes):
             raise RingError(f"ring {ring.name} has a complex state, which cannot be differentiated")
         self._ring, self._definition = ring, ring.definition
-        self._functions = _functions_of(ring.definition, ring)
+        self._functions = _functions_of(ring.definition, ring, first_value)
         self.runtime = tuple(None if isinstance(each, tuple) else each for each in self._functions.runtime)
 
     def add(self, a: Exprs, b: Exprs) -> Exprs:
         composition = self._definition.overrides and self._definition.overrides.composition
         if not composition:
             return self._state("add", self._packed(a), self._packed(b))
-        base, (dtype,) = _functions_of(composition.base, self._ring), composition.base.state
+        base, (dtype,) = _functions_of(composition.base, self._ring, 0), composition.base.state
 
         def of_base(name: str) -> Any:
             return lambda x, y: base.apply(name, convert(x, dtype), convert(y, dtype))
@@ -100,6 +102,38 @@ class SymbolicRing:
 
     def _state(self, member: str, *arguments: Any) -> Exprs:
         return tuple(flattened(self._functions.apply(member, *arguments)))
+
+
+class _SymbolicZip(SymbolicRing):
+    """Mirrors `BoundZip`."""
+
+    def __init__(self, ring: BoundRing, first_value: int) -> None:
+        super().__init__(ring, first_value)
+        firsts = itertools.accumulate([len(part.runtime) for part in ring.parts], initial=first_value)
+        self._parts = list(map(symbolic_ring, ring.parts, firsts))
+
+    def _by_part(self, member: str, *states: Exprs) -> Exprs:
+        shares = [split(state, [len(part.field_dtypes) for part in self._ring.parts]) for state in states]
+        return tuple(each for part, *own in zip(self._parts, *shares) for each in getattr(part, member)(*own))
+
+    def add(self, a: Exprs, b: Exprs) -> Exprs:
+        return self._by_part("add", a, b)
+
+    def mul(self, a: Exprs, b: Exprs) -> Exprs:
+        return self._by_part("mul", a, b)
+
+    def lift(self, item: Exprs, position: Expr | int, weight: Exprs | None = None) -> Exprs:
+        if not self._ring.has_lift:
+            return super().lift(item, position, weight)
+        return tuple(each for part in self._parts for each in part.lift(item, position, weight))
+
+    def finish(self, state: Exprs) -> Exprs:
+        return self._by_part("finish", state)
+
+
+def symbolic_ring(ring: BoundRing, first_value: int = 0) -> SymbolicRing:
+    """`first_value` is the place of its `runtime` values among the call's."""
+    return (_SymbolicZip if ring.parts else SymbolicRing)(ring, first_value)
 
 
 def _widened(item: Exprs) -> Any:

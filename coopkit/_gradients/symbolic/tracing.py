@@ -37,11 +37,11 @@ def shaped_like(nested: Any, leaves: Sequence[Any]) -> Any:
     return shaped(nested)
 
 
-def runtime_parts(kinds: Sequence[Kind]) -> tuple[Any, ...]:
-    """Expressions, in the form of `emitter().runtime`."""
+def runtime_parts(kinds: Sequence[Kind], first: int = 0) -> tuple[Any, ...]:
+    """Expressions, in the form of `emitter().runtime`. Those of a Zip's part start at `first` among the call's."""
     return tuple(
         tuple(runtime_part(k, int64, part) for part in range(3)) if kind.is_table else runtime_part(k, kind.dtype)
-        for k, kind in enumerate(kinds)
+        for k, kind in enumerate(kinds, first)
     )
 
 

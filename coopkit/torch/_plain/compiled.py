@@ -17,6 +17,7 @@ from ..._compiler.runtime_reads import runtime_names
 from ..._ring.forms import Raw
 from ..._ring.kept import Reads, holder_in, keep, meaning
 from ..._ring.runtime import NUMBERS
+from ..._ring.zips import is_zip
 from .operators import plain, split_size
 from .request import FORMS, TENSOR, Request, fields_of, flattened, setting_of
 from .spelling import spell, with_results
@@ -33,12 +34,29 @@ def _require_unedited(frame: Frame, reads: Reads) -> None:
             raise ValueError(f"the compiled function changes {name or 'a container'}, which the ring reads")
 
 
+def _names_in(ring: Any) -> tuple[Any, ...]:
+    """Those of its `runtime` values, or for a Zip a tuple of them for each part."""
+    holder = holder_in(ring)
+    if is_zip(holder):
+        by_part = tuple(map(_names_in, holder.rings))
+        return by_part if any(by_part) else ()
+    return runtime_names(holder() if isinstance(holder, type) else holder)
+
+
+def _values_in(ring: Any, names: tuple[Any, ...]) -> tuple[Any, ...]:
+    while type(ring) is Raw:
+        ring = ring.ring
+    holder, values = ring() if names and isinstance(ring, type) else ring, []
+    for k, name in enumerate(names):
+        values += [getattr(holder, name)] if isinstance(name, str) else list(_values_in(holder.rings[k], name))
+    return tuple(values)
+
+
 def _read_names(frame: Frame) -> None:
     """`_read_call` guards them."""
     if not frame.read("is_offered"):
         raise ValueError("out and stream make a call run between two graphs")
-    holder = holder_in(frame.read_guarded("ring", None, "form"))
-    frame.assign("names", runtime_names(holder() if isinstance(holder, type) else holder))
+    frame.assign("names", _names_in(frame.read_guarded("ring", None, "form")))
 
 
 def _require_tensors(request: Request) -> None:
@@ -68,7 +86,7 @@ def _read_call(frame: Frame) -> None:
         except Exception:  # tracing again will say what is wrong
             return False
 
-    if name == "plan_reduce":
+    if name in ("plan_reduce", "plan_scan"):
         plan = frame.read_guarded("plan", None, "form")
         plan._require_same_index()
         frame.read_guarded("plan", type(plan)._has_same_index, "form")
@@ -107,9 +125,8 @@ def _in_graph(name: str, ring: Any, operands: Any, options: Any, is_offered: boo
     _step_out(_NAMES)
     if names is None:
         return None
-    holder = ring() if names and isinstance(ring, type) else ring
-    values = tuple([getattr(holder, each) for each in names])
-    operands = operands if plan is None else (*operands, plan._index)
+    values = _values_in(ring, names)
+    operands = (*operands, plan._index) if name == "plan_reduce" else operands
     layout = flattened((*operands, values), (*form.operands, "runtime"), tensors, _as_it_is)  # noqa: F841
     size, constants = split_size(name, options)  # noqa: RUF059
     if not isinstance(size, int) or isinstance(size, bool) or size < 0:

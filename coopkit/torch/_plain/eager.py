@@ -29,6 +29,7 @@ def _request(
         ring = keep(ring, setting_of(name, operands[0], weights, values))
     if plan is not None:
         plan._require_same_index()
+    if name == "plan_reduce":
         operands = (*operands, plan._index)
     layout = flattened((*operands, values), (*names, "runtime"), tensors, own_copy)
     return Request(name, layout, options, check, ring), tensors

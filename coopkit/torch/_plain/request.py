@@ -22,7 +22,7 @@ class Form(NamedTuple):
     has_rows: bool = True
 
 
-# The operation's own arguments, in its order. After them a plan has its index, for the backward pass.
+# The operation's own arguments, in its order. After them `plan_reduce` has its index, for the backward pass.
 FORMS = {
     "reduce": Form(("x", "state", "where"), ("axis", "keepdims"), False),
     "scan": Form(("x", "state", "where"), ("axis", "exclusive", "reverse"), False),
@@ -31,6 +31,7 @@ FORMS = {
     "segmented_scan": Form(("x", "offsets", "state", "where"), ("partial", "exclusive", "reverse")),
     "scatter_reduce": Form(("x", "index", "where"), ("size", "deterministic", "accumulate")),
     "plan_reduce": Form(("x", "order", "offsets", "gather", "weights", "where", "index"), ("accumulate",)),
+    "plan_scan": Form(("x", "order", "offsets", "where", "index"), ("exclusive", "reverse")),
     "spmv": Form(("x", "offsets", "gather", "weights"), ("width", "accumulate")),
     "plan": Form(("index",), ("size",)),
     "plan_counts": Form(("offsets",), ()),

@@ -29,6 +29,6 @@ def result_shapes(request: Request, tensors: Sequence[Tensor], size: Any) -> lis
     if operation == "reduce":
         along, keepdims = reduced_axes(request.options[0], shape), request.options[1]
         shape = tuple([1 if k in along else length for k, length in enumerate(shape) if keepdims or k not in along])
-    elif FORMS[operation].has_rows and operation != "segmented_scan":
+    elif FORMS[operation].has_rows and operation not in ("segmented_scan", "plan_scan"):
         shape = (size if operation == "scatter_reduce" else named["offsets"].shape[0] - 1, *shape[1:])
     return [shape] * len(fields_of(request.results))

@@ -1,0 +1,254 @@
+"""A scan within a plan's groups. If they are few, each warp walks a span of the rows with a table in shared memory."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from typing import Any, NamedTuple
+
+from ..._coop import ptx, warp
+from ..._coop.block import SharedStates
+from ..._coop.monoids import Monoid
+from ..._coop.ptx import WARP
+from ..._dtypes import int32, int64, uint32
+from ..._operands.derived import copy_of
+from ..._operands.fields import Field, field_of, load, store
+from ..._operands.groups import Grouping, states_of
+from ..._operands.line_ends import End
+from ..._operands.sink import Results, Sink
+from ..._operands.source import Items, Source
+from ..._operands.views import View
+from ..._operands.walks import Divisor
+from ..._ring import StagedRing
+from ..._stage import (
+    Bool,
+    State,
+    Value,
+    Var,
+    as_value,
+    ceil_div,
+    clamp,
+    is_within,
+    loop,
+    maximum,
+    minimum,
+    repeat,
+    when,
+    where,
+)
+from ..._stage.records import Int32, Int64
+from .. import tuning
+from ..grid.tiles import block_index, count_up_to, power_of_two_above, power_of_two_below
+from ..runtime.kernel import Kernel
+from ..runtime.queue import Queue
+from ..tuning import Tuning
+from .deal import MOST_BUCKETS, deal
+from .elementwise import scale
+from .scan import scan
+from .scan_tile import Direction
+
+_TABLE_BYTES = 44 << 10
+_FEWEST_ENTRIES = 16  # of a table, each of whose sizes is compiled on its own
+
+
+class BucketSpans(NamedTuple):
+    """Rows that have been dealt are cut into spans at the start of each bucket too."""
+
+    starts: Field
+    number: Int64
+    offsets: Any  # each bucket's first span, which the first pass notes for the scan that follows
+
+    def span(self, span: Value, length: Value, notes: bool) -> tuple[Value, Value]:
+        def first_span(bucket: Value, is_asked: Bool = True) -> Value:
+            return self.starts.load(bucket, is_asked).to(int64) // length + bucket
+
+        team = warp.Team.of(ptx.special("tid.x"))
+        later = warp.search(team, as_value(1, int64), self.number, lambda *asked: first_span(*asked) > span)
+        if notes:
+            self.offsets.store(0, 0, team.leads & (span == 0))
+            self.offsets.store(later, span + 1, team.leads & (first_span(later) == span + 1))
+        low = (span - (later - 1)) * length
+        return maximum(low, self.starts.load(later - 1)), minimum(low + length, self.starts.load(later))
+
+
+class GroupSpans(NamedTuple):
+    """A block is one warp, and takes one column of one span."""
+
+    source: Source  # by column and row
+    sink: Sink  # the same
+    index: Field
+    direction: Direction
+    rows: Int64
+    size: Int32
+    columns: Divisor
+    length: Int64  # of each span
+    totals: Any  # by span, column and group
+    buckets: BucketSpans | None = None
+    writes: bool = True  # if not, this is the pass that finds the totals
+
+
+def _scan_peers(monoid: Monoid, states: list[State], earlier: list[Value]) -> list[State]:
+    """Each state after those of the lanes that `earlier` leads back through, up to a -1. Each turn doubles a hop."""
+    totals, hops = [Var(state) for state in states], [Var(lane) for lane in earlier]
+    for _ in repeat(lambda: ptx.ballot(functools.reduce(operator.and_, [each.value for each in hops]) >= 0) != 0):
+        for total, hop in zip(totals, hops):
+            further, *before = ptx.shuffle("idx", (hop.value, *total.value), hop.value & (WARP - 1))
+            total.value = where(hop.value >= 0, monoid.add(tuple(before), total.value), total.value)
+            hop.value = where(hop.value >= 0, further, -1)
+    return [total.value for total in totals]
+
+
+@Kernel
+def scan_group_spans(tune: Tuning, arguments: GroupSpans) -> None:
+    source, sink, index, (exclusive, reverse), rows, size, columns, length, totals, buckets, writes = arguments
+    ring, lane, (span, column) = source.ring, ptx.special("tid.x"), columns.divmod(block_index())
+    source, sink = source.at(column), sink.at(column)
+    table, first_total = SharedStates(ring.dtypes, tune.steps), block_index().to(int64) * size
+    for group in loop(lane, size, WARP):
+        table[group] = load(totals, first_total + group) if writes else ring.zero()
+    hashed = min(tune.radix_bits, (tune.steps - 1).bit_length())
+    if hashed > 0:
+        masks = ptx.shared(uint32, 1 << hashed)
+        for slot in loop(lane, 1 << hashed, WARP):
+            masks.store(slot, 0)
+    ptx.warp_barrier()
+
+    def find_peers(group, bits, on):
+        if hashed < 0:
+            return ptx.lanes_with_same(where(on, group, -1))
+        if hashed == 0:
+            return ptx.lanes_with_same_bits(group, bits, on)
+        slot = group & (1 << hashed) - 1
+        masks.update("or", slot, where(on, as_value(1, uint32) << lane.to(uint32), 0))
+        ptx.warp_barrier()
+        found = masks.load(slot)
+        ptx.warp_barrier()
+        masks.store(slot, 0)
+        ptx.warp_barrier()
+        return found & ptx.lanes_with_same_bits(group >> hashed, bits - hashed)
+
+    held = power_of_two_below(tune.registers // (max(ring.words, ring.input_words) + ring.revisits * ring.words + 1))
+    batch, lanes_below = WARP * held, (as_value(1, uint32) << lane.to(uint32)) - 1
+    low, high = (
+        buckets.span(span, length, not writes) if buckets else (span * length, minimum((span + 1) * length, rows))
+    )
+    for start in loop(low, high, batch):
+        count, first = count_up_to(high - start, batch), rows - 1 - start - lane if reverse else start + lane
+        skips = [-k * WARP if reverse else k * WARP for k in range(held)]
+        exist = [count - lane > k * WARP for k in range(held)]
+        keys = [index.load_run(first, 1, on, skip=skip)[0] for skip, on in zip(skips, exist)]
+        loaded = [
+            tuple(each.load_run(first, 1, on, skip=skip)[0] for each in source.direct) for skip, on in zip(skips, exist)
+        ]
+        with when(tune.prefetch > 0 and lane == 0):
+            ahead = start + tune.prefetch * batch
+            ahead = rows - batch - ahead if reverse else ahead
+            for field in (index, *source.direct):
+                field.prefetch(clamp(ahead, 0, rows), clamp(ahead + batch, 0, rows))
+        ptx.warp_barrier()  # or the assembler puts some loads off until they are needed
+
+        kept = [is_within(key, size) & on for key, on in zip(keys, exist)]
+        groups = [where(on, key.to(int32), 0) for key, on in zip(keys, kept)]
+        bits = (tune.steps - 1).bit_length()
+        peers = [where(on, find_peers(group, bits, on), 0) for group, on in zip(groups, kept)]
+        earlier = [ptx.highest_bit_or_none(each & lanes_below) for each in peers]
+        if source.mask:
+            loaded = [(*item[:-1], item[-1] & on) for item, on in zip(loaded, kept)]
+        ends = [End(False, list, on) for on in kept]
+        items = [end.items(sink, [item])[0] for end, item in zip(ends, loaded)]
+        states = [source.state(item, first + skip, on) for item, skip, on in zip(items, skips, kept)]
+        results = []
+        for k, within in enumerate(_scan_peers(ring, states, earlier)):
+            before = table[groups[k]]
+            after = ring.add(before, within)
+            ptx.warp_barrier()
+            with when(peers[k] >> lane.to(uint32) == 1):
+                table[groups[k]] = after
+            ptx.warp_barrier()
+            if writes and exclusive:
+                after = where(earlier[k] >= 0, ptx.shuffle("idx", after, earlier[k] & (WARP - 1)), before)
+            results.append(ends[k].results(sink, [where(kept[k], after, ring.zero())], [items[k]]))
+        if writes:
+            counts = [on.to(int32) for on in exist]
+            for (result,), skip, on in zip(sink.finished(results, counts), skips, exist):
+                for field, value in zip(sink.out, result, strict=True):
+                    field.store_run(first, [value], on, skip)
+    if not writes:
+        for group in loop(lane, size, WARP):
+            store(totals, first_total + group, table[group])
+
+
+def _by_tables(
+    queue: Queue,
+    items: Items,
+    results: Results,
+    index: View,
+    size: int,
+    direction: Direction,
+    starts: View | None = None,
+) -> None:
+    """With the `starts` of buckets, each has `size` groups of its own."""
+    ring, rows, columns, coordinates = items.ring, items.edges, items.columns, (items.column_axes, (0,))
+    tune = tuning.SCAN_GROUPS._replace(steps=min(_room(ring), power_of_two_above(max(size, _FEWEST_ENTRIES))))
+    offsets = starts and queue.scratch(int32, starts.shape)
+    arguments = GroupSpans(
+        items.direct(*coordinates),
+        results.sink(queue, *coordinates),
+        field_of(index),
+        direction,
+        rows,
+        size,
+        Divisor.of(columns, 0),
+        0,
+        tuple([queue.program.nothing(dtype) for dtype in ring.dtypes]),
+        offsets and BucketSpans(field_of(starts), offsets.shape[0] - 1, offsets.data),
+    )
+    waves = tuning.BUCKET_WAVES if offsets else tune.waves
+    wanted = ceil_div(queue.resident_blocks(scan_group_spans, tune, arguments) * waves, columns)
+    wanted *= ceil_div(rows, wanted * tuning.LONGEST_TABLE_SPAN)
+    whole = WARP * tune.registers  # a multiple of any batch
+    length = ceil_div(max(ceil_div(rows, wanted), size), whole) * whole
+    spans, states = rows // length + offsets.shape[0] - 1 if offsets else ceil_div(rows, length), states_of(ring)
+    totals = [queue.scratch(dtype, (spans, columns * size)) for dtype in ring.dtypes]
+    arguments = arguments._replace(length=length, totals=tuple([each.data for each in totals]))
+    first_pass = arguments._replace(direction=direction._replace(exclusive=False), writes=False)
+    queue.launch(scan_group_spans, tune, spans * columns, first_pass)
+    scan(queue, Items(states, totals), Results.starting(states, totals), (0,), True, False, offsets)
+    queue.launch(scan_group_spans, tune, spans * columns, arguments)
+
+
+def _by_buckets(queue: Queue, items: Items, results: Results, groups: Grouping, direction: Direction) -> None:
+    ring, shape = items.ring, items.x[0].shape
+    entries = power_of_two_above(max(ceil_div(groups.size, tuning.BUCKETS), _FEWEST_ENTRIES))
+    entries = min(entries, power_of_two_below(_room(ring)))
+    positions = View.counting(shape[:1], (0,)) if ring.lift_takes_position else None
+    views = [each for each in (*items.x, items.mask, positions) if each]
+    dealt = deal(queue, views, groups.index, groups.size, entries.bit_length() - 1, direction.reverse)
+    moved = iter(dealt.views)
+    x, mask, positions = [next(moved) for _ in items.x], items.mask and next(moved), positions and next(moved)
+    scanned = [queue.scratch(dtype, shape) for dtype in ring.outputs]
+    items, forwards = Items(ring, x, mask, positions=positions), direction._replace(reverse=False)
+    _by_tables(queue, items, Results(ring, scanned), dealt.keys, entries, forwards, dealt.starts)
+    copy = copy_of(ring.outputs)
+    scale(queue, Items(copy, [each.through(dealt.places) for each in scanned]), Results(copy, results.out), ())
+
+
+def _room(ring: StagedRing) -> int:
+    """The most groups that a table holds."""
+    return _TABLE_BYTES // sum([dtype.size for dtype in ring.dtypes])
+
+
+def scan_groups(queue: Queue, items: Items, results: Results, groups: Grouping, exclusive: bool, reverse: bool) -> None:
+    room, size, direction = _room(items.ring), groups.size, Direction(exclusive, reverse)
+    if (
+        0 < size <= min(room, tuning.TABLE_GROUPS)
+        and items.columns <= tuning.TABLE_COLUMNS
+        and items.edges >= tuning.TABLE_ROWS
+    ):
+        _by_tables(queue, items, results, groups.index, size, direction)
+    elif (
+        0 < size <= MOST_BUCKETS * power_of_two_below(room) and items.columns == 1 and items.edges >= tuning.DEALT_ROWS
+    ):
+        _by_buckets(queue, items, results, groups, direction)
+    else:
+        scan(queue, *groups.as_segments(items, results), (0,), exclusive, reverse, groups.offsets)

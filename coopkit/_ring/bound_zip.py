@@ -1,0 +1,82 @@
+"""A Zip, bound: its parts' states side by side."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+
+from .._dtypes import DTypes, int32
+from .._stage import Int, State, Value, constant, emitter, maximum
+from .bound import BoundRing
+from .calls import first_failure
+from .zips import ZipDefinition, split
+
+
+class BoundZip(BoundRing):
+    """What was proven of each part holds for the whole. The parts that can fail share one field for their codes."""
+
+    def __init__(self, definition: ZipDefinition, inputs: DTypes, parts: tuple[BoundRing, ...]) -> None:
+        self._adopt(definition, inputs, parts[0].on_gpu)
+        self.parts, self._counts = parts, [len(part.field_dtypes) for part in parts]
+        self.key = f"zip {self.has_lift} {[part.key for part in parts]}"
+        self.lift_may_loop = any(part.lift_may_loop for part in parts)
+        self.commutative = all(part.commutative for part in parts)
+        self.returns_tuple, self.outputs = True, tuple([dtype for part in parts for dtype in part.outputs])
+        of_codes = {part.native[-1] for part in parts if part.can_fail}
+        self.can_fail = bool(of_codes)
+        self.dtypes = self.field_dtypes + (int32,) * self.can_fail
+        self.words = sum(dtype.words for dtype in self.dtypes)
+        self.native = tuple([each for part, count in zip(parts, self._counts) for each in part.native[:count]])
+        self.native += (None if None in of_codes else "max",) * self.can_fail
+
+    def require_weights(self, dtypes: DTypes) -> None:
+        if not self.has_lift:
+            return super().require_weights(dtypes)
+        for part in self.parts:
+            part.require_weights(dtypes)
+
+    def require_mul(self) -> None:
+        for part in self.parts:
+            part.require_mul()
+
+    def codes(self) -> list[int]:
+        return [code for part in self.parts if part.can_fail for code in part.codes()]
+
+    def _failing(self) -> list[BoundRing]:
+        failing = [part for part in self.parts if part.can_fail]
+        return [each for part in failing for each in (part._failing() if isinstance(part, BoundZip) else [part])]
+
+    def error(self, code: int) -> Exception:
+        """A code says how a member failed, and not whose it is, so every part that can fail in that way is named."""
+        suspects = [part for part in self._failing() if code in part.codes()] or self._failing()
+        return suspects[0].error_of(" or ".join(dict.fromkeys([part.name for part in suspects])), code)
+
+    def add(self, a: State, b: State) -> State:
+        return self._on_states("add", a, b)
+
+    def mul(self, a: State, b: State) -> State:
+        return self._on_states("mul", self.cast(a), self.cast(b))
+
+    def lift(self, item: State, position: Int, weight: State | None = None) -> State:
+        if not self.has_lift:
+            return super().lift(item, position, weight)
+        return self._joined(lambda k, part: part.lift(item, position, weight), ())
+
+    def finish(self, state: State) -> State:
+        return self._on_states("finish", state)
+
+    def _on_states(self, member: str, *states: State) -> State:
+        shares = list(zip(*[split(state, self._counts) for state in states]))
+        codes = [state[-1] for state in states if self.can_fail]
+        return self._joined(lambda k, part: getattr(part, member)(*map(part.cast, shares[k])), codes)
+
+    def _joined(self, apply: Callable[[int, BoundRing], State], operand_codes: Sequence[Value]) -> State:
+        """Each part is applied with its own `runtime` values."""
+        own, fields = emitter().runtime, list[Value]()
+        code = functools.reduce(maximum, operand_codes) if operand_codes else constant(0, int32)
+        for k, values in enumerate(split(own, [len(part.runtime) for part in self.parts])):
+            emitter().runtime = values
+            fields += apply(k, self.parts[k])
+            code = first_failure(code, fields.pop()) if self.parts[k].can_fail else code
+        emitter().runtime = own
+        return (*fields, code) if self.can_fail else tuple(fields)
