@@ -7,6 +7,7 @@ from . import atomic, block, compat, grid, testing, thread, warp
 from ._api.check_ring.laws import check_ring
 from ._api.dense import reduce, scale, scan
 from ._api.handover import Layers as _Layers
+from ._api.matrices import matmul
 from ._api.plan import ScatterPlan
 from ._api.scatter import scatter_add, scatter_reduce
 from ._api.segments import segmented_reduce, segmented_scan
@@ -24,6 +25,7 @@ __all__ = [
     "check_ring",
     "compat",
     "grid",
+    "matmul",
     "raw",
     "reduce",
     "scale",

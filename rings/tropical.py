@@ -23,7 +23,7 @@ def _path_sum(dt: Any, zero: Any) -> Callable[[Any, Any], Any]:
     dtype = numpy_dtype(dt)
     if dtype.kind == "f":
         return lambda a, b: a + b
-    low, high, integer = lowest(dtype), highest(dtype), dtype.type
+    low, high, integer, nothing = lowest(dtype), highest(dtype), dtype.type, dtype.type(0)
     unreachable = integer(zero) if low <= zero <= high else zero  # a call refuses a `zero` that does not fit
 
     def clamped(a: Any, b: Any) -> Any:
@@ -32,13 +32,10 @@ def _path_sum(dt: Any, zero: Any) -> Callable[[Any, Any], Any]:
         return unreachable if (a == unreachable) | (b == unreachable) else total
 
     def saturating(a: Any, b: Any) -> Any:
-        if a == unreachable or b == unreachable:
-            return unreachable
-        if b > 0 and a > high - b:
-            return high
-        if b < 0 and a < low - b:
-            return low
-        return integer(a + b)
+        """Cuts `b` to the room that `a` leaves. A product of matrices works that out once for a whole row."""
+        least, most = integer(low - min(a, nothing)), integer(high - max(a, nothing))
+        total = integer(a + min(max(b, least), most))
+        return unreachable if (a == unreachable) | (b == unreachable) else total
 
     return clamped if dtype.itemsize < 4 else saturating
 

@@ -4,6 +4,7 @@ from benches._workload import Workload
 from benches.workloads.block_sort import BlockSort
 from benches.workloads.first_call import FirstCall
 from benches.workloads.host_time import HostTime
+from benches.workloads.matmul import Matmul
 from benches.workloads.multi_block import MultiBlock
 from benches.workloads.reduce import Reduce
 from benches.workloads.scale import Scale
@@ -32,5 +33,6 @@ WORKLOADS: tuple[type[Workload], ...] = (
     Sweep,
     Train,
     BlockSort,
+    Matmul,
 )
 BUILT_IN = tuple(workload.benchmark() for workload in WORKLOADS)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from .._operands.views import INT32_LIMIT, Axes, Shape, View, Views
+from .._ring import StagedRing
 from .._stage.sizes import Size
 
 
@@ -22,6 +23,11 @@ def whole_number(value: Any, name: str) -> int:
     except TypeError:
         pass
     raise TypeError(f"{name} must be an integer, not {value!r}")
+
+
+def require_accumulable(ring: StagedRing) -> None:
+    if ring.has_finish:
+        raise ValueError(f"ring {ring.name} has a finish, so its results cannot be accumulated; use coopkit.raw(ring)")
 
 
 def broadcast(views: Views, name: str, shape: Shape) -> list[View]:

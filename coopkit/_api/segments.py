@@ -12,7 +12,7 @@ from .._operands.sink import Results
 from .._operands.source import Items
 from .._operands.views import INT32_LIMIT, View, Views
 from .._ring import BoundRing
-from .arguments import broadcast, mask_for_rows
+from .arguments import broadcast, mask_for_rows, require_accumulable
 from .description import Description, Role, results_of
 from .perform import operation
 
@@ -87,8 +87,8 @@ def describe_groups(
     ring, shape = items.ring, (groups, *items.x[0].shape[1:])
     if accumulate and initial:
         raise ValueError("accumulate=True starts from out, so there can be no initial")
-    if accumulate and ring.has_finish:
-        raise ValueError(f"ring {ring.name} has a finish, so its results cannot be accumulated; use coopkit.raw(ring)")
+    if accumulate:
+        require_accumulable(ring)
     seeds = broadcast(initial, "initial", shape)
 
     def plan(backend: Backend, out: Views, is_callers: bool) -> None:

@@ -19,6 +19,7 @@ from numba.cuda.cudadrv import nvvm
 
 from .._dtypes import DType
 from .._stage.function import Staged
+from .gpu_extremes import with_short_extremes
 from .targets import OLDEST_ARCH
 
 Intrinsic = extending._Intrinsic
@@ -103,7 +104,7 @@ def kernel_ir(staged: Staged, name: str, threads: int, resident_blocks: int) -> 
 
 
 def ir_to_ptx(modules: list[str], arch: int) -> str:
-    ptx: bytes = nvvm.compile_ir(modules, arch=f"compute_{arch}", opt=3)
+    ptx: bytes = nvvm.compile_ir([with_short_extremes(each, arch) for each in modules], arch=f"compute_{arch}", opt=3)
     return ptx.decode().rstrip("\0")
 
 

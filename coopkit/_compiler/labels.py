@@ -49,3 +49,11 @@ def label_of(callee: str) -> str | None:
 def with_labels_kept(module: str) -> str:
     """The text of a module in which no label can be inlined, and the code of its value is dead."""
     return _CALL.sub(r"\1 undef", _DEFINITION.sub(r"declare \1", module))
+
+
+def with_label_as_assembly(module: str, name: str, kind: str, text: str, constraints: str) -> str:
+    """The text of a module in which assembly works out the label `name` of two operands of the LLVM type `kind`."""
+    symbol = "_".join([_PREFIX + name, *[kind] * 3])
+    definition = rf'(?ms)^(define [^\n]*@"{symbol}"\([^,]*, ([^\n]*)\)[^\n]*\n.*?)^  ret [^\n]*'
+    call = f'  %exact = call {kind} asm "{text}", "{constraints}"(\\2) nounwind readnone\n  ret {kind} %exact'
+    return re.sub(definition, rf"\1{call}", module)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from .._operands.faults import Check
-from .ops import group, reduce, scale, scan, scan_groups, scatter, validate
+from .ops import group, matmul, reduce, scale, scan, scan_groups, scatter, validate
 from .runtime.job import Job
 
 
@@ -15,6 +15,7 @@ class CpuBackend(Job):
     scan = scan.scan
     scan_groups = scan_groups.scan_groups
     scale = scale.scale
+    matmul = matmul.matmul
     scatter = scatter.scatter
     differences = group.differences
     group = group.group

@@ -11,13 +11,26 @@ from .._operands.sink import Results
 from .._operands.source import Items
 from .._operands.views import Axes, View, Views
 from . import tuning
-from .ops import atomics, elementwise, map_rows, radix_sort, reduce, scan, scan_groups, segment_rows, segments, validate
+from .ops import (
+    atomics,
+    elementwise,
+    map_rows,
+    matmul,
+    radix_sort,
+    reduce,
+    scan,
+    scan_groups,
+    segment_rows,
+    segments,
+    validate,
+)
 from .runtime.queue import Queue
 
 
 class CudaBackend(Queue):
     scan = scan.scan
     scan_groups = scan_groups.scan_groups
+    matmul = matmul.matmul
     differences = elementwise.differences
     group = radix_sort.group
 

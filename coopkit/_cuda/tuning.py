@@ -66,6 +66,14 @@ SORT = Tuning(threads=512, resident=2)
 ATOMICS = Tuning(threads=128, registers=1)
 MANY_ATOMICS = Tuning(threads=256, registers=4)
 CACHED_ATOMICS = Tuning(threads=512, registers=4, resident=3, waves=2)
+# `registers` counts those for a thread's totals, and `vector` those for the factors that are on their way.
+MATMUL = Tuning(threads=64, registers=64, vector=16, resident=8, run_bytes=16)
+MATMUL_SIDES = (64, 64)
+MATMUL_UNROLLED = 1400
+MATMUL_STAGES = 2
+MATMUL_DEPTH = 8
+MATMUL_PARTS = 0
+MATMUL_MODE = 0
 
 # Up to this many bytes, a reduction gains from not pushing other data out of the cache; beyond, it loses.
 STREAMED_BYTES = 256 << 20

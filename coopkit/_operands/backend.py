@@ -34,6 +34,9 @@ class Backend(Protocol):
     def scale(self, items: Items, results: Results, alpha: Views = ()) -> None:
         """Without `alpha`, each item is lifted and finished."""
 
+    def matmul(self, items: Items, results: Results) -> None:
+        """As `reduce` along the last axis, for items whose ring is `Pairs`."""
+
     def segmented_reduce(self, items: Items, offsets: View, results: Results) -> None:
         """There may be no items."""
 

@@ -14,7 +14,7 @@ from .source import Items
 from .views import INT32_LIMIT, Probe, Shape, Through, View, Views
 
 
-class _Relifted(StagedRing):
+class Relifted(StagedRing):
     """`ring` with another form of item."""
 
     def __init__(self, ring: StagedRing, details: object) -> None:
@@ -33,7 +33,7 @@ class _Relifted(StagedRing):
         self.has_lift, self.lift_takes_position = True, False
 
 
-class _Indexed(_Relifted):
+class _Indexed(Relifted):
     """Its items end in a position, and then in `count` probes."""
 
     def __init__(self, ring: StagedRing, count: int) -> None:
@@ -50,7 +50,7 @@ class _Indexed(_Relifted):
         return choose(is_found, lifted, ring.zero) if ring.lift_may_loop else where(is_found, lifted(), ring.zero())
 
 
-class _Gathered(_Relifted):
+class _Gathered(Relifted):
     """Each field comes with the item, or with the weight, or is a probe that is known to hold."""
 
     def __init__(self, ring: StagedRing, routes: tuple[str, ...]) -> None:

@@ -6,7 +6,7 @@ would widen every int32 to 64 bits.
 """
 
 from .emitter import Emitter, emitter, emitting
-from .flow import Var, binary_search, choose, doubling, loop, repeat, when
+from .flow import Var, binary_search, choose, doubling, loop, plain_loop, repeat, when
 from .memory import Memory
 from .values import (
     Bool,
@@ -51,6 +51,7 @@ __all__ = [
     "loop",
     "maximum",
     "minimum",
+    "plain_loop",
     "repeat",
     "to_words",
     "when",

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from llvmlite import ir
+
 from .._dtypes import int32, int64
 from .emitter import emitter
 from .values import Bool, Int, Value, as_value, where
@@ -85,6 +87,20 @@ def loop(start: Int, stop: Int, step: Int = 1) -> Iterator[Value]:
     for _ in repeat(lambda: counter.value < stop):
         yield counter.value
         counter.value += step
+
+
+def plain_loop(start: Int, stop: Int, step: int = 1, unroll: int = 1) -> Iterator[Value]:
+    """A `loop` that the compiler unrolls just so many times, and does not vectorise."""
+    builder = emitter().builder
+    for counter in loop(start, stop, step):
+        yield counter
+        latch = builder.block
+    module, number = builder.module, ir.IntType(32)
+    hints = [["llvm.loop.unroll.count", number(unroll)] if unroll > 1 else ["llvm.loop.unroll.disable"]]
+    hints.append(["llvm.loop.isvectorized", number(1)])
+    node = module.add_metadata([f"loop {len(module.metadata)}", *map(module.add_metadata, hints)])
+    node.operands = (node, *node.operands[1:])  # LLVM knows a loop's hints by their reference to themselves
+    latch.terminator.set_metadata("llvm.loop", node)
 
 
 def doubling(start: Int, stop: Int) -> Iterator[Int]:

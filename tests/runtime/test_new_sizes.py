@@ -48,6 +48,8 @@ CALLS = {
     "segments": lambda on, x, index, size: coopkit.segmented_reduce(on(x[:, 0]), on(_offsets(len(x), size))),
     "segmented_scan": lambda on, x, index, size: coopkit.segmented_scan(on(x[:, 0]), on(_offsets(len(x), size))),
     "spmv": lambda on, x, index, size: coopkit.spmv(on((_offsets(len(x), size), index, x[:, 0])), on(x[:size])),
+    "matmul": lambda on, x, index, size: coopkit.matmul(on(x), on(x[: x.shape[1]].T @ x[: x.shape[1]])),
+    "matmul's long k": lambda on, x, index, size: coopkit.matmul(on(x.T), on(x)),
     "take_rows": lambda on, x, index, size: take_rows(on(x[:size]), on(index)),
     "scan's gradient": lambda on, x, index, size: _gradient(on, "scan", rings.Max, x, len(x), True, axis=0),
     "scatter's gradient": lambda on, x, index, size: _gradient(

@@ -70,6 +70,12 @@ def test_every_kernel_assembles_with_vectors_and_no_local_memory(arch):
         assert name != "atomics" or ("red.global.add.v4.f32" in ptx) == (arch >= 90)
 
 
+def test_a_pair_of_a_min_plus_product_takes_two_instructions():
+    ptx = ptx_of(all_kernels()["matmul"], 90)
+    assert ptx.count("min.NaN.f32") == len(re.findall(r"add(\.rn)?\.f32", ptx)) >= 64
+    assert not re.search(r"(setp\S*|selp)\.f32", ptx)
+
+
 def test_a_kernel_short_of_registers_is_caught():
     kernel, tune, *options = all_kernels()["scan"]
     cramped = ptx_of((kernel, tune._replace(resident=2048 // tune.threads), *options), 90)  # 32 registers a thread

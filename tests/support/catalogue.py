@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 
 import rings
+from coopkit._api.perform import operations
 from coopkit._cuda import tuning
 from coopkit._cuda.backend import CudaBackend
 from coopkit._cuda.runtime.launcher import Function
@@ -30,7 +31,7 @@ def bound(ring, *dtypes):
 class _Device:
     """Compiles nothing."""
 
-    arch = 90
+    arch, multiprocessors = 90, 132
 
     def load(self, kernel, tune, form):
         return Function(0, tune.threads, 528)
@@ -39,7 +40,12 @@ class _Device:
 class _Planner(CudaBackend):
     def __init__(self):
         super().__init__(GpuProgram(SimpleNamespace(device=_Device()), None), waits=False)
-        self.entries = []
+        self.entries, self.scratch_bytes = [], 0
+
+    def scratch(self, dtype, shape):
+        view = super().scratch(dtype, shape)
+        self.scratch_bytes += view.size * dtype.size
+        return view
 
     def launch(self, kernel, tune, blocks, arguments):
         self.entries.append((kernel, tune, self._flatten(arguments)[0]))
@@ -101,6 +107,14 @@ def backward_scan(ring, shape, axis, offsets=None):
     return planner.entries[-1]
 
 
+def planned_product(ring, dtypes, a_shape, b_shape):
+    dtypes, planner = tuple(map(as_dtype, dtypes)), _Planner()
+    a, b = ([array(dtype, *shape) for dtype in dtypes] for shape in (a_shape, b_shape))
+    description = operations["matmul"]._describe(bind(ring, dtypes, True, dtypes), a, b, False)
+    description.plan(planner, [array(dtype, *shape) for shape, dtype in description.results], False)
+    return planner
+
+
 def ring_kernels(ring):
     """The kernels that any ring can use."""
     return {
@@ -146,6 +160,8 @@ def all_kernels(arch=90):
         "validate": planned("validate", [Check(Fault.INDEX, index, 9, array(bool_, ROWS))], False, False)[0],
         "spmv": segments(sums, weights=[values], **matrix),
         "spmv-rows": segments(sums, 64, weights=[values.repeated((1,), (ROWS, 64))], **matrix),
+        "matmul": planned_product(rings.MinPlus(), [np.float32], (4096, 4096), (4096, 4096)).entries[0],
+        "matmul-tiny": planned_product(None, [np.float32], (ROWS, 4, 4), (ROWS, 4, 4)).entries[0],
         "atomics": atomics,
         "cached-atomics": planned("scatter", *many, False, arch=arch)[1],
         "count-digits": count,

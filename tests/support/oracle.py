@@ -176,6 +176,19 @@ def spmv(matrix, x, model, pattern=False, into=None):
     return _reduce_groups(model, _states(model, x, columns), offsets, into)
 
 
+@_ieee
+def matmul(a, b, model, into=None):
+    a, b = fields(a), fields(b)
+    lost = (-2,) * (a[0].ndim == 1) + (-1,) * (b[0].ndim == 1)  # the axes that a vector lacks
+    a = [np.atleast_2d(each)[..., None] for each in a]
+    b = [(each if each.ndim > 1 else each[:, None])[..., None, :, :] for each in b]
+    factors = [np.moveaxis(each, -2, 0) for each in np.broadcast_arrays(*a, *b)]
+    factors = [each.squeeze(lost) for each in factors]
+    products = _multiplied(model, tuple(factors[: len(a)]), tuple(factors[len(a) :]))
+    states = _states(model, products, np.arange(len(products[0])))
+    return _finished(model, [each[-1] for each in _running(model, _start(model, states[0].shape[1:], into), states)])
+
+
 def assert_same(got, expected, tolerance=0, context=""):
     """The same fields, dtypes, shapes and values. NaN equals NaN."""
     assert isinstance(got, tuple) == isinstance(expected, tuple), context

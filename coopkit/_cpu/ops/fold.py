@@ -7,8 +7,8 @@ from functools import partial
 from ..._dtypes import uint8
 from ..._operands.fields import load, store
 from ..._ring import StagedRing
-from ..._stage import Int, Memory, State, Value, Var, emitter, loop, minimum, repeat, when
-from .rows import CACHE_LINE, ROWS_PER_SUBTOTAL, Columns, Rows, Totals, add, local_states, plain_loop
+from ..._stage import Int, Memory, State, Value, Var, emitter, loop, minimum, plain_loop, repeat, when
+from .rows import CACHE_LINE, ROWS_PER_SUBTOTAL, Columns, Rows, Totals, add, local_states
 
 _LANES, _SCALAR_LANES = 64, 4
 _FEWEST_VECTOR_LANES = 8

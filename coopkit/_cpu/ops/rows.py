@@ -7,15 +7,13 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from llvmlite import ir
-
-from ..._dtypes import int64
+from ..._dtypes import DTypes, int64
 from ..._operands.fields import Field, field_of, load, store
 from ..._operands.source import Source
 from ..._operands.views import Arrangement, Axes, View
 from ..._ring import StagedRing
 from ..._ring.facts import NATIVE
-from ..._stage import Bool, Int, Memory, State, Value, Var, as_value, binary_search, emitter, loop, minimum, when
+from ..._stage import Bool, Int, Memory, State, Value, Var, as_value, binary_search, loop, minimum, when
 from ..._stage.records import Int64
 
 # Totals restart this often and are then added up themselves, which keeps long float sums accurate.
@@ -31,25 +29,16 @@ def add(ring: StagedRing, a: State, b: State) -> State:
     return ring.add(a, b)
 
 
-def plain_loop(start: Int, stop: Int, step: int = 1) -> Iterator[Value]:
-    """A `loop` that the compiler neither unrolls nor vectorises, for where that would cost more than it saves."""
-    builder = emitter().builder
-    for counter in loop(start, stop, step):
-        yield counter
-        latch = builder.block
-    module = builder.module
-    hints = [["llvm.loop.unroll.disable"], ["llvm.loop.isvectorized", ir.IntType(32)(1)]]
-    node = module.add_metadata([f"loop {len(module.metadata)}", *map(module.add_metadata, hints)])
-    node.operands = (node, *node.operands[1:])  # LLVM knows a loop's hints by their reference to themselves
-    latch.terminator.set_metadata("llvm.loop", node)
-
-
-def local_states(ring: StagedRing, count: int) -> list[Memory]:
-    """States on the stack. Reading back a vector that straddles two cache lines would stall."""
-    arrays = [Memory.local(dtype, count) for dtype in ring.dtypes]
+def local_arrays(dtypes: DTypes, count: int) -> list[Memory]:
+    """On the stack. Reading back a vector that straddles two cache lines would stall."""
+    arrays = [Memory.local(dtype, count) for dtype in dtypes]
     for array in arrays:
         array.pointer.align = CACHE_LINE
     return arrays
+
+
+def local_states(ring: StagedRing, count: int) -> list[Memory]:
+    return local_arrays(ring.dtypes, count)
 
 
 class Segments(NamedTuple):

@@ -11,7 +11,7 @@ from ..._operands.line_ends import End
 from ..._operands.sink import Results, Sink
 from ..._operands.source import Items, Source
 from ..._operands.views import Axes, View, arrange
-from ..._stage import Value, ceil_div, choose, loop, maximum, minimum, when
+from ..._stage import Value, ceil_div, choose, loop, maximum, minimum, plain_loop, when
 from ..._stage.records import Int64
 from ..runtime.job import Job
 from ..runtime.launch import Loop, Task, threads_for
@@ -24,7 +24,6 @@ from .rows import (
     add,
     coordinates,
     first_segment_where,
-    plain_loop,
 )
 
 _ITEMS_PER_SPAN = 1 << 16

@@ -23,7 +23,7 @@ _MEMSET = "llvm.memset.p0.i64"  # LLVM declares it by itself
 _FOR_NVVM_ALONE = re.compile(
     r'\n(?:target triple|!|@"llvm\.used|@"_ZN08NumbaEnv|(?:  call|declare) void @"llvm\.dbg).*'
 )
-_METADATA = re.compile(r", ![a-z]+ !\d+"), re.compile(r" !dbg !\d+")  # of an instruction, and of a function
+_METADATA = re.compile(r", ![a-z.]+ !\d+"), re.compile(r" !dbg !\d+")  # of an instruction, and of a function
 _INDEX_MARK = re.compile(r"\n  ; index (\S+) of (\S+) at (.*)")
 _CLEARED_ARRAY = re.compile(r'store (\[.*\]) zeroinitializer, \1\* (%"_cudapy_lmem[^"]*")')
 _FUNCTION = re.compile(r"(\ndefine .*\n)((?:[^}\n].*\n|\n)*)}")

@@ -26,7 +26,7 @@ def _request(
     names, tensors = FORMS[name].operands, []  # type: ignore[var-annotated]
     if ring is not None:
         weights = operands[names.index("weights")] if "weights" in names else None
-        ring = keep(ring, setting_of(name, operands[0], weights, values))
+        ring = keep(ring, setting_of(name, operands[names.index("x")], weights, values))
     if plan is not None:
         plan._require_same_index()
     if name == "plan_reduce":
@@ -81,7 +81,7 @@ def run_recorded(
     name: str, ring: Any, operands: tuple[Any, ...], values: Any, options: tuple[Any, ...], check: bool, plan: Any
 ) -> Any:
     request, tensors = _request(name, ring, operands, values, options, check, plan)
-    require_differentiable(request.ring, tensors, values)
+    require_differentiable(request, tensors, values)
     if any(map(Tensor.is_inference, tensors)):
         tensors = list(map(outside_inference, tensors))
     return Coopkit.apply((request, operands, values), *tensors)

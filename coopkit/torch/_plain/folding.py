@@ -24,6 +24,9 @@ def _ranks(request: Request, shapes: dict[str, list[Any]], needs_batch: set[str]
     rank = len(shape)
     if operation == "scale":
         return {"x": rank}
+    if operation == "matmul":  # with a batch, a vector would count as a matrix
+        own = max(map(len, shapes.get("weights", [()])))
+        return dict.fromkeys(("x", "weights"), max(rank, own)) if min(rank, own) > 1 else {}
     if operation == "scan":
         return {"x": rank, "where": rank, "state": rank - 1}
     if operation == "reduce":

@@ -45,7 +45,7 @@ def _fake(tensors: list[Tensor], size: int, text: str) -> list[Tensor]:
 def _save(ctx: Any, inputs: tuple[Any, ...], results: list[Tensor]) -> None:
     tensors, ctx.size, ctx.text = inputs
     request = read(ctx.text)
-    require_differentiable(request.ring, tensors, request.named(tensors)["runtime"])
+    require_differentiable(request, tensors, request.named(tensors)["runtime"])
     ctx.wanted = [each.requires_grad for each in tensors]
     ctx.set_materialize_grads(False)
     ctx.save_for_backward(*map(outside_inference, tensors), *(results if keeps_results(request) else ()))

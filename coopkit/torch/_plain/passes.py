@@ -35,7 +35,13 @@ def forward_pass(request: Request, operands: tuple[Any, ...], values: tuple[Any,
     return _with_ring(request.ring, values, perform, operands, request.options, None, None, request.check)
 
 
-def require_differentiable(ring: Kept | None, tensors: Sequence[Tensor], values: Sequence[Any]) -> None:
+def require_differentiable(request: Request, tensors: Sequence[Tensor], values: Sequence[Any]) -> None:
+    ring = request.ring
+    if request.operation == "matmul":
+        raise NotImplementedError(
+            "coopkit.matmul has no gradient, but one of its tensors requires one; "
+            "detach the tensors, or call it under torch.no_grad()"
+        )
     if any(each.dtype.is_complex for each in tensors) or (ring is not None and ring.is_complex):
         raise NotImplementedError(
             "coopkit has no gradients through complex numbers, except in coopkit.torch; "

@@ -33,6 +33,7 @@ FORMS = {
     "plan_reduce": Form(("x", "order", "offsets", "gather", "weights", "where", "index"), ("accumulate",)),
     "plan_scan": Form(("x", "order", "offsets", "where", "index"), ("exclusive", "reverse")),
     "spmv": Form(("x", "offsets", "gather", "weights"), ("width", "accumulate")),
+    "matmul": Form(("weights", "x"), ("accumulate",), False),
     "plan": Form(("index",), ("size",)),
     "plan_counts": Form(("offsets",), ()),
 }
