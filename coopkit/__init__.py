@@ -12,6 +12,7 @@ from ._api.plan import ScatterPlan
 from ._api.scatter import scatter_add, scatter_reduce
 from ._api.segments import segmented_reduce, segmented_scan
 from ._api.sparse import spmv
+from ._api.windows import rolling
 from ._cuda.runtime.gpu import synchronize
 from ._ring import RingError
 from ._ring.binding import Raw as _Raw
@@ -28,6 +29,7 @@ __all__ = [
     "matmul",
     "raw",
     "reduce",
+    "rolling",
     "scale",
     "scan",
     "scatter_add",

@@ -65,7 +65,7 @@ def count_rows(x: Views) -> int:
     return shape[0]
 
 
-def _count_segments(offsets: View) -> int:
+def count_segments(offsets: View) -> int:
     if not offsets.shape[0]:
         raise ValueError("offsets is empty, but needs one entry more than there are segments")
     return offsets.shape[0] - 1
@@ -100,7 +100,7 @@ def describe_groups(
 
 
 def describe_segments(items: Items, offsets: View, accumulate: bool, initial: Views = ()) -> Description:
-    segments = _count_segments(offsets)
+    segments = count_segments(offsets)
     checks = [] if items.order else [_offsets_check(items, offsets)]  # a plan's offsets are our own
     if items.gather and items.gather_fault:
         if (rows := items.x[0].shape[0]) > INT32_LIMIT:
@@ -137,7 +137,7 @@ def _segmented_scan(
 ) -> Description:
     shape, mask = x[0].shape, mask_for_rows(where, count_rows(x))
     items = Items(ring, x, mask and mask.repeated(tuple(range(1, len(shape))), shape), offsets if partial else None)
-    seeds = broadcast(initial, "initial", (_count_segments(offsets), *shape[1:]))
+    seeds = broadcast(initial, "initial", (count_segments(offsets), *shape[1:]))
 
     def plan(backend: Backend, out: Views, is_callers: bool) -> None:
         backend.validate([_offsets_check(items, offsets)], is_left_to_work=False, protects_out=is_callers)

@@ -12,7 +12,7 @@ from numba import TypingError, types
 from .. import _compiler
 from .._dtypes import DTypes, as_dtype, casts_safely
 from .._ring import BoundRing, describe
-from .._ring.binding import bind_definition, follows_data, refuse_runtime
+from .._ring.binding import Raw, bind_definition, follows_data, refuse_runtime
 from .._stage import Bool, State, Value, choose, constant, where
 from .combine import MOST_ITEMS, trap_on_failure
 from .operands import (
@@ -28,6 +28,7 @@ from .pickling import pickled_as_its_call
 from .scopes import Scope, checked_count, trap_if
 from .tile_access import FEWEST_LOADED, FEWEST_STORED, TileAccess
 
+_MARKS_OF_A_RING = "add", "for_dtype", "zips_rings"
 _MOST_TILES_AHEAD = 1 << 16
 
 
@@ -38,7 +39,7 @@ class Transfer:
         self._scope, self._striped, self._lifts = scope, striped, lifts
         self._count = checked_count(items_per_thread, "items_per_thread", MOST_ITEMS)
         self._prefetch = 0 if prefetch is None else checked_count(prefetch, "prefetch", _MOST_TILES_AHEAD)
-        is_ring = hasattr(ring, "add") or hasattr(ring, "for_dtype") or ring is None
+        is_ring = ring is None or isinstance(ring, Raw) or any(hasattr(ring, name) for name in _MARKS_OF_A_RING)
         self._ring = ring if is_ring else None
         refuse_runtime(self._ring)
         if not is_ring:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from .._operands.faults import Check
-from .ops import group, matmul, reduce, scale, scan, scan_groups, scatter, validate
+from .ops import group, matmul, reduce, rolling, scale, scan, scan_groups, scatter, validate
 from .runtime.job import Job
 
 
@@ -14,6 +14,7 @@ class CpuBackend(Job):
     reduce = reduce.reduce
     scan = scan.scan
     scan_groups = scan_groups.scan_groups
+    rolling = rolling.rolling
     scale = scale.scale
     matmul = matmul.matmul
     scatter = scatter.scatter

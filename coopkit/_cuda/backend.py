@@ -18,6 +18,7 @@ from .ops import (
     matmul,
     radix_sort,
     reduce,
+    rolling,
     scan,
     scan_groups,
     segment_rows,
@@ -31,6 +32,7 @@ class CudaBackend(Queue):
     scan = scan.scan
     scan_groups = scan_groups.scan_groups
     matmul = matmul.matmul
+    rolling = rolling.rolling
     differences = elementwise.differences
     group = radix_sort.group
 

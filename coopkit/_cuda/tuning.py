@@ -48,6 +48,7 @@ RESCAN_WARP_ROWS = Tuning(threads=128, registers=48, prefetch=1)
 RESCAN_COLUMNS = Tuning(threads=128, registers=96, resident=3, radix_bits=3, columns=32, vector=8)
 RESCAN_BLOCK_COLUMNS = Tuning(threads=128, registers=48, prefetch=1, resident=3, columns=8, vector=8)
 RESCAN_HEAVY_BLOCK_COLUMNS = RESCAN_BLOCK_COLUMNS._replace(registers=96, prefetch=0)
+ROLLING = Tuning(threads=256, registers=17)
 SCALE = Tuning(threads=256, registers=4)
 SCALE_SPREAD = Tuning(threads=256, registers=4, run_bytes=1)
 SCALE_PATCHES = Tuning(threads=256, registers=32, vector=1, spreads=True)
@@ -127,6 +128,9 @@ ENOUGH_THREADS = 1 << 16
 FEW_STREAMS = 16
 # Up to this many columns, a scan takes narrower strips and so longer tiles, since its look-back sets the pace.
 NARROW_COLUMNS = 64
+# A rolling total narrows its tiles until they have this many rows for each row of their halo, but not below that many
+# columns. Where `x` and `out` run different ways, it starts from the third number of them.
+ROWS_PER_HALO, FEWEST_LANES, TURNED_LANES = 4, 8, 16
 # A transposing kernel takes up to this many patches down a column before it moves across.
 PATCHES_DOWN_A_BAND = 2
 # With at most this many lanes to a row, each access of a warp would touch many rows, so it goes by shared memory.

@@ -31,6 +31,9 @@ class Backend(Protocol):
     def scan_groups(self, items: Items, results: Results, groups: Grouping, exclusive: bool, reverse: bool) -> None:
         """Down the rows of each group, from `zero`. A ring that revisits is not told where its lines end."""
 
+    def rolling(self, items: Items, results: Results, axis: int, window: int, offsets: View | None = None) -> None:
+        """`offsets` cut the axis."""
+
     def scale(self, items: Items, results: Results, alpha: Views = ()) -> None:
         """Without `alpha`, each item is lifted and finished."""
 

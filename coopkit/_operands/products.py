@@ -144,7 +144,7 @@ class Product(NamedTuple):
         return self.depth > 0 and self.rows.length > 1 and self.columns.length > 1
 
     def cut(self, parts: int, step: int) -> tuple[int, int]:
-        """Cuts `k` into about so many parts. Gives their number and their depth, in whole steps if there are several."""
+        """Cuts `k` into about so many parts. Gives their number and depth, in whole steps if there are several."""
         room = _SCRATCH_BYTES // (self.size * sum([each.size for each in self.ring.dtypes]))
         wanted = min(max(parts, self.depth // _LONGEST_PART), room)
         span = min(self.depth, ceil_div(self.depth, max(1, wanted) * step) * step)

@@ -7,13 +7,21 @@ import dataclasses
 import gc
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
+import coopkit
 import rings
 from coopkit import matmul
 
-from ..support import cases
-from ..support.cases import CHAIN, SUM, check, each_case
+from ..support import cases, gpu_libraries, oracle
+from ..support.cases import CHAIN, SUM, check, check_misaligned, each_case, each_field, run
+from ..support.catalogue import planned_product
+from ..support.oracle import assert_same
+from .test_any_layout import Layout, draws, generator, placed
 
 
 class Cheapest(rings.ArgMin):
@@ -98,10 +106,10 @@ def test_transposed_operands_and_results(backend, rng):
     a, b = CHAIN.draw(rng, (72, 20)), CHAIN.draw(rng, (20, 68))
 
     def transposed(value):
-        return each_field(lambda field: backend.to(field.T).transpose(), value)
+        return each_field(lambda field: backend.to(field.T).T, value)
 
     out = backend.to(CHAIN.draw(rng, (68, 72)))
-    matmul(transposed(a), transposed(b), CHAIN.ring, out=each_field(lambda field: field.transpose(), out))
+    matmul(transposed(a), transposed(b), CHAIN.ring, out=each_field(lambda field: field.T, out))
     assert_same(each_field(np.transpose, backend.back(out)), oracle.matmul(a, b, CHAIN.model))
 
 

@@ -1,4 +1,7 @@
-"""`plan.scan` and its gradient, against the sequential loop and pandas."""
+"""`plan.scan` and its gradient, against the sequential loop and pandas.
+
+PYTEST_DONT_REWRITE, since the asserts in rings must stay as users write them.
+"""
 
 import numpy as np
 import pytest

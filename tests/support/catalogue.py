@@ -77,6 +77,10 @@ def _scan(ring, shape, axis, exclusive=False, reverse=False, offsets=None, layou
     return planned("scan", items, Results.starting(ring, out), (axis,), exclusive, reverse, offsets)[0]
 
 
+def rolling(ring, shape, window, offsets=None):
+    return planned("rolling", _items(ring, *shape), _results(ring, *shape), 0, window, offsets)
+
+
 def _items(ring, *shape, **more):
     return Items(ring, [array(dtype, *shape) for dtype in ring.inputs], **more)
 

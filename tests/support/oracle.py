@@ -148,6 +148,23 @@ def segmented_scan(x, offsets, model, exclusive=False, reverse=False, initial=No
 
 
 @_ieee
+def rolling(x, window, model, axis=0, offsets=None, where=None, partial=False):
+    """Each window has a loop of its own, from its first item on. All the loops take their steps together."""
+    by_row = offsets is not None and np.ndim(where) == 1
+    states = _masked(model, _along(x, model, axis), where) if by_row else _along(x, model, axis, where)
+    ages = np.arange(len(states[0])) if offsets is None else np.full(len(states[0]), -1)
+    for _, rows in _occupied(() if offsets is None else offsets):
+        ages[rows] = np.arange(rows.stop - rows.start)
+    totals = _start(model, states[0].shape)
+    for back in reversed(range(min(window, ages.max(initial=-1) + 1))):
+        rows = np.flatnonzero(ages >= back)
+        pair = _take(tuple(totals), rows), _take(tuple(states), rows - back)
+        for total, each in zip(totals, map(model.add, *pair) if isinstance(model.add, np.ufunc) else model.add(*pair)):
+            total[rows] = each
+    return _finished(model, [np.moveaxis(each, 0, axis) for each in totals])
+
+
+@_ieee
 def scatter_reduce(x, index, size, model, gather=None, weights=None, into=None, where=None):
     x = x if gather is None else _take(x, gather)
     x = x if weights is None else _multiplied(model, weights, x)

@@ -1,0 +1,72 @@
+"""What both back ends need of a rolling total.
+
+The rows are cut into *chunks*, none longer than the window. The window that ends at some place of a chunk has three
+parts: the rest of the *far* chunk, which lies one window back; the *middle*, which all windows of the chunk share; and
+the chunk's own items up to that place. That is three additions an item, and no inverse. The middle is a few *loose*
+items and then whole chunks, so it is itself a rolling total, of the chunks' totals.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from .._coop.monoids import Monoid, Segmented
+from .._ring import StagedRing
+from .._stage import Int, State
+from .derived import words_of
+from .sink import Results
+from .source import Items
+from .views import Arrangement, Shape, View, arrange
+
+
+class Stored(StagedRing):
+    """A ring's states as they are kept in memory. A failure code is just one more field.
+
+    With `has_heads` a state starts with a flag, which says that it holds the first item of a line. Whatever is added
+    on its left is then dropped, so no window reaches into the line before.
+    """
+
+    has_lift = has_finish = commutative = False
+    zero_numbers = None
+
+    def __init__(self, ring: StagedRing, has_heads: bool) -> None:
+        self._monoid: Monoid = Segmented(ring) if has_heads else ring
+        self.key, self.runtime, self.native = f"stored {has_heads} {ring.key}", ring.runtime, self._monoid.native
+        self.inputs = self.outputs = self.dtypes = self.field_dtypes = self._monoid.dtypes
+        self.words = self.input_words = words_of(self.dtypes)
+
+    def zero(self) -> State:
+        return self._monoid.zero()
+
+    def add(self, a: State, b: State) -> State:
+        return self._monoid.add(a, b)
+
+    def lift(self, item: State, position: Int, weight: State | None = None) -> State:
+        return item
+
+    def finish(self, state: State) -> State:
+        return state
+
+
+@functools.cache
+def stored_of(ring: StagedRing, has_heads: bool) -> Stored:
+    return ring if isinstance(ring, Stored) and not has_heads else Stored(ring, has_heads)
+
+
+def scratch_states(backend: Any, ring: Stored, shape: Shape) -> list[View]:
+    return [backend.scratch(dtype, shape) for dtype in ring.dtypes]
+
+
+def roll_chunks(backend: Any, ring: Stored, totals: list[View], window: int) -> list[View]:
+    """The rolling totals of the chunks' totals, whose last two axes are the chunk and the column."""
+    rolled = scratch_states(backend, ring, totals[0].shape)
+    backend.rolling(Items(ring, totals), Results(ring, rolled), len(totals[0].shape) - 2, window)
+    return rolled
+
+
+def arrange_lines(items: Items, results: Results, axis: int, has_offsets: bool) -> Arrangement:
+    """The axes that are faster than `axis` in either array are columns. So are all others, if offsets cut it."""
+    by_x, by_out = arrange(items.x, (axis,)), arrange(results.out, (axis,))
+    outer, _, inner = by_out if by_out.inner else by_x if by_x.inner else by_out
+    return Arrangement((), (axis,), outer + inner) if has_offsets else Arrangement(outer, (axis,), inner)
