@@ -62,7 +62,22 @@ class Oracle:
                     for f in range(width):
                         store(out, group * width + f, add(load(out, group * width + f), load(x, row * width + f)))
 
+        @jit
+        def scan_groups(x: Any, index: Any, totals: Any, out: Any, first: int, last: int) -> None:
+            for row in range(index.size):
+                if first <= index[row] < last:
+                    store(totals, index[row], add(load(totals, index[row]), load(x, row)))
+                    store(out, row, load(totals, index[row]))
+
+        @jit
+        def prepend(x: Any, distance: int, later: Any, out: Any, start: int, stop: int) -> None:
+            for at in range(start, stop):
+                store(out, at, load(later, at))
+                if at >= distance:
+                    store(out, at, add(load(x, at - distance), load(later, at)))
+
         self._fold_loop, self._scan_loop, self._scatter_loop = fold, scan, scatter
+        self._groups_loop, self._prepend_loop = scan_groups, prepend
         if not getattr(self._ring, "mul", None):
             return
         mul = compiled(self._ring.mul)
@@ -103,6 +118,23 @@ class Oracle:
         loop = functools.partial(self._scatter_loop, _flat(self._lifted(x)), index, math.prod(trailing), _flat(out))
         for_ranges(loop, size, share(size, 1))  # every range reads the whole index
         return self._finished(out)
+
+    def scan_groups(self, x: Arrays, index: np.ndarray, size: int) -> Arrays:
+        out = self._empty(index.shape)
+        loop = functools.partial(self._groups_loop, self._lifted(x), index, self._zeros((size,)), out)
+        for_ranges(loop, size, share(size, 1))
+        return self._finished(out)
+
+    def rolling(self, x: Arrays, window: int) -> Arrays:
+        """Of a vector. Windows of twice the width, or of one item more, are made from narrower ones."""
+        items = totals = self._lifted(x)
+        width = 1
+        for bit in f"{window:b}"[1:]:
+            for earlier, gain in [(totals, width), (items, 1)][: 1 + int(bit)]:
+                later, totals = totals, self._empty(_shape(x))
+                for_ranges(functools.partial(self._prepend_loop, earlier, width, later, totals), _shape(x)[0])
+                width += gain
+        return self._finished(totals)
 
     def scale(self, x: Arrays, alpha: Any) -> Arrays:
         out = self._empty(_shape(x))

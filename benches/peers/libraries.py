@@ -5,6 +5,7 @@ import functools
 import importlib
 import sys
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -74,3 +75,8 @@ def lend_stream(machine: Machine) -> None:
         if name in sys.modules and isinstance(machine, Gpu):
             with contextlib.suppress(Skip):  # a torch without CUDA has no streams
                 adopt(machine)
+
+
+def compiled(torch: Any, function: Callable[..., Any]) -> Any:
+    torch.compiler.reset()  # or after a few shapes the same code would no longer be compiled
+    return torch.compile(function, dynamic=False, options={"compile_threads": 1})

@@ -3,10 +3,12 @@
 from benches._workload import Workload
 from benches.workloads.block_sort import BlockSort
 from benches.workloads.first_call import FirstCall
+from benches.workloads.group_by import GroupBy, GroupScan
 from benches.workloads.host_time import HostTime
 from benches.workloads.matmul import Matmul
 from benches.workloads.multi_block import MultiBlock
 from benches.workloads.reduce import Reduce
+from benches.workloads.rolling import Rolling
 from benches.workloads.scale import Scale
 from benches.workloads.scan import Scan, ScanMiddleAxis
 from benches.workloads.scatter import ScatterAdd, ScatterPlanBuild, ScatterReduce
@@ -33,6 +35,9 @@ WORKLOADS: tuple[type[Workload], ...] = (
     Sweep,
     Train,
     BlockSort,
+    GroupBy,
+    GroupScan,
+    Rolling,
     Matmul,
 )
 BUILT_IN = tuple(workload.benchmark() for workload in WORKLOADS)

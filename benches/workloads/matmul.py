@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ import coopkit
 from benches._arrays import Arrays, each
 from benches._benchmark import Axis, Point, Skip
 from benches._workload import Candidate, Workload, impl, returned, ring_axis
-from benches.peers.libraries import in_numpy_or_cupy, in_torch
+from benches.peers.libraries import compiled, in_numpy_or_cupy, in_torch
 from benches.workloads._common import SCALE, require_mul
 
 # Matrices, rows, depth and columns: on a GPU, and on the CPU. `Scale` multiplies the first of the largest.
@@ -101,7 +100,9 @@ class Matmul(Workload):
         if (names := self._operators("torch")) is None:
             raise Skip("compiled, this is torch's own product")
         torch, a, b = in_torch(self.machine, self.a, self.b)
-        return Candidate(functools.partial(_compiled(torch, *names), a, b), result=returned)
+        total, mul = (getattr(torch, name) for name in names)
+        product = compiled(torch, lambda a, b: total(mul(a[..., None], b[:, None]), 2))
+        return Candidate(functools.partial(product, a, b), result=returned)
 
     @impl("cupy", cpu=False)
     def cupy(self) -> Candidate:
@@ -111,12 +112,3 @@ class Matmul(Workload):
     @impl("numpy", gpu=False)
     def numpy(self) -> Candidate:
         return self._eager("NumPy", np, self.a, self.b, self.out)
-
-
-def _compiled(torch: Any, total: str, mul: str) -> Callable[[Any, Any], Any]:
-    def product(a: Any, b: Any) -> Any:
-        return getattr(torch, total)(getattr(torch, mul)(a[..., None], b[:, None]), 2)
-
-    torch.compiler.reset()  # or after a few shapes the same code would no longer be compiled
-    compiled: Callable[[Any, Any], Any] = torch.compile(product, dynamic=False, options={"compile_threads": 1})
-    return compiled

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from .._dtypes import BY_NAME, as_dtype
 from .._gradients.lines import Lines
 from .._gradients.rules import Backward, Forward
+from .._gradients.windows import of_windows
 from .._operands.backend import Backend
 from .._operands.faults import Check, Fault
 from .._operands.views import INT32_LIMIT, Shape, View, Views
@@ -16,6 +17,8 @@ from .._ring import BoundRing, RingError
 from .arguments import broadcast, checked_axes, mask_for, mask_for_rows
 from .description import Description, Role
 from .perform import operation
+from .segments import count_rows
+from .windows import checked_windows, offsets_checks
 
 _SCANS = ("scan", "segmented_scan", "plan_scan")
 Layout = tuple[tuple[str, str, Shape], ...]  # the name, the dtype and the shape of each gradient
@@ -57,6 +60,7 @@ def backward(
     reverse: bool = False,
     partial: bool = False,
     size: int | None = None,
+    window: int | None = None,
     deterministic: bool = True,
 ) -> None:
     """Writes `out`, given an array or None for each result's cotangent. It never waits, and its bits always repeat.
@@ -72,6 +76,9 @@ def backward(
     arrays = tuple([each for *_, each in named])
     if operation == "scale":
         _of_scale(ring, (operands.x, operands.state, cotangents), (layout,), arrays, None, False)
+    elif operation == "rolling":
+        given = operands.x, operands.offsets, operands.where, tuple(cotangents)
+        _of_windows(ring, given, (layout, window, axis, partial), arrays, None, False)
     else:
         options = operation, layout, axis, keepdims, exclusive, reverse, partial, size
         _of_lines(ring, (*operands, tuple(results), tuple(cotangents)), options, arrays, None, False)
@@ -107,6 +114,36 @@ def _of_scale(ring: BoundRing, x: Views, alpha: Views, cotangents: Any, layout: 
     def plan(backend: Backend, out: Views, is_callers: bool) -> None:
         targets = {name: _with_rank(each, len(shape)) for (name, *_), each in zip(layout, out)}
         Backward(backend, forward, targets).of_reduction(cotangents)
+
+    return _described(ring, layout, plan)
+
+
+@operation(
+    {"x": Role.ITEMS, "offsets": Role.OPTIONAL_INDEX, "where": Role.MASK, "the cotangents": Role.ARRAYS},
+    differentiates=True,
+)
+def _of_windows(ring: BoundRing, x: Views, offsets: View | None, where: View | None, *arguments: Any) -> Description:
+    (cotangents, layout, *options), shape = arguments, x[0].shape
+    window, axis, mask = checked_windows(x, offsets, where, *options)
+    _require_shape(cotangents, shape)
+
+    def along_rows(view: Any) -> Any:
+        return view and _with_rank(view, len(shape)).with_first(axis)
+
+    lines = Lines(along_rows(x[0]).shape, (0,), offsets, bool(options[-1]))
+    forward = Forward(ring, lines, list(map(along_rows, x)), mask=along_rows(mask))
+    count_rows(forward.x)
+
+    def plan(backend: Backend, out: Views, is_callers: bool) -> None:
+        backend.validate(
+            offsets_checks(offsets, shape[axis], lines.is_partial), is_left_to_work=True, protects_out=False
+        )
+        targets = {name: along_rows(each) for (name, *_), each in zip(layout, out)}
+        if 0 in shape:  # it has no windows, as a scan has no totals
+            return Backward(backend, forward._replace(lines=Lines(lines.items)), targets).of_scan(
+                list(map(along_rows, cotangents))
+            )
+        of_windows(backend, forward, window, list(map(along_rows, cotangents)), targets)
 
     return _described(ring, layout, plan)
 

@@ -54,7 +54,7 @@ def checked_windows(x: Views, offsets: View | None, where: View | None, *options
         if (columns := math.prod([shape[k] for k in others])) > INT32_LIMIT:
             raise ValueError(f"a row of x has {columns} items; the limit is {INT32_LIMIT}")
         if where and len(where.shape) == 1:
-            where = mask_for_rows(where, shape[axis]).repeated(others, shape)
+            where = (mask_for_rows(where, shape[axis]) or where).repeated(others, shape)
     return min(window, shape[axis]), axis, mask_for(where, shape)
 
 

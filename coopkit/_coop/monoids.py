@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Protocol
 
-from .._dtypes import DTypes, bool_, int32
+from .._dtypes import DTypes, bool_, int32, uint64
 from .._stage import State, constant, where
 
 
@@ -39,6 +39,20 @@ class Counts:
 
     def add(self, a: State, b: State) -> State:
         return (a[0] + b[0],)
+
+
+class Bits:
+    """The OR of 64 bits, likewise."""
+
+    dtypes: DTypes = (uint64,)
+    commutative = True
+    native: tuple[str | None, ...] = ("or",)
+
+    def zero(self) -> State:
+        return (constant(0, uint64),)
+
+    def add(self, a: State, b: State) -> State:
+        return (a[0] | b[0],)
 
 
 class Columns:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from .._operands.faults import Check
-from .ops import group, matmul, reduce, rolling, scale, scan, scan_groups, scatter, validate
+from .ops import each, group, matmul, reduce, rolling, scale, scan, scan_groups, scatter, sort_pairs, validate
 from .runtime.job import Job
 
 
@@ -18,7 +18,8 @@ class CpuBackend(Job):
     scale = scale.scale
     matmul = matmul.matmul
     scatter = scatter.scatter
-    differences = group.differences
+    for_each = each.for_each
+    sort_pairs = sort_pairs.sort_pairs
     group = group.group
 
     def validate(self, checks: Sequence[Check], is_left_to_work: bool, protects_out: bool) -> None:

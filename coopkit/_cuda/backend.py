@@ -13,6 +13,7 @@ from .._operands.views import Axes, View, Views
 from . import tuning
 from .ops import (
     atomics,
+    each,
     elementwise,
     map_rows,
     matmul,
@@ -23,6 +24,7 @@ from .ops import (
     scan_groups,
     segment_rows,
     segments,
+    sort_pairs,
     validate,
 )
 from .runtime.queue import Queue
@@ -33,7 +35,8 @@ class CudaBackend(Queue):
     scan_groups = scan_groups.scan_groups
     matmul = matmul.matmul
     rolling = rolling.rolling
-    differences = elementwise.differences
+    for_each = each.for_each
+    sort_pairs = sort_pairs.sort_pairs
     group = radix_sort.group
 
     def validate(self, checks: Sequence[Check], is_left_to_work: bool, protects_out: bool) -> None:

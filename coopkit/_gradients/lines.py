@@ -5,54 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .._dtypes import int32, int64
+from .._dtypes import int32
 from .._operands.backend import Backend
-from .._operands.derived import Sum, number_like
-from .._operands.groups import Grouping
+from .._operands.groups import Grouping, grouped, number_segments
 from .._operands.sink import Results
 from .._operands.source import Items
 from .._operands.views import Axes, Shape, View, Views
 from .._ring import StagedRing
-from .._stage import Int, State, constant, is_within, maximum, where
-
-
-class _Keys(Sum):
-    """From an index, its limit and a mask to a key, which is the limit for an edge that is dropped."""
-
-    def __init__(self) -> None:
-        super().__init__((int32,), (int32,))
-        self.key = "keys"
-
-    def lift(self, item: State, position: Int, weight: State | None = None) -> State:
-        index, limit, *mask = item
-        return (where(is_within(index, limit) & (mask[0] if mask else True), index.to(int64), limit).to(int32),)
-
-
-class _Largest(Sum):
-    """Of numbers from -1 up."""
-
-    def __init__(self) -> None:
-        super().__init__((int32,), (int32,))
-        self.key, self.zero_numbers, self.native = "largest", (int32.numpy.type(-1),), ("max",)
-
-    def zero(self) -> State:
-        return (constant(-1, int32),)
-
-    def add(self, a: State, b: State) -> State:
-        return (maximum(a[0], b[0]),)
-
-
-_KEYS, _LARGEST = _Keys(), _Largest()
-
-
-def grouped(backend: Backend, index: View, size: int, mask: View | None) -> tuple[View, View]:
-    """An order of all the edges and the offsets of `size` groups. Edges that are masked or out of range come last."""
-    keys, order, offsets = (backend.scratch(int32, shape) for shape in (index.shape, index.shape, (size + 2,)))
-    if index.size:
-        fields = [index, number_like(size, index.shape), *([mask] if mask else [])]
-        backend.scale(Items(_KEYS, fields), Results(_KEYS, [keys]))
-    backend.group(keys, order, offsets)
-    return order, offsets.rows(0, size + 1)
 
 
 class Lines(NamedTuple):
@@ -86,14 +45,9 @@ class Lines(NamedTuple):
         return self._replace(order=order, offsets=offsets, is_partial=True)
 
     def with_keys(self, backend: Backend) -> Lines:
-        """Each segment is scanned from its own number, so a row in none gets -1."""
         if self.keys or not self.offsets:
             return self
-        ring, index = _LARGEST, backend.scratch(int32, self.items[:1])
-        if index.size:
-            items = Items(ring, [number_like(-1, index.shape)], window=self.offsets if self.is_partial else None)
-            numbers = View.counting(self.shape[:1], (0,))
-            backend.scan(items, Results(ring, [index], [numbers]), (0,), False, False, self.offsets)
+        number_segments(backend, self.offsets, self.is_partial, index := backend.scratch(int32, self.items[:1]))
         return self._replace(keys=index)
 
     def reduce(self, backend: Backend, ring: StagedRing, fields: Views, out: Views, initial: Views) -> None:

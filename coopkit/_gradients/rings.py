@@ -13,7 +13,7 @@ from .._operands.views import Shape, Through, View
 from .._ring import BoundRing, RingError, StagedRing
 from .._stage import Int, State, Value, as_value, choose, constant, where
 from .affine_maps import AffineMaps
-from .step import Finishing, Step
+from .step import Finishing, Joining, Step
 from .symbolic import number
 
 _MOST_WORDS = 512  # of a backward scan's state. Its `add` grows with the cube of the fields, and so does its compile.
@@ -67,8 +67,9 @@ class Totals(StagedRing):
 
     has_lift, has_finish = True, True
 
-    def __init__(self, ring: BoundRing, reading: Reading, stored: tuple[int, ...], has_flag: bool) -> None:
-        _read_like(self, ring, reading, ring, stored, has_flag)
+    def __init__(self, ring: BoundRing, reading: Reading, stored: tuple[int, ...], has_flag: bool, flips: bool) -> None:
+        _read_like(self, ring, reading, ring, stored, has_flag, flips)
+        self._flips = flips
         self._ring, self._reading, self._count, self._has_flag = ring, reading, len(ring.field_dtypes), has_flag
         self._stored = stored + (self._count,) * has_flag
         self.dtypes = self.field_dtypes = ring.field_dtypes + (bool_,) * has_flag
@@ -83,7 +84,7 @@ class Totals(StagedRing):
         return converted(item, self.dtypes)
 
     def add(self, a: State, b: State) -> State:
-        ring, count = self._ring, self._count
+        ring, count, (a, b) = self._ring, self._count, (b, a) if self._flips else (a, b)
         total = ring.add(ring.cast(a[:count]), ring.cast(b[:count]))[:count]
         return (*total, a[-1] | b[-1]) if self._has_flag else total
 
@@ -106,7 +107,9 @@ class Totals(StagedRing):
 class Pulled(Sum):
     """Each item's own share of some gradients, for where that needs no other item. They can be stored or summed."""
 
-    def __init__(self, formulas: Step | Finishing, reading: Reading, names: tuple[str, ...], outputs: DTypes) -> None:
+    def __init__(
+        self, formulas: Step | Finishing | Joining, reading: Reading, names: tuple[str, ...], outputs: DTypes
+    ) -> None:
         super().__init__((), outputs)
         _read_like(self, formulas.case.ring, reading, type(formulas).__name__, formulas.case, names, outputs)
         self._formulas, self._reading = formulas, reading

@@ -19,7 +19,7 @@ from .._operands.views import Lag, Shape, Through, View, Views
 from .._ring import BoundRing
 from .lines import Lines
 from .rings import Reading, backwards_of, pulled_of, totals_of
-from .step import Case, Finishing, Step, finishing_of, step_of
+from .step import Case, Finishing, Joining, Step, finishing_of, step_of
 from .targets import Gather, Shares, deliver, stored_shares, summed_axes
 
 Cotangents = Sequence[View | None]
@@ -34,16 +34,18 @@ class Forward(NamedTuple):
     x: Views
     weights: Views = ()
     initial: Views = ()  # by line
-    mask: View | None = None  # by item if the lines are dense, and otherwise by row
+    mask: View | None = None  # by item, or by row if the lines are not dense
     gather: View | None = None
     position_is_gathered: bool = False
     combines: bool = True  # if not, each item is a line, and `add` is not used
     exclusive: bool = False
     reverse: bool = False
     results: Cotangents = ()  # those of a scan, if they are at hand
+    finishes: bool = True  # these two are as in a `Case`
+    flips: bool = False
 
 
-def _named(name: str, views: Cotangents) -> Named:
+def named(name: str, views: Cotangents) -> Named:
     return {f"{name}{k}": each for k, each in enumerate(views) if each}
 
 
@@ -55,6 +57,15 @@ def _zeros(like: View, shape: Shape) -> View:
     return number_like(like.dtype.computed.numpy.type(0), shape, like.dtype.computed)
 
 
+def shares_of(formulas: Step | Finishing | Joining, views: Named, checks: list[Through], shape: Shape) -> Shares:
+    def shares(names: tuple[str, ...], dtypes: DTypes) -> Items:
+        needs = formulas.needs([formulas.gradients[name] for name in names])
+        reading, fields = Reading.of(views, needs, checks, shape)
+        return Items(pulled_of(formulas, reading, names, dtypes), fields)
+
+    return shares
+
+
 class Backward:
     """`targets` are the gradients by name. Each has the rank of the items, with length 1 where it was broadcast."""
 
@@ -64,11 +75,11 @@ class Backward:
         self._of_items = {name: each for name, each in targets.items() if name not in self._of_initial}
         self._earlier: Named = {}  # the shares of `finish` in the gradients of runtime values
         shape, gather, mask = forward.lines.items, forward.gather, forward.mask
-        self._row_mask = None if forward.lines.number is None else mask
+        self._row_mask = mask if forward.lines.number is not None and mask and len(mask.shape) == 1 else None
         self._gather = gather and Gather(gather, forward.x[0].shape, mask)
         self._checks = [Through(gather, forward.x[0].shape[0])] if gather else []
-        self._item = _named("x", [each.through(gather) if gather else each for each in forward.x])
-        self._item |= _named("weight", forward.weights)
+        self._item = named("x", [each.through(gather) if gather else each for each in forward.x])
+        self._item |= named("weight", forward.weights)
         if self._ring.lift_takes_position:
             is_gathered = gather and forward.position_is_gathered
             self._item["position"] = (
@@ -77,8 +88,18 @@ class Backward:
         if mask:
             self._item["mask"] = by_row(mask, shape) if self._row_mask else mask
 
+    def running_totals(self, has_flag: bool) -> list[View]:
+        """The states of an inclusive scan by segments, with or without whether each holds any item."""
+        forward, lines, fields = self._forward, self._lines, tuple(range(len(self._ring.field_dtypes)))
+        reading, views = Reading.of(self._item, self._item, (), lines.items)
+        ring = totals_of(self._ring, reading, fields, has_flag, forward.flips)
+        out = [self._backend.scratch(dtype, lines.items) for dtype in ring.outputs]
+        items = Items(ring, views, window=lines.offsets if lines.is_partial else None)
+        self._backend.scan(items, Results.starting(ring, out), lines.along, False, forward.reverse, lines.offsets)
+        return out
+
     def of_scan(self, cotangents: Cotangents, of_finals: Cotangents = ()) -> None:
-        self._by_scan(self._step(cotangents, of_finals), _named("shown", cotangents), of_finals)
+        self._by_scan(self._step(cotangents, of_finals), named("shown", cotangents), of_finals)
 
     def of_reduction(self, cotangents: Cotangents) -> None:
         """The cotangents are by line."""
@@ -102,16 +123,10 @@ class Backward:
             bool(forward.mask or forward.gather or lines.keys or lines.is_partial),
             bool(forward.initial),
             forward.combines,
+            forward.finishes,
+            forward.flips,
         )
         return step_of(case)
-
-    def _shares(self, formulas: Step | Finishing, views: Named, checks: list[Through], shape: Shape) -> Shares:
-        def shares(names: tuple[str, ...], dtypes: DTypes) -> Items:
-            needs = formulas.needs([formulas.gradients[name] for name in names])
-            reading, fields = Reading.of(views, needs, checks, shape)
-            return Items(pulled_of(formulas, reading, names, dtypes), fields)
-
-        return shares
 
     def _totals(self, needs: Collection[str], has_flag: bool, is_running: bool) -> Named:
         """Works out again what is needed of each line's total, or of the total before each item, in order."""
@@ -121,7 +136,10 @@ class Backward:
         backend, lines = self._backend, self._lines.sorted(self._backend, self._row_mask)
         self._lines = lines
         reading, fields = Reading.of(self._item, self._item, self._checks, lines.items)
-        ring, initial = totals_of(self._ring, reading, stored, has_flag), list(self._forward.initial)
+        ring, initial = (
+            totals_of(self._ring, reading, stored, has_flag, self._forward.flips),
+            list(self._forward.initial),
+        )
         if initial and has_flag:
             initial.append(number_like(bool_.numpy.type(True), lines.shape, bool_))
         out = [backend.scratch(dtype, lines.items if is_running else lines.shape) for dtype in ring.outputs]
@@ -135,29 +153,29 @@ class Backward:
         learnt = tuple([name for name in self._of_items if name.startswith("runtime")])
         finishing, shape = finishing_of(Case(self._ring, learnt, shown=tuple(map(bool, cotangents)))), self._lines.shape
         needs = finishing.needs(list(finishing.gradients.values()))
-        views = self._totals(needs, "has_before" in needs, is_running=False) | _named("shown", cotangents)
+        views = self._totals(needs, "has_before" in needs, is_running=False) | named("shown", cotangents)
         made = {
             name: self._backend.scratch(formula.dtype, self._of_items[name].shape if name in learnt else shape)
             for name, formula in finishing.gradients.items()
         }
-        deliver(self._backend, self._shares(finishing, views, [], shape), shape, made)
+        deliver(self._backend, shares_of(finishing, views, [], shape), shape, made)
         self._earlier = {name: made[name] for name in learnt}
         return [made.get(f"later{k}") for k in range(len(self._ring.field_dtypes))]
 
     def _unchanged(self, of_totals: Cotangents) -> Shares:
         """The gradient of the initial state, where no item changes its cotangent."""
-        shape, given = self._lines.shape, _named("before", of_totals)
+        shape, given = self._lines.shape, named("before", of_totals)
         return stored_shares({name: given.get(name) or _zeros(each, shape) for name, each in self._of_initial.items()})
 
     def _on_the_spot(self, step: Step, of_totals: Cotangents) -> None:
         backend, lines = self._backend, self._lines.with_keys(self._backend)
-        later, checks = _named("later", of_totals), self._checks
+        later, checks = named("later", of_totals), self._checks
         if lines.keys:
             later = {name: each.through(lines.keys) for name, each in later.items()}
             checks = [*checks, Through(lines.keys, lines.shape[0])]
         else:
             later = dict(zip(later, lines.as_seeds(list(later.values()))))
-        shares = self._shares(step, self._item | later, checks, lines.items)
+        shares = shares_of(step, self._item | later, checks, lines.items)
         deliver(backend, shares, lines.items, self._of_items, self._gather, self._earlier)
         deliver(backend, self._unchanged(of_totals), lines.shape, self._of_initial)
 
@@ -203,7 +221,7 @@ class Backward:
         if before is None:
             before = self._totals(needs, "has_before" in needs and bool(forward.mask or lines.stay_put), True)
         elif not forward.exclusive:
-            initial = {name: each for name, each in _named("before", forward.initial).items() if name in before}
+            initial = {name: each for name, each in named("before", forward.initial).items() if name in before}
         views = dict(zip(self._item, lines.in_order(list(self._item.values())))) | shown | before
         reading, fields = Reading.of(views, needs, self._checks, lines.items)
         fields[len(reading.names) :] = lines.in_order(fields[len(reading.names) :])

@@ -42,6 +42,8 @@ class Case(NamedTuple):
     may_skip: bool = False  # whether some items may not count
     has_initial: bool = False
     combines: bool = True  # if not, each item stands alone and `add` is never used
+    finishes: bool = True  # if not, a scan shows its totals as they are
+    flips: bool = False  # whether each item goes on the left of the total before it
 
 
 def _learnt(ring: SymbolicRing, wanted: Sequence[str]) -> dict[str, Expr]:
@@ -82,6 +84,32 @@ class Finishing(Formulas):
         self.gradients |= {f"later{k}": each for k, each in enumerate(cotangents) if not is_zero(each)}
 
 
+class Joining(Formulas):
+    """For a window, which shows `finish(add(before, state))`.
+
+    If items may be skipped, `is_filled` and `is_kept` say whether each of the two holds any.
+    """
+
+    def __init__(self, case: Case) -> None:
+        super().__init__()
+        ring, fields, self.case = symbolic_ring(case.ring), case.ring.field_dtypes, case
+        sides = before, state = self.fields("before", fields), self.fields("state", fields)
+        has_before, has_state = self.given("has_before", bool_), _TRUE
+        if case.may_skip:
+            has_before, has_state = both(has_before, self.given("is_filled", bool_)), self.given("is_kept", bool_)
+        flags = has_before, has_state
+        added, learnt = ring.add(before, state), _learnt(ring, case.wanted)
+        joined = [select(has_before, select(has_state, *each[:2]), each[2]) for each in zip(added, before, state)]
+        shown = _present(self.fields("shown", case.ring.outputs), case.shown)
+        has_items = negation(both(*map(negation, flags)))
+        own, self.gradients = _through_finish(ring, self.define("total", joined), shown, learnt, has_items)
+        for name, side, has_own, has_other in zip(("before", "state"), sides, flags, flags[::-1]):
+            found = _only_if(has_own, [select(has_other, *each) for each in zip(pulled(added, own, side), own)])
+            self.gradients |= {f"{name}{k}": each for k, each in enumerate(found) if not is_zero(each)}
+        for name, each in zip(learnt, _only_if(both(*flags), pulled(added, own, list(learnt.values())))):
+            self.gradients[name] = plus(self.gradients[name], each)
+
+
 class Step(Formulas):
     """`jacobian` takes the cotangent of `after` to that of `before`, and `own` is the share of what is shown here.
 
@@ -100,15 +128,16 @@ class Step(Formulas):
 
         lifted = ring.lift(x, self.given("position", int64), weight or None)
         state = self.define("state", lifted)
-        self._added = added = ring.add(before, state) if case.combines else state
-        self._finished = ring.finish(before) if case.shown else ()
+        self._added = added = ring.add(*(before, state)[:: -1 if case.flips else 1]) if case.combines else state
+        self._finished = before if not case.finishes else ring.finish(before) if case.shown else ()
         own, by_finish = zeros_like(before), dict[str, Expr]()
         if any(case.shown):
             after = [select(is_kept, select(has_before, *each[:2]), each[2]) for each in zip(added, state, before)]
             total = self.define("total", before if case.exclusive else after)
             has_items = has_before if case.exclusive else negation(both(negation(has_before), negation(is_kept)))
-            shown = _present(self.fields("shown", case.ring.outputs), case.shown)
-            own, by_finish = _through_finish(ring, total, shown, learnt, has_items)
+            own = _present(self.fields("shown", case.ring.outputs if case.finishes else fields), case.shown)
+            if case.finishes:
+                own, by_finish = _through_finish(ring, total, own, learnt, has_items)
 
         columns = self._columns([k for k, each in enumerate(own) if not is_zero(each) or case.seeded[k]])
         self.live = sorted(columns)
@@ -162,4 +191,4 @@ class Step(Formulas):
         return is_identity and not any(self.case.shown) and not any("before" in name for name in needs)
 
 
-finishing_of, step_of = functools.cache(Finishing), functools.cache(Step)
+finishing_of, joining_of, step_of = functools.cache(Finishing), functools.cache(Joining), functools.cache(Step)

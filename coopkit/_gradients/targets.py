@@ -8,10 +8,10 @@ from typing import NamedTuple
 from .._dtypes import DTypes
 from .._operands.backend import Backend
 from .._operands.derived import sum_of
+from .._operands.groups import grouped
 from .._operands.sink import Results
 from .._operands.source import Items
 from .._operands.views import Axes, Shape, View, Views
-from .lines import grouped
 
 Shares = Callable[[tuple[str, ...], DTypes], Items]  # the items' shares of some gradients, to be stored in these dtypes
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 from .._dtypes import DType
+from .each import Step
 from .faults import Check
 from .groups import Grouping
+from .pairs import Pairs
 from .program import Program
 from .sink import Results
 from .source import Items
@@ -49,7 +51,11 @@ class Backend(Protocol):
     def group(self, index: View, order: View, offsets: View) -> None:
         """Sorts the edges by `index` into `order`, and notes where each group starts. There may be none."""
 
-    def differences(self, offsets: View, out: View) -> None: ...
+    def sort_pairs(self, pairs: Pairs, bits: int) -> Pairs:
+        """By words of so many bits. `pairs.differences` must be 0."""
+
+    def for_each(self, step: Step, stop: int, record: tuple[Any, ...], limit: View | None = None) -> None:
+        """Takes the numbers from 0 to `stop`, in any order. `limit`, an integer in memory, may end them sooner."""
 
     def scratch(self, dtype: DType, shape: Shape) -> View:
         """An array that lasts as long as one run."""

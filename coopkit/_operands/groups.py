@@ -1,25 +1,25 @@
-"""A plan's groups, and the two ways in which a back end scans them.
+"""A plan's groups, and the ways between their forms.
 
-Through the plan's order, each group is a segment, but its rows are read and written at random. Where a table can hold
-a running total for each group, the rows are instead walked as they lie. They are cut into spans: a first pass totals
-each span, a scan down those totals gives each span its first table, and a second pass stores the results.
+A back end scans them in one of two ways. Through the plan's order, each group is a segment, but its rows are read and
+written at random. Where a table can hold a running total for each group, the rows are instead walked as they lie. They
+are cut into spans: a first pass totals each span, a scan down those totals gives each span its first table, and a
+second pass stores the results.
 """
 
 from __future__ import annotations
 
-import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from .._ring import StagedRing
-from .._stage import Int, State
-from .derived import words_of
+from .._dtypes import int32, int64
+from .._stage import Int, State, constant, is_within, maximum, where
+from .derived import Sum, number_like, sum_of
 from .sink import Results
 from .source import Items
 from .views import View
 
 
 class Grouping(NamedTuple):
-    index: View  # each row's group. A row whose entry is out of range is dropped.
+    keys: View  # each row's group. A row whose entry is out of range is dropped.
     order: View  # all the rows, those that are dropped last
     offsets: View
 
@@ -34,32 +34,55 @@ class Grouping(NamedTuple):
         return Items(items.ring, x, mask, self.offsets, positions=self.order), Results.starting(results.ring, out)
 
 
-class _States(StagedRing):
-    """Combines a ring's states as they are stored between passes. A failure code is one more field of them."""
+class _Keys(Sum):
+    """From an index, its limit and a mask to a key, which is the limit for an edge that is dropped."""
 
-    has_lift = has_finish = False
-
-    def __init__(self, ring: StagedRing) -> None:
-        self._ring, self.key, self.runtime = ring, f"states {ring.key}", ring.runtime
-        self.inputs = self.outputs = self.dtypes = self.field_dtypes = ring.dtypes
-        self.input_words = self.words = words_of(ring.dtypes)
-        self.zero_numbers = (*(ring.zero_numbers or ()), *[ring.dtypes[-1].numpy.type(0)] * ring.can_fail)
-        self.commutative, self.native = ring.commutative, ring.native
-
-    def zero(self) -> State:
-        return self._ring.zero()
-
-    def cast(self, item: State) -> State:
-        return item
-
-    def add(self, a: State, b: State) -> State:
-        return self._ring.add(a, b)
+    def __init__(self) -> None:
+        super().__init__((int32,), (int32,))
+        self.key = "keys"
 
     def lift(self, item: State, position: Int, weight: State | None = None) -> State:
-        return item
-
-    def finish(self, state: State) -> State:
-        return state
+        index, limit, *mask = item
+        return (where(is_within(index, limit) & (mask[0] if mask else True), index.to(int64), limit).to(int32),)
 
 
-states_of = functools.cache(_States)
+class _Largest(Sum):
+    """Of numbers from -1 up."""
+
+    def __init__(self) -> None:
+        super().__init__((int32,), (int32,))
+        self.key, self.zero_numbers, self.native = "largest", (int32.numpy.type(-1),), ("max",)
+
+    def zero(self) -> State:
+        return (constant(-1, int32),)
+
+    def add(self, a: State, b: State) -> State:
+        return (maximum(a[0], b[0]),)
+
+
+_KEYS, _LARGEST = _Keys(), _Largest()
+
+
+def grouped(backend: Any, index: View, size: int, mask: View | None, order: View | None = None) -> tuple[View, View]:
+    """An order of all the edges and the offsets of `size` groups. Edges that are masked or out of range come last."""
+    keys, offsets = backend.scratch(int32, index.shape), backend.scratch(int32, (size + 2,))
+    order = order or backend.scratch(int32, index.shape)
+    if index.size:
+        fields = [index, number_like(size, index.shape), *([mask] if mask else [])]
+        backend.scale(Items(_KEYS, fields), Results(_KEYS, [keys]))
+    backend.group(keys, order, offsets)
+    return order, offsets.rows(0, size + 1)
+
+
+def number_segments(backend: Any, offsets: View, is_partial: bool, out: View) -> None:
+    """Each row's segment. That is scanned from its own number, so a row in none gets -1."""
+    if out.size:
+        items = Items(_LARGEST, [number_like(-1, out.shape)], window=offsets if is_partial else None)
+        numbers = View.counting((offsets.shape[0] - 1,), (0,))
+        backend.scan(items, Results(_LARGEST, [out], [numbers]), (0,), False, False, offsets)
+
+
+def to_starts(backend: Any, counts: View, starts: View | None = None) -> None:
+    """Each count's start, if they are laid end to end. Without `starts`, those replace the counts."""
+    sums = sum_of((counts.dtype,), (int32,))
+    backend.scan(Items(sums, [counts]), Results.starting(sums, [starts or counts]), (0,), True, False)

@@ -110,7 +110,7 @@ class Product(NamedTuple):
         ring, shape = items.ring, items.x[0].shape
         assert isinstance(ring, Pairs)
         axes = [axis for axis in fastest_last(results.out) if axis != len(shape) - 1]
-        sides, batch = [Side(items.x[: ring.split], (), True), Side(items.x[ring.split :], (), False)], []
+        sides, batch = [Side(items.x[: ring.split], (), True), Side(items.x[ring.split :], (), False)], list[int]()
         for axis in reversed(axes):
             for number, (side, other) in enumerate(zip(sides, sides[::-1])):
                 if not any(each.strides[axis] for each in other.views) and side.length * shape[axis] <= INT32_LIMIT:

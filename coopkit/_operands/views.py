@@ -112,6 +112,11 @@ class View(NamedTuple):
         shape, strides = tuple([self.shape[axis] for axis in kept]), tuple([self.strides[axis] for axis in kept])
         return View(self.data, self.dtype, shape, strides, self.alignment)
 
+    def with_first(self, axis: int) -> View:
+        """The same items, with this axis moved to the front."""
+        shape, strides = ((each[axis], *each[:axis], *each[axis + 1 :]) for each in (self.shape, self.strides))
+        return self._replace(shape=shape, strides=strides)
+
     def through(self, index: View) -> View:
         """`view[index]`. Of the methods that change a view's shape, none may follow."""
         shape = (index.shape[0], *self.shape[1:])

@@ -8,50 +8,12 @@ items and then whole chunks, so it is itself a rolling total, of the chunks' tot
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
-from .._coop.monoids import Monoid, Segmented
-from .._ring import StagedRing
-from .._stage import Int, State
-from .derived import words_of
 from .sink import Results
 from .source import Items
+from .stored import Stored
 from .views import Arrangement, Shape, View, arrange
-
-
-class Stored(StagedRing):
-    """A ring's states as they are kept in memory. A failure code is just one more field.
-
-    With `has_heads` a state starts with a flag, which says that it holds the first item of a line. Whatever is added
-    on its left is then dropped, so no window reaches into the line before.
-    """
-
-    has_lift = has_finish = commutative = False
-    zero_numbers = None
-
-    def __init__(self, ring: StagedRing, has_heads: bool) -> None:
-        self._monoid: Monoid = Segmented(ring) if has_heads else ring
-        self.key, self.runtime, self.native = f"stored {has_heads} {ring.key}", ring.runtime, self._monoid.native
-        self.inputs = self.outputs = self.dtypes = self.field_dtypes = self._monoid.dtypes
-        self.words = self.input_words = words_of(self.dtypes)
-
-    def zero(self) -> State:
-        return self._monoid.zero()
-
-    def add(self, a: State, b: State) -> State:
-        return self._monoid.add(a, b)
-
-    def lift(self, item: State, position: Int, weight: State | None = None) -> State:
-        return item
-
-    def finish(self, state: State) -> State:
-        return state
-
-
-@functools.cache
-def stored_of(ring: StagedRing, has_heads: bool) -> Stored:
-    return ring if isinstance(ring, Stored) and not has_heads else Stored(ring, has_heads)
 
 
 def scratch_states(backend: Any, ring: Stored, shape: Shape) -> list[View]:

@@ -74,9 +74,22 @@ class Memory:
             return self.load_run(index, 1, when)[0]
         return Value(emitter().builder.load(self.offset(index).pointer), _stored(self.dtype)).to(self.dtype)
 
-    def store(self, index: Int, value: Int) -> None:
-        stored = as_value(value, self.dtype).to(_stored(self.dtype))
-        emitter().builder.store(stored.llvm, self.offset(index).pointer)
+    def store(self, index: Int, value: Int, when: Bool = True) -> None:
+        with only_if(when):
+            stored = as_value(value, self.dtype).to(_stored(self.dtype))
+            emitter().builder.store(stored.llvm, self.offset(index).pointer)
+
+    def peek(self, index: Int) -> Value:
+        """An integer that other threads may be changing."""
+        return Value(
+            emitter().builder.load_atomic(self.offset(index).pointer, "monotonic", self.dtype.size), self.dtype
+        )
+
+    def swap(self, index: Int, expected: Int, new: Int) -> Value:
+        """Compare-and-swap. Gives what it found."""
+        builder, operands = emitter().builder, [as_value(each, self.dtype).llvm for each in (expected, new)]
+        outcome = builder.cmpxchg(self.offset(index).pointer, *operands, "monotonic")
+        return Value(builder.extract_value(outcome, 0), self.dtype)
 
     def update(self, operator: str, index: Int, value: Int) -> Value:
         """Applies one of LLVM's `atomicrmw` operators, and gives the old value."""

@@ -78,6 +78,11 @@ def plan_groups(plan: ScatterPlan, name: str, src: Tensor) -> Groups:
     return Groups(index, plan._order, plan._offsets, plan._offsets.shape[0] - 1)
 
 
+def drops_rows(index: Any) -> bool:
+    """Whether it is a plan from keys, some of which were missing."""
+    return isinstance(index, ScatterPlan) and index._dropped > 0
+
+
 def length_along(out: Any, dim: int, src: Tensor) -> int:
     require_data(out, "out")
     if out.dim() != src.dim():

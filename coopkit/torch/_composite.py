@@ -5,8 +5,8 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from ._arguments import Index, require_out
-from ._groups import widened
+from ._arguments import Index, drops_rows, require_out
+from ._groups import widened, without_dropped
 from ._layouts import Layout
 from ._plans import planned
 from ._reductions import divisors
@@ -68,6 +68,7 @@ def scatter_std(
     if not (src.is_floating_point() or src.is_complex()):
         src = src.to(torch.get_default_dtype())
     rows, groups = widened(_float_rows(src, layout, "scatter_std")), layout.groups
+    rows = without_dropped(rows, groups) if drops_rows(index) else rows
     counts = divisors(groups, rows).to(rows.dtype)
     deviations = rows - spread(group_sum(rows, *groups) / counts, *groups[:3], rows.shape[0], False)
     squares = group_sum(deviations * deviations, *groups)

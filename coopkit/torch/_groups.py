@@ -70,6 +70,11 @@ def within(index: Tensor, size: int) -> Tensor:
     return index.clamp(-1, size).remainder_(size + 1)
 
 
+def without_dropped(rows: Tensor, groups: Groups) -> Tensor:
+    """With zeros in the rows that are in no group, since their gradient of 0 would not erase a NaN."""
+    return rows.masked_fill(with_trailing_axes(groups.keys < 0, rows.dim()), 0)
+
+
 def joined(parts: Sequence[Tensor], dim: int = 0) -> Tensor:
     """`torch.cat`, which under the CPU's autocast refuses the 16-bit float that is not being cast to."""
     if not torch.is_autocast_enabled("cpu"):

@@ -10,7 +10,7 @@ from torch import Tensor
 from ._arguments import require_out
 from ._extreme import group_extreme
 from ._gathered import gathered_sum, message_dtype
-from ._groups import Groups, widened, with_trailing_axes
+from ._groups import Groups, joined, widened, with_trailing_axes, within, without_dropped
 from ._layouts import Layout
 from ._mean import group_mean, long_mean
 from ._plans import planned
@@ -23,6 +23,7 @@ class Messages(NamedTuple):
 
     sources: Groups
     weights: Any
+    drops: bool  # whether some items are in no group
 
 
 def require_reduction(reduce: Any, known: tuple[str, ...]) -> None:
@@ -44,7 +45,13 @@ def divisors(groups: Groups, rows: Tensor) -> Tensor:
 def _sum(rows: Tensor, groups: Groups, messages: Messages | None) -> Tensor:
     if messages is None:
         return group_sum(rows, *groups)
-    return gathered_sum(rows, messages.weights, *groups[:3], *messages.sources[:3], groups.size)
+    if not messages.drops:
+        return gathered_sum(rows, messages.weights, *groups[:3], *messages.sources[:3], groups.size)
+    # The backward pass gathers by group, so the items that have none get a spare one.
+    keys, order, offsets, size = groups
+    spare = within(keys, size), order, joined([offsets, offsets.new_full((1,), keys.shape[0])])
+    weights = None if messages.weights is None else without_dropped(messages.weights, groups)
+    return gathered_sum(rows, weights, *spare, *messages.sources[:3], size + 1)[:size]
 
 
 def _result_dtype(src: Tensor, layout: Layout, out: Any, messages: Messages | None) -> torch.dtype:
@@ -68,7 +75,7 @@ def _mean(src: Tensor, layout: Layout, out: Any, messages: Messages | None, roun
         means = long_mean(lambda half: _sum(half, groups, messages), rows, held, counts, rounding)
     else:  # a sum of narrow numbers can overflow where their mean does not
         if is_integer and messages is not None and messages.weights is not None:
-            messages = Messages(messages.sources, messages.weights.long())
+            messages = messages._replace(weights=messages.weights.long())
         totals = _sum(rows.long() if is_integer else widened(rows), groups, messages)
         if held is not None:
             totals = totals + held.to(totals.dtype)

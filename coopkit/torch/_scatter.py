@@ -13,6 +13,7 @@ from ._arguments import (
     checked_axis,
     checked_index,
     checked_size,
+    drops_rows,
     plan_groups,
     require_data,
     require_one_device,
@@ -67,6 +68,8 @@ def _scatter_messages(
     require_data(src, "src")
     if not isinstance(index, ScatterPlan) and checked_index(index, "index", src).dim() != 1:
         raise ValueError(f"with gather or weights, index must have one dimension, not shape {tuple(index.shape)}")
+    if drops_rows(gather):
+        raise ValueError("the plan passed as gather has dropped rows, whose edges would have no source")
     dim = checked_axis(dim, src.shape)
     sources = _sources(src, gather, dim)
     shape = (*src.shape[:dim], sources.keys.shape[0], *src.shape[dim + 1 :])
@@ -77,7 +80,7 @@ def _scatter_messages(
         if not (src.is_floating_point() and weights.is_floating_point()):
             dtype = message_dtype(src, weights)
             src, weights = src.to(dtype), weights.to(dtype)
-    return reduction(src, layout, out, reduce, Messages(sources, weights))
+    return reduction(src, layout, out, reduce, Messages(sources, weights, drops_rows(index)))
 
 
 def _is_plain(src: Any, index: Any, dim: Any, dim_size: Any) -> bool:

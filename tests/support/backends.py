@@ -119,4 +119,13 @@ class Gpu(Backend):
         return array.cpu().view(torch.int16).numpy().view(ml_dtypes.bfloat16)
 
 
-CPU, EMULATOR, GPU = Cpu(), Emulator(), Gpu()
+class NumbaGpu(Gpu):
+    """No other library of device arrays has dates."""
+
+    def _upload(self, array):
+        from numba import cuda
+
+        return cuda.to_device(array)
+
+
+CPU, EMULATOR, GPU, NUMBA_GPU = Cpu(), Emulator(), Gpu(), NumbaGpu()

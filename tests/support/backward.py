@@ -1,6 +1,7 @@
 """Checks one backward pass against the tape of the sequential loop."""
 
 import copy
+import functools
 import inspect
 
 import numpy as np
@@ -80,10 +81,30 @@ def _loop(operation, ring, x, state, weights, options):
         yield place, finish(ring.zero)
 
 
+def _windows(ring, x, state, weights, options):
+    """Likewise for `rolling`, each of whose results is a reduction of its own."""
+    x, axis = np.broadcast_arrays(*x), options.get("axis", 0)
+    shape, offsets = x[0].shape, options.get("offsets", [0, x[0].shape[axis]])
+    where = np.broadcast_to(options.get("where", True), shape)
+    lift, finish = getattr(ring, "lift", lambda x: x), getattr(ring, "finish", lambda total: total)
+    for place in np.ndindex(shape):
+        row, total = place[axis], None
+        start = max([each for each in offsets if each <= row < offsets[-1]], default=row + 1)
+        for other in range(max(start, row - options["window"] + 1), row + 1):
+            if where[own := (*place[:axis], other, *place[axis + 1 :])]:
+                item = lift(
+                    _packed([each[own] for each in x]), *[other] * (len(inspect.signature(lift).parameters) == 2)
+                )
+                total = item if total is None else ring.add(total, item)
+        yield place, finish(ring.zero if total is None else total)
+
+
 def _forward(operation, ring, operands, options):
     x, state, where, offsets, index, order, gather, weights = operands
     if operation == "scale":
         return coopkit.scale(x, state, ring)
+    if operation == "rolling":
+        return coopkit.rolling(x, ring=ring, offsets=offsets, where=where, **options)
     if operation == "spmv":
         return coopkit.spmv((offsets, gather, weights), x, ring, pattern=weights is None)
     if operation == "plan_reduce":
@@ -129,7 +150,9 @@ def check(backend, operation, ring, x, state=None, weights=None, unused=(), tole
     ]
     pull_back(
         (field, cotangent[place])
-        for place, fields in _loop(operation, on_tape, *leaves[:3], options)
+        for place, fields in (_windows if operation == "rolling" else functools.partial(_loop, operation))(
+            on_tape, *leaves[:3], options
+        )
         for field, cotangent in zip(_fields(fields), cotangents, strict=True)
         if cotangent is not None
     )

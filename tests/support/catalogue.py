@@ -5,15 +5,18 @@ from types import SimpleNamespace
 import numpy as np
 
 import rings
+from coopkit._api import from_keys
 from coopkit._api.perform import operations
+from coopkit._api.plan import Neighbours, subtract_neighbours
 from coopkit._cuda import tuning
 from coopkit._cuda.backend import CudaBackend
 from coopkit._cuda.runtime.launcher import Function
 from coopkit._cuda.runtime.program import GpuProgram
-from coopkit._dtypes import as_dtype, bool_, float32, int32, int64
+from coopkit._dtypes import as_dtype, bool_, float32, float64, int32, int64
 from coopkit._gradients.lines import Lines
 from coopkit._gradients.rules import Backward, Forward
 from coopkit._operands.faults import Check, Fault
+from coopkit._operands.fields import field_of
 from coopkit._operands.groups import Grouping
 from coopkit._operands.lookups import by_index
 from coopkit._operands.sink import Results
@@ -22,6 +25,7 @@ from coopkit._operands.views import View
 from coopkit._ring import bind
 
 ROWS = 1 << 16
+_OF_KEYS = "hash_rows", "load_words", "count_words", "move_pairs", "mark_heads", "number_rows", "number_sorted_rows"
 
 
 def bound(ring, *dtypes):
@@ -95,11 +99,9 @@ def segments(ring, *row, **more):
     ]
 
 
-def scan_groups(ring, size):
-    """The pass that stores, of a scan that keeps tables."""
-    rows = tuning.TABLE_ROWS
+def scan_groups(ring, size, rows):
     groups = Grouping(array(int32, rows), array(int32, rows), array(int32, size + 1))
-    return planned("scan_groups", _items(ring, rows), _results(ring, rows), groups, False, False)[-1]
+    return planned("scan_groups", _items(ring, rows), _results(ring, rows), groups, False, False)
 
 
 def backward_scan(ring, shape, axis, offsets=None):
@@ -119,6 +121,20 @@ def planned_product(ring, dtypes, a_shape, b_shape):
     return planner
 
 
+def planned_keys(rows, size, sorts_all):
+    """Both steps for one column of float64, some of whose rows are dropped. `peak_bytes` includes the plan."""
+    planner, operands, options, held = _Planner(), ([array(float64, rows)], [None]), ((False,), True), []
+    planner.peak_bytes = 0
+    for step, more in ((from_keys._find, ()), (from_keys._number, (size, True, sorts_all))):
+        description = step.__self__._describe(None, *operands, *options, *more)
+        held += (out := [array(dtype, *shape) for shape, dtype in description.results])
+        planner.scratch_bytes, operands = 0, (*operands, out)
+        description.plan(planner, out, False)
+        taken = planner.scratch_bytes + sum(each.size * each.dtype.size for each in held)
+        planner.peak_bytes = max(planner.peak_bytes, taken)
+    return planner
+
+
 def ring_kernels(ring):
     """The kernels that any ring can use."""
     return {
@@ -129,7 +145,8 @@ def ring_kernels(ring):
         "scan-segments": _scan(ring, (ROWS,), 0, reverse=True, offsets=array(int64, 101)),
         "scan-columns": _scan(ring, (ROWS, 64), 0),
         "scan-transposed": _scan(ring, (ROWS, 99), 0, offsets=array(int64, 101), layout=transposed),
-        "scan-groups": scan_groups(ring, 100),
+        "scan-groups": scan_groups(ring, 100, tuning.TABLE_ROWS)[-1],
+        "rolling": rolling(ring, (ROWS,), 20)[-1],
         "segments": segments(ring),
         "plan-rows": segments(ring, 64, order=array(int32, ROWS)),
     }
@@ -146,7 +163,19 @@ def all_kernels(arch=90):
     count, _, move_first, _, _, move, offsets = planned("group", index, index, array(int32, 5000))
     taken = by_index(sums, [array(float32, 100, 64).through(index)])
     across = Items(sums, [transposed(array(float32, 99, 99))]), _results(sums, 99, 99)
+    by_keys = {each[0].name: each for way in (False, True) for each in planned_keys(ROWS, 99, way).entries}
+    count_buckets, _, deal_rows, *_ = scan_groups(sums, 10**5, tuning.DEALT_ROWS)
+    maxima = bound(rings.Max(), np.float32)
+    total_chunks, *_, roll_far = rolling(maxima, (ROWS,), 10**4)
+    *_, mark_segments, roll_segments = rolling(maxima, (ROWS, 64), 100, array(int64, 101))
     return ring_kernels(sums) | {
+        **{name: by_keys[name] for name in _OF_KEYS},
+        "count-buckets": count_buckets,
+        "deal": deal_rows,
+        "total-chunks": total_chunks,
+        "roll-far": roll_far,
+        "mark-segments": mark_segments,
+        "roll-segments": roll_segments,
         "reduce-spread": _reduce(sums, (100, 4095), 1),
         "reduce-columns-spread": _reduce(sums, (ROWS, 99), 0),
         "scan-columns-spread": _scan(sums, (ROWS, 99), 0),
@@ -160,7 +189,7 @@ def all_kernels(arch=90):
         "take-rows": planned("scale", taken, _results(sums, ROWS, 64))[0],
         "fill": fill,
         "narrow": planned("scatter", _items(bytes_, ROWS), index, _results(bytes_, 100), False)[-1],
-        "differences": planned("differences", index, array(int64, ROWS - 1))[0],
+        "counts": planned("for_each", subtract_neighbours, ROWS, Neighbours(field_of(index), index.data))[0],
         "validate": planned("validate", [Check(Fault.INDEX, index, 9, array(bool_, ROWS))], False, False)[0],
         "spmv": segments(sums, weights=[values], **matrix),
         "spmv-rows": segments(sums, 64, weights=[values.repeated((1,), (ROWS, 64))], **matrix),

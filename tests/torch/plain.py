@@ -131,6 +131,14 @@ CALLS = {
             [3, 0, 4, 2, 1, 5]
         ],
     ),
+    "rolling": (
+        lambda x, w, k: coopkit.rolling((w[:, None], x), 3, AFFINE, axis=0)[1],
+        lambda x, w, k: torch.stack([recurrence(w[:n][-3:], x[:n][-3:], 0)[-1] for n in range(1, 7)]),
+    ),
+    "rolling_segments": (
+        lambda x, w, k: coopkit.rolling(x, 2, SoftMean(w[0]), offsets=k.offsets),
+        lambda x, w, k: torch.stack([soft_mean(x[rows], w[0]) for rows in ([0], [0, 1], [2], [3], [3, 4], [4, 5])]),
+    ),
     "zip": (
         lambda x, w, k: sum(coopkit.reduce(x, rings.Zip(SoftMean(w[0]), rings.Zip(Power, SoftMean(w[1]))), axis=0)),
         lambda x, w, k: soft_mean(x, w[0]) + x.square().sum(0) + soft_mean(x, w[1]),

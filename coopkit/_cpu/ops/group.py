@@ -68,24 +68,3 @@ def group(job: Job, index: View, order: View, offsets: View) -> None:
     job.add(count_or_place, ranges, ranges, arguments)
     job.add(start_cursors, 1, 1, arguments)
     job.add(count_or_place, ranges, ranges, arguments._replace(places=True))
-
-
-class Neighbours(NamedTuple):
-    offsets: Field
-    out: Field
-    items: Int64
-
-
-@Loop
-def subtract_neighbours(arguments: Neighbours) -> Task:
-    offsets, out, items = arguments
-
-    def task(number: Value) -> None:
-        for item in loop(0, items):
-            out.store(item, offsets.load(item + 1) - offsets.load(item))
-
-    return task
-
-
-def differences(job: Job, offsets: View, out: View) -> None:
-    job.add(subtract_neighbours, 1, 1, Neighbours(field_of(offsets), field_of(out), out.size))

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 from ..._operands.fields import each_at, fields_of, load, store
 from ..._operands.sink import Results, Sink
 from ..._operands.source import Items, Source
+from ..._operands.stored import stored_of
 from ..._operands.views import View, arrange
-from ..._operands.windows import roll_chunks, scratch_states, stored_of
+from ..._operands.windows import roll_chunks, scratch_states
 from ..._ring import StagedRing
 from ..._stage import Int, Value, as_value, ceil_div, clamp, loop, maximum, minimum, when, where
 from ..._stage.records import Int64

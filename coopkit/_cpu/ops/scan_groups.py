@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 from ..._dtypes import DTypes, int32, int64, uint8
 from ..._operands.fields import Field, field_of, load, store
-from ..._operands.groups import Grouping, states_of
+from ..._operands.groups import Grouping
 from ..._operands.line_ends import End
 from ..._operands.sink import Results, Sink
 from ..._operands.source import Items, Source
+from ..._operands.stored import stored_of
 from ..._ring import StagedRing
 from ..._stage import Int, Memory, State, Value, as_value, ceil_div, choose, is_within, loop, minimum, when
 from ..._stage.records import Int64
@@ -72,7 +73,7 @@ class _Entry:
 class GroupSpans(NamedTuple):
     source: Source  # by row and column
     sink: Sink  # the same
-    index: Field
+    groups: Field  # of each row
     exclusive: bool
     reverse: bool
     rows: Int64
@@ -135,12 +136,12 @@ def scan_groups(job: Job, items: Items, results: Results, groups: Grouping, excl
     work = rows * columns
     wanted = min(work // _ITEMS_PER_SPAN, rows // (_ROWS_PER_TOTAL * size), _MOST_SPANS)
     length = ceil_div(rows, wanted) if wanted >= _FEWEST_SPANS else rows
-    spans, states = ceil_div(rows, length), states_of(ring)
+    spans, states = ceil_div(rows, length), stored_of(ring)
     totals = [job.scratch(dtype, (spans if spans > 1 else 0, size * columns)) for dtype in ring.dtypes]
     arguments = GroupSpans(
         items.direct(*items.row_coordinates),
         results.sink(job, *items.row_coordinates),
-        field_of(groups.index),
+        field_of(groups.keys),
         exclusive,
         reverse,
         rows,

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ..._coop import atomic
 from ..._coop.load_store import VECTOR_BYTES
 from ..._coop.ptx import computed_here, instruction
 from ..._dtypes import DType, int64, uint32
@@ -76,6 +77,14 @@ class Global:
 
     def store(self, index: Int, value: Int, when: Bool = True) -> None:
         self.store_run(index, [value], when)
+
+    def peek(self, index: Int) -> Value:
+        """An integer that other threads may be changing. It may come from the L1 cache, and so be out of date."""
+        return instruction(f"ld.relaxed.cta.global.b{8 * self.dtype.size} $0, [$1];", (self.dtype,), self.at(index))[0]
+
+    def swap(self, index: Int, expected: Int, new: Int) -> Value:
+        """Compare-and-swap. Gives what it found."""
+        return atomic.swap("global", self.at(index), (as_value(expected, self.dtype),), (as_value(new, self.dtype),))[0]
 
     def touch(self, index: Int) -> None:
         instruction("prefetch.global.L2 [$0];", (), self.at(index))

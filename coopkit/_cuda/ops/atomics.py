@@ -28,11 +28,9 @@ from ..._stage import (
     State,
     Value,
     Var,
-    as_value,
     ceil_div,
     choose,
     clamp,
-    emitter,
     is_within,
     loop,
     minimum,
@@ -166,11 +164,9 @@ def add_pieces_through_cache(tune: Tuning, pieces: Pieces) -> None:
 
     def add(target: Value, values: State) -> None:
         slot = (target.to(uint32) * multiplier >> 32 - _CACHE_BITS).to(int32)
-        pointer, builder = owners.offset(slot).pointer, emitter().builder
         owner = Var(peek("shared", owners.offset(slot).address, int32, 1)[0])
         with when(owner.value == _FREE, likely=False):
-            claim = builder.cmpxchg(pointer, as_value(_FREE).llvm, target.llvm, "monotonic")
-            owner.value = Value(builder.extract_value(claim, 0), int32)
+            owner.value = owners.swap(slot, _FREE, target)
 
         def in_shared() -> None:
             for k, value in enumerate(values):

@@ -11,7 +11,7 @@ from ..._coop import ptx
 from ..._coop.load_store import VECTOR_BYTES, store_runs
 from ..._coop.ptx import WARP
 from ..._dtypes import int64
-from ..._operands.fields import Field, all_allow, field_of, fields_of, load
+from ..._operands.fields import all_allow, fields_of, load
 from ..._operands.sink import Results, Sink
 from ..._operands.source import Items, Source
 from ..._operands.views import INT32_LIMIT, Arrangement, Axes, View, Views, fastest_last
@@ -181,21 +181,3 @@ def narrow(queue: Queue, totals: View, results: Results) -> None:
     axes = tuple(range(len(totals.shape)))
     arguments = Narrowing(fields_of([totals], axes), results.sink(queue, axes), totals.size)
     queue.launch(narrow_totals, tuning.SMALL, ceil_div(totals.size, tuning.SMALL.threads), arguments)
-
-
-class Neighbours(NamedTuple):
-    offsets: Field
-    out: Field
-    items: Int64
-
-
-@Kernel
-def subtract_neighbours(tune: Tuning, arguments: Neighbours) -> None:
-    (offsets, out, items), item = arguments, thread_index(tune)
-    with when(item < items):
-        out.store(item, offsets.load(item + 1) - offsets.load(item))
-
-
-def differences(queue: Queue, offsets: View, out: View) -> None:
-    arguments = Neighbours(field_of(offsets), field_of(out), out.size)
-    queue.launch(subtract_neighbours, tuning.SMALL, ceil_div(out.size, tuning.SMALL.threads), arguments)

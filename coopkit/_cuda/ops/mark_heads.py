@@ -28,7 +28,7 @@ class Marking(NamedTuple):
 
 
 @Kernel
-def mark_heads(tune: Tuning, arguments: Marking) -> None:
+def mark_segments(tune: Tuning, arguments: Marking) -> None:
     offsets, heads, count, rows = arguments
     number = thread_index(tune)
     with when(number < count):
@@ -41,5 +41,5 @@ def marked_heads(queue: Queue, offsets: View, rows: int) -> MarkedHeads:
     words, count = queue.scratch(uint32, (MarkedHeads.words_for(rows),)), offsets.shape[0]
     fill(queue, Results(sum_of((uint32,), (uint32,)), [words]))
     arguments = Marking(field_of(offsets), MarkedHeads(words.data), count, rows)
-    queue.launch(mark_heads, tuning.SMALL, ceil_div(count, tuning.SMALL.threads), arguments)
+    queue.launch(mark_segments, tuning.SMALL, ceil_div(count, tuning.SMALL.threads), arguments)
     return arguments.heads

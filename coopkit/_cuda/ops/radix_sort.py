@@ -8,17 +8,12 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from ..._coop import ptx
 from ..._coop.block import Block
-from ..._coop.ptx import WARP
-from ..._coop.rank import Ranking, counter_words
 from ..._dtypes import int32, int64, uint16
 from ..._operands.faults import Fault
 from ..._operands.fields import Field, field_of
-from ..._operands.sink import Results
-from ..._operands.source import Items
+from ..._operands.groups import to_starts
 from ..._operands.views import View
-from ..._ring import bind
 from ..._stage import (
     Value,
     as_value,
@@ -32,13 +27,13 @@ from ..._stage import (
 )
 from ..._stage.records import Int32, Int64
 from .. import tuning
+from ..grid.digits import Histogram, Reordering, offset_in_tile
 from ..grid.memory import Global
 from ..grid.reporter import Reporter
 from ..grid.tiles import block_index, count_up_to, thread_index
 from ..runtime.kernel import Kernel
 from ..runtime.queue import Queue
 from ..tuning import Tuning
-from .scan import scan
 
 _MOST_BITS = 10
 _DIGITS = 1 << _MOST_BITS
@@ -58,7 +53,7 @@ class Pass(NamedTuple):
 
 
 class _Keys:
-    """One tile of a pass's input. A warp holds consecutive keys, 32 at a time."""
+    """One tile of a pass's input."""
 
     def __init__(self, tune: Tuning, arguments: Pass) -> None:
         array, mask, is_first, length, size, self.table, self.shift, self.digits, self.tiles, _ = arguments
@@ -75,14 +70,10 @@ class _Keys:
         self.keys = [where(each, key.to(int32), -1) for each, key in zip(kept, loaded)]
 
     def offset(self, tune: Tuning, k: Value | int) -> Value:
-        return (self.block.warp * tune.registers + k) * WARP + self.block.team.lane
+        return offset_in_tile(self.block, tune.registers, k)
 
     def digit(self, key: Value) -> Value:
         return key >> self.shift & (self.digits - 1)
-
-    def entry(self, digit: Value) -> Value:
-        """The table is ordered by digit and then by tile, as the sorted keys will be."""
-        return digit * self.tiles + block_index()
 
 
 class SortedKeys(NamedTuple):
@@ -105,26 +96,17 @@ class SortedKeys(NamedTuple):
 @Kernel
 def count_digits(tune: Tuning, arguments: Pass) -> None:
     tile = _Keys(tune, arguments)
-    counts, thread = ptx.shared(int32, _DIGITS), tile.block.thread
-    for first in range(0, _DIGITS, tune.threads):
-        counts.store(thread + first, 0)
-    ptx.barrier()
-    is_bad = as_value(False)
+    histogram, is_bad = Histogram(tile.block, _DIGITS), as_value(False)
     for key, present in zip(tile.keys, tile.present):
         is_bad |= present & (key < 0)
-        with when(key >= 0):
-            counts.update("add", tile.digit(key), 1)
+        histogram.add(tile.digit(key), key >= 0)
     if arguments.is_first:
         with when(is_bad, likely=False):
             for k in loop(0, tune.registers):
                 edge, exists = tile.first + tile.offset(tune, k), tile.offset(tune, k) < tile.count
                 with when(arguments.mask.load(edge, exists) if arguments.mask else exists):
                     arguments.reporter.check_index(Fault.INDEX, edge, arguments.keys.load(edge), arguments.size)
-    ptx.barrier()
-    for digit in loop(thread, tile.digits, tune.threads):
-        tile.table.store(tile.entry(digit), counts.load(digit))
-    # One entry more, where the exclusive scan leaves the number of keys.
-    tile.table.store(tile.digits * tile.tiles, 0, (thread == 0) & (block_index() == 0))
+    histogram.store(tile.table, tile.digits, tile.tiles)
 
 
 class Move(NamedTuple):
@@ -136,40 +118,20 @@ class Move(NamedTuple):
 
 @Kernel
 def move_keys(tune: Tuning, arguments: Move) -> None:
-    """Keys are put in order in shared memory first, so that those of one digit leave together."""
     sorting, new_keys, edges, new_edges = arguments
     tile = _Keys(tune, sorting)
-    block = tile.block
-    shared = ptx.shared(int32, max(counter_words(block, _DIGITS), tune.threads * tune.registers))
-    ranking = Ranking(block, _DIGITS, shared)
-    shifts = ptx.shared(int32, _DIGITS)
-    starts = [tile.table.load(tile.entry(digit), digit < tile.digits) for digit in ranking.own_digits]
-    ranks = ranking.count(tile.keys, tile.digit, lambda key: key >= 0)
-    firsts, kept = ranking.accumulate()
-    for digit, start, first in zip(ranking.own_digits, starts, firsts):
-        shifts.store(digit, start - first)
-    places = ranking.places(tile.keys, tile.digit, ranks)
-    places = [where(key >= 0, place, -1) for key, place in zip(tile.keys, places)]
-    outgoing = [k * tune.threads + block.thread for k in range(tune.registers)]
-
-    def share(values: list[Value]) -> None:
-        ptx.barrier()
-        for place, value in zip(places, values):
-            with when(place >= 0):
-                shared.store(place, value)
-        ptx.barrier()
-
-    share(tile.keys)
+    ordered = Reordering(tile.block, _DIGITS, tune.registers)
+    starts = [tile.table.load(digit * tile.tiles + block_index(), digit < tile.digits) for digit in ordered.own_digits]
+    ordered.rank(tile.keys, tile.digit, starts, lambda key: key >= 0)
+    keys = ordered.in_order(tile.keys)
     numbers = [tile.first + offset for offset in tile.offsets]
-    own_edges = numbers if edges is None else [edges.load(number, each) for number, each in zip(numbers, tile.present)]
+    own_edges = [edges.load(number, each) if edges else number.to(int32) for number, each in zip(numbers, tile.present)]
     targets = []
-    for place in outgoing:
-        key = shared.load(place)
-        targets.append(shifts.load(tile.digit(key)) + place)
-        new_keys.store(targets[-1], key, place < kept)
-    share(own_edges)
-    for place, target in zip(outgoing, targets):
-        new_edges.store(target, shared.load(place), place < kept)
+    for place, key in zip(ordered.outgoing, keys):
+        targets.append(ordered.target(tile.digit(key), place))
+        new_keys.store(targets[-1], key, place < ordered.kept)
+    for place, target, edge in zip(ordered.outgoing, targets, ordered.in_order(own_edges)):
+        new_edges.store(target, edge, place < ordered.kept)
 
 
 class Search(NamedTuple):
@@ -200,7 +162,7 @@ def group(queue: Queue, index: View, order: View, offsets: View, mask: View | No
     bits = max(1, (size - 1).bit_length())
     passes = ceil_div(bits, _MOST_BITS)
     tiles = max(1, ceil_div(edges, tune.threads * tune.registers))
-    width, sums = ceil_div(bits, passes), bind(None, (int32,), True)
+    width = ceil_div(bits, passes)
     entries, last_shift = (tiles << width) + 1, (passes - 1) * width
     last_key_bytes = 0 if not last_shift else 2 if last_shift <= 16 else 4
     # Two pairs of arrays take turns, so that the last pass ends in the one with `order`.
@@ -217,7 +179,7 @@ def group(queue: Queue, index: View, order: View, offsets: View, mask: View | No
             keys, kept, is_first, length, size, table.data, number * width, 1 << width, tiles, queue.reporter()
         )
         queue.launch(count_digits, tune, tiles, sorting)
-        scan(queue, Items(sums, [table]), Results.starting(sums, [table]), (0,), exclusive=True, reverse=False)
+        to_starts(queue, table)
         queue.launch(move_keys, tune, tiles, Move(sorting, sorted_keys, old_edges, new_edges.data))
         keys, length, old_edges = field_of(new_keys), table.rows(entries - 1, 1).data, new_edges.data
     search = Search(sorted_keys, table.data, offsets.data, size, last_shift, 1 << width, tiles)

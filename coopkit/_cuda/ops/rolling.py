@@ -15,8 +15,9 @@ from ..._dtypes import int64
 from ..._operands.fields import fields_of, load, store
 from ..._operands.sink import Results, Sink
 from ..._operands.source import Items, Source
+from ..._operands.stored import Stored, stored_of
 from ..._operands.views import Arrangement, View, arrange
-from ..._operands.windows import Stored, arrange_lines, roll_chunks, scratch_states, stored_of
+from ..._operands.windows import arrange_lines, roll_chunks, scratch_states
 from ..._stage import Int, State, Value, Var, ceil_div, doubling, loop, maximum, when, where
 from ..._stage.records import Int32, Int64
 from .. import tuning
@@ -139,7 +140,7 @@ class Chunks(NamedTuple):
     totals: Any  # by chunk and column: of each chunk, or for `roll_far` of `whole` chunks up to it
     tails: Any  # likewise, of each chunk's last `loose` items
     count: Int64
-    sink: Sink | None = None
+    sink: Any = None
     whole: Int64 = None
 
 

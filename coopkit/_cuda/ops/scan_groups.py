@@ -13,10 +13,11 @@ from ..._coop.ptx import WARP
 from ..._dtypes import int32, int64, uint32
 from ..._operands.derived import copy_of
 from ..._operands.fields import Field, field_of, load, store
-from ..._operands.groups import Grouping, states_of
+from ..._operands.groups import Grouping
 from ..._operands.line_ends import End
 from ..._operands.sink import Results, Sink
 from ..._operands.source import Items, Source
+from ..._operands.stored import stored_of
 from ..._operands.views import View
 from ..._operands.walks import Divisor
 from ..._ring import StagedRing
@@ -47,7 +48,7 @@ from .elementwise import scale
 from .scan import scan
 from .scan_tile import Direction
 
-_TABLE_BYTES = 44 << 10
+_TABLE_BYTES = 32 << 10
 _FEWEST_ENTRIES = 16  # of a table, each of whose sizes is compiled on its own
 
 
@@ -76,7 +77,7 @@ class GroupSpans(NamedTuple):
 
     source: Source  # by column and row
     sink: Sink  # the same
-    index: Field
+    groups: Field  # of each row
     direction: Direction
     rows: Int64
     size: Int32
@@ -85,6 +86,27 @@ class GroupSpans(NamedTuple):
     totals: Any  # by span, column and group
     buckets: BucketSpans | None = None
     writes: bool = True  # if not, this is the pass that finds the totals
+
+
+class _Peers:
+    """Finds the lanes that have a lane's group. They meet in a word of shared memory, and vote on any further bits."""
+
+    def __init__(self, lane: Value, bits: int, most_bits_of_a_word: int) -> None:
+        self._own, self._low = as_value(1, uint32) << lane.to(uint32), min(bits, most_bits_of_a_word)
+        self._high, self._words = bits - self._low, ptx.shared(uint32, 1 << self._low)
+        for slot in loop(lane, 1 << self._low, WARP):
+            self._words.store(slot, 0)
+        ptx.warp_barrier()
+
+    def __call__(self, group: Value, is_kept: Value) -> Value:
+        slot = group & (1 << self._low) - 1
+        self._words.update("or", slot, where(is_kept, self._own, 0))
+        ptx.warp_barrier()
+        found = self._words.load(slot)
+        ptx.warp_barrier()
+        self._words.store(slot, 0)
+        ptx.warp_barrier()
+        return where(is_kept, found & ptx.lanes_with_same_bits(group >> self._low, self._high), 0)  # type: ignore[no-any-return]
 
 
 def _scan_peers(monoid: Monoid, states: list[State], earlier: list[Value]) -> list[State]:
@@ -106,27 +128,7 @@ def scan_group_spans(tune: Tuning, arguments: GroupSpans) -> None:
     table, first_total = SharedStates(ring.dtypes, tune.steps), block_index().to(int64) * size
     for group in loop(lane, size, WARP):
         table[group] = load(totals, first_total + group) if writes else ring.zero()
-    hashed = min(tune.radix_bits, (tune.steps - 1).bit_length())
-    if hashed > 0:
-        masks = ptx.shared(uint32, 1 << hashed)
-        for slot in loop(lane, 1 << hashed, WARP):
-            masks.store(slot, 0)
-    ptx.warp_barrier()
-
-    def find_peers(group, bits, on):
-        if hashed < 0:
-            return ptx.lanes_with_same(where(on, group, -1))
-        if hashed == 0:
-            return ptx.lanes_with_same_bits(group, bits, on)
-        slot = group & (1 << hashed) - 1
-        masks.update("or", slot, where(on, as_value(1, uint32) << lane.to(uint32), 0))
-        ptx.warp_barrier()
-        found = masks.load(slot)
-        ptx.warp_barrier()
-        masks.store(slot, 0)
-        ptx.warp_barrier()
-        return found & ptx.lanes_with_same_bits(group >> hashed, bits - hashed)
-
+    peers_of = _Peers(lane, (tune.steps - 1).bit_length(), tune.radix_bits)
     held = power_of_two_below(tune.registers // (max(ring.words, ring.input_words) + ring.revisits * ring.words + 1))
     batch, lanes_below = WARP * held, (as_value(1, uint32) << lane.to(uint32)) - 1
     low, high = (
@@ -149,8 +151,7 @@ def scan_group_spans(tune: Tuning, arguments: GroupSpans) -> None:
 
         kept = [is_within(key, size) & on for key, on in zip(keys, exist)]
         groups = [where(on, key.to(int32), 0) for key, on in zip(keys, kept)]
-        bits = (tune.steps - 1).bit_length()
-        peers = [where(on, find_peers(group, bits, on), 0) for group, on in zip(groups, kept)]
+        peers = [peers_of(group, on) for group, on in zip(groups, kept)]
         earlier = [ptx.highest_bit_or_none(each & lanes_below) for each in peers]
         if source.mask:
             loaded = [(*item[:-1], item[-1] & on) for item, on in zip(loaded, kept)]
@@ -208,7 +209,7 @@ def _by_tables(
     wanted *= ceil_div(rows, wanted * tuning.LONGEST_TABLE_SPAN)
     whole = WARP * tune.registers  # a multiple of any batch
     length = ceil_div(max(ceil_div(rows, wanted), size), whole) * whole
-    spans, states = rows // length + offsets.shape[0] - 1 if offsets else ceil_div(rows, length), states_of(ring)
+    spans, states = rows // length + offsets.shape[0] - 1 if offsets else ceil_div(rows, length), stored_of(ring)
     totals = [queue.scratch(dtype, (spans, columns * size)) for dtype in ring.dtypes]
     arguments = arguments._replace(length=length, totals=tuple([each.data for each in totals]))
     first_pass = arguments._replace(direction=direction._replace(exclusive=False), writes=False)
@@ -223,7 +224,7 @@ def _by_buckets(queue: Queue, items: Items, results: Results, groups: Grouping, 
     entries = min(entries, power_of_two_below(_room(ring)))
     positions = View.counting(shape[:1], (0,)) if ring.lift_takes_position else None
     views = [each for each in (*items.x, items.mask, positions) if each]
-    dealt = deal(queue, views, groups.index, groups.size, entries.bit_length() - 1, direction.reverse)
+    dealt = deal(queue, views, groups.keys, groups.size, entries.bit_length() - 1, direction.reverse)
     moved = iter(dealt.views)
     x, mask, positions = [next(moved) for _ in items.x], items.mask and next(moved), positions and next(moved)
     scanned = [queue.scratch(dtype, shape) for dtype in ring.outputs]
@@ -240,15 +241,11 @@ def _room(ring: StagedRing) -> int:
 
 def scan_groups(queue: Queue, items: Items, results: Results, groups: Grouping, exclusive: bool, reverse: bool) -> None:
     room, size, direction = _room(items.ring), groups.size, Direction(exclusive, reverse)
-    if (
-        0 < size <= min(room, tuning.TABLE_GROUPS)
-        and items.columns <= tuning.TABLE_COLUMNS
-        and items.edges >= tuning.TABLE_ROWS
-    ):
-        _by_tables(queue, items, results, groups.index, size, direction)
-    elif (
-        0 < size <= MOST_BUCKETS * power_of_two_below(room) and items.columns == 1 and items.edges >= tuning.DEALT_ROWS
-    ):
+    is_narrow = items.columns == 1 or items.columns * max([each.dtype.size for each in items.x]) < tuning.SECTOR_BYTES
+    fits_buckets = 0 < size <= MOST_BUCKETS * power_of_two_below(room) and items.columns == 1
+    if 0 < size <= min(room, tuning.TABLE_GROUPS) and is_narrow and items.edges >= tuning.TABLE_ROWS:
+        _by_tables(queue, items, results, groups.keys, size, direction)
+    elif fits_buckets and items.edges >= tuning.DEALT_ROWS:
         _by_buckets(queue, items, results, groups, direction)
     else:
         scan(queue, *groups.as_segments(items, results), (0,), exclusive, reverse, groups.offsets)

@@ -13,7 +13,7 @@ from .program import GpuProgram
 
 class Visit:
     def __init__(self, gpu: Gpu, library: Library, stream: int, is_chosen: bool, is_primary: bool) -> None:
-        self.gpu, self._library, self._stream, self._is_chosen = gpu, library, stream, is_chosen
+        self.gpu, self._library, self.stream, self._is_chosen = gpu, library, stream, is_chosen
         self.is_captured = gpu.device.is_capturing(stream)
         # A graph replays one tag on any stream, and each context has default streams of its own.
         self.is_ordinary = is_primary and not self.is_captured
@@ -21,11 +21,11 @@ class Visit:
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
         device = self.gpu.device
         with device.beside_any_capture() if self.is_captured else contextlib.nullcontext():
-            return self._library.empty(shape, dtype, device.ordinal, self._stream)
+            return self._library.empty(shape, dtype, device.ordinal, self.stream)
 
     def run(self, program: GpuProgram, arrays: Arrays, given: int) -> None:
         """The first `given` arrays are the caller's, and the rest are new results."""
-        device, stream, addresses = self.gpu.device, self._stream, [array.address for array in arrays]
+        device, stream, addresses = self.gpu.device, self.stream, [array.address for array in arrays]
         words = program.words()
         if self.is_captured:  # nothing runs now, and whoever replays the graph answers for its arrays
             return program.run(words, addresses, stream, shares_mailbox=False)
@@ -55,3 +55,19 @@ def visit(first: Array, chosen_stream: int | None) -> Iterator[Visit]:
         if gpu.deferred.flag.value and not made.is_captured:
             gpu.raise_deferred(stream)
         yield made
+
+
+def is_captured(first: Array, chosen_stream: int | None) -> bool:
+    with visit(first, chosen_stream) as here:
+        return here.is_captured
+
+
+def wait_for(array: Array, chosen_stream: int | None) -> None:
+    with visit(array, chosen_stream) as here:
+        here.gpu.device.wait(here.stream)
+
+
+def read_when_ready(array: Array, chosen_stream: int | None) -> bytes:
+    """The array has no gaps."""
+    wait_for(array, chosen_stream)
+    return open_gpu(array.device).device.read(array.address, array.size * array.dtype.size)

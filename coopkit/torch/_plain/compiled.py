@@ -139,8 +139,8 @@ def _in_graph(name: str, ring: Any, operands: Any, options: Any, is_offered: boo
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
-def _between_graphs(operation: Any, *arguments: Any) -> Any:
-    return operation.perform(*arguments)
+def between_graphs(work: Callable[..., Any], *arguments: Any) -> Any:
+    return work(*arguments)
 
 
 def run_compiled(
@@ -150,4 +150,4 @@ def run_compiled(
         result = _in_graph(operation.name, ring, operands, options, out is None and stream is None, check, plan)
         if result is not None:
             return result
-    return _between_graphs(operation, ring, operands, options, out, stream, check, plan)
+    return between_graphs(operation.perform, ring, operands, options, out, stream, check, plan)

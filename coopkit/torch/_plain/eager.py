@@ -37,10 +37,11 @@ def _request(
 
 def _for_operator(request: Request, tensors: Any) -> tuple[Any, Request, str]:
     size, options = split_size(request.operation, request.options)
+    name = "window" if request.operation == "rolling" else "size"
     if not isinstance(size, torch.SymInt):  # `torch.jit.trace` makes tensors of lengths
-        size = size_in(size) if isinstance(size, Tensor) and torch.jit.is_tracing() else whole_number(size, "size")
+        size = size_in(size) if isinstance(size, Tensor) and torch.jit.is_tracing() else whole_number(size, name)
     if size < 0:
-        raise ValueError(f"size must not be negative, but is {size}")
+        raise ValueError(f"{name} must not be negative, but is {size}")
     request = with_results(request._replace(options=options), tensors)
     return size, request, spell(request, is_traced(torch))
 

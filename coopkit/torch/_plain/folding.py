@@ -27,6 +27,8 @@ def _ranks(request: Request, shapes: dict[str, list[Any]], needs_batch: set[str]
     if operation == "matmul":  # with a batch, a vector would count as a matrix
         own = max(map(len, shapes.get("weights", [()])))
         return dict.fromkeys(("x", "weights"), max(rank, own)) if min(rank, own) > 1 else {}
+    if operation == "rolling":  # with offsets, a mask may be by row, and the axis may be left out
+        return {} if "offsets" in shapes else {"x": rank, "where": rank}
     if operation == "scan":
         return {"x": rank, "where": rank, "state": rank - 1}
     if operation == "reduce":
@@ -62,7 +64,10 @@ def fold(
     ranks = _ranks(request, shapes, needs_batch)
     # A call that is wrong for one sample must not become right for the batch.
     has_bad_rank = any(len(each) > ranks[name] for name in ranks for each in shapes.get(name, ()))
-    lacks_axis = request.operation == "scan" and request.options[0] is None and ranks["x"] != 1
+    place = FORMS[request.operation].options.index("axis") if "axis" in FORMS[request.operation].options else None
+    lacks_axis = (
+        place is not None and request.operation != "reduce" and request.options[place] is None and ranks.get("x") != 1
+    )
     if needs_batch - set(ranks) or has_bad_rank or lacks_axis or (has_rows and 0 in ranks.values()):
         return None
 
@@ -73,10 +78,11 @@ def fold(
     folded = [
         lined_up(each, axis, ranks[name]) if name in ranks else each for each, axis, name in zip(tensors, axes, names)
     ]
-    if request.operation in ("reduce", "scan"):
-        along = tuple([axis + 1 for axis in reduced_axes(request.options[0], max(shapes["x"], key=len))])
-        is_one = request.operation == "scan" and not isinstance(request.options[0], tuple)
-        request = request._replace(options=(along[0] if is_one else along, *request.options[1:]))
+    if place is not None:
+        options = list(request.options)
+        along = tuple([axis + 1 for axis in reduced_axes(options[place], max(shapes["x"], key=len))])
+        options[place] = along if request.operation == "reduce" or isinstance(options[place], tuple) else along[0]
+        request = request._replace(options=tuple(options))
     if request.operation == "spmv" and "weights" in ranks:
         batch_axes = sum(request.options[2:])
         if ranks["weights"] != 1 + batch_axes:

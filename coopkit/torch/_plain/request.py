@@ -32,12 +32,13 @@ FORMS = {
     "scatter_reduce": Form(("x", "index", "where"), ("size", "deterministic", "accumulate")),
     "plan_reduce": Form(("x", "order", "offsets", "gather", "weights", "where", "index"), ("accumulate",)),
     "plan_scan": Form(("x", "order", "offsets", "where", "index"), ("exclusive", "reverse")),
+    "rolling": Form(("x", "offsets", "where"), ("window", "axis", "partial"), False),
     "spmv": Form(("x", "offsets", "gather", "weights"), ("width", "accumulate")),
     "matmul": Form(("weights", "x"), ("accumulate",), False),
     "plan": Form(("index",), ("size",)),
     "plan_counts": Form(("offsets",), ()),
 }
-SIZED = ("scatter_reduce", "spmv", "plan")  # whose first option is a length, which a graph may leave open
+SIZED = ("scatter_reduce", "spmv", "plan", "rolling")  # whose first option is a length, which a graph may leave open
 
 
 class Request(NamedTuple):

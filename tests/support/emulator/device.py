@@ -180,6 +180,9 @@ class EmulatedArray:
         assert not view.size or np.may_share_memory(view, self.array)
         return EmulatedArray(view)
 
+    def view(self, dtype):
+        return EmulatedArray(self.array.view(dtype))
+
     def transpose(self, axes):
         return EmulatedArray(self.array.transpose(axes))
 

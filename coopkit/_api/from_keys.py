@@ -1,0 +1,120 @@
+"""`ScatterPlan.from_keys`: one operation finds the keys, the host reads how many they are, and another numbers them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._arrays import HOST, view
+from .._arrays.columns import KeyColumn, columns_of, key_column
+from .._arrays.streams import stream_handle
+from .._cuda.runtime.visit import is_captured, read_when_ready
+from .._dtypes import bool_, int32
+from .._operands.backend import Backend
+from .._operands.derived import copy_of, number_like
+from .._operands.distinct import Found, Summary, find_distinct, slots_for
+from .._operands.groups import Grouping
+from .._operands.keys import Column, Keys
+from .._operands.numbering import number_hashed, number_sorted
+from .._operands.sink import Results
+from .._operands.source import Items
+from .._operands.views import INT32_LIMIT, View, Views
+from .description import Description, Role
+from .perform import operation
+
+MOST_COLUMNS = 16
+_MOST_ROWS = INT32_LIMIT - 2  # so that as many groups, and one for the dropped rows, are within a plan's limit
+
+
+class Grouped(NamedTuple):
+    keys: Any
+    groups: Any
+    order: Any
+    offsets: Any
+    dropped: int
+
+
+def _checked_columns(keys: Any, dropna: bool) -> tuple[list[KeyColumn], bool]:
+    """Also whether `keys` is several."""
+    given = columns_of(keys)
+    if given is not None and not 1 <= len(given) <= MOST_COLUMNS:
+        raise ValueError(f"keys must have from 1 to {MOST_COLUMNS} columns, not {len(given)}")
+    names = ["keys"] if given is None else [f"keys[{k}]" for k in range(len(given))]
+    columns = list(map(key_column, given or [keys], names))
+    arrays = [view(column.values, name) for column, name in zip(columns, names)]
+    for column, array, name in zip(columns, arrays, names):
+        if len(array.shape) != 1:
+            raise ValueError(f"{name} must have one dimension, not shape {array.shape}; several columns go in a tuple")
+        if array.shape != arrays[0].shape:
+            raise ValueError(f"{name} has length {array.shape[0]}, but keys[0] has length {arrays[0].shape[0]}")
+        if array.device != arrays[0].device:
+            raise TypeError(f"keys[0] is on {arrays[0].place} but {name} is on {array.place}; move one of them")
+        if array.dtype.kind == "c":
+            raise TypeError(f"{name} has dtype {array.dtype}, which has no order; pass its two parts as two columns")
+        if column.nulls is not None and not dropna:
+            raise ValueError(
+                f"{name} has nulls, which {array.dtype} cannot hold as a key; fill them, or drop them with dropna=True"
+            )
+    if arrays[0].shape[0] > _MOST_ROWS:
+        raise ValueError(f"keys has {arrays[0].shape[0]} rows; the limit is {_MOST_ROWS}")
+    return columns, given is not None
+
+
+def group_by_keys(keys: Any, dropna: bool, stream: Any) -> Grouped:
+    columns, is_several = _checked_columns(keys, dropna)
+    values, nulls, dates = zip(*columns)
+    handle = None if stream is None else stream_handle(stream)
+    if (first := view(values[0], "keys", handle)).device != HOST and is_captured(first, handle):
+        raise RuntimeError(
+            "from_keys waits for the number of groups, so no CUDA graph can capture it; call it beforehand"
+        )
+    options: tuple[Any, ...] = tuple([each is not None for each in dates]), bool(dropna)
+    found = Found(*_find(None, (values, nulls), options, None, stream, False))
+    counts = view(found.summary, "the summary", handle)
+    on_host = counts.owner if counts.device == HOST else np.frombuffer(read_when_ready(counts, handle), np.int32)
+    summary = Summary(*on_host.tolist())
+    size, sorts_all = summary.keys - (summary.dropped > 0), bool(summary.sorts_all)
+    options = *options, size, summary.dropped > 0, sorts_all
+    groups, order, offsets, *distinct = _number(None, (values, nulls, tuple(found)), options, None, stream, False)
+    distinct = [each if date is None else each.view(date) for each, date in zip(distinct, dates)]
+    order = found.order if sorts_all else order
+    return Grouped(tuple(distinct) if is_several else distinct[0], groups, order, offsets, summary.dropped)
+
+
+def _keys(values: Views, nulls: Sequence[View | None], are_dates: tuple[bool, ...], drops: bool) -> Keys:
+    return Keys(tuple(map(Column.of, values, nulls, are_dates)), drops)
+
+
+def _clear(backend: Backend, out: View) -> None:
+    copy = copy_of((int32,))
+    backend.scale(Items(copy, [number_like(np.int32(0), out.shape, int32)]), Results(copy, [out]))
+
+
+@operation({"keys": Role.ARRAYS, "the nulls": Role.ARRAYS})
+def _find(ring: None, values: Views, nulls: Views, *options: Any) -> Description:
+    (rows,) = values[0].shape
+
+    def plan(backend: Backend, out: Views, is_callers: bool) -> None:
+        find_distinct(backend, _keys(values, nulls, *options), Found(*out)) if rows else _clear(backend, out[0])
+
+    lengths = len(Summary._fields), rows if slots_for(rows) else 0, rows, rows
+    return Description([((length,), dtype) for length, dtype in zip(lengths, (int32, int32, int32, bool_))], plan)
+
+
+@operation({"keys": Role.ARRAYS, "the nulls": Role.ARRAYS, "what was found": Role.ARRAYS})
+def _number(ring: None, values: Views, nulls: Views, found: Views, *options: Any) -> Description:
+    (rows,), (*of_keys, size, has_dropped, sorts_all) = values[0].shape, options
+
+    def plan(backend: Backend, out: Views, is_callers: bool) -> None:
+        arguments = backend, _keys(values, nulls, *of_keys), Found(*found), Grouping(*out[:3]), out[3:]
+        if not rows:
+            _clear(backend, out[2])
+        elif sorts_all:
+            number_sorted(*arguments)
+        else:
+            number_hashed(*arguments, has_dropped)
+
+    parts = [((length,), int32) for length in (rows, 0 if sorts_all else rows, size + 1)]
+    return Description([*parts, *[((size,), each.dtype) for each in values]], plan)

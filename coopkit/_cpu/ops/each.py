@@ -1,0 +1,42 @@
+"""A step of `_operands/each.py` as a loop."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, NamedTuple
+
+from ..._operands.each import Step
+from ..._operands.views import View
+from ..._stage import Value, ceil_div, loop, minimum
+from ..._stage.records import Int64
+from ..runtime.job import Job
+from ..runtime.launch import Loop, Task, threads_for
+
+_NUMBERS_PER_TASK = 1 << 14
+
+
+class Numbers(NamedTuple):
+    record: Any
+    stop: Int64
+    limit: Any
+
+
+@functools.cache
+def _loop(step: Step) -> Loop:
+    def define(numbers: Numbers) -> Task:
+        record, stop, limit = numbers
+        stop = minimum(stop, limit.load(0)) if limit else stop
+
+        def task(number: Value) -> None:
+            for each in loop(number * _NUMBERS_PER_TASK, minimum((number + 1) * _NUMBERS_PER_TASK, stop)):
+                step(record, [(each, True)])
+
+        return task
+
+    define.__name__ = step.__name__
+    return Loop(define)
+
+
+def for_each(job: Job, step: Step, stop: int, record: tuple[Any, ...], limit: View | None = None) -> None:
+    numbers = Numbers(record, stop, limit and limit.data)
+    job.add(_loop(step), ceil_div(stop, _NUMBERS_PER_TASK), threads_for(stop), numbers)
