@@ -10,6 +10,7 @@ import numpy as np
 from .._arrays import HOST, view
 from .._arrays.columns import KeyColumn, columns_of, key_column
 from .._arrays.streams import stream_handle
+from .._cuda import tuning
 from .._cuda.runtime.visit import is_captured, read_when_ready
 from .._dtypes import bool_, int32
 from .._operands.backend import Backend
@@ -31,8 +32,8 @@ _MOST_ROWS = INT32_LIMIT - 2  # so that as many groups, and one for the dropped 
 class Grouped(NamedTuple):
     keys: Any
     groups: Any
-    order: Any
-    offsets: Any
+    size: int
+    sorting: tuple[Any, Any] | None  # the order and the offsets, unless they can wait until they are needed
     dropped: int
 
 
@@ -75,12 +76,17 @@ def group_by_keys(keys: Any, dropna: bool, stream: Any) -> Grouped:
     counts = view(found.summary, "the summary", handle)
     on_host = counts.owner if counts.device == HOST else np.frombuffer(read_when_ready(counts, handle), np.int32)
     summary = Summary(*on_host.tolist())
-    size, sorts_all = summary.keys - (summary.dropped > 0), bool(summary.sorts_all)
-    options = *options, size, summary.dropped > 0, sorts_all
+    size, sorts_all = (
+        (summary.heads if summary.sorts_all else summary.listed) - (summary.dropped > 0),
+        bool(summary.sorts_all),
+    )
+    # Only with many rows does a GPU's scatter keep tables, and so need no order.
+    sorts = sorts_all or summary.dropped > 0 or first.size < (1 if first.device == HOST else tuning.DEALT_ROWS)
+    options = *options, size, summary.dropped > 0, sorts_all, sorts
     groups, order, offsets, *distinct = _number(None, (values, nulls, tuple(found)), options, None, stream, False)
     distinct = [each if date is None else each.view(date) for each, date in zip(distinct, dates)]
-    order = found.order if sorts_all else order
-    return Grouped(tuple(distinct) if is_several else distinct[0], groups, order, offsets, summary.dropped)
+    sorting = (found.order if sorts_all else order, offsets) if sorts else None
+    return Grouped(tuple(distinct) if is_several else distinct[0], groups, size, sorting, summary.dropped)
 
 
 def _keys(values: Views, nulls: Sequence[View | None], are_dates: tuple[bool, ...], drops: bool) -> Keys:
@@ -105,7 +111,7 @@ def _find(ring: None, values: Views, nulls: Views, *options: Any) -> Description
 
 @operation({"keys": Role.ARRAYS, "the nulls": Role.ARRAYS, "what was found": Role.ARRAYS})
 def _number(ring: None, values: Views, nulls: Views, found: Views, *options: Any) -> Description:
-    (rows,), (*of_keys, size, has_dropped, sorts_all) = values[0].shape, options
+    (rows,), (*of_keys, size, has_dropped, sorts_all, sorts) = values[0].shape, options
 
     def plan(backend: Backend, out: Views, is_callers: bool) -> None:
         arguments = backend, _keys(values, nulls, *of_keys), Found(*found), Grouping(*out[:3]), out[3:]
@@ -116,5 +122,5 @@ def _number(ring: None, values: Views, nulls: Views, found: Views, *options: Any
         else:
             number_hashed(*arguments, has_dropped)
 
-    parts = [((length,), int32) for length in (rows, 0 if sorts_all else rows, size + 1)]
+    parts = [((length,), int32) for length in (rows, rows if sorts and not sorts_all else 0, size + 1 if sorts else 0)]
     return Description([*parts, *[((size,), each.dtype) for each in values]], plan)

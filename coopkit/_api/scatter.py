@@ -4,19 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._operands.backend import Backend
-from .._operands.faults import Check, Fault
-from .._operands.sink import Results
-from .._operands.source import Items
-from .._operands.views import View, Views
-from .._ring import BoundRing
-from .arguments import mask_for_rows
-from .description import Description, Role
+from .by_index import scatter
 from .handover import wants_repeats
-from .perform import operation
 from .plan import ScatterPlan as ScatterPlan  # pickles of 0.1.0 look for it here
-from .plan import checked_size, require_length
-from .segments import count_rows, describe_groups
 
 
 def scatter_reduce(
@@ -36,7 +26,8 @@ def scatter_reduce(
 
     `deterministic=True` rules out float atomics, so that every run gives the same bits.
     """
-    return _scatter(ring, (x, index, where), (size, deterministic or wants_repeats(x), accumulate), out, stream, check)
+    options = size, deterministic or wants_repeats(x), accumulate, False
+    return scatter(ring, (x, index, where), options, out, stream, check)
 
 
 def scatter_add(
@@ -52,18 +43,5 @@ def scatter_add(
     stream: Any = None,
 ) -> Any:
     """`result[index[e]] += x[e]`, starting from zeros: `scatter_reduce` with plus and times."""
-    return _scatter(None, (x, index, where), (size, deterministic or wants_repeats(x), accumulate), out, stream, check)
-
-
-@operation({"x": Role.ITEMS, "index": Role.INDEX, "where": Role.MASK}, name="scatter_reduce")
-def _scatter(
-    ring: BoundRing, x: Views, index: View, where: View | None, size: Any, deterministic: bool, accumulate: bool
-) -> Description:
-    groups = checked_size(size, index)
-    require_length("x", count_rows(x), index.shape[0])
-    items = Items(ring, x, mask_for_rows(where, index.shape[0]))
-
-    def work(backend: Backend, results: Results) -> None:
-        backend.scatter(items, index, results, bool(deterministic))
-
-    return describe_groups(items, groups, [Check(Fault.INDEX, index, groups, items.mask)], work, accumulate)
+    options = size, deterministic or wants_repeats(x), accumulate, False
+    return scatter(None, (x, index, where), options, out, stream, check)

@@ -76,8 +76,8 @@ class Ranking:
         found: Value = rank.value
         return found
 
-    def accumulate(self) -> tuple[list[Value], list[Value], Value]:
-        """Turns the counts into starts. Gives the starts and the counts of `own_digits`, and the number of keys."""
+    def accumulate(self) -> tuple[list[Value], Value]:
+        """Turns the counts into starts. Gives where each of `own_digits` starts, and the number of keys."""
         block, shared = self._block, self._shared
         pairs = [block.thread * self._held + k for k in range(self._held)]
         exist = [self._held * block.threads == self._pairs or pair < self._pairs for pair in pairs]
@@ -97,7 +97,7 @@ class Ranking:
                     count = shared.load(slot)
                     shared.store(slot, running)
                     running += count
-        return [first for (first,) in firsts], [count for (count,) in counts], keys
+        return [first for (first,) in firsts], keys
 
     def places(self, keys: Sequence[Key], digit_of: Callable[[Key], Value], ranks: Sequence[Value]) -> list[Value]:
         ptx.barrier()

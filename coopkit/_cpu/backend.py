@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from .._operands import groups
 from .._operands.faults import Check
 from .ops import each, group, matmul, reduce, rolling, scale, scan, scan_groups, scatter, sort_pairs, validate
 from .runtime.job import Job
@@ -18,6 +19,7 @@ class CpuBackend(Job):
     scale = scale.scale
     matmul = matmul.matmul
     scatter = scatter.scatter
+    permute = groups.permute
     for_each = each.for_each
     sort_pairs = sort_pairs.sort_pairs
     group = group.group

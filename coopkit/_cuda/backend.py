@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from .._dtypes import int32
-from .._operands.faults import Check
+from .._operands import groups
+from .._operands.faults import Check, Fault
 from .._operands.lookups import as_gather
 from .._operands.sink import Results
 from .._operands.source import Items
@@ -15,13 +16,13 @@ from .ops import (
     atomics,
     each,
     elementwise,
+    group_tables,
     map_rows,
     matmul,
     radix_sort,
     reduce,
     rolling,
     scan,
-    scan_groups,
     segment_rows,
     segments,
     sort_pairs,
@@ -32,7 +33,7 @@ from .runtime.queue import Queue
 
 class CudaBackend(Queue):
     scan = scan.scan
-    scan_groups = scan_groups.scan_groups
+    scan_groups = group_tables.scan_groups
     matmul = matmul.matmul
     rolling = rolling.rolling
     for_each = each.for_each
@@ -58,11 +59,21 @@ class CudaBackend(Queue):
     def segmented_reduce(self, items: Items, offsets: View, results: Results) -> None:
         (segments if items.columns == 1 else segment_rows).reduce(self, as_gather(items), offsets, results)
 
+    def permute(self, values: View, rows: View, out: View) -> None:
+        """Single items that are written all over more memory than the cache holds would each cost a read too."""
+        if out.size * out.dtype.size > tuning.CACHED_RESULT_BYTES:
+            rows, values = radix_sort.by_high_bits(self, rows, values)
+        groups.permute(self, values, rows, out)
+
     def scatter(self, items: Items, index: View, results: Results, deterministic: bool) -> None:
-        """The one place that chooses between atomics and grouping."""
+        """The one place that chooses between atomics, tables and grouping."""
         if atomics.is_possible(results, deterministic) and _suits_atomics(items, results.out[0]):
             is_large = items.edges * items.columns * atomics.added_dtype(items.ring).size > tuning.ATOMICS_BYTES
             return atomics.scatter(self, items, index, results, is_large or items.edges >= tuning.CACHED_ATOMICS_ITEMS)
+        if items.columns == 1 and (way := group_tables.way_for(items, results.out[0].shape[0])):
+            if not self.are_indices_checked:
+                validate.validate(self, Check(Fault.INDEX, index, results.out[0].shape[0], items.mask))
+            return group_tables.reduce(self, way, items, index, results)
         order, offsets = self.scratch(int32, index.shape), self.scratch(int32, (results.out[0].shape[0] + 1,))
         self.group(index, order, offsets, items.mask)
         self.segmented_reduce(items._replace(order=order, mask=None), offsets, results)

@@ -42,7 +42,7 @@ SCAN_FEW_ROWS = Tuning(threads=256, registers=16, resident=5, vector=4, spreads=
 SCAN_WARP_ROWS = Tuning(threads=128, registers=32)
 SCAN_BLOCK_COLUMNS = Tuning(threads=128, registers=64, resident=3, prefetch=1, columns=8, vector=8)
 SCAN_HEAVY_BLOCK_COLUMNS = SCAN_BLOCK_COLUMNS._replace(prefetch=0)
-SCAN_GROUPS = Tuning(threads=32, registers=16, resident=24, prefetch=2, radix_bits=10)
+GROUP_SPANS = Tuning(threads=32, registers=16, resident=24, prefetch=2, radix_bits=10)
 # For the backward pass, whose ring keeps each item in registers until it has been finished.
 RESCAN = Tuning(threads=128, registers=96, run_bytes=32, resident=3, prefetch=400)
 RESCAN_WARP_ROWS = Tuning(threads=128, registers=48, prefetch=1)
@@ -50,6 +50,7 @@ RESCAN_COLUMNS = Tuning(threads=128, registers=96, resident=3, radix_bits=3, col
 RESCAN_BLOCK_COLUMNS = Tuning(threads=128, registers=48, prefetch=1, resident=3, columns=8, vector=8)
 RESCAN_HEAVY_BLOCK_COLUMNS = RESCAN_BLOCK_COLUMNS._replace(registers=96, prefetch=0)
 ROLLING = Tuning(threads=256, registers=29)
+ROLLING_FAR = Tuning(threads=256, registers=17)
 SCALE = Tuning(threads=256, registers=4)
 SCALE_SPREAD = Tuning(threads=256, registers=4, run_bytes=1)
 SCALE_PATCHES = Tuning(threads=256, registers=32, vector=1, spreads=True)
@@ -65,7 +66,7 @@ SEGMENT_ROWS_SPREAD = SEGMENT_ROWS._replace(vector=4, spreads=True)
 SEGMENT_ROWS_NARROW = SEGMENT_ROWS._replace(registers=16, vector=2, spreads=True)
 DEAL = Tuning(threads=512, resident=2)
 SORT = Tuning(threads=512, resident=2)
-SORT_PAIRS = Tuning(threads=512, registers=12, resident=2, radix_bits=10)
+SORT_PAIRS = Tuning(threads=512, registers=12, resident=2, radix_bits=8)
 ATOMICS = Tuning(threads=128, registers=1)
 MANY_ATOMICS = Tuning(threads=256, registers=4)
 CACHED_ATOMICS = Tuning(threads=512, registers=4, resident=3, waves=2)
@@ -77,7 +78,6 @@ MATMUL_STAGES = 2
 MATMUL_DEPTH = 8
 MATMUL_PARTS = 0
 MATMUL_MODE = 0
-MATMUL_BANKS = 1
 
 # Up to this many bytes, a reduction gains from not pushing other data out of the cache; beyond, it loses.
 STREAMED_BYTES = 256 << 20
@@ -115,13 +115,15 @@ ENOUGH_BLOCKS = 320
 # With segments or a larger state than this, a look-back costs more, so fewer blocks will do. The strips of such a state
 # are narrower than a line of the cache, and fetching them ahead made them slower.
 LIGHT_STATE_WORDS, ENOUGH_HEAVY_BLOCKS = 2, 192
-# A scan by groups keeps a table of up to this many totals, from that many rows on. Fewer rows are soon found in the
+# A scan or a scatter keeps a table of up to this many totals, from that many rows on. Fewer rows are soon found in the
 # cache, and a row that fills a sector costs little more at random.
 TABLE_GROUPS, TABLE_ROWS, SECTOR_BYTES = 1 << 12, 1 << 20, 32
 # With more groups, and from this many rows on, it deals the rows into about so many buckets, with a table for each.
 DEALT_ROWS, BUCKETS, BUCKET_WAVES = 1 << 22, 256, 2
 # A longer span of such a scan would lose accuracy.
 LONGEST_TABLE_SPAN = 1 << 17
+# A large permutation is first put in the order of this many of its high bits.
+PERMUTED_BITS = 7
 # Up to this many items along the axis, a thread takes all of them, in several columns.
 FEW_ROWS = 8
 # Up to this many items along the axis, a thread walks alone.

@@ -51,6 +51,9 @@ class Backend(Protocol):
     def group(self, index: View, order: View, offsets: View) -> None:
         """Sorts the edges by `index` into `order`, and notes where each group starts. There may be none."""
 
+    def permute(self, values: View, rows: View, out: View) -> None:
+        """`out[rows[i]] = values[i]`, for int32 vectors without gaps. `rows` names each row once."""
+
     def sort_pairs(self, pairs: Pairs, bits: int) -> Pairs:
         """By words of so many bits. `pairs.differences` must be 0."""
 

@@ -6,14 +6,16 @@ fills up, the keys are so many that hashing would save little, and all the rows 
 
 from __future__ import annotations
 
+import functools
+import operator
 from typing import Any, NamedTuple
 
 from .._dtypes import bool_, int32, uint64
-from .._stage import State, Value, Var, as_value, choose, repeat, when, where
+from .._stage import State, Value, Var, as_value, repeat, when, where
 from .._stage.records import Fixed, Int32
 from .backend import Backend
 from .derived import sum_of
-from .each import Batch
+from .each import Batch, in_any_lane
 from .groups import to_starts
 from .keys import Keys
 from .pairs import Pairs
@@ -23,7 +25,7 @@ from .views import View
 
 FEWEST_HASHED_ROWS = 1 << 14
 MOST_SLOTS, ROWS_PER_SLOT = 1 << 22, 4
-_MOST_PROBES = 128  # which a table that is half full as good as never takes
+_MOST_PROBES = 64  # which a table that is a third full as good as never takes
 _EMPTY = 0
 _SALT, _MULTIPLIERS = 0x243F6A8885A308D3, (0xBF58476D1CE4E5B9, 0x94D049BB133111EB)  # of pi, and of SplitMix64
 
@@ -31,7 +33,7 @@ _SALT, _MULTIPLIERS = 0x243F6A8885A308D3, (0xBF58476D1CE4E5B9, 0x94D049BB133111E
 class Summary(NamedTuple):
     """All that the host waits for."""
 
-    keys: Any  # that of the dropped rows included
+    heads: Any  # which means nothing unless all rows are sorted
     dropped: Any  # rows
     sorts_all: Any
     listed: Any  # how many rows are sorted
@@ -74,24 +76,8 @@ class Table(NamedTuple):
     def give_up(self) -> None:
         self.summary.sorts_all.store(0, 1)
 
-    def slot_of(self, row: Value, fingerprint: Value, first: Value, seen: Value) -> Value:
-        """A slot never changes once it is filled, so only an empty one can have been seen out of date."""
-        slot, found, probes = Var(first), Var(seen), Var(0)
-        for _ in repeat(lambda: (found.value != fingerprint) & (probes.value < _MOST_PROBES)):
-
-            def claim() -> Value:
-                before = self.fingerprints.swap(slot.value, _EMPTY, fingerprint)
-                self.owners.store(slot.value, row, before == _EMPTY)
-                return where(before == _EMPTY, fingerprint, before)  # type: ignore[no-any-return]
-
-            def move_on() -> Value:
-                slot.value, probes.value = (slot.value + 1) & (self.size - 1), probes.value + 1
-                return self.fingerprints.peek(slot.value)  # type: ignore[no-any-return]
-
-            found.value = choose(found.value == _EMPTY, claim, move_on)
-        with when((found.value != fingerprint) | (fingerprint == _EMPTY), likely=False):
-            self.give_up()
-        return slot.value  # type: ignore[no-any-return]
+    def is_given_up(self) -> Value:
+        return in_any_lane(self.summary.sorts_all.peek(0) != 0)
 
 
 def clear_table(table: Table, batch: Batch) -> None:
@@ -103,20 +89,43 @@ def clear_table(table: Table, batch: Batch) -> None:
 
 
 def hash_rows(table: Table, batch: Batch) -> None:
-    with when(table.summary.sorts_all.peek(0) == 0):
-        fingerprints = [_fingerprint(words) for words in [table.keys.words(*each) for each in batch]]
-        firsts = [(each >> table.shift.to(uint64)).to(int32) for each in fingerprints]
-        for (row, exists), *own in zip(batch, fingerprints, firsts, list(map(table.fingerprints.peek, firsts))):
-            with when(exists):
-                table.slots.store(row, table.slot_of(row, *own))
+    """A slot never changes once it is filled, so only an empty one can have been seen out of date."""
+    fingerprints = [_fingerprint(words) for words in [table.keys.words(*each) for each in batch]]
+    with when(~table.is_given_up()):
+        slots = [Var((each >> table.shift.to(uint64)).to(int32)) for each in fingerprints]
+        seen = [
+            Var(where(on, table.fingerprints.peek(slot.value), own))
+            for slot, own, (_, on) in zip(slots, fingerprints, batch)
+        ]
+        probes = Var(0)
+
+        def is_searching() -> Value:
+            return functools.reduce(operator.or_, [each.value != own for each, own in zip(seen, fingerprints)])
+
+        for _ in repeat(lambda: in_any_lane(is_searching()) & (probes.value < _MOST_PROBES)):
+            for (row, _), slot, found, own in zip(batch, slots, seen, fingerprints):
+                with when((found.value == _EMPTY) & (own != _EMPTY)):
+                    before = table.fingerprints.swap(slot.value, _EMPTY, own)
+                    table.owners.store(slot.value, row, before == _EMPTY)
+                    found.value = where(before == _EMPTY, own, before)
+            for slot, found, own in zip(slots, seen, fingerprints):
+                with when(found.value != own):
+                    slot.value = (slot.value + 1) & (table.size - 1)
+                    found.value = table.fingerprints.peek(slot.value)
+            probes.value += 1
+        for (row, exists), slot, found, own in zip(batch, slots, seen, fingerprints):
+            table.slots.store(row, slot.value, exists)
+            with when(((found.value != own) | (own == _EMPTY)) & exists, likely=False):
+                table.give_up()
 
 
 def compare_with_owners(table: Table, batch: Batch) -> None:
     """Two keys of several words may have one fingerprint."""
-    with when(table.summary.sorts_all.peek(0) == 0):
-        for row, exists in batch:
-            with when(table.keys.differ(row, table.owners.load(table.slots.load(row, exists), exists), exists)):
-                table.give_up()
+    with when(~table.is_given_up()):
+        owners = [table.owners.load(slot) for slot in [table.slots.load(*each) for each in batch]]
+        differ = [table.keys.differ(row, owner, exists) for (row, exists), owner in zip(batch, owners)]
+        with when(functools.reduce(operator.or_, differ), likely=False):
+            table.give_up()
 
 
 def list_owners(table: Table, batch: Batch) -> None:
@@ -158,16 +167,15 @@ def load_words(sorting: Sorting, batch: Batch) -> None:
 
 
 def mark_heads(sorting: Sorting, batch: Batch) -> None:
-    (words, rows), listed = sorting.pairs.current(), sorting.summary.listed.load(0)
+    arrays = sorting.pairs.current()
     loaded = [
-        [array.load(place - back, (place < listed) & (place >= back)) for array in (words, rows) for back in (0, 1)]
-        for place, _ in batch
+        [each.load(place - back, (place >= back) & on) for each in arrays for back in (0, 1)] for place, on in batch
     ]
     for (place, exists), (word, word_before, row, row_before) in zip(batch, loaded):
         is_head = (place == 0) | (word != word_before)
         if len(sorting.keys.widths()) > 1:
-            is_head |= sorting.keys.differ(row, row_before, (place < listed) & ~is_head)
-        sorting.order.store(place, row, place < listed)
+            is_head |= sorting.keys.differ(row, row_before, ~is_head & exists)
+        sorting.order.store(place, row, exists)
         sorting.heads.store(place, is_head, exists)
 
 
@@ -222,5 +230,6 @@ def find_distinct(backend: Backend, keys: Keys, found: Found) -> None:
         backend.for_each(start_sort, 1, sorting)
         backend.for_each(load_words, count, sorting, cells.listed)
         pairs = backend.sort_pairs(pairs, sum(widths[word]))
-    backend.for_each(mark_heads, count, sorting._replace(pairs=pairs, order=found.order.data, heads=found.heads.data))
-    _count(backend, found.heads, cells.keys)
+    sorting = sorting._replace(pairs=pairs, order=found.order.data, heads=found.heads.data)
+    backend.for_each(mark_heads, count, sorting, cells.listed)
+    _count(backend, found.heads, cells.heads)

@@ -1,9 +1,9 @@
 """A plan's groups, and the ways between their forms.
 
-A back end scans them in one of two ways. Through the plan's order, each group is a segment, but its rows are read and
-written at random. Where a table can hold a running total for each group, the rows are instead walked as they lie. They
-are cut into spans: a first pass totals each span, a scan down those totals gives each span its first table, and a
-second pass stores the results.
+A back end combines them in one of two ways. Through the plan's order, each group is a segment, but its rows are read
+and written at random. Where a table can hold a running total for each group, the rows are instead walked as they lie.
+They are cut into spans, and a first pass totals each span. For a scan, a scan down those totals then gives each span
+its first table, and a second pass stores the results.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from .._dtypes import int32, int64
 from .._stage import Int, State, constant, is_within, maximum, where
-from .derived import Sum, number_like, sum_of
+from .derived import Sum, copy_of, number_like, sum_of
 from .sink import Results
 from .source import Items
 from .views import View
@@ -86,3 +86,8 @@ def to_starts(backend: Any, counts: View, starts: View | None = None) -> None:
     """Each count's start, if they are laid end to end. Without `starts`, those replace the counts."""
     sums = sum_of((counts.dtype,), (int32,))
     backend.scan(Items(sums, [counts]), Results.starting(sums, [starts or counts]), (0,), True, False)
+
+
+def permute(backend: Any, values: View, rows: View, out: View) -> None:
+    copy = copy_of((out.dtype,))
+    backend.scale(Items(copy, [values]), Results(copy, [out.through(rows)]))

@@ -25,7 +25,7 @@ class Numbering(NamedTuple):
     rows: Int64
     order: Any
     groups: Any  # of each row
-    numbers: Any  # of the group in each slot; or if all rows were sorted, how many heads come before each
+    numbers: Any  # the group of each slot, or of each sorted row, where that replaces the count of the heads before it
     slots: Any = None
     heads: Any = None
     offsets: Any = None
@@ -57,7 +57,7 @@ def number_sorted_rows(numbering: Numbering, batch: Batch) -> None:
     loaded = [[each.load(*own) for each in (numbering.order, numbering.numbers, numbering.heads)] for own in batch]
     for (place, exists), (row, earlier, is_head) in zip(batch, loaded):
         number = earlier + is_head - 1
-        numbering.groups.store(row, numbering.group(number), exists)
+        numbering.numbers.store(place, numbering.group(number), exists)
         numbering.offsets.store(numbering.size, place + 1, (place == numbering.rows - 1) & (number < numbering.size))
         with when(is_head):
             numbering.offsets.store(number, place)
@@ -66,7 +66,7 @@ def number_sorted_rows(numbering: Numbering, batch: Batch) -> None:
 
 def _numbering(keys: Keys, found: Found, plan: Grouping, distinct: Views, numbers: Any) -> Numbering:
     arrays = tuple([each.data for each in distinct])
-    return Numbering(keys, arrays, plan.size, plan.keys.shape[0], found.order.data, plan.keys.data, numbers.data)
+    return Numbering(keys, arrays, distinct[0].size, plan.keys.shape[0], found.order.data, plan.keys.data, numbers.data)
 
 
 def number_sorted(backend: Backend, keys: Keys, found: Found, plan: Grouping, distinct: Views) -> None:
@@ -76,14 +76,17 @@ def number_sorted(backend: Backend, keys: Keys, found: Found, plan: Grouping, di
     backend.for_each(
         number_sorted_rows, numbering.rows, numbering._replace(heads=found.heads.data, offsets=plan.offsets.data)
     )
+    backend.permute(earlier, found.order, plan.keys)
 
 
 def number_hashed(backend: Backend, keys: Keys, found: Found, plan: Grouping, distinct: Views, drops: bool) -> None:
+    """It leaves the order and the offsets alone if they are empty."""
     numbers = backend.scratch(int32, (slots_for(plan.keys.shape[0]),))
     numbering = _numbering(keys, found, plan, distinct, numbers)._replace(slots=found.slots.data)
-    backend.for_each(number_slots, plan.size + drops, numbering)
+    backend.for_each(number_slots, numbering.size + drops, numbering)
     backend.for_each(number_rows, numbering.rows, numbering)
-    if not drops:
-        return backend.group(*plan)
-    copy, offsets = copy_of((int32,)), grouped(backend, plan.keys, plan.size, None, plan.order)[1]
-    backend.scale(Items(copy, [offsets]), Results(copy, [plan.offsets]))
+    if drops:
+        copy, offsets = copy_of((int32,)), grouped(backend, plan.keys, plan.size, None, plan.order)[1]
+        backend.scale(Items(copy, [offsets]), Results(copy, [plan.offsets]))
+    elif plan.order.size:
+        backend.group(*plan)

@@ -34,8 +34,8 @@ class Pairs(NamedTuple):
 
 class Pass(NamedTuple):
     pairs: Pairs
-    table: Any  # the back end's counts, by digit and span
-    spans: Int32
+    table: Any  # the back end's counts of the digits
+    spans: Int32  # how many blocks or tasks share the pairs
     next_side: Any = None  # takes the place of `pairs.side` afterwards, since other threads are still reading that
     shift: Int32 = 0
 

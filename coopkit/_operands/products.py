@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from .._compiler import optimised_ir
 from .._compiler.cache import cached
 from .._dtypes import DTypes, int64
-from .._ring import BoundRing, StagedRing
+from .._ring import BoundRing
 from .._ring.runtime import leave_unknown
 from .._stage import Int, State, ceil_div
 from .._stage.function import Arguments
@@ -19,6 +19,7 @@ from .fields import load, store
 from .lookups import Relifted
 from .sink import Results
 from .source import Items
+from .stored import subtotals_of
 from .views import INT32_LIMIT, Axes, View, Views, fastest_last
 
 _NOT_ARITHMETIC = re.compile(r"= (load|getelementptr|inttoptr|bitcast|[sz]ext|trunc|phi)\b")
@@ -62,18 +63,7 @@ class Pairs(Relifted):
         return int(cached(f"cost {self.key}", count))
 
 
-class _Subtotals(Relifted):
-    """`ring`, for items that are its own states, failure codes included."""
-
-    def __init__(self, ring: StagedRing) -> None:
-        super().__init__(ring, ())
-        self.inputs, self.input_words, self.lift_may_loop = ring.dtypes, ring.words, False
-
-    def lift(self, item: State, position: Int, weight: State | None = None) -> State:
-        return item
-
-
-pairs_of, _subtotals_of = functools.cache(Pairs), functools.cache(_Subtotals)
+pairs_of = functools.cache(Pairs)
 
 
 class Side(NamedTuple):
@@ -170,4 +160,4 @@ class Product(NamedTuple):
         """Combines the subtotals, if there are any, into the results."""
         if subtotals:
             out, initial = ([each._replace(shape=subtotals[0].shape) for each in own] for own in self.results[1:3])
-            backend.reduce(Items(_subtotals_of(self.ring), subtotals), Results(self.ring, out, initial), self.k_axis)
+            backend.reduce(Items(subtotals_of(self.ring), subtotals), Results(self.ring, out, initial), self.k_axis)

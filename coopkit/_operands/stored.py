@@ -8,6 +8,7 @@ from .._coop.monoids import Monoid, Segmented
 from .._ring import StagedRing
 from .._stage import Int, State
 from .derived import words_of
+from .lookups import Relifted
 
 
 class Stored(StagedRing):
@@ -47,3 +48,17 @@ class Stored(StagedRing):
 @functools.cache
 def stored_of(ring: StagedRing, has_heads: bool = False) -> Stored:
     return ring if isinstance(ring, Stored) and not has_heads else Stored(ring, has_heads)
+
+
+class _Subtotals(Relifted):
+    """`ring`, for items that are its own states, failure codes included. Unlike `Stored`, it finishes them."""
+
+    def __init__(self, ring: StagedRing) -> None:
+        super().__init__(ring, ())
+        self.inputs, self.input_words, self.lift_may_loop = ring.dtypes, ring.words, False
+
+    def lift(self, item: State, position: Int, weight: State | None = None) -> State:
+        return item
+
+
+subtotals_of = functools.cache(_Subtotals)

@@ -75,7 +75,8 @@ def checked_index(index: Any, name: str, src: Tensor, src_name: str = "src") -> 
 
 def plan_groups(plan: ScatterPlan, name: str, src: Tensor) -> Groups:
     index = checked_index(plan._index, f"the index of the plan passed as {name}", src)
-    return Groups(index, plan._order, plan._offsets, plan._offsets.shape[0] - 1)
+    order, offsets = plan._sorted()
+    return Groups(index, order, offsets, offsets.shape[0] - 1)
 
 
 def drops_rows(index: Any) -> bool:

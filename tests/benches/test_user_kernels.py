@@ -17,6 +17,8 @@ from ..support.kernels import run_kernel
 from ..support.processes import ROOT
 from ..support.snippets import emulate_kernels
 
+THREADS = 256
+
 
 class HalfMean:
     """Its sums would overflow if they were rounded to float16 before `finish`."""
@@ -37,8 +39,8 @@ class HalfMean:
 
 
 def launch(backend, kernel, items, covered, *arguments):
-    blocks = math.ceil(fields(covered)[0].size / (kernels.THREADS * items))
-    run_kernel(backend, kernel.py_func, blocks, kernels.THREADS, *arguments)
+    blocks = math.ceil(fields(covered)[0].size / (THREADS * items))
+    run_kernel(backend, kernel.py_func, blocks, THREADS, *arguments)
 
 
 @pytest.mark.parametrize(
@@ -54,14 +56,14 @@ def launch(backend, kernel, items, covered, *arguments):
     ],
 )
 def test_sum_and_scan(device_backend, rng, ring, make, items):
-    x = make(rng.integers(-5, 6, 3 * kernels.THREADS * items - 7))
+    x = make(rng.integers(-5, 6, 3 * THREADS * items - 7))
     space = coopkit.grid.workspace(ring, 3, like=x)
     for maker, expected in [
         (kernels.make_sum, coopkit.reduce(x, ring, keepdims=True)),
         (kernels.make_scan, coopkit.scan(x, ring)),
     ]:
         out = each(np.zeros_like, expected)
-        launch(device_backend, maker(ring, items), items, x, space, x, out)
+        launch(device_backend, maker(ring, THREADS, items), items, x, space, x, out)
         np.testing.assert_allclose(out, expected, rtol=1e-9, atol=1e-9)
 
 
@@ -70,7 +72,7 @@ def test_sum_and_scan(device_backend, rng, ring, make, items):
 )
 def test_scale(device_backend, rng, ring, alpha, dtype):
     x, out = rng.integers(0, 9, 2500).astype(dtype), np.zeros(2500, dtype)
-    launch(device_backend, kernels.make_scale(ring, 4), 4, x, x, dtype(alpha), out)
+    launch(device_backend, kernels.make_scale(ring, THREADS, 4), 4, x, x, dtype(alpha), out)
     assert (out == coopkit.scale(x, alpha, ring)).all()
 
 
@@ -80,7 +82,7 @@ def test_scale(device_backend, rng, ring, alpha, dtype):
 )
 def test_scatter_add(device_backend, rng, name, width, items):
     ring, x, index = SUBJECTS[name].ring, SUBJECTS[name].items((90, width), span=9), rng.integers(0, 10, 90, np.int32)
-    out, (clear, scatter) = np.ones((11, width), x.dtype), kernels.make_scatter_add(ring, items)
+    out, (clear, scatter) = np.ones((11, width), x.dtype), kernels.make_scatter_add(ring, THREADS, items)
     launch(device_backend, clear, 4, out, out)
     launch(device_backend, scatter, items, x, x, index, width, out)
     assert (out == coopkit.scatter_reduce(x, index, 11, ring)).all()
@@ -101,5 +103,5 @@ def test_the_workloads_launch_grids_that_cover_their_arrays(monkeypatch):
 def test_the_manual_shows_these_very_kernels():
     page = (ROOT / "docs" / "grid.md").read_text()
     makers = [function for name, function in vars(kernels).items() if name.startswith("make_")]
-    assert len(makers) == 4 and f"THREADS = {kernels.THREADS}\n" in page
+    assert len(makers) == 4
     assert [maker.__name__ for maker in makers if inspect.getsource(maker) not in page] == []

@@ -1,6 +1,7 @@
 """`ScatterPlan.from_keys` and a plan's public parts, against a plain sort and against pandas."""
 
 import copy
+import gc
 import pickle
 
 import numpy as np
@@ -12,6 +13,7 @@ import coopkit
 import rings
 from coopkit import ScatterPlan
 from coopkit._arrays import view
+from coopkit._cuda import tuning
 from coopkit._cuda.runtime.gpu import open_gpu
 from coopkit._operands import distinct
 
@@ -26,6 +28,7 @@ from ..support.oracle import assert_same, fields
 def way(request, monkeypatch):
     """Small inputs are hashed as large ones would be, unless they have too many keys."""
     monkeypatch.setattr(distinct, "FEWEST_HASHED_ROWS", 4 if request.param == "hashed" else 2**40)
+    monkeypatch.setattr(tuning, "DEALT_ROWS", 1000)  # from which on a GPU leaves the rows unsorted
 
 
 def is_missing(column):
@@ -77,6 +80,11 @@ def test_sparse_integers(backend, way, rng):
         check(backend, drawn(rng, values[-count:], rows))
 
 
+def test_a_permutation_too_large_for_the_cache(device_backend, monkeypatch, rng):
+    monkeypatch.setattr(tuning, "CACHED_RESULT_BYTES", 0)
+    check(device_backend, rng.integers(0, 9000, 10_000))
+
+
 def test_keys_that_differ_in_few_bits(backend, way, rng):
     small = rng.integers(0, 200, 2000)
     for keys in (small, np.sort(small), small << 32, small << 55, small - 100, small << 40 | small):
@@ -120,6 +128,19 @@ def test_keys_with_one_fingerprint_stay_apart(backend, monkeypatch, rng):
     which = rng.integers(0, 2, 100)
     assert check(backend, (firsts[which], (mixed ^ np.uint64(5))[which])).size == 2
     assert check(backend, np.uint64([distinct._SALT, 3])[which]).size == 2  # its fingerprint marks an empty slot
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("groups", [7, 600])
+def test_a_reduction_gives_the_same_bits_before_and_after_the_rows_are_sorted(backend, way, groups, rng, monkeypatch):
+    monkeypatch.setattr(tuning, "TABLE_ROWS", 0)
+    monkeypatch.setattr(tuning, "TABLE_GROUPS", 100)
+    keys, x = drawn(rng, rng.random(groups), 9000), rng.random(9000, np.float32)
+    plan, on_device = ScatterPlan.from_keys(backend.to(keys)), backend.to(x)
+    first = backend.back(plan.reduce(on_device))
+    np.testing.assert_allclose(first, np.bincount(backend.back(plan.index), x), 1e-5)
+    assert_same(backend.back(plan.counts), np.unique(keys, return_counts=True)[1])
+    assert_same(backend.back(plan.reduce(on_device)), first)
 
 
 def test_no_rows_and_no_groups(backend, way):
@@ -241,11 +262,11 @@ def test_columns_on_two_devices(device_backend):
 
 
 def test_it_waits_once(device_backend, way, monkeypatch):
-    keys = device_backend.to(np.arange(500) % 7)
-    ScatterPlan.from_keys(keys)
+    keys = device_backend.to(np.arange(5000.0) % 7)
+    ScatterPlan.from_keys(keys).reduce(keys)
     waits, device = [], type(open_gpu(view(keys, "keys").device).device)
     monkeypatch.setattr(device, "wait", lambda *arguments, wait=device.wait: waits.append(wait(*arguments)))
-    assert (ScatterPlan.from_keys(keys).size, len(waits)) == (7, 1)
+    assert (ScatterPlan.from_keys(keys).reduce(keys, check=False).shape, len(waits)) == ((7,), 1)
 
 
 @settings(max_examples=40, deadline=None, derandomize=True)
@@ -256,17 +277,20 @@ def test_grouping_takes_at_most_40_bytes_a_row(rows, share, sorts_all):
 
 
 @pytest.mark.gpu
-def test_a_stream_and_a_captured_graph():
+def test_a_stream_and_a_captured_graph(way):
     library = gpu_libraries.Torch()
     torch, keys, stream = library.module, library.to(np.zeros(50_000, np.float32)), library.new_stream()
     with library.using(stream):
         library.fill_late(keys, 2)
     plan = ScatterPlan.from_keys(keys, stream=stream)
     stream.synchronize()
-    assert (plan.keys.tolist(), plan.counts.tolist()) == ([2], [50_000])
+    assert plan.keys.tolist() == [2]
+    ScatterPlan.from_keys(keys).scan(keys)
+    gc.collect()  # destroying an earlier test's graph would spoil the capture
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         with pytest.raises(RuntimeError, match="no CUDA graph can capture it"):
             ScatterPlan.from_keys(keys)
         totals = plan.scan(keys)
+    assert plan.counts.tolist() == [50_000]
     graph.replay()
     assert totals[-1] == 100_000

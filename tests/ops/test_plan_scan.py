@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rings
-from coopkit import ScatterPlan
+from coopkit import ScatterPlan, scatter_reduce
 from coopkit._cpu.ops import scan_groups as on_cpu
 from coopkit._cuda import tuning
 
@@ -147,3 +147,25 @@ def test_gradients_at_ties_and_of_runtime_values(backend, rng, ring, options):
 def test_gradient_of_a_reduction_with_dropped_rows(backend, rng):
     index = with_dropped(rng, rng.integers(0, 30, 200))
     backward.check(backend, "plan_reduce", Pair(), Pair().items(rng, (200,)), index=index, size=30)
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("row", [(), (1,)], ids=str)
+def test_a_scatter_keeps_the_same_tables(device_backend, way, rng, row):
+    index, where = skewed_index(rng, 9001, 50), rng.random(9001) < 0.7
+    x, into = CHAIN.draw(rng, (9001, *row)), CHAIN.draw(rng, (50, *row))
+    check(device_backend, scatter_reduce, CHAIN, x, index, 50, into=into)
+    check(
+        device_backend,
+        scatter_reduce,
+        ARG_MIN,
+        ARG_MIN.draw(rng, (9001, *row)),
+        np.where(where, index, 99),
+        50,
+        where=where,
+    )
+    index[5000] = 50
+    with pytest.raises(IndexError, match=r"index\[5000\] = 50"):
+        cases.run(device_backend, scatter_reduce, x, index, 50, CHAIN.ring)
+    with pytest.raises(ValueError, match="not positive"):
+        cases.run(device_backend, scatter_reduce, np.int32([1, 0, 3]), np.int32([0, 1, 0]), 2, Positive)

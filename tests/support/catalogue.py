@@ -6,8 +6,8 @@ import numpy as np
 
 import rings
 from coopkit._api import from_keys
+from coopkit._api.by_index import Neighbours, subtract_neighbours
 from coopkit._api.perform import operations
-from coopkit._api.plan import Neighbours, subtract_neighbours
 from coopkit._cuda import tuning
 from coopkit._cuda.backend import CudaBackend
 from coopkit._cuda.runtime.launcher import Function
@@ -125,7 +125,7 @@ def planned_keys(rows, size, sorts_all):
     """Both steps for one column of float64, some of whose rows are dropped. `peak_bytes` includes the plan."""
     planner, operands, options, held = _Planner(), ([array(float64, rows)], [None]), ((False,), True), []
     planner.peak_bytes = 0
-    for step, more in ((from_keys._find, ()), (from_keys._number, (size, True, sorts_all))):
+    for step, more in ((from_keys._find, ()), (from_keys._number, (size, True, sorts_all, True))):
         description = step.__self__._describe(None, *operands, *options, *more)
         held += (out := [array(dtype, *shape) for shape, dtype in description.results])
         planner.scratch_bytes, operands = 0, (*operands, out)

@@ -10,6 +10,8 @@ import coopkit
 import coopkit.torch as ct
 import rings
 from coopkit import ScatterPlan
+from coopkit._cuda import tuning
+from coopkit._operands import distinct
 
 from .test_torch_reference import on_both_devices
 
@@ -101,3 +103,25 @@ def test_under_compile_it_runs_between_graphs(device):
         torch.tensor([7, 3, 7], device=device), torch.ones(3, device=device)
     )
     assert [each.tolist() for each in found] == [[4, 8], [2, 4], [1, 1, 2]]
+
+
+@on_both_devices
+def test_a_plan_whose_rows_are_not_sorted_yet(device, monkeypatch):
+    def loss(x, plan):
+        return plan.reduce(x).square().sum() + plan.scan(x).square().sum() + ct.scatter_mean(x, plan).square().sum()
+
+    monkeypatch.setattr(distinct, "FEWEST_HASHED_ROWS", 4)
+    monkeypatch.setattr(tuning, "DEALT_ROWS", 4)
+    torch.compiler.reset()
+    keys, x = torch.arange(99, device=device) % 7, torch.linspace(0, 1, 99, device=device)
+    expected = with_derivatives(loss, x, ScatterPlan(keys, 7))
+    for function in (
+        loss,
+        torch.compile(loss, backend="aot_eager", fullgraph=True),
+        lambda x, plan: torch.vmap(loss, (0, None))(x[None], plan)[0],
+    ):
+        plan = ScatterPlan.from_keys(keys)
+        assert plan._order is None
+        for _ in range(2):
+            torch.testing.assert_close(with_derivatives(function, x, plan), expected)
+        assert plan.order[:2].tolist() == [0, 7]

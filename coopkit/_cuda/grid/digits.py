@@ -11,7 +11,6 @@ from ..._coop.ptx import WARP
 from ..._coop.rank import Ranking, counter_words
 from ..._dtypes import int32, uint32
 from ..._stage import Bool, Int, Value, from_words, loop, to_words, when, where
-from .tiles import block_index
 
 Key = TypeVar("Key")
 
@@ -34,12 +33,12 @@ class Histogram:
         with when(exists):
             self._counts.update("add", digit, 1)
 
-    def store(self, table: Any, digits: Int, blocks: Value) -> None:
-        """By digit and then by block, as the sorted keys will lie. One more entry gets a scan's total."""
+    def store(self, table: Any, digits: Int, tile: Value, tiles: Value) -> None:
+        """By digit and then by tile, as the sorted keys will lie. One more entry gets a scan's total."""
         ptx.barrier()
         for digit in loop(self._block.thread, digits, self._block.threads):
-            table.store(digit * blocks + block_index(), self._counts.load(digit))
-        table.store(digits * blocks, 0, (self._block.thread == 0) & (block_index() == 0))
+            table.store(digit * tiles + tile, self._counts.load(digit))
+        table.store(digits * tiles, 0, (self._block.thread == 0) & (tile == 0))
 
 
 class Reordering:
@@ -49,25 +48,28 @@ class Reordering:
         self._shared = ptx.shared(uint32, max(counter_words(block, digits), block.threads * held))
         self._ranking, self._shifts = Ranking(block, digits, self._shared.view(int32)), ptx.shared(int32, digits)
         self._digits, self._has_spare_threads = digits, digits < 2 * block.threads
-        self.own_digits = self._ranking.own_digits
         self.outgoing = [k * block.threads + block.thread for k in range(held)]  # places in the ordered tile
 
     def rank(
         self,
         keys: Sequence[Key],
         digit_of: Callable[[Key], Value],
-        starts: Sequence[Value],
+        table: Any,
+        digits: Int,
+        tile: Value,
+        tiles: Value,
         is_present: Callable[[Key], Bool] = lambda key: True,
-    ) -> list[Value]:
-        """`starts` are where the first key of each of `own_digits` goes. Gives how many keys those digits have."""
+    ) -> None:
+        """`table` is the exclusive scan of what `Histogram` stored."""
+        own = self._ranking.own_digits
+        starts = [table.load(digit * tiles + tile, digit < digits) for digit in own]
         ranks = self._ranking.count(keys, digit_of, is_present)
-        firsts, counts, self.kept = self._ranking.accumulate()
-        for digit, start, first in zip(self.own_digits, starts, firsts):
+        firsts, self.kept = self._ranking.accumulate()
+        for digit, start, first in zip(own, starts, firsts):
             self._shifts.store(digit, start - first, not self._has_spare_threads or digit < self._digits)
         places = self._ranking.places(keys, digit_of, ranks)
         self.places = [where(is_present(key), place, -1) for key, place in zip(keys, places)]
         self._are_all_present = is_present(keys[0]) is True
-        return counts
 
     def target(self, digit: Value, place: Value) -> Value:
         return self._shifts.load(digit) + place

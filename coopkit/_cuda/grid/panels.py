@@ -30,8 +30,7 @@ class Layout(NamedTuple):
     lanes: Int32  # threads along this side
     held: Int32  # lines of each
     is_along_k: bool  # whether neighbours in global memory differ in `k`
-    bank: Int32 = None  # of the register that gets a factor with an even `k`, if they come in twos
-    run: Int32 = 1  # items that one load from global memory takes
+    run: Int32 = 1  # items that one load from there takes
 
     @property
     def lines(self) -> int:
@@ -102,15 +101,7 @@ class Panels:
             slow, fast = team.rank // across + first // across, (team.rank % across + first % across) * run
             line, k = (slow, fast) if layout.is_along_k else (fast, slow)
             arriving = Var(tuple(constant(0, field.dtype) for field in self._fields for _ in range(run)))
-            self._runs.append((top + minimum(line, last), k, self._slot(line, k), arriving))
-
-    def _slot(self, line: Int, k: Int) -> Int:
-        """A vector fills consecutive registers, which lie in two banks by turns. An instruction whose operands share a
-        bank takes longer, so each square of 2 by 2 is turned, and a factor's bank then depends on its `k` alone.
-        """
-        if self._layout.bank is None:
-            return k * self._pitch + line
-        return (k & -2 | line & 1) * self._pitch + (line & -2 | (k ^ self._layout.bank) & 1)
+            self._runs.append((top + minimum(line, last), k, k * self._pitch + line, arriving))
 
     def _place(self, line: Int, k: Int) -> tuple[Int, Int]:
         return (line, k) if self._layout.is_along_k else (k, line)
@@ -130,19 +121,14 @@ class Panels:
                 for number, (shared, dtype) in enumerate(zip(self._shared, self._dtypes)):
                     items = [each.to(dtype) for each in arriving.value[number * run :][:run]]
                     target = shared.offset(stage * (self._depth * self._pitch)).offset(place)
-                    if self._layout.is_along_k or self._layout.bank is not None:
+                    if self._layout.is_along_k:
                         for k, item in enumerate(items):
-                            slot = self._slot(0, k) if self._layout.is_along_k else self._slot(k, 0)
-                            target.store(slot - self._slot(0, 0), item)
+                            target.store(k * self._pitch, item)
                     else:
                         target.store_run(0, items)
 
-    def read(self, stage: Int, first: Value, count: int) -> list[list[State]]:
-        """For `count` of `k` from the `first`, the factor in each of this thread's lines."""
-        start = stage * (self._depth * self._pitch) + self._own + first * self._pitch
-        found: dict[int, State] = {}
-        for place in (k * self._pitch + skip for skip in self._skips for k in range(count)):
-            fields = [each.offset(start).load_run(place, self.vector) for each in self._shared]
-            found |= {place + line: converted(item, self._dtypes) for line, item in enumerate(zip(*fields))}
-        lines = [skip + line for skip in self._skips for line in range(self.vector)]
-        return [[found[self._slot(line, k)] for line in lines] for k in range(count)]
+    def read(self, stage: Int, k: Value) -> list[State]:
+        """The factor in each of this thread's lines."""
+        starts = [each.offset(stage * (self._depth * self._pitch) + self._own) for each in self._shared]
+        groups = [[each.offset(k * self._pitch).load_run(skip, self.vector) for each in starts] for skip in self._skips]
+        return [converted(item, self._dtypes) for fields in groups for item in zip(*fields)]

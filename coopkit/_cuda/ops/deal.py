@@ -61,7 +61,7 @@ def count_buckets(tune: Tuning, buckets: Buckets) -> None:
     histogram = Histogram(tile.block, MOST_BUCKETS)
     for group, exists in zip(tile.groups, tile.exist):
         histogram.add(tile.bucket(group), exists)
-    histogram.store(buckets.table, buckets.number, buckets.tiles)
+    histogram.store(buckets.table, buckets.number, block_index(), buckets.tiles)
 
 
 class Dealing(NamedTuple):
@@ -82,9 +82,8 @@ def deal_rows(tune: Tuning, arguments: Dealing) -> None:
         """Rows past the end come last in the tile, where they are never stored."""
         return where(tile.exist[k], tile.bucket(tile.groups[k]), tune.steps - 1)  # type: ignore[no-any-return]
 
-    entries = [(each * buckets.tiles + block_index(), each < buckets.number) for each in ordered.own_digits]
-    ordered.rank(held, bucket_of, [buckets.table.load(*each) for each in entries])
-    for k in held:
+    ordered.rank(held, bucket_of, buckets.table, buckets.number, block_index(), buckets.tiles)
+    for k in held if row_places else ():
         tile.store(row_places, k, ordered.target(bucket_of(k), ordered.places[k]))
     targets = []
     for place, group in zip(ordered.outgoing, ordered.in_order(tile.groups)):
@@ -99,21 +98,25 @@ class Dealt(NamedTuple):
     views: list[View]
     keys: View  # each dealt row's group among those of its bucket, or -1
     starts: View  # of the buckets, with one entry more
-    places: View  # where each row went
 
 
-def deal(queue: Queue, views: Views, index: View, size: int, shift: int, reverse: bool) -> Dealt:
-    """The views have one column. A bucket keeps its rows in order, or with `reverse` in the opposite one."""
+def deal(queue: Queue, views: Views, index: View, size: int, shift: int, reverse: bool, places: View | None) -> Dealt:
+    """The views have one column. A bucket keeps its rows in order, or with `reverse` in the opposite one.
+
+    `places` is told where each row went.
+    """
     rows, number = index.shape[0], ceil_div(size, 1 << shift)
     tune = tuning.DEAL._replace(steps=power_of_two_above(max(number, 2 * WARP)))
     tiles = ceil_div(rows, tune.threads * tune.registers)
     table = queue.scratch(int32, (number * tiles + 1,))
-    keys, places = queue.scratch(int16, (rows,)), queue.scratch(int32, (rows,))
+    keys = queue.scratch(int16, (rows,))
     dealt = [each if each.is_number else queue.scratch(each.dtype, each.shape) for each in views]
     given, arrays = ([each for each in own if not each.is_number] for own in (views, dealt))
     buckets = Buckets(field_of(index), reverse, rows, size, shift, number, tiles, table.data)
     queue.launch(count_buckets, tuning.DEAL, tiles, buckets)
     to_starts(queue, table)
-    dealing = Dealing(buckets, fields_of(given, (0,)), tuple([each.data for each in arrays]), keys.data, places.data)
+    dealing = Dealing(
+        buckets, fields_of(given, (0,)), tuple([each.data for each in arrays]), keys.data, places and places.data
+    )
     queue.launch(deal_rows, tune, tiles, dealing)
-    return Dealt(dealt, keys, table._replace(shape=(number + 1,), strides=(tiles,)), places)
+    return Dealt(dealt, keys, table._replace(shape=(number + 1,), strides=(tiles,)))

@@ -62,17 +62,14 @@ def multiply_tiles(tune: Tuning, arguments: Tiles) -> None:
     first = part.to(int32) * span
     length = minimum(depth - first, span)
 
-    together = 1 if rows.layout.bank is None else 2
-
     def multiply(stage: Int, start: Value, count: Int, unroll: int) -> None:
-        for k in plain_loop(0, count, together, unroll):
-            for later, (lefts, rights) in enumerate(zip(*[side.read(stage, k, together) for side in sides])):
-                position = (start + k + later).to(uint32)
-                with when(not later or isinstance(count, int) or k + later < count):
-                    for left, row in zip(lefts, totals):
-                        for right, total in zip(rights, row):
-                            pair = left + right if rows_are_a else right + left
-                            total.value = ring.add(total.value, ring.lift(pair, position))
+        for k in plain_loop(0, count, unroll=unroll):
+            lefts, rights = (side.read(stage, k) for side in sides)
+            position = (start + k).to(uint32)
+            for left, row in zip(lefts, totals):
+                for right, total in zip(rights, row):
+                    pair = left + right if rows_are_a else right + left
+                    total.value = ring.add(total.value, ring.lift(pair, position))
 
     for side in sides:
         side.fetch(first, length)
@@ -86,7 +83,7 @@ def multiply_tiles(tune: Tuning, arguments: Tiles) -> None:
         for side in sides:
             side.fetch(start.to(int64) + step, left - step)
         in_part = functools.partial(multiply, stage, start, minimum(left, step), 1)
-        choose(unroll > 0 and left >= step, functools.partial(multiply, stage, start, step, unroll), in_part, True)
+        choose(unroll > 1 and left >= step, functools.partial(multiply, stage, start, step, unroll), in_part, True)
 
     own, (down, across) = sink.at(part).at(matrix), sides
     lines = [(top + k, left > k) for top, left in down.groups for k in range(down.vector)]
@@ -151,9 +148,6 @@ def _shape_for(tune: Tuning, ring: Pairs, sides: Any, depth: int, *_: Any) -> Sh
             return None
         step //= 2
     unroll = min(step, power_of_two_below(tuning.MATMUL_UNROLLED * 2 // (held * ring.cost)))
-    if tuning.MATMUL_BANKS and step > 1 and all(each.vector(own) == 4 for each, own in zip(layouts, dtypes)):
-        layouts = [each._replace(bank=Fixed(bank)) for bank, each in enumerate(layouts)]
-        unroll //= 2
     tune = tune._replace(threads=threads, resident=max(1, tune.threads * tune.resident // threads))
     return Shape(tune, *layouts, step, unroll)
 
@@ -178,9 +172,7 @@ def matmul(queue: Queue, items: Items, results: Results) -> None:
             for side, most in zip(sides, tuning.MATMUL_SIDES)
         )
         deepest = int(min(tuning.MATMUL_DEPTH, power_of_two_above(depth)))
-        shape = _shape_for(
-            tuning.MATMUL, ring, outline, deepest, tuning.MATMUL_STAGES, tuning.MATMUL_UNROLLED, tuning.MATMUL_BANKS
-        )
+        shape = _shape_for(tuning.MATMUL, ring, outline, deepest, tuning.MATMUL_STAGES, tuning.MATMUL_UNROLLED)
     if shape is None:
         return queue.reduce(items, results, product.k_axis)
     tune, step, layouts = shape.tune, shape.step, (shape.rows, shape.columns)

@@ -106,7 +106,7 @@ def count_digits(tune: Tuning, arguments: Pass) -> None:
                 edge, exists = tile.first + tile.offset(tune, k), tile.offset(tune, k) < tile.count
                 with when(arguments.mask.load(edge, exists) if arguments.mask else exists):
                     arguments.reporter.check_index(Fault.INDEX, edge, arguments.keys.load(edge), arguments.size)
-    histogram.store(tile.table, tile.digits, tile.tiles)
+    histogram.store(tile.table, tile.digits, block_index(), tile.tiles)
 
 
 class Move(NamedTuple):
@@ -121,8 +121,7 @@ def move_keys(tune: Tuning, arguments: Move) -> None:
     sorting, new_keys, edges, new_edges = arguments
     tile = _Keys(tune, sorting)
     ordered = Reordering(tile.block, _DIGITS, tune.registers)
-    starts = [tile.table.load(digit * tile.tiles + block_index(), digit < tile.digits) for digit in ordered.own_digits]
-    ordered.rank(tile.keys, tile.digit, starts, lambda key: key >= 0)
+    ordered.rank(tile.keys, tile.digit, tile.table, tile.digits, block_index(), tile.tiles, lambda key: key >= 0)
     keys = ordered.in_order(tile.keys)
     numbers = [tile.first + offset for offset in tile.offsets]
     own_edges = [edges.load(number, each) if edges else number.to(int32) for number, each in zip(numbers, tile.present)]
@@ -184,3 +183,15 @@ def group(queue: Queue, index: View, order: View, offsets: View, mask: View | No
         keys, length, old_edges = field_of(new_keys), table.rows(entries - 1, 1).data, new_edges.data
     search = Search(sorted_keys, table.data, offsets.data, size, last_shift, 1 << width, tiles)
     queue.launch(find_offsets, tuning.SMALL, ceil_div(size + 1, tuning.SMALL.threads), search)
+
+
+def by_high_bits(queue: Queue, rows: View, values: View) -> tuple[View, View]:
+    """One pass over a permutation and an int32 for each of its entries. Neighbours then lead to rows that are close."""
+    tune, (count,), bits = tuning.SORT, rows.shape, tuning.PERMUTED_BITS
+    tiles, shift = ceil_div(count, tune.threads * tune.registers), max(0, (count - 1).bit_length() - bits)
+    table, new_rows, new_values = (queue.scratch(int32, (length,)) for length in ((tiles << bits) + 1, count, count))
+    sorting = Pass(field_of(rows), None, True, count, count, table.data, shift, 1 << bits, tiles, queue.reporter())
+    queue.launch(count_digits, tune, tiles, sorting)
+    to_starts(queue, table)
+    queue.launch(move_keys, tune, tiles, Move(sorting, SortedKeys(new_rows.data, 4), values.data, new_values.data))
+    return new_rows, new_values

@@ -202,12 +202,16 @@ def rolling(queue: Queue, items: Items, results: Results, axis: int, window: int
     axes, shape = arrange_lines(items, results, axis, offsets is not None), items.x[0].shape
     if shape[axis] <= tuning.FEW_ROWS and not offsets:  # a tile would be nearly empty
         axes = Arrangement(axes.outer + axes.inner, axes.along, ())
-    (count, length, columns), tune = axes.sizes(shape), fitted(tuning.ROLLING, items.ring)
-    rows, chunk = count * length, tune.registers
+    count, length, columns = axes.sizes(shape)
+    rows = count * length
     groups = (axes.outer + axes.along, axes.inner)[: 2 if columns > 1 else 1]
     heads = marked_heads(queue, offsets, rows) if offsets else EvenHeads.of(length, rows) if count > 1 else None
     are_down = [not arrange(each, axes.along).inner for each in (items.x, results.out)]
-    tiling, is_near = _tiling(tune, rows, columns, window, *are_down)
+    for own in (tuning.ROLLING, tuning.ROLLING_FAR):
+        tiling, is_near = _tiling(tune := fitted(own, items.ring), rows, columns, window, *are_down)
+        if is_near:
+            break
+    chunk = tune.registers
     # The last part of a chunk that a short window cuts may be shorter still, and then has a middle.
     loose = window % chunk if window >= chunk else window - 1 - (chunk - 1) % window
     ring, sink = stored_of(items.ring, heads is not None), results.sink(queue, *groups)

@@ -1,6 +1,7 @@
 """The radix sort of `_operands/pairs.py`.
 
-Each block counts, and then moves, one span of the tiles. So the launches are the same however few pairs there are.
+The blocks take the tiles in turns, so the launches are the same however few pairs there are. If each took a span of
+them, the cache could not join what neighbouring tiles write, and a pass would take twice as long.
 """
 
 from __future__ import annotations
@@ -24,12 +25,13 @@ from ..runtime.queue import Queue
 from ..tuning import Tuning
 
 
-def _tiles(tune: Tuning, arguments: Pass, has_work: Value) -> Iterator[tuple[Value, Value]]:
-    """Where each of this block's tiles starts, and how many pairs it has."""
+def _tiles(tune: Tuning, arguments: Pass, has_work: Value) -> Iterator[tuple[Value, Value, Value, Value]]:
+    """For each of this block's tiles: its number, how many there are, where it starts, and how many pairs it has."""
     length, size = arguments.length(has_work), tune.threads * tune.registers
-    each = ceil_div(ceil_div(length, size).to(int32), arguments.spans)
-    for tile in loop(block_index() * each, minimum((block_index() + 1) * each, ceil_div(length, size).to(int32))):
-        yield (start := tile.to(int64) * size), count_up_to(length - start, size)
+    tiles = ceil_div(length, size).to(int32)
+    for tile in loop(block_index(), tiles, arguments.spans):
+        yield tile, tiles, (start := tile.to(int64) * size), count_up_to(length - start, size)
+        ptx.barrier()
 
 
 def _load(tune: Tuning, block: Block, array: Any, start: Value, count: Value) -> list[Value]:
@@ -41,13 +43,14 @@ def _load(tune: Tuning, block: Block, array: Any, start: Value, count: Value) ->
 @Kernel
 def count_words(tune: Tuning, arguments: Pass) -> None:
     block, bits, (words, _) = Block.of(tune.threads), tune.radix_bits, arguments.pairs.current()
-    histogram, first, differences = Histogram(block, 1 << bits), words.load(0), Var(as_value(0, uint64))
-    for start, count in _tiles(tune, arguments, (arguments.shift == 0) | arguments.moves(bits)):
-        for k, word in enumerate(_load(tune, block, words, start, count)):
+    first, differences = words.load(0), Var(as_value(0, uint64))
+    for tile, tiles, start, count in _tiles(tune, arguments, (arguments.shift == 0) | arguments.moves(bits)):
+        own, histogram = _load(tune, block, words, start, count), Histogram(block, 1 << bits)
+        for k, word in enumerate(own):
             exists = offset_in_tile(block, tune.registers, k) < count
             histogram.add(arguments.digit(word, bits), exists)
             differences.value |= where(exists, word ^ first, 0)
-    histogram.store(arguments.table, 1 << bits, arguments.spans)
+        histogram.store(arguments.table, 1 << bits, tile, tiles)
     with when(arguments.shift == 0):
         (found,) = warp.reduce(Bits(), (differences.value,), block.team)
         with when(block.team.leads & (found != 0)):
@@ -57,41 +60,40 @@ def count_words(tune: Tuning, arguments: Pass) -> None:
 @Kernel
 def move_pairs(tune: Tuning, arguments: Pass) -> None:
     block, bits, pairs = Block.of(tune.threads), tune.radix_bits, arguments.pairs
-    side, moves, tile = pairs.side.load(0), arguments.moves(bits), Reordering(block, 1 << bits, tune.registers)
+    side, moves, ordered = pairs.side.load(0), arguments.moves(bits), Reordering(block, 1 << bits, tune.registers)
     arguments.next_side.store(0, side ^ moves, (block.thread == 0) & (block_index() == 0))
-    entries = [(digit * arguments.spans + block_index(), digit < 1 << bits) for digit in tile.own_digits]
-    starts = Var(tuple(arguments.table.load(*each) for each in entries))
 
     def digit_of(word: Value) -> Value:
         return arguments.digit(word, bits)
 
-    for start, count in _tiles(tune, arguments, moves):
+    for tile, tiles, start, count in _tiles(tune, arguments, moves):
         (words, rows), (new_words, new_rows) = pairs.on(side), pairs.on(1 - side)
+        with when(block.thread == 0):
+            rows.prefetch(start, start + count)
+            ahead = start + arguments.spans.to(int64) * (tune.threads * tune.registers)
+            words.prefetch(*[minimum(ahead + each, pairs.capacity) for each in (0, count)]) if tune.prefetch else None
         # Those past the end come last in the tile, where they are never stored.
         own = [
             where(offset_in_tile(block, tune.registers, k) < count, word, -1)
             for k, word in enumerate(_load(tune, block, words, start, count))
         ]
-        ptx.barrier()
-        counts = tile.rank(own, digit_of, starts.value)
-        starts.value = tuple(a + b for a, b in zip(starts.value, counts))
+        ordered.rank(own, digit_of, arguments.table, 1 << bits, tile, tiles)
         targets = []
-        for place, word in zip(tile.outgoing, tile.in_order(own)):
-            targets.append(tile.target(digit_of(word), place))
+        for place, word in zip(ordered.outgoing, ordered.in_order(own)):
+            targets.append(ordered.target(digit_of(word), place))
             new_words.store(targets[-1], word, place < count)
-        for place, target, row in zip(tile.outgoing, targets, tile.in_order(_load(tune, block, rows, start, count))):
+        moved_rows = ordered.in_order(_load(tune, block, rows, start, count))
+        for place, target, row in zip(ordered.outgoing, targets, moved_rows):
             new_rows.store(target, row, place < count)
 
 
 def sort_pairs(queue: Queue, pairs: Pairs, bits: int) -> Pairs:
     tune = tuning.SORT_PAIRS
-    spans = min(
-        ceil_div(pairs.capacity, tune.threads * tune.registers),
-        queue.device.multiprocessors * tune.resident * tune.waves,
-    )
-    table = queue.scratch(int32, ((spans << tune.radix_bits) + 1,))
-    for each in passes(queue, Pass(pairs, table.data, spans), bits, tune.radix_bits):
-        queue.launch(count_words, tune, spans, each)
+    tiles = ceil_div(pairs.capacity, tune.threads * tune.registers)
+    blocks = min(tiles, queue.device.multiprocessors * tune.resident * tune.waves)
+    table = queue.scratch(int32, ((tiles << tune.radix_bits) + 1,))
+    for each in passes(queue, Pass(pairs, table.data, blocks), bits, tune.radix_bits):
+        queue.launch(count_words, tune, blocks, each)
         to_starts(queue, table)
-        queue.launch(move_pairs, tune, spans, each)
+        queue.launch(move_pairs, tune, blocks, each)
     return each.after

@@ -27,7 +27,7 @@ class Queue:
         """With `waits`, a run waits for the kernels that can report a fault, and raises it."""
         self.program, self.device, self.waits = program, program.device, waits
         self._mailbox_words = 0  # of the next launch
-        self._may_overlap = self._may_report = self._are_indices_checked = False
+        self._may_overlap = self._may_report = self.are_indices_checked = False
         self._parts: dict[int, tuple[Any, Form, list[Word]]] = {}
 
     def scratch(self, dtype: DType, shape: Shape) -> View:
@@ -76,7 +76,7 @@ class Queue:
 
     def reporter(self) -> Reporter:
         """For bad indices and offsets."""
-        self._may_report |= not self._are_indices_checked
+        self._may_report |= not self.are_indices_checked
         return Reporter(_RECORD)
 
     def failures(self, ring: StagedRing) -> Reporter:
@@ -86,7 +86,7 @@ class Queue:
     def settle(self) -> None:
         """The run waits here for what the launches so far have found. Later ones find no further bad index."""
         self.program.end_phase(waits=self.waits and self._may_report)
-        self._may_overlap, self._may_report, self._are_indices_checked = False, False, True
+        self._may_overlap, self._may_report, self.are_indices_checked = False, False, True
 
     def finish(self) -> GpuProgram:
         self.settle()

@@ -29,7 +29,7 @@ FORMS = {
     "scale": Form(("x", "state"), (), False),
     "segmented_reduce": Form(("x", "offsets", "state", "where"), ("partial", "accumulate")),
     "segmented_scan": Form(("x", "offsets", "state", "where"), ("partial", "exclusive", "reverse")),
-    "scatter_reduce": Form(("x", "index", "where"), ("size", "deterministic", "accumulate")),
+    "scatter_reduce": Form(("x", "index", "where"), ("size", "deterministic", "accumulate", "is_trusted")),
     "plan_reduce": Form(("x", "order", "offsets", "gather", "weights", "where", "index"), ("accumulate",)),
     "plan_scan": Form(("x", "order", "offsets", "where", "index"), ("exclusive", "reverse")),
     "rolling": Form(("x", "offsets", "where"), ("window", "axis", "partial"), False),

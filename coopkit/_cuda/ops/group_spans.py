@@ -1,4 +1,4 @@
-"""A scan within a plan's groups. If they are few, each warp walks a span of the rows with a table in shared memory."""
+"""Each warp walks a span of the rows in order, with a running total for each of a few groups in shared memory."""
 
 from __future__ import annotations
 
@@ -11,23 +11,17 @@ from ..._coop.block import SharedStates
 from ..._coop.monoids import Monoid
 from ..._coop.ptx import WARP
 from ..._dtypes import int32, int64, uint32
-from ..._operands.derived import copy_of
-from ..._operands.fields import Field, field_of, load, store
-from ..._operands.groups import Grouping
+from ..._operands.fields import Field, load, store
 from ..._operands.line_ends import End
-from ..._operands.sink import Results, Sink
-from ..._operands.source import Items, Source
-from ..._operands.stored import stored_of
-from ..._operands.views import View
+from ..._operands.sink import Sink
+from ..._operands.source import Source
 from ..._operands.walks import Divisor
-from ..._ring import StagedRing
 from ..._stage import (
     Bool,
     State,
     Value,
     Var,
     as_value,
-    ceil_div,
     clamp,
     is_within,
     loop,
@@ -38,18 +32,10 @@ from ..._stage import (
     where,
 )
 from ..._stage.records import Int32, Int64
-from .. import tuning
-from ..grid.tiles import block_index, count_up_to, power_of_two_above, power_of_two_below
+from ..grid.tiles import block_index, count_up_to, power_of_two_below
 from ..runtime.kernel import Kernel
-from ..runtime.queue import Queue
 from ..tuning import Tuning
-from .deal import MOST_BUCKETS, deal
-from .elementwise import scale
-from .scan import scan
 from .scan_tile import Direction
-
-_TABLE_BYTES = 32 << 10
-_FEWEST_ENTRIES = 16  # of a table, each of whose sizes is compiled on its own
 
 
 class BucketSpans(NamedTuple):
@@ -177,75 +163,3 @@ def scan_group_spans(tune: Tuning, arguments: GroupSpans) -> None:
     if not writes:
         for group in loop(lane, size, WARP):
             store(totals, first_total + group, table[group])
-
-
-def _by_tables(
-    queue: Queue,
-    items: Items,
-    results: Results,
-    index: View,
-    size: int,
-    direction: Direction,
-    starts: View | None = None,
-) -> None:
-    """With the `starts` of buckets, each has `size` groups of its own."""
-    ring, rows, columns, coordinates = items.ring, items.edges, items.columns, (items.column_axes, (0,))
-    tune = tuning.SCAN_GROUPS._replace(steps=min(_room(ring), power_of_two_above(max(size, _FEWEST_ENTRIES))))
-    offsets = starts and queue.scratch(int32, starts.shape)
-    arguments = GroupSpans(
-        items.direct(*coordinates),
-        results.sink(queue, *coordinates),
-        field_of(index),
-        direction,
-        rows,
-        size,
-        Divisor.of(columns, 0),
-        0,
-        tuple([queue.program.nothing(dtype) for dtype in ring.dtypes]),
-        offsets and BucketSpans(field_of(starts), offsets.shape[0] - 1, offsets.data),
-    )
-    waves = tuning.BUCKET_WAVES if offsets else tune.waves
-    wanted = ceil_div(queue.resident_blocks(scan_group_spans, tune, arguments) * waves, columns)
-    wanted *= ceil_div(rows, wanted * tuning.LONGEST_TABLE_SPAN)
-    whole = WARP * tune.registers  # a multiple of any batch
-    length = ceil_div(max(ceil_div(rows, wanted), size), whole) * whole
-    spans, states = rows // length + offsets.shape[0] - 1 if offsets else ceil_div(rows, length), stored_of(ring)
-    totals = [queue.scratch(dtype, (spans, columns * size)) for dtype in ring.dtypes]
-    arguments = arguments._replace(length=length, totals=tuple([each.data for each in totals]))
-    first_pass = arguments._replace(direction=direction._replace(exclusive=False), writes=False)
-    queue.launch(scan_group_spans, tune, spans * columns, first_pass)
-    scan(queue, Items(states, totals), Results.starting(states, totals), (0,), True, False, offsets)
-    queue.launch(scan_group_spans, tune, spans * columns, arguments)
-
-
-def _by_buckets(queue: Queue, items: Items, results: Results, groups: Grouping, direction: Direction) -> None:
-    ring, shape = items.ring, items.x[0].shape
-    entries = power_of_two_above(max(ceil_div(groups.size, tuning.BUCKETS), _FEWEST_ENTRIES))
-    entries = min(entries, power_of_two_below(_room(ring)))
-    positions = View.counting(shape[:1], (0,)) if ring.lift_takes_position else None
-    views = [each for each in (*items.x, items.mask, positions) if each]
-    dealt = deal(queue, views, groups.keys, groups.size, entries.bit_length() - 1, direction.reverse)
-    moved = iter(dealt.views)
-    x, mask, positions = [next(moved) for _ in items.x], items.mask and next(moved), positions and next(moved)
-    scanned = [queue.scratch(dtype, shape) for dtype in ring.outputs]
-    items, forwards = Items(ring, x, mask, positions=positions), direction._replace(reverse=False)
-    _by_tables(queue, items, Results(ring, scanned), dealt.keys, entries, forwards, dealt.starts)
-    copy = copy_of(ring.outputs)
-    scale(queue, Items(copy, [each.through(dealt.places) for each in scanned]), Results(copy, results.out), ())
-
-
-def _room(ring: StagedRing) -> int:
-    """The most groups that a table holds."""
-    return _TABLE_BYTES // sum([dtype.size for dtype in ring.dtypes])
-
-
-def scan_groups(queue: Queue, items: Items, results: Results, groups: Grouping, exclusive: bool, reverse: bool) -> None:
-    room, size, direction = _room(items.ring), groups.size, Direction(exclusive, reverse)
-    is_narrow = items.columns == 1 or items.columns * max([each.dtype.size for each in items.x]) < tuning.SECTOR_BYTES
-    fits_buckets = 0 < size <= MOST_BUCKETS * power_of_two_below(room) and items.columns == 1
-    if 0 < size <= min(room, tuning.TABLE_GROUPS) and is_narrow and items.edges >= tuning.TABLE_ROWS:
-        _by_tables(queue, items, results, groups.keys, size, direction)
-    elif fits_buckets and items.edges >= tuning.DEALT_ROWS:
-        _by_buckets(queue, items, results, groups, direction)
-    else:
-        scan(queue, *groups.as_segments(items, results), (0,), exclusive, reverse, groups.offsets)

@@ -1,0 +1,180 @@
+"""The operations on rows that an index puts in groups: the scatter, and those behind the methods of a plan."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from .._dtypes import int32, int64
+from .._operands.backend import Backend
+from .._operands.derived import by_row, copy_of
+from .._operands.each import Batch
+from .._operands.faults import Check, Fault
+from .._operands.fields import field_of
+from .._operands.groups import Grouping, number_segments
+from .._operands.sink import Results
+from .._operands.source import Items
+from .._operands.views import INT32_LIMIT, View, Views
+from .._ring import BoundRing
+from .arguments import broadcast, mask_for_rows, whole_number
+from .description import Description, Role, results_of
+from .perform import operation
+from .segments import count_rows, describe_groups, describe_segments
+
+
+@operation({"x": Role.ITEMS, "index": Role.INDEX, "where": Role.MASK}, name="scatter_reduce")
+def scatter(
+    ring: BoundRing,
+    x: Views,
+    index: View,
+    where: View | None,
+    size: Any,
+    deterministic: bool,
+    accumulate: bool,
+    is_trusted: bool,
+) -> Description:
+    """An index that `is_trusted` is our own, so nothing waits to hear that it is in range."""
+    groups = _checked_size(size, index)
+    _require_length("x", count_rows(x), index.shape[0])
+    items = Items(ring, x, mask_for_rows(where, index.shape[0]))
+
+    def work(backend: Backend, results: Results) -> None:
+        if is_trusted:
+            backend.validate([], is_left_to_work=False, protects_out=False)
+        backend.scatter(items, index, results, bool(deterministic))
+
+    checks = [] if is_trusted else [Check(Fault.INDEX, index, groups, items.mask)]
+    return describe_groups(items, groups, checks, work, accumulate)
+
+
+def _weights_for_rows(weights: Views, x: Views, edges: int) -> list[View]:
+    shape, full = weights[0].shape, (edges, *x[0].shape[1:])
+    leading = shape
+    while len(leading) > 1 and leading[-1] == 1:
+        leading = leading[:-1]
+    if not shape or len(shape) > len(full) or leading != full[: len(leading)]:
+        raise ValueError(f"weights has shape {shape}, but must match the leading dimensions of {full}")
+    trailing = tuple(range(len(shape), len(full)))
+    return [each.repeated(trailing, full) for each in broadcast(weights, "weights", full[: len(shape)])]
+
+
+@operation({"index": Role.INDEX}, name="plan")
+def group(ring: None, index: View, size: Any) -> Description:
+    groups = _checked_size(size, index)
+
+    def plan(backend: Backend, out: Views, is_callers: bool) -> None:
+        backend.validate([Check(Fault.INDEX, index, groups)], is_left_to_work=True, protects_out=False)
+        backend.group(index, *out)
+
+    return Description([(index.shape, int32), ((groups + 1,), int32)], plan)
+
+
+@operation({"the plan": Role.INDEX, "the plan's offsets": Role.INDEX})
+def ungroup(ring: None, order: View, offsets: View) -> Description:
+    def plan(backend: Backend, out: Views, is_callers: bool) -> None:
+        number_segments(backend, offsets, True, out[0].through(order))
+
+    return Description([(order.shape, int32)], plan)
+
+
+@operation({"the plan": Role.ARRAYS})
+def copy_array(ring: None, arrays: Views) -> Description:
+    def plan(backend: Backend, out: Views, is_callers: bool) -> None:
+        if out[0].size:
+            backend.scale(Items(copy := copy_of((out[0].dtype,)), arrays), Results(copy, out))
+
+    return Description([(arrays[0].shape, arrays[0].dtype)], plan)
+
+
+class Neighbours(NamedTuple):
+    offsets: Any
+    out: Any
+
+
+def subtract_neighbours(arguments: Neighbours, batch: Batch) -> None:
+    for group, exists in batch:
+        start, stop = (arguments.offsets.load(group + k, exists) for k in range(2))
+        arguments.out.store(group, stop - start, exists)
+
+
+@operation({"the plan": Role.INDEX}, name="plan_counts")
+def count_groups(ring: None, offsets: View) -> Description:
+    def plan(backend: Backend, out: Views, is_callers: bool) -> None:
+        if out[0].size:
+            backend.for_each(subtract_neighbours, out[0].size, Neighbours(field_of(offsets), out[0].data))
+
+    return Description([((offsets.shape[0] - 1,), int64)], plan)
+
+
+@operation(
+    {
+        "x": Role.ITEMS,
+        "the plan": Role.INDEX,
+        "the plan's offsets": Role.INDEX,
+        "gather": Role.OPTIONAL_INDEX,
+        "weights": Role.WEIGHTS,
+        "where": Role.MASK,
+    },
+    name="plan_reduce",
+)
+def reduce_groups(
+    ring: BoundRing,
+    x: Views,
+    order: View,
+    offsets: View,
+    gather: View | None,
+    weights: Views,
+    where: View | None,
+    accumulate: bool,
+) -> Description:
+    edges, rows = order.shape[0], count_rows(x)
+    _require_length("gather" if gather else "x", gather.shape[0] if gather else rows, edges)
+    weights = _weights_for_rows(weights, x, edges) if weights else ()
+    return describe_segments(
+        Items(ring, x, mask_for_rows(where, edges), None, order, gather, weights), offsets, accumulate
+    )
+
+
+def _checked_size(size: Any, index: View) -> int:
+    groups = whole_number(size, "size")
+    if not 0 <= groups < INT32_LIMIT:
+        raise ValueError(f"size must be from 0 to {INT32_LIMIT - 1}, not {groups}")
+    if index.shape[0] > INT32_LIMIT:
+        raise ValueError(f"index has {index.shape[0]} entries; the limit is {INT32_LIMIT}")
+    return groups
+
+
+def _require_length(name: str, length: int, edges: int) -> None:
+    if length != edges:
+        raise ValueError(f"{name} has length {length}, but index has length {edges}")
+
+
+@operation(
+    {
+        "x": Role.ITEMS,
+        "the plan": Role.INDEX,
+        "the plan's offsets": Role.INDEX,
+        "where": Role.MASK,
+        "the plan's index": Role.INDEX,
+    },
+    name="plan_scan",
+)
+def scan_groups(
+    ring: BoundRing,
+    x: Views,
+    order: View,
+    offsets: View,
+    where: View | None,
+    index: View,
+    exclusive: bool,
+    reverse: bool,
+) -> Description:
+    shape, rows = x[0].shape, count_rows(x)
+    _require_length("x", rows, index.shape[0])
+    mask = mask_for_rows(where, rows)
+    items, groups = Items(ring, x, mask and by_row(mask, shape)), Grouping(index, order, offsets)
+
+    def plan(backend: Backend, out: Views, is_callers: bool) -> None:
+        if 0 not in shape:
+            backend.scan_groups(items, Results(ring, out), groups, bool(exclusive), bool(reverse))
+
+    return Description(results_of(ring, shape), plan, may_overwrite_x=True)
