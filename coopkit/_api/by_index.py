@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from .._dtypes import int32, int64
+from .._dtypes import bool_, int32, int64
 from .._operands.backend import Backend
-from .._operands.derived import by_row, copy_of
+from .._operands.derived import by_row
 from .._operands.each import Batch
 from .._operands.faults import Check, Fault
 from .._operands.fields import field_of
-from .._operands.groups import Grouping, number_segments
+from .._operands.groups import Grouping, copy_into, grouped, number_segments
 from .._operands.sink import Results
 from .._operands.source import Items
 from .._operands.views import INT32_LIMIT, View, Views
@@ -30,20 +30,45 @@ def scatter(
     size: Any,
     deterministic: bool,
     accumulate: bool,
-    is_trusted: bool,
 ) -> Description:
-    """An index that `is_trusted` is our own, so nothing waits to hear that it is in range."""
     groups = _checked_size(size, index)
     _require_length("x", count_rows(x), index.shape[0])
     items = Items(ring, x, mask_for_rows(where, index.shape[0]))
 
     def work(backend: Backend, results: Results) -> None:
-        if is_trusted:
-            backend.validate([], is_left_to_work=False, protects_out=False)
         backend.scatter(items, index, results, bool(deterministic))
 
-    checks = [] if is_trusted else [Check(Fault.INDEX, index, groups, items.mask)]
-    return describe_groups(items, groups, checks, work, accumulate)
+    return describe_groups(items, groups, [Check(Fault.INDEX, index, groups, items.mask)], work, accumulate)
+
+
+class Keeping(NamedTuple):
+    groups: Any
+    mask: Any
+    kept: Any
+
+
+def flag_kept(arguments: Keeping, batch: Batch) -> None:
+    groups, mask, kept = arguments
+    for (row, exists), group in zip(batch, [groups.load(*each) for each in batch]):
+        kept.store(row, (group >= 0) & (mask.load(row, exists) if mask else True), exists)
+
+
+@operation({"x": Role.ITEMS, "the plan": Role.INDEX, "where": Role.MASK}, name="plan_scatter")
+def scatter_groups(
+    ring: BoundRing, x: Views, index: View, where: View | None, size: int, drops: bool, accumulate: bool
+) -> Description:
+    """A plan's reduction that needs no order. Its index is our own, and needs no check."""
+    _require_length("x", count_rows(x), index.shape[0])
+    items = Items(ring, x, mask_for_rows(where, index.shape[0]))
+
+    def work(backend: Backend, results: Results) -> None:
+        backend.validate([], is_left_to_work=False, protects_out=False)
+        kept = backend.scratch(bool_, index.shape) if drops else items.mask
+        if drops and kept:
+            backend.for_each(flag_kept, index.size, Keeping(field_of(index), field_of(items.mask), kept.data))
+        backend.scatter(items._replace(mask=kept), index, results, True)
+
+    return describe_groups(items, size, [], work, accumulate)
 
 
 def _weights_for_rows(weights: Views, x: Views, edges: int) -> list[View]:
@@ -58,20 +83,25 @@ def _weights_for_rows(weights: Views, x: Views, edges: int) -> list[View]:
 
 
 @operation({"index": Role.INDEX}, name="plan")
-def group(ring: None, index: View, size: Any) -> Description:
+def group(ring: None, index: View, size: Any, drops: bool) -> Description:
+    """If it `drops`, the rows whose index is out of range come last, and are no error."""
     groups = _checked_size(size, index)
 
     def plan(backend: Backend, out: Views, is_callers: bool) -> None:
+        if drops:
+            return copy_into(backend, grouped(backend, index, groups, None, out[0])[1], out[1])
         backend.validate([Check(Fault.INDEX, index, groups)], is_left_to_work=True, protects_out=False)
         backend.group(index, *out)
 
     return Description([(index.shape, int32), ((groups + 1,), int32)], plan)
 
 
-@operation({"the plan": Role.INDEX, "the plan's offsets": Role.INDEX})
+@operation({"the plan": Role.INDEX, "the plan's offsets": Role.INDEX}, name="plan_index")
 def ungroup(ring: None, order: View, offsets: View) -> Description:
     def plan(backend: Backend, out: Views, is_callers: bool) -> None:
-        number_segments(backend, offsets, True, out[0].through(order))
+        if order.size:
+            number_segments(backend, offsets, True, numbers := backend.scratch(int32, order.shape))
+            backend.permute(numbers, order, out[0])
 
     return Description([(order.shape, int32)], plan)
 
@@ -80,7 +110,7 @@ def ungroup(ring: None, order: View, offsets: View) -> Description:
 def copy_array(ring: None, arrays: Views) -> Description:
     def plan(backend: Backend, out: Views, is_callers: bool) -> None:
         if out[0].size:
-            backend.scale(Items(copy := copy_of((out[0].dtype,)), arrays), Results(copy, out))
+            copy_into(backend, arrays[0], out[0])
 
     return Description([(arrays[0].shape, arrays[0].dtype)], plan)
 

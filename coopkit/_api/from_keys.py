@@ -10,15 +10,13 @@ import numpy as np
 from .._arrays import HOST, view
 from .._arrays.columns import KeyColumn, columns_of, key_column
 from .._arrays.streams import stream_handle
-from .._cuda import tuning
 from .._cuda.runtime.visit import is_captured, read_when_ready
 from .._dtypes import bool_, int32
 from .._operands.backend import Backend
 from .._operands.derived import copy_of, number_like
 from .._operands.distinct import Found, Summary, find_distinct, slots_for
-from .._operands.groups import Grouping
 from .._operands.keys import Column, Keys
-from .._operands.numbering import number_hashed, number_sorted
+from .._operands.numbering import Distinct, find_index, find_offsets
 from .._operands.sink import Results
 from .._operands.source import Items
 from .._operands.views import INT32_LIMIT, View, Views
@@ -30,11 +28,14 @@ _MOST_ROWS = INT32_LIMIT - 2  # so that as many groups, and one for the dropped 
 
 
 class Grouped(NamedTuple):
+    """Hashing gives the index, and sorting the order and the offsets. The other is None."""
+
     keys: Any
-    groups: Any
     size: int
-    sorting: tuple[Any, Any] | None  # the order and the offsets, unless they can wait until they are needed
     dropped: int
+    groups: Any
+    order: Any
+    offsets: Any
 
 
 def _checked_columns(keys: Any, dropna: bool) -> tuple[list[KeyColumn], bool]:
@@ -76,26 +77,16 @@ def group_by_keys(keys: Any, dropna: bool, stream: Any) -> Grouped:
     counts = view(found.summary, "the summary", handle)
     on_host = counts.owner if counts.device == HOST else np.frombuffer(read_when_ready(counts, handle), np.int32)
     summary = Summary(*on_host.tolist())
-    size, sorts_all = (
-        (summary.heads if summary.sorts_all else summary.listed) - (summary.dropped > 0),
-        bool(summary.sorts_all),
-    )
-    # Only with many rows does a GPU's scatter keep tables, and so need no order.
-    sorts = sorts_all or summary.dropped > 0 or first.size < (1 if first.device == HOST else tuning.DEALT_ROWS)
-    options = *options, size, summary.dropped > 0, sorts_all, sorts
-    groups, order, offsets, *distinct = _number(None, (values, nulls, tuple(found)), options, None, stream, False)
+    size = (summary.heads if summary.sorts_all else summary.listed) - (summary.dropped > 0)
+    options = *options, size, summary.dropped > 0, bool(summary.sorts_all)
+    part, *distinct = _number(None, (values, nulls, tuple(found)), options, None, stream, False)
     distinct = [each if date is None else each.view(date) for each, date in zip(distinct, dates)]
-    sorting = (found.order if sorts_all else order, offsets) if sorts else None
-    return Grouped(tuple(distinct) if is_several else distinct[0], groups, size, sorting, summary.dropped)
+    parts = (None, found.order, part) if summary.sorts_all else (part, None, None)
+    return Grouped(tuple(distinct) if is_several else distinct[0], size, summary.dropped, *parts)
 
 
 def _keys(values: Views, nulls: Sequence[View | None], are_dates: tuple[bool, ...], drops: bool) -> Keys:
     return Keys(tuple(map(Column.of, values, nulls, are_dates)), drops)
-
-
-def _clear(backend: Backend, out: View) -> None:
-    copy = copy_of((int32,))
-    backend.scale(Items(copy, [number_like(np.int32(0), out.shape, int32)]), Results(copy, [out]))
 
 
 @operation({"keys": Role.ARRAYS, "the nulls": Role.ARRAYS})
@@ -103,7 +94,10 @@ def _find(ring: None, values: Views, nulls: Views, *options: Any) -> Description
     (rows,) = values[0].shape
 
     def plan(backend: Backend, out: Views, is_callers: bool) -> None:
-        find_distinct(backend, _keys(values, nulls, *options), Found(*out)) if rows else _clear(backend, out[0])
+        if rows:
+            return find_distinct(backend, _keys(values, nulls, *options), Found(*out))
+        copy = copy_of((int32,))
+        backend.scale(Items(copy, [number_like(np.int32(0), out[0].shape, int32)]), Results(copy, out[:1]))
 
     lengths = len(Summary._fields), rows if slots_for(rows) else 0, rows, rows
     return Description([((length,), dtype) for length, dtype in zip(lengths, (int32, int32, int32, bool_))], plan)
@@ -111,16 +105,13 @@ def _find(ring: None, values: Views, nulls: Views, *options: Any) -> Description
 
 @operation({"keys": Role.ARRAYS, "the nulls": Role.ARRAYS, "what was found": Role.ARRAYS})
 def _number(ring: None, values: Views, nulls: Views, found: Views, *options: Any) -> Description:
-    (rows,), (*of_keys, size, has_dropped, sorts_all, sorts) = values[0].shape, options
+    (rows,), (*of_keys, size, has_dropped, sorts_all) = values[0].shape, options
 
     def plan(backend: Backend, out: Views, is_callers: bool) -> None:
-        arguments = backend, _keys(values, nulls, *of_keys), Found(*found), Grouping(*out[:3]), out[3:]
-        if not rows:
-            _clear(backend, out[2])
-        elif sorts_all:
-            number_sorted(*arguments)
-        else:
-            number_hashed(*arguments, has_dropped)
+        distinct = Distinct.of(_keys(values, nulls, *of_keys), Found(*found), out[1:])
+        if sorts_all:
+            find_offsets(backend, distinct, Found(*found), out[0])
+        elif rows:
+            find_index(backend, distinct, Found(*found), out[0], has_dropped)
 
-    parts = [((length,), int32) for length in (rows, rows if sorts and not sorts_all else 0, size + 1 if sorts else 0)]
-    return Description([*parts, *[((size,), each.dtype) for each in values]], plan)
+    return Description([((size + 1 if sorts_all else rows,), int32), *[((size,), each.dtype) for each in values]], plan)

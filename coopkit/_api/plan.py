@@ -10,8 +10,9 @@ import numpy as np
 from .._arrays import HOST, view
 from .._arrays.streams import stream_handle
 from .._arrays.torch_internals import count_of_writes, eagerness_test, is_compiled
+from .._cuda import tuning
 from .._cuda.runtime.visit import is_captured, wait_for
-from .by_index import copy_array, count_groups, group, reduce_groups, scan_groups, scatter, ungroup
+from .by_index import copy_array, count_groups, group, reduce_groups, scan_groups, scatter_groups, ungroup
 from .from_keys import group_by_keys
 from .handover import Layers
 
@@ -21,13 +22,14 @@ class ScatterPlan:
 
     _writes: tuple[int, int | None] | None = None  # the id of a tensor that is the index, and torch's count of them
     _owns_index = False  # if not, the caller may have changed it since
+    # A plan from keys starts with only its index, or only its order and offsets. The other is None until it is needed.
     _keys: Any = None
     _dropped = 0  # rows, which come last in the order
-    _unsorted_size: int | None = None  # the size, if it was made without its order and offsets
+    _hashed_size: int | None = None  # its size, if it started with the index
 
     def __init__(self, index: Any, size: int, *, check: bool = True, stream: Any = None) -> None:
         # Held as the library's own arrays, so that a plan copies and pickles as they do.
-        self._order, self._offsets = group(None, (index,), (size,), None, stream, check)
+        self._order, self._offsets = group(None, (index,), (size, False), None, stream, check)
         self._index = index
         if not is_compiled() and hasattr(index, "is_inference"):
             self._writes = id(index), count_of_writes(index)
@@ -57,16 +59,14 @@ class ScatterPlan:
         if is_compiled():
             return Layers.compiled().between_graphs(lambda: cls.from_keys(keys, dropna=dropna, stream=stream))  # type: ignore[no-any-return]
         grouped = group_by_keys(keys, dropna, stream)
-        plan = cls._from_parts(grouped.groups, *grouped.sorting or (None, None))
-        plan._unsorted_size = None if grouped.sorting else grouped.size
+        plan = cls._from_parts(grouped.groups, grouped.order, grouped.offsets)
         plan._keys, plan._dropped, plan._owns_index = grouped.keys, grouped.dropped, True
+        plan._hashed_size = grouped.size if grouped.order is None else None
         return plan
 
-    def _sure_index(self, stream: Any) -> Any:
-        """Only torch tells whether the caller has written to an array. Any other index is worked out again, once."""
-        if self._owns_index or hasattr(self._index, "is_inference"):
-            if not is_compiled():
-                self._require_same_index()
+    def _indexed(self, stream: Any = None) -> Any:
+        """The index. Only torch tells whether the caller has written to one, so any other is worked out again."""
+        if self._index is not None and (self._owns_index or hasattr(self._index, "is_inference")):
             return self._index
         index = ungroup(None, (self._order, self._offsets), (), None, stream, False)
         if _is_ready_to_keep(index, stream):
@@ -77,7 +77,7 @@ class ScatterPlan:
         """The order and the offsets."""
         if self._order is not None:
             return self._order, self._offsets
-        order, offsets = group(None, (self._index,), (self._unsorted_size,), None, stream, False)
+        order, offsets = group(None, (self._index,), (self._hashed_size, self._dropped > 0), None, stream, False)
         if _is_ready_to_keep(order, stream):
             self._offsets = offsets  # first, since another thread takes the order to mean that both are there
             self._order = order
@@ -92,7 +92,9 @@ class ScatterPlan:
     @property
     def index(self) -> Any:
         """Each row's group, or -1 if it was dropped."""
-        return _read_only(self._sure_index(None))
+        if not is_compiled():
+            self._require_same_index()
+        return _read_only(self._indexed())
 
     @property
     def order(self) -> Any:
@@ -108,7 +110,7 @@ class ScatterPlan:
     @property
     def size(self) -> int:
         """The number of groups."""
-        return int(self._offsets.shape[0]) - 1 if self._unsorted_size is None else self._unsorted_size
+        return int(self._offsets.shape[0]) - 1 if self._hashed_size is None else self._hashed_size
 
     @property
     def counts(self) -> Any:
@@ -132,13 +134,20 @@ class ScatterPlan:
         stream: Any = None,
     ) -> Any:
         """`scatter_reduce` of the rows `ring.mul(weights[e], x[gather[e]])`, which are never stored."""
-        if self._unsorted_size is not None and gather is None and weights is None and _is_vector(x):
-            return scatter(
-                ring, (x, self._index, where), (self._unsorted_size, True, accumulate, True), out, stream, check
-            )
+        # The choice never depends on what has been worked out since, or else the bits would.
+        if self._hashed_size is not None and gather is None and weights is None and self._suits_tables(x):
+            options = self._hashed_size, self._dropped > 0, accumulate
+            return scatter_groups(ring, (x, self._index, where), options, out, stream, check)
         return reduce_groups(
             ring, (x, *self._sorted(stream), gather, weights, where), (accumulate,), out, stream, check, self
         )
+
+    def _suits_tables(self, x: Any) -> bool:
+        """Whether a scatter of `x` sorts nothing. On a GPU, that takes many rows of single items."""
+        if any(len(getattr(each, "shape", ())) > 1 for each in (x if isinstance(x, tuple) else (x,))):
+            return False
+        is_on_host = isinstance(self._index, np.ndarray) or getattr(self._index, "is_cpu", False)
+        return is_on_host or self._index.shape[0] >= tuning.DEALT_ROWS  # type: ignore[no-any-return]
 
     def scan(
         self,
@@ -153,12 +162,10 @@ class ScatterPlan:
         stream: Any = None,
     ) -> Any:
         """Each row's running total within its group, in the rows' own order. A dropped row gets the total of none."""
-        operands = x, *self._sorted(stream), where, self._sure_index(stream)
+        if not is_compiled():
+            self._require_same_index()
+        operands = x, *self._sorted(stream), where, self._indexed(stream)
         return scan_groups(ring, operands, (exclusive, reverse), out, stream, check, self)
-
-
-def _is_vector(x: Any) -> bool:
-    return all(len(getattr(each, "shape", ())) <= 1 for each in (x if isinstance(x, tuple) else (x,)))
 
 
 def _is_ready_to_keep(part: Any, stream: Any) -> bool:

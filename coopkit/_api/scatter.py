@@ -26,7 +26,7 @@ def scatter_reduce(
 
     `deterministic=True` rules out float atomics, so that every run gives the same bits.
     """
-    options = size, deterministic or wants_repeats(x), accumulate, False
+    options = size, deterministic or wants_repeats(x), accumulate
     return scatter(ring, (x, index, where), options, out, stream, check)
 
 
@@ -43,5 +43,5 @@ def scatter_add(
     stream: Any = None,
 ) -> Any:
     """`result[index[e]] += x[e]`, starting from zeros: `scatter_reduce` with plus and times."""
-    options = size, deterministic or wants_repeats(x), accumulate, False
+    options = size, deterministic or wants_repeats(x), accumulate
     return scatter(None, (x, index, where), options, out, stream, check)

@@ -50,7 +50,7 @@ RESCAN_COLUMNS = Tuning(threads=128, registers=96, resident=3, radix_bits=3, col
 RESCAN_BLOCK_COLUMNS = Tuning(threads=128, registers=48, prefetch=1, resident=3, columns=8, vector=8)
 RESCAN_HEAVY_BLOCK_COLUMNS = RESCAN_BLOCK_COLUMNS._replace(registers=96, prefetch=0)
 ROLLING = Tuning(threads=256, registers=29)
-ROLLING_FAR = Tuning(threads=256, registers=17)
+ROLLING_FAR = Tuning(threads=256, registers=17, resident=4)
 SCALE = Tuning(threads=256, registers=4)
 SCALE_SPREAD = Tuning(threads=256, registers=4, run_bytes=1)
 SCALE_PATCHES = Tuning(threads=256, registers=32, vector=1, spreads=True)
@@ -66,18 +66,12 @@ SEGMENT_ROWS_SPREAD = SEGMENT_ROWS._replace(vector=4, spreads=True)
 SEGMENT_ROWS_NARROW = SEGMENT_ROWS._replace(registers=16, vector=2, spreads=True)
 DEAL = Tuning(threads=512, resident=2)
 SORT = Tuning(threads=512, resident=2)
-SORT_PAIRS = Tuning(threads=512, registers=12, resident=2, radix_bits=8)
+SORT_PAIRS = Tuning(threads=512, registers=12, resident=2, waves=64, radix_bits=8)
 ATOMICS = Tuning(threads=128, registers=1)
 MANY_ATOMICS = Tuning(threads=256, registers=4)
 CACHED_ATOMICS = Tuning(threads=512, registers=4, resident=3, waves=2)
 # `registers` counts those for a thread's totals, and `vector` those for the factors that are on their way.
-MATMUL = Tuning(threads=64, registers=64, vector=16, resident=8, run_bytes=16)
-MATMUL_SIDES = (64, 64)
-MATMUL_UNROLLED = 1400
-MATMUL_STAGES = 2
-MATMUL_DEPTH = 8
-MATMUL_PARTS = 0
-MATMUL_MODE = 0
+MATMUL = Tuning(threads=64, registers=64, vector=24, resident=6)
 
 # Up to this many bytes, a reduction gains from not pushing other data out of the cache; beyond, it loses.
 STREAMED_BYTES = 256 << 20
@@ -122,6 +116,8 @@ TABLE_GROUPS, TABLE_ROWS, SECTOR_BYTES = 1 << 12, 1 << 20, 32
 DEALT_ROWS, BUCKETS, BUCKET_WAVES = 1 << 22, 256, 2
 # A longer span of such a scan would lose accuracy.
 LONGEST_TABLE_SPAN = 1 << 17
+# The most rows, columns and `k` of a product's tile, and about how many instructions a turn of its loop may take.
+PRODUCT_TILE, PRODUCT_INSTRUCTIONS = (128, 64, 16), 1400
 # A large permutation is first put in the order of this many of its high bits.
 PERMUTED_BITS = 7
 # Up to this many items along the axis, a thread takes all of them, in several columns.

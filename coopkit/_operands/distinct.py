@@ -1,6 +1,6 @@
 """Finds the distinct keys, in order, before anyone knows how many there are. `numbering.py` then makes the plan.
 
-Each row looks its key up in a hash table that fits the cache, and only one row of each key is sorted. If the table
+Each row looks its key up in a hash table, and only one row of each key is sorted. If the table
 fills up, the keys are so many that hashing would save little, and all the rows are sorted instead.
 """
 
@@ -24,7 +24,8 @@ from .source import Items
 from .views import View
 
 FEWEST_HASHED_ROWS = 1 << 14
-MOST_SLOTS, ROWS_PER_SLOT = 1 << 22, 4
+# A table has a slot for every few rows while it fits the cache. Beyond, finding it too small would cost too much.
+CACHED_SLOTS, ROWS_PER_SLOT, ROWS_PER_UNCACHED_SLOT = 1 << 22, 4, 16
 _MOST_PROBES = 64  # which a table that is a third full as good as never takes
 _EMPTY = 0
 _SALT, _MULTIPLIERS = 0x243F6A8885A308D3, (0xBF58476D1CE4E5B9, 0x94D049BB133111EB)  # of pi, and of SplitMix64
@@ -49,7 +50,7 @@ class Found(NamedTuple):
 def slots_for(rows: int) -> int:
     if rows < FEWEST_HASHED_ROWS:
         return 0
-    return min(MOST_SLOTS, 1 << (rows // ROWS_PER_SLOT).bit_length() - 1)
+    return 1 << max(min(CACHED_SLOTS, rows // ROWS_PER_SLOT), rows // ROWS_PER_UNCACHED_SLOT).bit_length() - 1
 
 
 def _fingerprint(words: State) -> Value:
@@ -150,6 +151,7 @@ def start_sort(sorting: Sorting, batch: Batch) -> None:
     for _, exists in batch:
         with when(exists):
             pairs.differences.store(0, 0)
+            pairs.length.store(0, 0)
             if sorting.is_first:
                 pairs.side.store(0, 0)
                 summary.listed.store(0, pairs.capacity, summary.sorts_all.load(0) != 0)
@@ -164,6 +166,15 @@ def load_words(sorting: Sorting, batch: Batch) -> None:
         words.store(place, word, exists)
         if sorting.is_first:
             rows.store(place, row, is_new & exists)
+
+
+def look_for_disorder(sorting: Sorting, batch: Batch) -> None:
+    """Keys often come in order already. The sort then finds no pairs to move."""
+    (words, _), length = sorting.pairs.current(), sorting.pairs.length
+    with when(length.peek(0) == 0):
+        falls = [words.load(place, on) < words.load(place - 1, (place > 0) & on) for place, on in batch]
+        with when(functools.reduce(operator.or_, falls)):
+            length.store(0, sorting.summary.listed.load(0))
 
 
 def mark_heads(sorting: Sorting, batch: Batch) -> None:
@@ -223,12 +234,13 @@ def find_distinct(backend: Backend, keys: Keys, found: Found) -> None:
     if keys.may_drop:
         backend.for_each(flag_dropped, count, Flagging(keys, found.heads.data))
         _count(backend, found.heads, cells.dropped)
-    side, differences = backend.scratch(int32, (1,)), backend.scratch(uint64, (1,))
-    pairs, widths = Pairs(words.data, rows.data, count, summary.listed, side.data, differences.data), keys.widths()
+    length_side_and_differences = [backend.scratch(dtype, (1,)).data for dtype in (int32, int32, uint64)]
+    pairs, widths = Pairs(words.data, rows.data, count, *length_side_and_differences), keys.widths()
     for word in reversed(range(len(widths))):
         sorting = Sorting(keys, summary, pairs, Fixed(word), word == len(widths) - 1)
         backend.for_each(start_sort, 1, sorting)
         backend.for_each(load_words, count, sorting, cells.listed)
+        backend.for_each(look_for_disorder, count, sorting, cells.listed)
         pairs = backend.sort_pairs(pairs, sum(widths[word]))
     sorting = sorting._replace(pairs=pairs, order=found.order.data, heads=found.heads.data)
     backend.for_each(mark_heads, count, sorting, cells.listed)

@@ -88,6 +88,10 @@ def to_starts(backend: Any, counts: View, starts: View | None = None) -> None:
     backend.scan(Items(sums, [counts]), Results.starting(sums, [starts or counts]), (0,), True, False)
 
 
-def permute(backend: Any, values: View, rows: View, out: View) -> None:
+def copy_into(backend: Any, values: View, out: View) -> None:
     copy = copy_of((out.dtype,))
-    backend.scale(Items(copy, [values]), Results(copy, [out.through(rows)]))
+    backend.scale(Items(copy, [values]), Results(copy, [out]))
+
+
+def permute(backend: Any, values: View, rows: View, out: View) -> None:
+    copy_into(backend, values, out.through(rows))

@@ -8,85 +8,81 @@ from .._dtypes import int32
 from .._stage import Value, when, where
 from .._stage.records import Int64
 from .backend import Backend
-from .derived import copy_of
 from .distinct import Found, slots_for
 from .each import Batch
-from .groups import Grouping, grouped, to_starts
+from .groups import to_starts
 from .keys import Keys
-from .sink import Results
-from .source import Items
-from .views import Views
+from .views import View, Views
 
 
-class Numbering(NamedTuple):
+class Distinct(NamedTuple):
     keys: Keys
-    distinct: tuple[Any, ...]  # an array for each column
-    size: Int64
-    rows: Int64
-    order: Any
-    groups: Any  # of each row
-    numbers: Any  # the group of each slot, or of each sorted row, where that replaces the count of the heads before it
-    slots: Any = None
-    heads: Any = None
-    offsets: Any = None
+    out: tuple[Any, ...]  # an array for each column
+    size: Int64  # a group with this number is that of the dropped rows
+    order: Any  # of the rows that were sorted
 
-    def group(self, number: Value) -> Value:
-        return where(number < self.size, number.to(int32), -1)  # type: ignore[no-any-return]
+    @classmethod
+    def of(cls, keys: Keys, found: Found, out: Views) -> Distinct:
+        return cls(keys, tuple([each.data for each in out]), out[0].size, found.order.data)
 
-    def store_key(self, number: Value, row: Value) -> None:
-        with when(number < self.size):
-            for column, out in zip(self.keys.columns, self.distinct):
-                out.store(number, column.standard(row))
+    def store(self, group: Value, place: Value) -> None:
+        with when(group < self.size):
+            for column, out in zip(self.keys.columns, self.out):
+                out.store(group, column.standard(self.order.load(place)))
 
 
-def number_slots(numbering: Numbering, batch: Batch) -> None:
-    for number, exists in batch:
+class Hashed(NamedTuple):
+    distinct: Distinct
+    slots: Any
+    by_slot: Any  # the group in each
+    by_row: Any
+
+
+def number_slots(hashed: Hashed, batch: Batch) -> None:
+    distinct = hashed.distinct
+    for group, exists in batch:
         with when(exists):
-            row = numbering.order.load(number)
-            numbering.numbers.store(numbering.slots.load(row), numbering.group(number))
-            numbering.store_key(number, row)
+            slot = hashed.slots.load(distinct.order.load(group))
+            hashed.by_slot.store(slot, where(group < distinct.size, group, -1))
+            distinct.store(group, group)
 
 
-def number_rows(numbering: Numbering, batch: Batch) -> None:
-    slots = [numbering.slots.load(*each) for each in batch]
-    for (row, exists), group in zip(batch, [numbering.numbers.load(slot) for slot in slots]):
-        numbering.groups.store(row, group, exists)
+def number_rows(hashed: Hashed, batch: Batch) -> None:
+    slots = [hashed.slots.load(*each) for each in batch]
+    for (row, exists), group in zip(batch, [hashed.by_slot.load(slot) for slot in slots]):
+        hashed.by_row.store(row, group, exists)
 
 
-def number_sorted_rows(numbering: Numbering, batch: Batch) -> None:
-    loaded = [[each.load(*own) for each in (numbering.order, numbering.numbers, numbering.heads)] for own in batch]
-    for (place, exists), (row, earlier, is_head) in zip(batch, loaded):
-        number = earlier + is_head - 1
-        numbering.numbers.store(place, numbering.group(number), exists)
-        numbering.offsets.store(numbering.size, place + 1, (place == numbering.rows - 1) & (number < numbering.size))
-        with when(is_head):
-            numbering.offsets.store(number, place)
-            numbering.store_key(number, row)
+def find_index(backend: Backend, distinct: Distinct, found: Found, index: View, has_dropped: bool) -> None:
+    """Of rows that were hashed. It also stores the keys."""
+    hashed = Hashed(distinct, found.slots.data, backend.scratch(int32, (slots_for(index.size),)).data, index.data)
+    backend.for_each(number_slots, distinct.size + has_dropped, hashed)
+    backend.for_each(number_rows, index.size, hashed)
 
 
-def _numbering(keys: Keys, found: Found, plan: Grouping, distinct: Views, numbers: Any) -> Numbering:
-    arrays = tuple([each.data for each in distinct])
-    return Numbering(keys, arrays, distinct[0].size, plan.keys.shape[0], found.order.data, plan.keys.data, numbers.data)
+class Sorted(NamedTuple):
+    distinct: Distinct
+    heads: Any
+    earlier: Any  # how many heads come before each row
+    offsets: Any
+    rows: Int64
 
 
-def number_sorted(backend: Backend, keys: Keys, found: Found, plan: Grouping, distinct: Views) -> None:
-    """The plan's order is the one that was found."""
-    to_starts(backend, found.heads, earlier := backend.scratch(int32, plan.keys.shape))
-    numbering = _numbering(keys, found, plan, distinct, earlier)
-    backend.for_each(
-        number_sorted_rows, numbering.rows, numbering._replace(heads=found.heads.data, offsets=plan.offsets.data)
-    )
-    backend.permute(earlier, found.order, plan.keys)
+def note_heads(arguments: Sorted, batch: Batch) -> None:
+    distinct, heads, earlier, offsets, rows = arguments
+    for (place, _), (is_head, group) in zip(batch, [(heads.load(*each), earlier.load(*each)) for each in batch]):
+        offsets.store(group, place, is_head)
+        offsets.store(distinct.size, rows, (place == rows - 1) & (group + is_head == distinct.size))
 
 
-def number_hashed(backend: Backend, keys: Keys, found: Found, plan: Grouping, distinct: Views, drops: bool) -> None:
-    """It leaves the order and the offsets alone if they are empty."""
-    numbers = backend.scratch(int32, (slots_for(plan.keys.shape[0]),))
-    numbering = _numbering(keys, found, plan, distinct, numbers)._replace(slots=found.slots.data)
-    backend.for_each(number_slots, numbering.size + drops, numbering)
-    backend.for_each(number_rows, numbering.rows, numbering)
-    if drops:
-        copy, offsets = copy_of((int32,)), grouped(backend, plan.keys, plan.size, None, plan.order)[1]
-        backend.scale(Items(copy, [offsets]), Results(copy, [plan.offsets]))
-    elif plan.order.size:
-        backend.group(*plan)
+def store_keys(arguments: Sorted, batch: Batch) -> None:
+    for group, exists in batch:
+        arguments.distinct.store(group, arguments.offsets.load(group, exists))
+
+
+def find_offsets(backend: Backend, distinct: Distinct, found: Found, offsets: View) -> None:
+    """Of rows that were all sorted. It also stores the keys."""
+    to_starts(backend, found.heads, earlier := backend.scratch(int32, found.heads.shape))
+    arguments = Sorted(distinct, found.heads.data, earlier.data, offsets.data, earlier.size)
+    backend.for_each(note_heads, earlier.size, arguments)
+    backend.for_each(store_keys, max(distinct.size, 1), arguments)

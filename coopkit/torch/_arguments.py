@@ -74,7 +74,7 @@ def checked_index(index: Any, name: str, src: Tensor, src_name: str = "src") -> 
 
 
 def plan_groups(plan: ScatterPlan, name: str, src: Tensor) -> Groups:
-    index = checked_index(plan._index, f"the index of the plan passed as {name}", src)
+    index = checked_index(plan._indexed(), f"the index of the plan passed as {name}", src)
     order, offsets = plan._sorted()
     return Groups(index, order, offsets, offsets.shape[0] - 1)
 

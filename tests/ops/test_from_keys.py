@@ -87,7 +87,7 @@ def test_a_permutation_too_large_for_the_cache(device_backend, monkeypatch, rng)
 
 def test_keys_that_differ_in_few_bits(backend, way, rng):
     small = rng.integers(0, 200, 2000)
-    for keys in (small, np.sort(small), small << 32, small << 55, small - 100, small << 40 | small):
+    for keys in (small, np.sort(small), small << 32, small << 55, small - 100, small << 40 | small, np.r_[1:2000, 0]):
         check(backend, keys)
 
 
@@ -174,6 +174,9 @@ def test_dropped_rows_reach_no_result(backend, way, row, rng):
     )
     assert_same(backend.back(plan.scan(backend.to(x), CHAIN.ring)), oracle.plan_scan(x, index, plan.size, CHAIN.model))
     assert_same(backend.back(plan.counts), np.bincount(index[index >= 0]))
+    where = rng.random(3000) < 0.5
+    expected = oracle.scatter_reduce(x, index, plan.size, CHAIN.model, where=where & (index >= 0))
+    assert_same(backend.back(plan.reduce(backend.to(x), CHAIN.ring, where=backend.to(where))), expected)
 
 
 @settings(max_examples=150, deadline=None, derandomize=True)

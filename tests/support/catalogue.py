@@ -25,7 +25,16 @@ from coopkit._operands.views import View
 from coopkit._ring import bind
 
 ROWS = 1 << 16
-_OF_KEYS = "hash_rows", "load_words", "count_words", "move_pairs", "mark_heads", "number_rows", "number_sorted_rows"
+_OF_KEYS = (
+    "hash_rows",
+    "load_words",
+    "count_words",
+    "move_pairs",
+    "mark_heads",
+    "number_rows",
+    "note_heads",
+    "store_keys",
+)
 
 
 def bound(ring, *dtypes):
@@ -125,7 +134,7 @@ def planned_keys(rows, size, sorts_all):
     """Both steps for one column of float64, some of whose rows are dropped. `peak_bytes` includes the plan."""
     planner, operands, options, held = _Planner(), ([array(float64, rows)], [None]), ((False,), True), []
     planner.peak_bytes = 0
-    for step, more in ((from_keys._find, ()), (from_keys._number, (size, True, sorts_all, True))):
+    for step, more in ((from_keys._find, ()), (from_keys._number, (size, True, sorts_all))):
         description = step.__self__._describe(None, *operands, *options, *more)
         held += (out := [array(dtype, *shape) for shape, dtype in description.results])
         planner.scratch_bytes, operands = 0, (*operands, out)

@@ -106,22 +106,25 @@ def test_under_compile_it_runs_between_graphs(device):
 
 
 @on_both_devices
-def test_a_plan_whose_rows_are_not_sorted_yet(device, monkeypatch):
+@pytest.mark.parametrize("missing", ["_order", "_index"])
+def test_a_part_that_has_not_been_worked_out_yet(device, missing, monkeypatch):
     def loss(x, plan):
         return plan.reduce(x).square().sum() + plan.scan(x).square().sum() + ct.scatter_mean(x, plan).square().sum()
 
-    monkeypatch.setattr(distinct, "FEWEST_HASHED_ROWS", 4)
+    monkeypatch.setattr(distinct, "FEWEST_HASHED_ROWS", 4 if missing == "_order" else 999)
     monkeypatch.setattr(tuning, "DEALT_ROWS", 4)
     torch.compiler.reset()
-    keys, x = torch.arange(99, device=device) % 7, torch.linspace(0, 1, 99, device=device)
-    expected = with_derivatives(loss, x, ScatterPlan(keys, 7))
+    keys, x = torch.arange(99, device=device) % 8 * 1.0, torch.linspace(0, 1, 99, device=device)
+    keys[keys == 7] = NAN
+    kept = ~keys.isnan()
+    expected = with_derivatives(lambda x, plan: loss(x[kept], plan), x, ScatterPlan(keys[kept].long(), 7))
     for function in (
         loss,
         torch.compile(loss, backend="aot_eager", fullgraph=True),
         lambda x, plan: torch.vmap(loss, (0, None))(x[None], plan)[0],
     ):
         plan = ScatterPlan.from_keys(keys)
-        assert plan._order is None
+        assert getattr(plan, missing) is None
         for _ in range(2):
             torch.testing.assert_close(with_derivatives(function, x, plan), expected)
-        assert plan.order[:2].tolist() == [0, 7]
+        assert plan.order[:2].tolist() == [0, 8]

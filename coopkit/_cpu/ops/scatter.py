@@ -15,7 +15,7 @@ from ..._stage import Memory, Value, Var, as_value, ceil_div, choose, is_within,
 from ..._stage.records import Fixed, Int64
 from ..runtime.job import Job
 from ..runtime.launch import Loop, Task, threads_for
-from .rows import Columns, Rows
+from .rows import CACHE_LINE, Columns, Rows
 from .subtotals import ITEMS_PER_SAMPLE, Subtotals, sample_of_block
 
 _ITEMS_PER_TABLE = 1 << 16
@@ -123,19 +123,20 @@ def scatter_items(arguments: Scattering) -> Task:
 class Merging(NamedTuple):
     tables: Any
     sink: Sink  # by slot, counted across the rows
-    slots: Int64  # of each table
+    slots: Int64
+    pitch: Int64  # from one table to the next
     number_of_tables: Int64
 
 
 @Loop
 def merge_tables(arguments: Merging) -> Task:
-    tables, sink, slots, number_of_tables = arguments
+    tables, sink, slots, pitch, number_of_tables = arguments
 
     def task(number: Value) -> None:
         first, stop = number * _TOTALS_PER_TASK, minimum((number + 1) * _TOTALS_PER_TASK, slots)
         for table in loop(1, number_of_tables):
             for slot in loop(first, stop):
-                store(tables, slot, sink.ring.add(load(tables, slot), load(tables, table * slots + slot)))
+                store(tables, slot, sink.ring.add(load(tables, slot), load(tables, table * pitch + slot)))
         for slot in loop(first, stop):
             sink.write(slot, load(tables, slot))
 
@@ -154,6 +155,9 @@ def scatter(job: Job, items: Items, index: View, results: Results, deterministic
     count = max(1, min(work // _ITEMS_PER_TABLE, edges // (_ROWS_PER_TOTAL * size), _MOST_TABLES))
     if columns < _FEWEST_COLUMNS_TO_SPLIT and work >= _FEW_TABLES * _ITEMS_PER_TABLE:
         count = max(count, min(edges // (2 * size), _FEW_TABLES))
+    slots = size * columns
+    if count > 1 and columns < _FEWEST_COLUMNS_TO_SPLIT:
+        size = max(size, CACHE_LINE)  # or else threads would fight over the lines that their tiny tables share
     is_in_out = count == 1 and ring.outputs == ring.dtypes and not (ring.has_finish or ring.can_fail)
     tables = results.out if is_in_out else [job.scratch(dtype, (count * size, *shape[1:])) for dtype in ring.dtypes]
     keys_per_range = ceil_div(size, ceil_div(ranges_for(work, columns), count))
@@ -172,6 +176,6 @@ def scatter(job: Job, items: Items, index: View, results: Results, deterministic
     )
     job.add(scatter_items, count * ranges, threads_for(work), arguments)
     if not is_in_out:
-        sink, slots = results.sink(job, tuple(range(len(shape)))), size * columns
-        merging = Merging(tuple([table.data for table in tables]), sink, slots, count)
+        sink = results.sink(job, tuple(range(len(shape))))
+        merging = Merging(tuple([table.data for table in tables]), sink, slots, size * columns, count)
         job.add(merge_tables, ceil_div(slots, _TOTALS_PER_TASK), threads_for(count * slots), merging)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, NamedTuple
+import math
+from typing import NamedTuple
 
 from ..._coop import ptx
+from ..._coop.load_store import VECTOR_BYTES
 from ..._coop.ptx import WARP
 from ..._dtypes import int32, int64, uint32
 from ..._operands.derived import words_of
@@ -14,7 +16,7 @@ from ..._operands.products import Pairs, Product, Side
 from ..._operands.sink import Results, Sink
 from ..._operands.source import Items
 from ..._operands.walks import Divisor
-from ..._stage import Int, Value, Var, as_value, ceil_div, choose, clamp, minimum, plain_loop, when
+from ..._stage import Int, State, Value, Var, as_value, ceil_div, choose, clamp, minimum, plain_loop, when
 from ..._stage.records import Fixed, Int32, Int64
 from .. import tuning
 from ..grid.panels import Layout, Operand, Panels, Team, stored_as
@@ -22,9 +24,12 @@ from ..grid.tiles import block_index, power_of_two_above, power_of_two_below
 from ..runtime.kernel import Kernel
 from ..runtime.queue import Queue
 from ..tuning import Tuning
+from .reduce import reduce
 
 _MOST_SHARED_BYTES = 48 << 10
 _MOST_TEAM_THREADS = 256
+_STAGES = 2  # panels in shared memory, so that one barrier serves each
+_FEWEST_PANELS = 8  # of a part of `k`
 
 
 class Tiles(NamedTuple):
@@ -35,16 +40,15 @@ class Tiles(NamedTuple):
     sink: Sink  # by part, matrix, row and column
     step: Int32  # the depth of a panel, compiled in
     unroll: Int32  # likewise
-    stages: Int32
     depth: Int32
-    span: Int32 = 0  # the depth of each part of `k`
-    parts: Divisor | None = None
-    tiles: Int64 = 0  # of all the parts together
+    span: Int32  # the depth of each part of `k`
+    parts: Divisor
+    tiles: Int64  # of all the parts together
 
 
 @Kernel
 def multiply_tiles(tune: Tuning, arguments: Tiles) -> None:
-    ring, rows, columns, rows_are_a, sink, step, unroll, stages, depth, span, parts, tiles = arguments
+    ring, rows, columns, rows_are_a, sink, step, unroll, depth, span, parts, tiles = arguments
     size, thread = rows.layout.lanes * columns.layout.lanes, ptx.special("tid.x")
     team = Team(size, thread % size, thread // size if size < tune.threads else as_value(0), tune.threads // size)
     barrier = ptx.warp_barrier if size <= WARP else ptx.barrier
@@ -55,8 +59,8 @@ def multiply_tiles(tune: Tuning, arguments: Tiles) -> None:
     matrix, part = parts.divmod(rest)
     row_lane, column_lane = team.rank // columns.layout.lanes, team.rank % columns.layout.lanes
     sides = [
-        Panels(rows, ring.factors(rows_are_a), team, row_lane, matrix, row_tile, step, stages),
-        Panels(columns, ring.factors(not rows_are_a), team, column_lane, matrix, column_tile, step, stages),
+        Panels(rows, ring.factors(rows_are_a), team, row_lane, matrix, row_tile, step, _STAGES),
+        Panels(columns, ring.factors(not rows_are_a), team, column_lane, matrix, column_tile, step, _STAGES),
     ]
     totals = [[Var(ring.zero()) for _ in range(columns.layout.held)] for _ in range(rows.layout.held)]
     first = part.to(int32) * span
@@ -74,9 +78,7 @@ def multiply_tiles(tune: Tuning, arguments: Tiles) -> None:
     for side in sides:
         side.fetch(first, length)
     for turn in plain_loop(0, (span - 1) // step + 1):
-        stage, start, left = turn & (stages - 1), first + turn * step, length - turn * step
-        if stages == 1:
-            barrier()
+        stage, start, left = turn % _STAGES, first + turn * step, length - turn * step
         for side in sides:
             side.store(stage)
         barrier()
@@ -85,78 +87,83 @@ def multiply_tiles(tune: Tuning, arguments: Tiles) -> None:
         in_part = functools.partial(multiply, stage, start, minimum(left, step), 1)
         choose(unroll > 1 and left >= step, functools.partial(multiply, stage, start, step, unroll), in_part, True)
 
-    own, (down, across) = sink.at(part).at(matrix), sides
-    lines = [(top + k, left > k) for top, left in down.groups for k in range(down.vector)]
-    counts = [left for _, left in across.groups]
-    for (row, exists), states in zip(lines, totals):
-        with when(exists & (number < tiles)):
-            target, runs = own.at(row), [[] for _ in counts]
-            for k, total in enumerate(states):
-                (column, left), run, skip = (
-                    across.groups[k // across.vector],
-                    runs[k // across.vector],
-                    k % across.vector,
-                )
-                run.append(
-                    ring.add(target.seed(column + skip, left > skip), total.value) if own.initial else total.value
-                )
-            target.store_runs([each for each, _ in across.groups], counts, runs, columns.lines % across.vector == 0)
+    with when(number < tiles):
+        _store(sink.at(part).at(matrix), sides, [[each.value for each in row] for row in totals], columns.lines)
+
+
+def _store(sink: Sink, sides: list[Panels], totals: list[list[State]], columns: Value) -> None:
+    down, across = sides
+    rows = [(top + k, left > k) for top, left in down.groups for k in range(down.vector)]
+    starts, counts = zip(*across.groups)
+    for (row, exists), states in zip(rows, totals):
+        with when(exists):
+            own, runs = sink.at(row), [states[k : k + across.vector] for k in range(0, len(states), across.vector)]
+            if sink.initial:
+                runs = [
+                    [sink.ring.add(own.seed(start + k, count > k), total) for k, total in enumerate(run)]
+                    for start, count, run in zip(starts, counts, runs)
+                ]
+            own.store_runs(starts, counts, runs, columns % across.vector == 0)
+
+
+class Outline(NamedTuple):
+    """As much of one side as chooses the code."""
+
+    lines: int  # the most that a tile has use for
+    is_along_k: bool
+    is_a: bool
 
 
 class Shape(NamedTuple):
     tune: Tuning
-    rows: Layout
-    columns: Layout
+    layouts: tuple[Layout, Layout]
     step: int
     unroll: int
 
 
-@functools.cache
-def _shape_for(tune: Tuning, ring: Pairs, sides: Any, depth: int, *_: Any) -> Shape | None:
-    (rows, rows_along_k, rows_are_a), (columns, columns_along_k, _) = sides
-    dtypes = [ring.factors(rows_are_a), ring.factors(not rows_are_a)]
-    most = min(
-        tune.registers // ring.words,
-        max(1, tuning.MATMUL_UNROLLED // ring.cost),
-        rows * tune.waves,
-        columns * tune.waves,
+def _layouts(tune: Tuning, ring: Pairs, down: Outline, across: Outline) -> tuple[Layout, Layout]:
+    """A thread holds a square of totals, or nearly. It is smaller for a large state, or for a ring with much code."""
+    rows, columns = down.lines, across.lines
+    held = power_of_two_below(
+        min(tune.registers // ring.words, tuning.PRODUCT_INSTRUCTIONS // ring.cost, rows, columns)
     )
-    held = min(power_of_two_below(most), rows * columns)
     while rows * columns > held * _MOST_TEAM_THREADS:
         rows, columns = (rows // 2, columns) if rows >= columns else (rows, columns // 2)
-    held_columns = clamp(1 << held.bit_length() // 2, held // rows, columns)
-    layouts = [
-        Layout(Fixed(lines // each), Fixed(each), is_along_k)
-        for lines, each, is_along_k in (
-            (rows, held // held_columns, rows_along_k),
-            (columns, held_columns, columns_along_k),
-        )
-    ]
-    team = rows * columns // held
+    width = clamp(1 << held.bit_length() // 2, held // rows, columns)
+    height = held // width
+    return (
+        Layout(Fixed(rows // height), Fixed(height), down.is_along_k),
+        Layout(Fixed(columns // width), Fixed(width), across.is_along_k),
+    )
+
+
+@functools.cache
+def _shape_for(tune: Tuning, ring: Pairs, outlines: tuple[Outline, ...], depth: int) -> Shape | None:
+    """None if not even one `k` of the factors fits in shared memory."""
+    layouts = rows, columns = _layouts(tune, ring, *outlines)
+    sides, team = [(each, ring.factors(own.is_a)) for each, own in zip(layouts, outlines)], rows.lanes * columns.lanes
     threads = team if team > WARP else tune.threads
-    words = rows * words_of(dtypes[0]) + columns * words_of(dtypes[1])
 
     def shared_bytes(step: int) -> int:
-        return sum(
-            layout.room(own, step * tuning.MATMUL_STAGES, threads // team) * 4 * words_of(own) * (threads // team)
-            for layout, own in zip(layouts, dtypes)
-        )
+        teams = threads // team
+        return 4 * teams * sum(each.room(dtypes, step * _STAGES, teams) * words_of(dtypes) for each, dtypes in sides)
 
+    words = sum(each.lines * words_of(dtypes) for each, dtypes in sides)
     step = min(depth, power_of_two_below(tune.vector * team // words))
     while shared_bytes(step) > _MOST_SHARED_BYTES:
         if step == 1:
             return None
         step //= 2
-    unroll = min(step, power_of_two_below(tuning.MATMUL_UNROLLED * 2 // (held * ring.cost)))
+    unroll = min(step, power_of_two_below(2 * tuning.PRODUCT_INSTRUCTIONS // (rows.held * columns.held * ring.cost)))
     tune = tune._replace(threads=threads, resident=max(1, tune.threads * tune.resident // threads))
-    return Shape(tune, *layouts, step, unroll)
+    return Shape(tune, layouts, step, unroll)
 
 
-def _operand(product: Product, side: Side, layout: Layout, step: int, run_bytes: int, most_tiles: int) -> Operand:
+def _operand(product: Product, side: Side, layout: Layout, step: int, most_tiles: int) -> Operand:
     groups = (side.axes, product.k_axis) if layout.is_along_k else (product.k_axis, side.axes)
     fields = fields_of(side.views, product.batch, *groups)
     largest = max(stored_as(each).size for each in product.ring.factors(side.is_a))
-    run = min(max(1, run_bytes // largest), step if layout.is_along_k else layout.lines)
+    run = min(VECTOR_BYTES // largest, step if layout.is_along_k else layout.lines)
     is_whole = fields.has_vectors(run) and (product.depth if layout.is_along_k else side.length) % run == 0
     tiles = Divisor.of(ceil_div(side.length, layout.lines), most_tiles)
     return Operand(fields, layout._replace(run=Fixed(run if is_whole else 1)), side.length, tiles)
@@ -165,39 +172,19 @@ def _operand(product: Product, side: Side, layout: Layout, step: int, run_bytes:
 def matmul(queue: Queue, items: Items, results: Results) -> None:
     product = Product.of(items, results)
     ring, depth, sides = product.ring, product.depth, (product.rows, product.columns)
-    shape = None
-    if depth and (tuning.MATMUL_MODE == 2 or all(side.length > 1 for side in sides)) and tuning.MATMUL_MODE != 1:
-        outline = tuple(
-            (int(min(most, power_of_two_above(side.length))), side.runs_along_k, side.is_a)
-            for side, most in zip(sides, tuning.MATMUL_SIDES)
-        )
-        deepest = int(min(tuning.MATMUL_DEPTH, power_of_two_above(depth)))
-        shape = _shape_for(tuning.MATMUL, ring, outline, deepest, tuning.MATMUL_STAGES, tuning.MATMUL_UNROLLED)
-    if shape is None:
-        return queue.reduce(items, results, product.k_axis)
-    tune, step, layouts = shape.tune, shape.step, (shape.rows, shape.columns)
-    teams = tune.threads // (shape.rows.lanes * shape.columns.lanes)
-    tiles = (
-        product.matrices * ceil_div(sides[0].length, shape.rows.lines) * ceil_div(sides[1].length, shape.columns.lines)
-    )
+    lengths = sides[0].length, sides[1].length, depth
+    *lines, deepest = [int(min(most, power_of_two_above(own))) for most, own in zip(tuning.PRODUCT_TILE, lengths)]
+    outlines = tuple([Outline(own, side.runs_along_k, side.is_a) for own, side in zip(lines, sides)])
+    if not (product.reuses_factors and (shape := _shape_for(tuning.MATMUL, ring, outlines, deepest))):
+        return reduce(queue, items, results, product.k_axis)
+    tune, layouts, step, unroll = shape
+    teams = tune.threads // math.prod([each.lanes for each in layouts])
+    tiles = product.matrices * math.prod([ceil_div(side.length, each.lines) for side, each in zip(sides, layouts)])
     resident = queue.device.multiprocessors * tune.resident * teams
-    parts, span = product.cut(tuning.MATMUL_PARTS or min(resident // tiles, depth // (8 * step)), step)
+    parts, span = product.cut(min(resident // tiles, depth // (_FEWEST_PANELS * step)), step)
     subtotals, tiles = product.subtotals(queue, parts), tiles * parts
-    rows, columns = (_operand(product, *each, step, tune.run_bytes, tiles) for each in zip(sides, layouts))
-    sink, divisor = product.sink(queue, subtotals), Divisor.of(parts, tiles)
-    arguments = Tiles(
-        ring,
-        rows,
-        columns,
-        sides[0].is_a,
-        sink,
-        Fixed(step),
-        Fixed(shape.unroll),
-        Fixed(tuning.MATMUL_STAGES),
-        depth,
-        span,
-        divisor,
-        tiles,
-    )
+    rows, columns = (_operand(product, *each, step, tiles) for each in zip(sides, layouts))
+    sizes = Fixed(step), Fixed(unroll), depth, span, Divisor.of(parts, tiles), tiles
+    arguments = Tiles(ring, rows, columns, sides[0].is_a, product.sink(queue, subtotals), *sizes)
     queue.launch(multiply_tiles, tune, ceil_div(tiles, teams), arguments)
     product.join(queue, subtotals)

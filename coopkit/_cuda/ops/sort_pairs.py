@@ -16,7 +16,7 @@ from ..._coop.monoids import Bits
 from ..._dtypes import int32, int64, uint64
 from ..._operands.groups import to_starts
 from ..._operands.pairs import Pairs, Pass, passes
-from ..._stage import Value, Var, as_value, ceil_div, loop, minimum, when, where
+from ..._stage import Value, Var, as_value, ceil_div, loop, when, where
 from .. import tuning
 from ..grid.digits import Histogram, Reordering, offset_in_tile
 from ..grid.tiles import block_index, count_up_to
@@ -70,8 +70,6 @@ def move_pairs(tune: Tuning, arguments: Pass) -> None:
         (words, rows), (new_words, new_rows) = pairs.on(side), pairs.on(1 - side)
         with when(block.thread == 0):
             rows.prefetch(start, start + count)
-            ahead = start + arguments.spans.to(int64) * (tune.threads * tune.registers)
-            words.prefetch(*[minimum(ahead + each, pairs.capacity) for each in (0, count)]) if tune.prefetch else None
         # Those past the end come last in the tile, where they are never stored.
         own = [
             where(offset_in_tile(block, tune.registers, k) < count, word, -1)

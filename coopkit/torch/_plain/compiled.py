@@ -126,7 +126,7 @@ def _in_graph(name: str, ring: Any, operands: Any, options: Any, is_offered: boo
     if names is None:
         return None
     values = _values_in(ring, names)
-    operands = (*operands, plan._index) if name == "plan_reduce" else operands
+    operands = (*operands, plan._indexed()) if name == "plan_reduce" else operands
     layout = flattened((*operands, values), (*form.operands, "runtime"), tensors, _as_it_is)  # noqa: F841
     size, constants = split_size(name, options)  # noqa: RUF059
     if not isinstance(size, int) or isinstance(size, bool) or size < 0:

@@ -30,7 +30,7 @@ def _request(
     if plan is not None:
         plan._require_same_index()
     if name == "plan_reduce":
-        operands = (*operands, plan._index)
+        operands = (*operands, plan._indexed())
     layout = flattened((*operands, values), (*names, "runtime"), tensors, own_copy)
     return Request(name, layout, options, check, ring), tensors
 

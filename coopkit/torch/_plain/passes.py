@@ -88,7 +88,7 @@ def backward_pass(
         if name in _DIFFERENTIABLE:
             out[name] = tuple(targets)
     values, options = operands.pop("runtime"), dict(zip(form.options, request.options))
-    for name in ("accumulate", "width", "is_trusted"):
+    for name in ("accumulate", "width", "drops"):
         options.pop(name, None)
     arguments = Operands(**operands), tuple(results), tuple(cotangents), Gradients(**out)
     _with_ring(request.ring, values, _backward, request.operation, arguments, options)

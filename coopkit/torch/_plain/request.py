@@ -29,16 +29,24 @@ FORMS = {
     "scale": Form(("x", "state"), (), False),
     "segmented_reduce": Form(("x", "offsets", "state", "where"), ("partial", "accumulate")),
     "segmented_scan": Form(("x", "offsets", "state", "where"), ("partial", "exclusive", "reverse")),
-    "scatter_reduce": Form(("x", "index", "where"), ("size", "deterministic", "accumulate", "is_trusted")),
+    "scatter_reduce": Form(("x", "index", "where"), ("size", "deterministic", "accumulate")),
+    "plan_scatter": Form(("x", "index", "where"), ("size", "drops", "accumulate")),
     "plan_reduce": Form(("x", "order", "offsets", "gather", "weights", "where", "index"), ("accumulate",)),
     "plan_scan": Form(("x", "order", "offsets", "where", "index"), ("exclusive", "reverse")),
     "rolling": Form(("x", "offsets", "where"), ("window", "axis", "partial"), False),
     "spmv": Form(("x", "offsets", "gather", "weights"), ("width", "accumulate")),
     "matmul": Form(("weights", "x"), ("accumulate",), False),
-    "plan": Form(("index",), ("size",)),
+    "plan": Form(("index",), ("size", "drops")),
+    "plan_index": Form(("order", "offsets"), ()),
     "plan_counts": Form(("offsets",), ()),
 }
-SIZED = ("scatter_reduce", "spmv", "plan", "rolling")  # whose first option is a length, which a graph may leave open
+SIZED = (
+    "scatter_reduce",
+    "spmv",
+    "plan",
+    "plan_scatter",
+    "rolling",
+)  # whose first option is a length, which a graph may leave open
 
 
 class Request(NamedTuple):

@@ -28,6 +28,8 @@ def result_shapes(request: Request, tensors: Sequence[Tensor], size: Any) -> lis
     operation, named = request.operation, request.named(tensors)
     if operation == "plan":
         return [named["index"].shape, (size + 1,)]
+    if operation == "plan_index":
+        return [named["order"].shape]
     if operation == "plan_counts":
         return [(named["offsets"].shape[0] - 1,)]
     shape = _shape_of(named["x"])
@@ -37,5 +39,5 @@ def result_shapes(request: Request, tensors: Sequence[Tensor], size: Any) -> lis
         along, keepdims = reduced_axes(request.options[0], shape), request.options[1]
         shape = tuple([1 if k in along else length for k, length in enumerate(shape) if keepdims or k not in along])
     elif FORMS[operation].has_rows and operation not in ("segmented_scan", "plan_scan"):
-        shape = (size if operation == "scatter_reduce" else named["offsets"].shape[0] - 1, *shape[1:])
+        shape = (size if operation in ("scatter_reduce", "plan_scatter") else named["offsets"].shape[0] - 1, *shape[1:])
     return [shape] * len(fields_of(request.results))

@@ -25,11 +25,13 @@ from ..._ring import RingError
 from ..._ring.kept import Kept, by_digest, keep
 from .request import TENSOR, Request, dtype_of, filled
 
+_PARTS_OF_PLANS = {"plan": ("int32", "int32"), "plan_index": "int32", "plan_counts": "int64"}
+
 
 def with_results(request: Request, tensors: Any) -> Request:
     """Only the dtypes, the ranks and the devices of `tensors` count."""
-    if request.operation in ("plan", "plan_counts"):
-        return request._replace(results=("int32", "int32") if request.operation == "plan" else "int64")
+    if request.operation in _PARTS_OF_PLANS:
+        return request._replace(results=_PARTS_OF_PLANS[request.operation])
     arrays = [
         Array(None, NUMPY, 0 if each.is_cuda else HOST, 0, (1,) * len(each.shape), dtype_of(each)) for each in tensors
     ]
