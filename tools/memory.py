@@ -5,16 +5,20 @@ Scratch comes from torch's pool and mailboxes from coopkit's own, so the figure 
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from cuda.bindings import driver
-from tune import LARGE, middle_axes, products, scatters, segments, vectors
+from tune import CASES, LARGE, Call, each, middle_axes, numbers, products, scatters, vectors
 
 import coopkit
 from coopkit._cuda.runtime.gpu import gpus
+
+
+def grouping(count: int) -> Call:
+    keys = numbers(1 << 26, dtype=torch.int64, below=count) * 0x1E3779B97F4A7C15
+    return lambda: coopkit.ScatterPlan.from_keys(keys)
 
 
 def extra_bytes(call: Callable[[], Any], counts_result: bool) -> int:
@@ -39,10 +43,15 @@ if __name__ == "__main__":
     print(torch.cuda.get_device_name())
     for operation, cases in {
         "reduce": vectors(coopkit.reduce),
-        "scan": itertools.chain(vectors(coopkit.scan), middle_axes(coopkit.scan)),
-        "segmented_reduce": itertools.chain(segments(), products()),
+        "scan": vectors(coopkit.scan) | middle_axes(coopkit.scan),
+        "segmented_reduce": CASES["SEGMENTS"] | products(),
         "plan.reduce": scatters(*LARGE, step="reduce"),
         "ScatterPlan": scatters(*LARGE, "narrow-zipf", step="group"),
+        "from_keys": each(grouping, 10**3, 10**6, 2**25, 2**40, prefix="keys-"),
+        "plan.scan": CASES["GROUP_SPANS"],
+        "rolling": CASES["ROLLING"] | CASES["ROLLING_FAR"],
+        "matmul": CASES["MATMUL"],
     }.items():
-        for case, call in cases:
-            print(f"{operation:18}{case:14}{extra_bytes(call, operation == 'ScatterPlan') / 2**20:10.3f} MiB")
+        for case, set_up in cases.items():
+            extra = extra_bytes(set_up(), counts_result=operation in ("ScatterPlan", "from_keys"))
+            print(f"{operation:18}{case:22}{extra / 2**20:10.3f} MiB")

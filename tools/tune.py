@@ -57,6 +57,21 @@ def vectors(operation: Callable[..., Any], ring: Any = None) -> Cases:
     return each(set_up, 12, 16, 20, 24, 28, prefix="2^")
 
 
+def running_by_group(size: int) -> Call:
+    plan = coopkit.ScatterPlan(numbers(1 << 26, dtype=torch.int32, below=size), size)
+    return functools.partial(plan.scan, numbers(1 << 26), check=False)
+
+
+def windows(width: int) -> Call:
+    return functools.partial(coopkit.rolling, numbers(1 << 26), width)
+
+
+def min_plus(case: str) -> Call:
+    matrices, side, depth = map(int, case.split("x"))
+    a, b = numbers(matrices, side, depth, below=10**6), numbers(matrices, depth, side, below=10**6)
+    return functools.partial(coopkit.matmul, a, b, rings.MinPlus)
+
+
 def bit_rows(width: int) -> Call:
     return functools.partial(coopkit.reduce, numbers(1 << 16, width, dtype=torch.int64), rings.BitsetRing(), axis=1)
 
@@ -139,6 +154,10 @@ CASES: dict[str, Cases] = {
     "GATHERED_SEGMENTS": products(),
     "SEGMENT_ROWS": scatters(*LARGE, step="reduce") | products(64),
     "SORT": scatters(*LARGE, step="group"),
+    "GROUP_SPANS": each(running_by_group, 10, 10**3, 10**6, prefix="groups-"),
+    "ROLLING": each(windows, 16, 1000, prefix="window-"),
+    "ROLLING_FAR": each(windows, 10**4, 10**6, prefix="window-"),
+    "MATMUL": each(min_plus, "1x4096x4096", "8192x64x64", "1x1000x1000", "1x300x100000"),
     "ATOMICS": scatters("reference", "reference-72"),
     "CACHED_ATOMICS": scatters("narrow-zipf"),
 }

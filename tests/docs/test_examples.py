@@ -23,7 +23,8 @@ SCRIPTS = {
     "components": r"16\d\d\d components",
     "pagerank": r"vertex \d+ ranks highest, with \d\.\d\de-05",
     "recurrence": r"the average ends at (19|20)\.\d\d",
-    "group_statistics": r"(.*\n){3}sensor 3: \d+ readings, mean 1000000000, deviation 4\.0",
+    "drawdown": r"the worst fall within 250 days is \d\d%",
+    "events": r"of 10000 users, \d+ spent most, in 1\d\d events\nthe last event took its user to \d+\.\d\d",
 }
 
 
@@ -62,7 +63,7 @@ def example(backend, monkeypatch):
         return call
 
     functions = {}
-    for script, name in zip(SCRIPTS, ("hops", "distances", "components", "pagerank", "recurrence", "statistics")):
+    for script, name in zip(SCRIPTS, ("hops", "distances", "components", "pagerank", "recurrence", "drawdowns")):
         module = importlib.import_module(script)
         monkeypatch.setattr(module, "coopkit", library)
         functions[name] = wrapped(getattr(module, name))
@@ -117,12 +118,21 @@ def test_recurrence_matches_a_loop(example, shape, rng):
     np.testing.assert_allclose(example.recurrence(a, b, 7.0), expected, atol=1e-12)
 
 
-def test_statistics_match_numpy(example, rng):
-    group, values = rng.integers(0, 5, 4000), rng.normal(1e9, 2, 4000)
-    count, mean, variance = example.statistics(values, group, 6)
-    np.testing.assert_array_equal(count, np.bincount(group, minlength=6))
-    np.testing.assert_allclose(mean, [values[group == g].mean() for g in range(5)] + [np.nan], rtol=1e-13)
-    np.testing.assert_allclose(variance, [values[group == g].var(ddof=1) for g in range(5)] + [np.nan], rtol=1e-5)
+def test_drawdowns_match_a_loop(example, rng):
+    prices = np.exp(rng.normal(0, 0.05, (300, 3)).cumsum(axis=0))
+    windows = [prices[max(0, day - 39) : day + 1] for day in range(300)]
+    expected = [(1 - each / np.maximum.accumulate(each)).max(axis=0) for each in windows]
+    np.testing.assert_allclose(example.drawdowns(prices, 40), expected, atol=1e-14)
+
+
+def test_events_match_pandas(backend, example, rng):
+    pandas = pytest.importorskip("pandas")
+    users, amounts = rng.choice(rng.integers(0, 2**63, 50), 4000), rng.normal(1e9, 2, 4000)
+    table, so_far = importlib.import_module("events").by_user(*backend.to((users, amounts)))
+    groups = pandas.Series(amounts).groupby(pandas.Series(users, name="user"))
+    expected = groups.agg(["sum", "max", "count", "mean", "var"]).reset_index()
+    pandas.testing.assert_frame_equal(pandas.DataFrame({name: backend.back(table[name]) for name in table}), expected)
+    np.testing.assert_allclose(backend.back(so_far), groups.cumsum(), rtol=1e-13)
 
 
 def graphalytics_cases(algorithm, ending, parameters):

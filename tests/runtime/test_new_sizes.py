@@ -50,6 +50,8 @@ CALLS = {
     "spmv": lambda on, x, index, size: coopkit.spmv(on((_offsets(len(x), size), index, x[:, 0])), on(x[:size])),
     "matmul": lambda on, x, index, size: coopkit.matmul(on(x), on(x[: x.shape[1]].T @ x[: x.shape[1]])),
     "matmul's long k": lambda on, x, index, size: coopkit.matmul(on(x.T), on(x)),
+    "rolling": lambda on, x, index, size: coopkit.rolling(on(x[:, 0]), size),
+    "rolling down segments": lambda on, x, index, size: coopkit.rolling(on(x), 5, offsets=on(_offsets(len(x), size))),
     "take_rows": lambda on, x, index, size: take_rows(on(x[:size]), on(index)),
     "scan's gradient": lambda on, x, index, size: _gradient(on, "scan", rings.Max, x, len(x), True, axis=0),
     "scatter's gradient": lambda on, x, index, size: _gradient(

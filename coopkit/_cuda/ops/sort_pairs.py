@@ -52,9 +52,9 @@ def count_words(tune: Tuning, arguments: Pass) -> None:
             differences.value |= where(exists, word ^ first, 0)
         histogram.store(arguments.table, 1 << bits, tile, tiles)
     with when(arguments.shift == 0):
-        (found,) = warp.reduce(Bits(), (differences.value,), block.team)
-        with when(block.team.leads & (found != 0)):
-            reduce_at("global", arguments.pairs.differences.address, "or", (found,))
+        (found,), known = warp.reduce(Bits(), (differences.value,), block.team), arguments.pairs.differences
+        with when(block.team.leads & (found & ~known.peek(0) != 0)):
+            reduce_at("global", known.address, "or", (found,))
 
 
 @Kernel
