@@ -296,5 +296,5 @@ def test_on_a_gpu(tmp_path):
     root = Path(coopkit.__file__).parent.parent
     subprocess.run([sys.executable, "-m", "benches", "--json", path, *arguments], check=True, cwd=root)
     ours = [m for m in Results.load(path).measurements if m.ours]
-    assert len(ours) == 5
+    assert {m.impl for m in ours} == {"coopkit", "coopkit-compat", "coopkit-axis", "coopkit-flat", "coopkit-kernel"}
     assert all(0 < m.share_of_peak < 1 for m in ours)
