@@ -99,11 +99,11 @@ class ChunkTile:
     def __init__(self, tune: Tuning, tiling: Tiling, ring: StagedRing) -> None:
         self._tiling, self.chunk, self.thread = tiling, tune.registers, ptx.special("tid.x")
         self._states = SharedWords(ring.dtypes, tune.threads * self.chunk + most_lanes(tune.threads))
-        self._is_used, self._left = True, 0
+        self.is_used, self._left = True, 0
         self.number = ptx.special("ctaid.x")  # from the top of the matrix
         if tiling.columns is not None:
             self.number, strip = tiling.strips.divmod(self.number)
-            self._is_used, self._left = self.thread < tiling.lanes * tiling.height, strip * tiling.lanes
+            self.is_used, self._left = self.thread < tiling.lanes * tiling.height, strip * tiling.lanes
         self.rank, self.lane = self._spot(is_down=False)
         self._start = self.lane * tiling.pitch + self.rank * self.chunk
 
@@ -116,7 +116,7 @@ class ChunkTile:
         return (number % height, number // height) if is_down else (number // lanes, number % lanes)
 
     def has_column(self, lane: Int) -> Any:
-        return self._tiling.columns is None or self._is_used & (self._left + lane < self._tiling.columns)
+        return self._tiling.columns is None or self.is_used & (self._left + lane < self._tiling.columns)
 
     def place(self, row: Int, lane: Int) -> tuple[Int, ...]:
         return (row,) if self._tiling.columns is None else (row, self._left + lane)
@@ -146,7 +146,7 @@ class ChunkTile:
     def fill(self, source: Source, top: Value, fetched: Sequence[Any], position_of: Any) -> None:
         """Rows that the matrix lacks get `zero`. No thread may still be reading an earlier tile."""
         (rank, lane), height = self._spot(self._tiling.reads_down), self._tiling.height
-        with when(self._is_used):
+        with when(self.is_used):
             for k, (item, exists) in enumerate(fetched):
                 state = source.state(item, position_of(top + rank + k * height), exists)
                 self._states.store(lane * self._tiling.pitch + rank + k * height, state)
@@ -157,10 +157,9 @@ class ChunkTile:
         return self._states.load(self._start + rows_down, skip)
 
     def replace(self, states: Sequence[State]) -> None:
-        """Writes this thread's chunk."""
-        with when(self._is_used):
-            for k, state in enumerate(states):
-                self._states.store(self._start, state, k)
+        """Writes this thread's chunk, if `is_used`. One that is left over has the last thread's."""
+        for k, state in enumerate(states):
+            self._states.store(self._start, state, k)
 
     def store(self, sink: Sink, top: Value, first: Int) -> None:
         """Finishes and stores the tile from its row `first` on, once all threads have written their chunks."""

@@ -131,7 +131,8 @@ def roll_near(tune: Tuning, arguments: Near) -> None:
         for total, each in zip(totals, own.windows(-window, middle, prefixes, cuts)):
             total.value = each
     ptx.barrier()
-    tile.replace([each.value for each in totals])
+    with when(tile.is_used):
+        tile.replace([each.value for each in totals])
     tile.store(sink, top, halo)
 
 
@@ -172,7 +173,8 @@ def roll_far(tune: Tuning, arguments: Chunks) -> None:
     prefixes = own.prefixes()
     ptx.barrier()
     far.share()
-    tile.replace(far.windows(0, ring.add(tail, before), prefixes))
+    with when(tile.is_used):
+        tile.replace(far.windows(0, ring.add(tail, before), prefixes))
     tile.store(sink, top, 0)
 
 
