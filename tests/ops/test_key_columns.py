@@ -5,12 +5,12 @@ import decimal
 
 import numpy as np
 import pandas as pd
-import polars as pl
-import pyarrow as pa
 import pytest
 
 import coopkit
 from coopkit import ScatterPlan
+
+pl, pa = pytest.importorskip("polars"), pytest.importorskip("pyarrow")
 
 LARGE = 2**62 + 1  # as floats, this and its neighbour would be equal
 NUMBERS = [LARGE + 1, None, LARGE, LARGE + 1]

@@ -16,8 +16,10 @@ from .test_torch_reference import leaf, normal, on_both_devices
 # With the number of fields of an item.
 RINGS = {
     **{
-        name: (getattr(rings, name)(), 1) for name in set(rings.__all__) - {"BitsetRing", "Boolean", "XorAnd", "Matrix"}
+        name: (getattr(rings, name)(), 1)
+        for name in set(rings.__all__) - {"BitsetRing", "Boolean", "XorAnd", "Matrix", "Zip"}
     },
+    "Zip": (rings.Zip(rings.Max(), rings.LogSumExp()), 1),
     "Affine": (rings.Affine(), 2),
     "Matrix": (rings.Matrix(rings.PlusTimes(), 2), 4),
     "Matrix of MaxPlus": (rings.Matrix(rings.MaxPlus(), 2), 4),
