@@ -10,7 +10,7 @@ from .._arrays.array import dense_steps
 from .._coop.load_store import load_runs
 from .._dtypes import int64
 from .._ring import StagedRing
-from .._stage import Bool, Int, State, Value, choose, is_within, where
+from .._stage import Bool, Int, State, Value, as_value, choose, is_within, where
 from .._stage.function import Arguments
 from .._stage.records import Fixed, Int64
 from .faults import Fault
@@ -92,18 +92,23 @@ class Source(NamedTuple):
         """The state of what was loaded from `direct` with `padding`. `index` is the coordinate along the axis."""
         item, is_kept = (loaded[:-1], loaded[-1]) if self.mask else (loaded, bool(self.padding) or exists)
         position = index if self.positions is None else self.positions.offset(index)
-        return self._lifted(self.is_in_window(index, is_kept), item, position)
+        return self.lifted(self.is_in_window(index, is_kept), item, position)
 
-    def _lifted(self, counts: Bool, item: State, position: Int, weight: State | None = None) -> State:
+    def lifted(self, counts: Bool, item: State, position: Int, weight: State | None = None) -> State:
         """Lifting an item that does not count is quicker than a branch, but a loop might never end on one."""
         ring = self.ring
         if ring.lift_may_loop:
             return choose(counts, lambda: ring.lift(item, position, weight), ring.zero)
         return where(counts, ring.lift(item, position, weight), ring.zero())
 
-    def mapped(self, factor: State, item: State) -> State:
+    def mapped(self, factor: State, item: State, exists: Bool = True) -> State:
         """`mul(factor, item)`, or without a factor the item lifted. There is no mask, and no position to tell."""
-        return self.ring.mul(factor, item) if factor else self.ring.lift(item, 0)
+        ring = self.ring
+        return choose(
+            exists if ring.lift_may_loop else True,
+            lambda: ring.mul(factor, item) if factor else ring.lift(item, 0),
+            lambda: tuple([as_value(0, dtype) for dtype in ring.dtypes]),
+        )
 
     def is_in_window(self, index: Int, is_kept: Bool = True) -> Bool:
         return is_kept if self.window is None else (index >= self.window[0]) & (index < self.window[1]) & is_kept
@@ -177,7 +182,7 @@ class Source(NamedTuple):
         are_read = [each.is_in_range & each.is_kept for each in entries]
         items = [each.item or load(self.x, each.row, on) for each, on in zip(entries, are_read)]
         return [
-            self._lifted(on, item, self.position(each.edge, each.row), each.weight)
+            self.lifted(on, item, self.position(each.edge, each.row), each.weight)
             for on, item, each in zip(are_read, items, entries)
         ]
 

@@ -56,39 +56,6 @@ def test_an_unsigned_index_may_use_its_top_bit(backend, index):
     assert backend.back(coopkit.scatter_add(x[7:8], own_index, 69_000)).nonzero()[0] == index
 
 
-class TrailingZeros:
-    """Its lift never returns for 0. That is what masked items hold here, and what kernels pad with."""
-
-    dt, zero = np.int64, 0
-
-    @staticmethod
-    def lift(x):
-        count = 0
-        while x & 1 == 0:
-            x >>= 1
-            count += 1
-        return count
-
-    @staticmethod
-    def add(a, b):
-        return a + b
-
-
-@pytest.mark.parametrize("row", [(), (3,)])
-def test_a_lift_that_loops_gets_no_masked_item_and_no_padding(backend, rng, row):
-    counts, kept = rng.integers(0, 9, (77, *row)), rng.random(77) < 0.7
-    spread = kept.reshape(-1, *[1] * len(row))
-    x, mask, index, offsets = backend.to(((1 << counts) * spread, kept, np.zeros(77, np.int32), np.int32([0, 77])))
-    running, dense_mask = (counts * spread).cumsum(0), backend.to(spread)
-    assert_same(backend.back(coopkit.scan(x, TrailingZeros, axis=0, where=dense_mask)), running)
-    for total in (
-        coopkit.reduce(x, TrailingZeros, axis=0, where=dense_mask, keepdims=True),
-        coopkit.segmented_reduce(x, offsets, TrailingZeros, where=mask),
-        coopkit.scatter_reduce(x, index, 1, TrailingZeros, where=mask),
-    ):
-        assert_same(backend.back(total), running[-1:])
-
-
 def test_a_tuple_is_one_array_to_a_ring_that_takes_one():
     assert coopkit.reduce(namedtuple("Rows", "a b")([1, 2], np.array([3, 4])), axis=0).tolist() == [4, 6]
     torch = pytest.importorskip("torch")

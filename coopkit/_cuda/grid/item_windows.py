@@ -45,7 +45,7 @@ class Windows:
         source, run = self._source, self._run
         first, count = self._piece.base + place, self._piece.stop - place
         # An item that was not loaded leads to edge 0 or row 0, which is harmless, and cheaper than asking.
-        wanted = [count > k if source.order else True for k in range(run)]
+        wanted = [count > k if source.order or source.ring.lift_may_loop else True for k in range(run)]
         entries = source.trace([first + k for k in range(run)], wanted, loaded)
         states = source.states(entries)
         if source.gather and source.gather_fault:

@@ -46,6 +46,16 @@ class MergePath(NamedTuple):
     def clip(self, step: Value) -> Value:
         return minimum(step, self.items + self.segments)
 
+    def items_within(self, segments_ended: Value) -> Value:
+        """A bound on the items of a piece by whose end so many segments have ended.
+
+        An order that dropped some edges goes on past its last offset, with entries that must not be followed.
+        """
+        if self.fault is not None:
+            return self.items
+        is_last = segments_ended == self.segments
+        return where(is_last, self.offset(self.segments, is_last), self.items)
+
     def segments_at(self, block: Block, first_step: Value, steps: Value) -> tuple[Value, Value]:
         """How many segments end before a piece, and before the next. The item at a step is the step minus that.
 

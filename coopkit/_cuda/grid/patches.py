@@ -128,6 +128,13 @@ class Patch:
     def lift(self, source: Source, loaded: list[list[State]]) -> list[State]:
         return self._strip.lift(source, self._rows, self._wanted, loaded)
 
+    def mapped(self, source: Source, factor: State, loaded: list[list[State]]) -> list[State]:
+        strip = self._strip
+        return [
+            strip.monoid.join([source.mapped(factor, *each) for each in zip(items, strip.to_lift(source, on))])
+            for items, on in zip(loaded, self._wanted)
+        ]
+
     def store(self, sink: Sink, states: Sequence[State]) -> None:
         if self._sweeps.writing is Sweep.AS_HELD:
             return self._strip.store(sink, self._rows, self._wanted, states)

@@ -7,7 +7,7 @@ from ..._coop.block import Block, SharedStates
 from ..._coop.monoids import Monoid
 from ..._coop.ptx import WARP
 from ..._dtypes import int32, int64, uint32
-from ..._stage import State, Value, Var, as_value, when, where
+from ..._stage import State, Value, Var, as_value, minimum, when, where
 from .merge_path import MergePath
 from .tiles import block_index, count_up_to
 
@@ -22,10 +22,13 @@ class Piece:
         (number,) = ptx.shuffle("idx", (block.warp,), 0)
         first_step = (block_index().to(int64) * block.warps + number) * steps
         self.low, self.high = path.segments_at(block, first_step, steps)
-        first = path.clip(first_step) - self.low
+        first, last = path.clip(first_step) - self.low, path.clip(first_step + steps) - self.high
+        if path.fault is None:
+            (limit,) = ptx.shuffle("idx", (path.items_within(self.high),), 0)
+            first, last = minimum(first, limit), minimum(last, limit)
         self.base = first & -WARP
         self.start = (first - self.base).to(int32)
-        self.stop = self.start + count_up_to(path.clip(first_step + steps) - self.high - first, steps)
+        self.stop = self.start + count_up_to(last - first, steps)
         self.ends = count_up_to(self.high - self.low, steps)
 
 

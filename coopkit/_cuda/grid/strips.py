@@ -107,9 +107,13 @@ class Strip:
 
     def lift(self, source: Source, rows: Sequence[Int], wanted: Sequence[Bool], loaded: Any) -> list[State]:
         return [
-            self.monoid.join([source.state(item, self.top + row, on) for item in items])
-            for row, on, items in zip(rows, wanted, loaded)
+            self.monoid.join([source.state(item, self.top + row, own) for item, own in zip(items, ons)])
+            for row, items, ons in zip(rows, loaded, (self.to_lift(source, on) for on in wanted))
         ]
+
+    def to_lift(self, source: Source, has_row: Bool) -> list[Bool]:
+        """Which columns of a row count. Those past the edge are never stored, so only a loop must be kept from them."""
+        return [on for _, on in self.lines(0, has_row)] if source.ring.lift_may_loop else [has_row] * self.monoid.count
 
     def read(self, source: Source, rows: Sequence[Int], wanted: Sequence[Bool]) -> list[State]:
         """For each row of a direct source, the states of all this thread's columns."""

@@ -64,7 +64,10 @@ def scale_items(tune: Tuning, arguments: Scaling) -> None:
     ring, factor = source.ring, load(alpha, 0)
     starts, counts, is_whole = _tile(tune, ring, items)
     loaded = source.load(starts, counts, _geometry(tune, ring)[0], is_whole)
-    sink.store_runs(starts, counts, [[source.mapped(factor, item) for item in run] for run in loaded], is_whole)
+    runs = [
+        [source.mapped(factor, item, count > k) for k, item in enumerate(run)] for run, count in zip(loaded, counts)
+    ]
+    sink.store_runs(starts, counts, runs, is_whole)
 
 
 class Transposing(NamedTuple):
@@ -99,8 +102,7 @@ def scale_patches(tune: Tuning, arguments: Transposing) -> None:
             tune, monoid, columns, warp * WARP + (ptx.special("tid.x") & (WARP - 1)), across.value * WARP
         )
         patch = Patch(strip, sweeps, area, WARP, held, top, length, may_start_above=False)
-        rows = patch.load(source.at(matrix).x)
-        patch.store(sink.at(matrix), [monoid.join([source.mapped(factor, item) for item in row]) for row in rows])
+        patch.store(sink.at(matrix), patch.mapped(source, factor, patch.load(source.at(matrix).x)))
 
 
 def _scale_across(queue: Queue, items: Items, results: Results, alpha: Any, axes: Arrangement) -> None:

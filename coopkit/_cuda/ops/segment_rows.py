@@ -65,7 +65,8 @@ class _Tile:
         self.first_item = first_step - self.low
         self.steps = (path.clip(first_step + steps) - first_step).to(int32)
         self.segments = count_up_to(self.high - self.low, self.steps)
-        self.count = minimum(self.steps - self.segments, count_up_to(source.edges - self.first_item, self.steps))
+        left = count_up_to(path.items_within(self.high) - self.first_item, self.steps)
+        self.count = minimum(self.steps - self.segments, left)
 
         # Teams read a little past the last item, which saves them a test.
         size, self._ends = most_steps + ptx.WARP, ptx.shared(uint16, most_steps + 1)
@@ -150,7 +151,8 @@ def reduce_segment_rows(tune: Tuning, arguments: SegmentedRows) -> None:
             with when(wanted[k]):
                 own = weights[k] if weights else [tile.weight(first + k)] * monoid.count
                 position = source.position(edges[k], rows[k])
-                states = [source.ring.lift(item, position, weight) for item, weight in zip(loaded[k], own)]
+                columns = zip(strip.to_lift(source, True), loaded[k], own)
+                states = [source.lifted(on, item, position, weight) for on, item, weight in columns]
                 total.value = monoid.add(total.value, monoid.join(states))
 
     first_segment, first_item = tile.cut(row_lane(block) * team_steps)
