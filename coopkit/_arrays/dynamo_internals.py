@@ -19,6 +19,7 @@ class TracedTensor:
     dtype: Any
     shape: tuple[int, ...]  # only the rank is known
     is_cuda: bool
+    requires_grad: bool
 
 
 def stepping_out(torch: Any) -> Callable[[Callable[[Any], None]], None]:
@@ -93,7 +94,8 @@ class Frame:
         if isinstance(variable, kinds.tensor.SymNodeVariable):
             return variable.evaluate_expr(self._tracer.output)
         if isinstance(variable, kinds.TensorVariable) and not isinstance(variable, kinds.NumpyNdarrayVariable):
-            return TracedTensor(variable.dtype, (1,) * variable.ndim, variable.device.type == "cuda")
+            is_cuda = variable.device.type == "cuda"
+            return TracedTensor(variable.dtype, (1,) * variable.ndim, is_cuda, variable.requires_grad)
         if type(variable) in (kinds.TupleVariable, kinds.ListVariable):
             return variable.python_type()(map(self._value, variable.items))
         if self._is_new(variable):

@@ -19,6 +19,7 @@ from ..._ring.kept import Reads, holder_in, keep, meaning
 from ..._ring.runtime import NUMBERS
 from ..._ring.zips import is_zip
 from .operators import plain, split_size
+from .passes import require_differentiable
 from .request import FORMS, TENSOR, Request, fields_of, flattened, setting_of
 from .spelling import spell, with_results
 
@@ -94,6 +95,9 @@ def _read_call(frame: Frame) -> None:
         kept = keep(wrapped(ring), setting_of(name, named["x"], named.get("weights"), named["runtime"]))
         _require_unedited(frame, meaning(wrapped(ring), kept.setting)[2])
     request = with_results(request._replace(ring=kept), tensors)
+    # If the operator refused instead, Dynamo would go on to trace its kernel, and fail there with an error of its own.
+    if torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
+        require_differentiable(request, tensors, named["runtime"])
     frame.assign("is_tuple", type(request.results) is tuple)
     frame.assign("text", spell(request, _is_exporting()))
 

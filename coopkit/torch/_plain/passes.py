@@ -49,7 +49,7 @@ def require_differentiable(request: Request, tensors: Sequence[Tensor], values: 
         )
     if ring is not None and values:
         for name, value in zip(ring.names, values):
-            if isinstance(value, Tensor) and value.requires_grad and value.dim():
+            if getattr(value, "requires_grad", False) and len(value.shape):  # while Dynamo traces, it is no tensor
                 raise NotImplementedError(
                     f"runtime value {name} of ring {ring.name} is a table that requires a gradient, which only one of "
                     "shape () can get; index the table outside the ring and pass that as a field of x, or detach it"
