@@ -87,7 +87,7 @@ def test_integers_have_no_gradient_and_unused_results_no_cotangent(monkeypatch):
     assert [each is None for each in seen[0]] == [True, False]
 
 
-@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize("name", [name for name in CALLS if name != "zip"])  # whose results torch then adds up
 def test_only_inputs_and_the_results_of_scans_are_saved(name):
     (x, w), keys, saved = operands("cpu"), Keys("cpu"), []
     result = CALLS[name][0](x, w, keys)

@@ -39,7 +39,7 @@ OPERATIONS = {
 
 
 def has_mul(name):
-    return hasattr(RINGS[name][0].for_dtype(float), "mul")
+    return name != "Zip" and hasattr(RINGS[name][0].for_dtype(float), "mul")
 
 
 def check(name, operation, device, change=lambda x: x):
@@ -67,6 +67,7 @@ FEWER = {
     "MaxMin": ["plan", "scale"],
     "Min": ["scan"],
     "MinPlus": ["spmv", "scale"],
+    "Zip": ["scan", "scatter_reduce"],
 }
 
 
