@@ -55,17 +55,20 @@ def load(
     striped: bool = False,
     lift: bool = False,
     prefetch: int | None = None,
+    streaming: bool = False,
 ) -> Any:
     """`f(array, items=None, valid=None, start=0)` fills each thread's local array from `array[start:]`.
 
     Without `items` it returns them: one, or a tuple of several. With `lift=True` they are the ring's states.
-    `prefetch` asks the cache for the tile that is this many further on.
+    `prefetch` asks the cache for the tile that is this many further on. With `streaming=True` the items are the
+    first to leave the cache, which suits an array that is read once.
 
     Items past `valid` or the array's end become `ring.zero`, or 0 if `ring` is just a dtype. With `striped=True`
     neighbouring threads get neighbouring items, instead of a run each. A commutative ring can reduce those, but
     without a `valid` of its own, which would count other items: the padding already leaves the total as it is.
     """
-    return make_transfer(BlockScope(threads_per_block), True, ring, items_per_thread, striped, lift, prefetch)
+    scope = BlockScope(threads_per_block)
+    return make_transfer(scope, True, ring, items_per_thread, striped, lift, prefetch, streaming)
 
 
 def store(ring: Any, threads_per_block: _Threads, *, items_per_thread: int = 1, striped: bool = False) -> Any:

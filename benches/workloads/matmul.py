@@ -86,7 +86,7 @@ class Matmul(Workload):
             for first in range(0, matrices, count):
                 for top in range(0, rows, height):
                     piece = np.s_[first : first + count, top : top + height]
-                    total(mul(a[piece][..., None], b[piece[0], None]), 2, out=out[piece])
+                    out[piece] = total(mul(a[piece][..., None], b[piece[0], None]), 2)  # CuPy's `out=` fails here
 
         return Candidate(launch)
 

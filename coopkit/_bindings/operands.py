@@ -8,6 +8,7 @@ from typing import Any
 from numba import TypingError, types
 
 from .. import _compiler
+from .._cuda.grid.memory import Global
 from .._dtypes import DType, DTypes, as_dtype, int64, uint8
 from .._ring import BoundRing
 from .._stage import Bool, Int, Memory, State, Value, emitter
@@ -59,6 +60,9 @@ class KernelArray:
     def load_run(
         self, index: Int, run: int, when: Bool = True, padding: Any = None, skip: int = 0, streams: bool = False
     ) -> State:
+        """Only an array in global memory `streams`."""
+        if streams:
+            return Global(self.at(index + skip).address, self.dtype).load_run(0, run, when, padding, streams=True)
         return self.at(index + skip).load_run(0, run, when, padding)
 
     def store_run(self, index: Int, values: Sequence[Value], when: Bool = True, skip: int = 0) -> None:

@@ -72,12 +72,13 @@ class TileAccess:
         first = self._start + ((self._rank - own) * self._count + own * run)
         return [first + (k % group * self._count + (k - k % group) * run) for k in range(self._count // run)]
 
-    def load_whole(self) -> list[State]:
+    def load_whole(self, streaming: bool) -> list[State]:
         """Every field is asked for before any is waited for."""
         loaded, fields = [], []
         for array in self._arrays:
             places, run = self._vectors(array, FEWEST_LOADED), self._run(array)
-            loaded.append(load_runs([array], places, [run] * len(places), run, True))
+            streams = streaming and ptx.is_in("global", array.memory)
+            loaded.append(load_runs([array], places, [run] * len(places), run, True, streams=streams))
         for array, runs in zip(self._arrays, loaded):
             values = [tuple(value for (value,) in run) for run in runs]
             traded = trade_runs(values, self._rank & (WARP - 1), self._group(array, FEWEST_LOADED))

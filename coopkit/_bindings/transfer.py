@@ -34,9 +34,16 @@ _MOST_TILES_AHEAD = 1 << 16
 
 class Transfer:
     def __init__(
-        self, scope: Scope, ring: Any, items_per_thread: Any, striped: bool, lifts: bool = False, prefetch: Any = None
+        self,
+        scope: Scope,
+        ring: Any,
+        items_per_thread: Any,
+        striped: bool,
+        lifts: bool = False,
+        prefetch: Any = None,
+        streaming: bool = False,
     ) -> None:
-        self._scope, self._striped, self._lifts = scope, striped, lifts
+        self._scope, self._striped, self._lifts, self._streaming = scope, striped, lifts, bool(streaming)
         self._count = checked_count(items_per_thread, "items_per_thread", MOST_ITEMS)
         self._prefetch = 0 if prefetch is None else checked_count(prefetch, "prefetch", _MOST_TILES_AHEAD)
         is_ring = ring is None or isinstance(ring, Raw) or any(hasattr(ring, name) for name in _MARKS_OF_A_RING)
@@ -92,7 +99,7 @@ class Transfer:
         fields = len(padding)
         values = choose(
             tile.is_whole(FEWEST_LOADED),
-            lambda: converted(tile.load_whole(), [(True,) * fields] * self._count),
+            lambda: converted(tile.load_whole(self._streaming), [(True,) * fields] * self._count),
             lambda: converted(tile.load_each(), tile.exists()),
             likely=True,
         )
@@ -150,9 +157,16 @@ class Transfer:
 
 @pickled_as_its_call
 def make_transfer(
-    scope: Scope, loads: bool, ring: Any, items_per_thread: Any, striped: bool, lift: bool = False, prefetch: Any = None
+    scope: Scope,
+    loads: bool,
+    ring: Any,
+    items_per_thread: Any,
+    striped: bool,
+    lift: bool = False,
+    prefetch: Any = None,
+    streaming: bool = False,
 ) -> Any:
-    transfer = Transfer(scope, ring, items_per_thread, striped, lift, prefetch)
+    transfer = Transfer(scope, ring, items_per_thread, striped, lift, prefetch, streaming)
 
     def call(context: Any, array: Any, items: Any = None, valid: Any = None, start: Any = None) -> Any:
         if not loads and is_absent(items):

@@ -150,7 +150,10 @@ def test_a_call_is_refused_as_it_compiles(call, error, words):
 )
 def test_tiles_are_lifted_from_any_start_and_padding_cannot_fail(device_backend, rng, threads, items, striped, dtype):
     options = {"items_per_thread": items, "striped": striped}
-    lift, load = block.load(Inverses, threads, lift=True, prefetch=1, **options), block.load(dtype, threads, **options)
+    lift, load = (
+        block.load(Inverses, threads, lift=True, prefetch=1, **options),
+        block.load(dtype, threads, streaming=True, **options),
+    )
     store, size = block.store(None, threads, **options), threads * items
 
     def kernel(x, start, held, copy):
