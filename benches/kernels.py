@@ -25,7 +25,7 @@ def make_scale(ring: Any, threads: int, items: int) -> Any:
 
 
 def make_sum(ring: Any, threads: int, items: int) -> Any:
-    load = block.load(ring, threads, items_per_thread=items, lift=True)
+    load = block.load(ring, threads, items_per_thread=items, lift=True, streaming=True)
     reduce = grid.reduce(ring, threads, items_per_thread=items)
     store_one = warp.store(None, width=1)
     members = thread.members(ring)
