@@ -25,8 +25,9 @@ class Histogram:
 
     def __init__(self, block: Block, most_digits: int) -> None:
         self._block, self._counts = block, ptx.shared(int32, most_digits)
-        for digit in loop(block.thread, most_digits, block.threads):
-            self._counts.store(digit, 0)
+        for first in range(0, most_digits, block.threads):
+            digit = block.thread + first
+            self._counts.store(digit, 0, first + block.threads <= most_digits or digit < most_digits)
         ptx.barrier()
 
     def add(self, digit: Value, exists: Bool) -> None:
