@@ -86,7 +86,12 @@ class Matmul(Workload):
             for first in range(0, matrices, count):
                 for top in range(0, rows, height):
                     piece = np.s_[first : first + count, top : top + height]
-                    out[piece] = total(mul(a[piece][..., None], b[piece[0], None]), 2)  # CuPy's `out=` fails here
+                    products = mul(a[piece][..., None], b[piece[0], None])
+                    if peer == "CuPy":  # whose `amin` takes `out` for a dtype
+                        out[piece] = total(products, 2)
+                    else:
+                        total(products, 2, out=out[piece])
+                    del products  # so that the next piece takes its memory
 
         return Candidate(launch)
 
