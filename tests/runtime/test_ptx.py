@@ -38,7 +38,7 @@ KNOWN_SPILLS = {
     (90,): {
         **{"scan-transposed": 60, "cached-atomics": 12, "move": 4},
         **{"uint8 scan-columns": 16, "uint8 scan-transposed": 12, "uint8 plan-rows": 76},
-        **{"float16 reduce": 72, "float16 scan-transposed": 20, "float16 plan-rows": 52, "float64 rolling": 2004},
+        **{"float16 reduce": 72, "float16 scan-transposed": 20, "float16 plan-rows": 52, "Matrix rolling": 2004},
     },
     (100,): {"scan-transposed": 40, "move": 60},
     (120,): {"scan": 28, "scan-transposed": 40, "spmv": 8, "move": 60, "matmul": 4},
@@ -106,8 +106,9 @@ def test_the_catalogue_has_every_kernel():
     ids=lambda each: getattr(each, "__class__", each).__name__,
 )
 def test_any_state_stays_in_registers_and_fits_shared_memory(ring, dtypes):
+    state = "Matrix" if len(dtypes) > 1 else np.dtype(dtypes[0])
     for name, entry in ring_kernels(bound(ring, *dtypes)).items():
-        used = check_local_memory(f"{np.dtype(dtypes[0])} {name}", ptx_of(entry, 90), 90)
+        used = check_local_memory(f"{state} {name}", ptx_of(entry, 90), 90)
         assert used.shared <= 48 << 10, name
 
 
