@@ -37,7 +37,7 @@ class Pairs(Relifted):
         self.inputs = a_dtypes + ring.inputs
         self.input_words = words_of(self.inputs)
         self._factor_dtypes = tuple([each.computed for each in self.inputs]) if ring.has_lift else ring.field_dtypes * 2
-        self.lift_takes_position, self.lift_may_loop = ring.lift_takes_position, ring.definition.may_loop
+        self.lift_takes_position = ring.lift_takes_position
 
     def factors(self, of_a: bool) -> DTypes:
         """What `mul` takes of one operand. An entry is converted to this once, and not in each of its pairs."""

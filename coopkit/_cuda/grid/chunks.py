@@ -157,7 +157,7 @@ class ChunkTile:
         return self._states.load(self._start + rows_down, skip)
 
     def replace(self, states: Sequence[State]) -> None:
-        """Writes this thread's chunk, if `is_used`. One that is left over has the last thread's."""
+        """Writes this thread's chunk. Call it only where `is_used`: a spare thread shares the last one's."""
         for k, state in enumerate(states):
             self._states.store(self._start, state, k)
 

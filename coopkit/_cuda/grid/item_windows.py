@@ -44,7 +44,7 @@ class Windows:
     def _lifted(self, place: Value, loaded: list[State], reporter: Reporter) -> list[State]:
         source, run = self._source, self._run
         first, count = self._piece.base + place, self._piece.stop - place
-        # An item that was not loaded leads to edge 0 or row 0, which is harmless, and cheaper than asking.
+        # An item that was not loaded leads to edge 0 or row 0. That is cheaper than asking, and harms only a loop.
         wanted = [count > k if source.order or source.ring.lift_may_loop else True for k in range(run)]
         entries = source.trace([first + k for k in range(run)], wanted, loaded)
         states = source.states(entries)

@@ -107,8 +107,10 @@ class Strip:
 
     def lift(self, source: Source, rows: Sequence[Int], wanted: Sequence[Bool], loaded: Any) -> list[State]:
         return [
-            self.monoid.join([source.state(item, self.top + row, own) for item, own in zip(items, ons)])
-            for row, items, ons in zip(rows, loaded, (self.to_lift(source, on) for on in wanted))
+            self.monoid.join(
+                [source.state(item, self.top + row, on) for item, on in zip(items, self.to_lift(source, has_row))]
+            )
+            for row, has_row, items in zip(rows, wanted, loaded)
         ]
 
     def to_lift(self, source: Source, has_row: Bool) -> list[Bool]:
