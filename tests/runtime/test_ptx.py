@@ -90,7 +90,9 @@ def test_the_catalogue_has_every_kernel():
 
     modules = [module for name, module in sys.modules.items() if name.startswith("coopkit._cuda.")]
     defined = {each for module in modules for each in vars(module).values() if isinstance(each, kernel.Kernel)}
-    assert defined <= {entry[0] for entry in all_kernels().values()}
+    listed = {entry[0] for entry in all_kernels().values()}
+    steps = {each for each in listed if each._define.__module__ == "coopkit._cuda.ops.each"}  # made on demand
+    assert defined == listed - steps
 
 
 @pytest.mark.parametrize(

@@ -48,13 +48,14 @@ def calls(monkeypatch):
     return seen
 
 
-@pytest.mark.parametrize("name", [name for name in CALLS if name != "rolling_segments"])  # which runs for each sample
+@pytest.mark.parametrize("name", CALLS)
 def test_a_batch_is_one_call_in_each_pass(name, calls):
     keys, x, w = Keys("cpu"), normal(3, 6, 2), normal(3, 6)
     vmap(grad(lambda x: CALLS[name][0](x, w[0], keys).sum()))(x)
     vmap(grad(lambda x, w: CALLS[name][0](x, w, keys).sum(), (0, 1)))(x, w)
-    each = 3 if name in ("runtime", "scale", "zip") else 1  # a call has only one of those numbers
-    assert calls == ["forward_pass", "backward_pass"] + ["forward_pass"] * each + ["backward_pass"] * each
+    first = 3 if name == "rolling_segments" else 1  # which runs for each sample
+    second = 3 if name in ("runtime", "scale", "zip") else first  # a call has only one of those numbers
+    assert calls == [each for count in (first, second) for each in ["forward_pass"] * count + ["backward_pass"] * count]
 
 
 @pytest.mark.parametrize(
