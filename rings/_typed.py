@@ -7,7 +7,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,16 +17,18 @@ class Derived:
 
     It is never stored in the ring, so it cannot go stale, and an attribute of a subclass or an instance hides it as
     it would hide a method. Equal attributes give the same object, by which a call knows that nothing has changed.
+    `untyped` is what the class itself shows, if the member makes sense without the attributes.
     """
 
-    def __init__(self, make: Callable[..., Any], *names: str) -> None:
+    def __init__(self, make: Callable[..., Any], *names: str, untyped: Any = None) -> None:
+        self._untyped = untyped
         self._read: Callable[[Any], Any] = operator.attrgetter(*names) if names else lambda ring: ()
         self._make = make if len(names) == 1 else lambda values: make(*values)
         self._cached = functools.lru_cache(maxsize=256)(self._make)
 
     def __get__(self, ring: Any, owner: Any = None) -> Any:
         if ring is None:
-            return self
+            return self._untyped or self
         try:
             return self._cached(self._read(ring))
         except TypeError:  # an attribute that cannot be hashed, such as a list
@@ -37,27 +39,21 @@ def is_derived(ring: Any, name: str) -> bool:
     return name not in vars(ring) and isinstance(getattr(type(ring), name, None), Derived)
 
 
-class Editable:
-    """A ring that counts the changes to its attributes.
+class Accumulator(NamedTuple):
+    """A wider form of a ring's state, in which long totals stay accurate. It is a ring whose items are such states.
 
-    A call is compiled from the copy that `for_dtype` makes, and is compiled again when something that `for_dtype`
-    reads has changed. It reads this count, which stands for every attribute, even one that is not there yet.
+    A ring offers it as `_accumulator`. Reductions and scans then `lift` each state, `add` in this form, and `finish` to
+    get a state back. It must have more fields than the state, and none of its members may fail.
     """
 
-    _edits = 0
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        super().__setattr__(name, value)
-        runtime = getattr(self, "runtime", ())
-        if not (isinstance(runtime, tuple) and name in runtime):  # those are read at each call
-            vars(self)["_edits"] = self._edits + 1
-
-    def __delattr__(self, name: str) -> None:
-        super().__delattr__(name)
-        vars(self)["_edits"] = self._edits + 1
+    dt: tuple[Any, ...]
+    zero: tuple[Any, ...]
+    lift: Callable[[Any], Any]
+    add: Callable[[Any, Any], Any]
+    finish: Callable[[Any], Any]
 
 
-class Typed(Editable):
+class Typed:
     """`dt` is all that it stores of its dtype. Whatever depends on that is `Derived`."""
 
     dt: Any = None
@@ -76,7 +72,6 @@ class Typed(Editable):
         if not self._follows_data:
             return self
         typed = copy.copy(self)
-        typed._edits = self._edits
         typed._follow(dtype)
         return typed
 
@@ -97,9 +92,6 @@ class Typed(Editable):
 
     def _set_dtype(self, dtype: np.dtype) -> None:
         self.dt = dtype.type
-
-    def __getstate__(self) -> dict[str, Any]:
-        return dict(vars(self))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -155,3 +147,8 @@ def computed(dt: Any) -> Any:
 
 def floating(data: np.dtype) -> np.dtype:
     return data if data.kind in "fc" else np.dtype(np.float64)
+
+
+def size_of_complex(z: Any) -> Any:
+    """Within a factor of 1.5 of `abs(z)`, and far cheaper."""
+    return max(abs(z.real), abs(z.imag))

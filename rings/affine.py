@@ -4,12 +4,51 @@ from __future__ import annotations
 
 import copy
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ._typed import Derived, Editable, Typed, computed, field, is_derived, numpy_dtype
+from ._typed import Derived, Typed, computed, field, is_derived, numpy_dtype, size_of_complex
+
+
+def _compose(first: Any, second: Any) -> Any:
+    # A product of many slopes may overflow where a loop's state would not, so 0 times anything must be 0.
+    forgets = second[0] == 0
+    slope = second[0] * first[0] if (first[0] != 0) & (second[0] != 0) else second[0] if forgets else first[0]
+    return slope, second[1] if forgets | (first[1] == 0) else second[0] * first[1] + second[1]
+
+
+def _composition(dt: Any) -> Callable[[Any, Any], Any]:
+    """Only a slope that was given as 0 may forget a NaN, so a product that underflows stops at the smallest float.
+
+    Such a *faded* slope stays faded, and takes any finite state to 0.
+    """
+    if dt is None or numpy_dtype(dt[0]).kind not in "fc":
+        return _compose
+    number = computed(dt[0])
+    smallest, infinity = np.finfo(number).smallest_subnormal, np.finfo(number).dtype.type(np.inf)
+
+    def real_product(a: Any, b: Any) -> Any:
+        is_faded = min(abs(a), abs(b)) <= smallest
+        # Only its sign is needed of a faded slope, and a CPU multiplies subnormal numbers slowly.
+        product = (math.copysign(number(1), a) if is_faded else a) * b
+        return math.copysign(smallest if is_faded else max(abs(product), smallest), product)
+
+    def complex_product(a: Any, b: Any) -> Any:
+        is_faded = (min(size_of_complex(a), size_of_complex(b)) <= smallest) | (a * b == 0)
+        return number(smallest) if is_faded else a * b
+
+    times, size = (real_product, abs) if numpy_dtype(dt[0]).kind == "f" else (complex_product, size_of_complex)
+
+    def add(first: Any, second: Any) -> Any:
+        forgets = second[0] == 0
+        slope = number(0) if forgets | (first[0] == 0) else times(first[0], second[0])
+        vanishes = forgets | (first[1] == 0) | ((size(second[0]) <= smallest) & (size(first[1]) < infinity))
+        return slope, second[1] if vanishes else second[0] * first[1] + second[1]
+
+    return add
 
 
 class Affine(Typed):
@@ -17,16 +56,11 @@ class Affine(Typed):
 
     _kinds = "iufc"
     zero = (1, 0)
+    associative = True
+    add = Derived(_composition, "dt", untyped=_compose)
 
     def _set_dtype(self, dtype: np.dtype) -> None:
         self.dt = (dtype.type, dtype.type)
-
-    @staticmethod
-    def add(first: Any, second: Any) -> Any:
-        # A product of many slopes may overflow where a loop's state would not, so 0 times anything must be 0.
-        forgets = second[0] == 0
-        slope = second[0] * first[0] if (first[0] != 0) & (second[0] != 0) else second[0] if forgets else first[0]
-        return slope, second[1] if forgets | (first[1] == 0) else second[0] * first[1] + second[1]
 
     @staticmethod
     def add_vjp(first: Any, second: Any, g: Any) -> Any:
@@ -89,7 +123,7 @@ def _checked_base(base: Any) -> Any:
     return base
 
 
-class Matrix(Editable):
+class Matrix:
     """The product of k-by-k matrices over `base`, with the fields row by row and the earlier item on the left."""
 
     dt = Derived(lambda dt, k: None if dt is None else (dt,) * (k * k), "base.dt", "k")
@@ -115,5 +149,5 @@ class Matrix(Editable):
         if base is self.base:
             return self
         typed = copy.copy(self)
-        typed.base, typed._edits = base, self._edits
+        typed.base = base
         return typed

@@ -7,13 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from ._typed import Derived, Typed, computed, floating
+from ._typed import Accumulator, Derived, Typed, computed, floating, numpy_dtype, size_of_complex
+
+_MOST_STEPS = 2**29  # of a product's scale, so that the sum of two fits in 32 bits
 
 
 class PlusTimes(Typed):
-    """Ordinary arithmetic. Integers wrap around. Without a dtype, bools are counted in int64."""
+    """Ordinary arithmetic. Without a dtype, integers are totalled in the dtype that their library's `sum` gives."""
 
     zero, one = 0, 1
+    associative = _widens_integers = True
 
     def _dtype_for(self, data: np.dtype) -> np.dtype:
         return np.dtype(np.int64) if data.kind == "b" else data
@@ -27,11 +30,39 @@ class PlusTimes(Typed):
         return a * b
 
 
+def _scaled_product(dt: Any) -> Accumulator | None:
+    """`(m, k)` stands for `m * step**k`. The size of `m` is kept within `sqrt(step)` of 1, so no product overflows."""
+    kind, number = numpy_dtype(dt).kind, computed(dt)
+    if kind not in "fc":
+        return None
+    real, down = np.finfo(number).dtype.type, np.finfo(number).smallest_normal
+    one, step, low, high = real(1), real(1) / down, np.sqrt(down), real(1) / np.sqrt(down)
+    size: Any = abs if kind == "f" else size_of_complex
+    # A complex product would multiply an infinite part by the factor's imaginary 0.
+    times = (lambda x, by: x * by) if kind == "f" else (lambda z, by: number(complex(z.real * by, z.imag * by)))
+
+    def lift(x: Any) -> Any:
+        is_high, is_low = size(x) > high, size(x) < low
+        return times(x, down if is_high else step if is_low else one), np.int32(is_high) - np.int32(is_low)
+
+    def add(a: Any, b: Any) -> Any:
+        product, steps = lift(a[0] * b[0])
+        return product, min(max(np.int32(a[1] + b[1] + steps), np.int32(-_MOST_STEPS)), np.int32(_MOST_STEPS))
+
+    def finish(total: Any) -> Any:
+        product, steps = total
+        product = times(product, step if steps > 0 else down if steps < 0 else one)
+        return times(product, step if steps > 1 else down if steps < -1 else one)  # two are past any float
+
+    return Accumulator((number, np.int32), (1, 0), lift, add, finish)
+
+
 class Product(Typed):
-    """The product of the items."""
+    """The product of the items. Integers widen as in `PlusTimes`, and floats do not overflow on the way."""
 
     zero = 1
-    commutative = True
+    commutative = associative = _widens_integers = True
+    _accumulator = Derived(_scaled_product, "dt")
 
     @staticmethod
     def add(a: Any, b: Any) -> Any:
@@ -51,13 +82,32 @@ def _log_add(dt: Any) -> Any:
     return add
 
 
+def _peak_and_sum(dt: Any) -> Accumulator:
+    """The largest item, and the sum of `exp(item - largest)`. A sum of logarithms would stall on large ones."""
+    real = computed(dt)
+
+    def lift(x: Any) -> Any:
+        return x, real(1)
+
+    def add(a: Any, b: Any) -> Any:
+        high, low = (a, b) if a[0] >= b[0] else (b, a)
+        gap = real(0) if a[0] == b[0] else low[0] - high[0]  # the difference of two equal infinities is NaN
+        return high[0], high[1] + low[1] * math.exp(gap)
+
+    def finish(total: Any) -> Any:
+        return total[0] + math.log(total[1])
+
+    return Accumulator((real, real), (-math.inf, 1), lift, add, finish)
+
+
 class LogSumExp(Typed):
     """Plus and times on logarithms."""
 
     _kinds = "f"
     zero, one = -math.inf, 0.0
-    commutative = True
+    commutative = associative = True
     add = Derived(_log_add, "dt")
+    _accumulator = Derived(_peak_and_sum, "dt")
 
     def _dtype_for(self, data: np.dtype) -> np.dtype:
         return floating(data)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ._typed import Derived, Typed, computed, field, floating, highest, lowest
+from ._typed import Accumulator, Derived, Typed, computed, field, floating, highest, lowest, numpy_dtype
 
 
 def _pick(a: Any, b: Any, a_is_as_good: bool, b_is_as_good: bool) -> Any:
@@ -22,7 +22,16 @@ def _pick(a: Any, b: Any, a_is_as_good: bool, b_is_as_good: bool) -> Any:
 
 class _Arg(Typed):
     _kinds = "biuf"
-    commutative = True
+
+    def for_dtype(self, dtype: Any) -> Any:
+        """The result of a `lift` is narrowed without a word, and an integer that was cut would be out of order."""
+        if self.dt is not None and self.lift is _Arg.lift and np.dtype(dtype).kind in "iu":
+            if not np.can_cast(dtype, own := numpy_dtype(self.dt[0])):
+                raise TypeError(
+                    f"ring {type(self).__name__} works in {own}, to which {np.dtype(dtype)}, the dtype of the data, "
+                    "does not cast safely"
+                )
+        return super().for_dtype(dtype)
 
     def _set_dtype(self, dtype: np.dtype) -> None:
         self.dt = (dtype.type, np.int64)
@@ -36,6 +45,7 @@ class ArgMin(_Arg):
     """`(value, position)` of the smallest item: the first of ties, and the first NaN if there is one."""
 
     zero = Derived(lambda dt: (highest(field(dt, 0)), -1), "dt")
+    commutative = associative = True
 
     @staticmethod
     def add(a: Any, b: Any) -> Any:
@@ -46,6 +56,7 @@ class ArgMax(_Arg):
     """`(value, position)` of the largest item: the first of ties, and the first NaN if there is one."""
 
     zero = Derived(lambda dt: (lowest(field(dt, 0)), -1), "dt")
+    commutative = associative = True
 
     @staticmethod
     def add(a: Any, b: Any) -> Any:
@@ -80,6 +91,34 @@ def _merged_moments(dt: Any) -> Callable[[Any, Any], Any]:
     return add
 
 
+def _precise_moments(dt: Any) -> Accumulator:
+    """A fourth field holds what rounding took from the mean, which on data far from 0 would swamp the deviations."""
+    real = computed(field(dt, 1))
+
+    def lift(state: Any) -> Any:
+        return state[0], state[1], state[2], real(0)
+
+    def add(a: Any, b: Any) -> Any:
+        # The mean of the larger part moves by the shorter step, and so loses the least.
+        large, small = (b, a) if a[0] < b[0] else (a, b)
+        count, gap = a[0] + b[0], (small[1] - large[1]) + (small[3] - large[3])
+        is_empty = small[0] == 0
+        # These two fold away where the counts are constants. The 1s keep 0 out of the division, which is slow on it.
+        share = (real(1) if is_empty else real(small[0])) / (real(1) if is_empty else real(count))
+        step = gap * share + large[3]
+        is_finite = abs(gap) < real(math.inf)
+        # The second form keeps an infinite mean, which the first would turn into NaN.
+        mean = large[1] + step if is_finite else large[1] * (real(1) - share) + small[1] * share
+        lost = step - (mean - large[1]) if is_finite else real(0)
+        squares = a[2] + b[2] + gap * (share * real(large[0])) * gap
+        return (count, large[1], large[2], large[3]) if is_empty else (count, mean, squares, lost)
+
+    def finish(total: Any) -> Any:
+        return total[0], total[1], total[2]
+
+    return Accumulator((np.int64, real, real, real), (0, 0, 0, 0), lift, add, finish)
+
+
 def _statistics(dt: Any, ddof: int) -> Callable[[Any], Any]:
     real = computed(field(dt, 1))
 
@@ -107,9 +146,10 @@ class Welford(Typed):
     _kinds = "f"
     zero = (0, 0.0, 0.0)
     ddof = 0
-    commutative = True
+    commutative = associative = True
     lift = Derived(_moments_of_one, "dt")
     add = Derived(_merged_moments, "dt")
+    _accumulator = Derived(_precise_moments, "dt")
     finish = Derived(_statistics, "dt", "ddof")
 
     def __init__(self, dtype: Any = None, ddof: int = _UNSTATED) -> None:

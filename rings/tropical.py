@@ -44,7 +44,7 @@ class Min(Typed):
     """The smallest item."""
 
     _kinds = "biuf"
-    commutative = True
+    commutative = associative = True
     add = staticmethod(_smaller)
     zero = Derived(highest, "dt")
 
@@ -53,7 +53,7 @@ class Max(Typed):
     """The largest item."""
 
     _kinds = "biuf"
-    commutative = True
+    commutative = associative = True
     add = staticmethod(_larger)
     zero = Derived(lowest, "dt")
 

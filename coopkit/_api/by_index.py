@@ -21,7 +21,7 @@ from .perform import operation
 from .segments import count_rows, describe_groups, describe_segments
 
 
-@operation({"x": Role.ITEMS, "index": Role.INDEX, "where": Role.MASK}, name="scatter_reduce")
+@operation({"x": Role.ITEMS, "index": Role.INDEX, "where": Role.MASK}, widens=True, name="scatter_reduce")
 def scatter(
     ring: BoundRing,
     x: Views,
@@ -53,7 +53,7 @@ def flag_kept(arguments: Keeping, batch: Batch) -> None:
         kept.store(row, (group >= 0) & (mask.load(row, exists) if mask else True), exists)
 
 
-@operation({"x": Role.ITEMS, "the plan": Role.INDEX, "where": Role.MASK}, name="plan_scatter")
+@operation({"x": Role.ITEMS, "the plan": Role.INDEX, "where": Role.MASK}, widens=True, name="plan_scatter")
 def scatter_groups(
     ring: BoundRing, x: Views, index: View, where: View | None, size: int, drops: bool, accumulate: bool
 ) -> Description:
@@ -144,7 +144,7 @@ def count_groups(ring: None, offsets: View) -> Description:
         "weights": Role.WEIGHTS,
         "where": Role.MASK,
     },
-    name="plan_reduce",
+    widens=True, name="plan_reduce",
 )
 def reduce_groups(
     ring: BoundRing,
@@ -186,7 +186,7 @@ def _require_length(name: str, length: int, edges: int) -> None:
         "where": Role.MASK,
         "the plan's index": Role.INDEX,
     },
-    name="plan_scan",
+    widens=True, name="plan_scan",
 )
 def scan_groups(
     ring: BoundRing,

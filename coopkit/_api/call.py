@@ -234,8 +234,8 @@ class Call:
     def _arrays_of_out(self, out: Any) -> list[Array]:
         return [view(each, "out", self._stream) for each in (out if isinstance(out, tuple) else (out,))]
 
-    def has_halves(self, out: Any) -> bool:
-        return any(array.dtype.is_half for array in self._arrays_of_out(out))
+    def out_dtypes(self, out: Any) -> DTypes:
+        return tuple([array.dtype for array in self._arrays_of_out(out)])
 
     def admit_out(self, out: Any, description: Description) -> list[View]:
         given = self._arrays_of_out(out)

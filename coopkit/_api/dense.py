@@ -63,7 +63,7 @@ def _repeated_initial(initial: Views, along: Axes, shape: Shape) -> list[View]:
 _DENSE = {"x": Role.ITEMS, "initial": Role.STATE, "where": Role.MASK}
 
 
-@operation(_DENSE, name="reduce")
+@operation(_DENSE, widens=True, name="reduce")
 def _reduce(ring: BoundRing, x: Views, initial: Views, where: View | None, axis: Any, keepdims: bool) -> Description:
     shape = x[0].shape
     along, items = checked_axes(axis, shape), Items(ring, x, mask_for(where, shape))
@@ -83,7 +83,7 @@ def _reduce(ring: BoundRing, x: Views, initial: Views, where: View | None, axis:
     return Description(results_of(ring, result), plan)
 
 
-@operation(_DENSE, name="scan")
+@operation(_DENSE, widens=True, name="scan")
 def _scan(
     ring: BoundRing, x: Views, initial: Views, where: View | None, axis: Any, exclusive: bool, reverse: bool
 ) -> Description:

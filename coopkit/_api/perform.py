@@ -12,6 +12,7 @@ from .._arrays.streams import stream_handle
 from .._arrays.torch_internals import is_compiled
 from .._ring import BoundRing, bind
 from .._ring.binding import Raw, sameness_test
+from .._ring.forms import Widening
 from .._stage.sizes import Trace
 from .call import Call
 from .description import Description, Role
@@ -38,9 +39,11 @@ class Operation:
         roles: dict[str, Role],
         scales: bool,
         differentiates: bool,
+        widens: bool,
         name: str | None,
     ) -> None:
         self._describe, self._roles, self._scales, self._differentiates = describe, roles, scales, differentiates
+        self._widens = widens
         self.name = name
         if name is not None:
             operations[name] = self
@@ -172,11 +175,13 @@ class Operation:
         if not self._has_ring:
             return None, None, None
         on_gpu = call.first.device != HOST
-        binding = call.item_dtypes(ring), on_gpu, call.weight_dtypes(), self._scales, self._differentiates
+        binding: Any = call.item_dtypes(ring), on_gpu, call.weight_dtypes(), self._scales, self._differentiates
+        binding += (self._widening(ring, call, out, binding),)
         bound = applied = bind(ring, *binding)
         if self._scales and (bound.has_lift or bound.has_finish):
             applied = bind(Raw(ring, keeps_lift=False), *binding)
-        elif isinstance(ring, Raw) and out is not None and call.has_halves(out):  # the caller asks for rounded states
+        elif isinstance(ring, Raw) and out is not None and any(each.is_half for each in call.out_dtypes(out)):
+            # The caller asks for rounded states.
             applied = bind(Raw(ring.ring, ring.keeps_lift, rounds=True), *binding)
         if self._scales:
             applied.require_mul()
@@ -184,12 +189,29 @@ class Operation:
             applied.require_weights(binding[2])
         return binding, bound, applied
 
+    def _widening(self, ring: Any, call: Call, out: Any, binding: tuple[Any, ...]) -> Widening:
+        """Integers are totalled as their library does it, unless `out` asks for another integer dtype."""
+        if not (self._widens and any(dtype.kind in "biu" for dtype in binding[0])):
+            return ()
+        usual = call.first.library.sum_dtypes()
+        if out is None:
+            return usual
+        asked = call.out_dtypes(out)
+        if len(asked) > 1:  # the other rings of a Zip have results too
+            asked = tuple([own for own, got in zip(asked, bind(ring, *binding, usual).outputs) if own is not got])
+        return asked[:1] * 2 if asked and asked[0].kind in "biu" else usual
+
 
 def operation(
-    roles: dict[str, Role], scales: bool = False, differentiates: bool = False, name: str | None = None
+    roles: dict[str, Role],
+    scales: bool = False,
+    differentiates: bool = False,
+    widens: bool = False,
+    name: str | None = None,
 ) -> Callable[[Callable[..., Description]], Any]:
     """`roles` names the operands. One that `scales` uses a ring's `mul`, and neither its `lift` nor its `finish`.
 
-    One that `differentiates` gets the ring with its overrides. One with a `name` is public, and torch can follow it.
+    One that `differentiates` gets the ring with its overrides. One that `widens` sums integers in a wider dtype, as
+    NumPy's `sum` does. One with a `name` is public, and torch can follow it.
     """
-    return lambda describe: Operation(describe, roles, scales, differentiates, name).perform
+    return lambda describe: Operation(describe, roles, scales, differentiates, widens, name).perform

@@ -116,7 +116,7 @@ def describe_segments(items: Items, offsets: View, accumulate: bool, initial: Vi
 _SEGMENTED = {"x": Role.ITEMS, "offsets": Role.INDEX, "initial": Role.STATE, "where": Role.MASK}
 
 
-@operation(_SEGMENTED, name="segmented_reduce")
+@operation(_SEGMENTED, widens=True, name="segmented_reduce")
 def _segmented_reduce(
     ring: BoundRing, x: Views, offsets: View, initial: Views, where: View | None, partial: bool, accumulate: bool
 ) -> Description:
@@ -124,7 +124,7 @@ def _segmented_reduce(
     return describe_segments(items, offsets, accumulate, initial)
 
 
-@operation(_SEGMENTED, name="segmented_scan")
+@operation(_SEGMENTED, widens=True, name="segmented_scan")
 def _segmented_scan(
     ring: BoundRing,
     x: Views,

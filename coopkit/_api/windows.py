@@ -62,7 +62,7 @@ def offsets_checks(offsets: View | None, rows: int, partial: bool) -> list[Check
     return [Check(Fault.PARTIAL_OFFSETS if partial else Fault.OFFSETS, offsets, rows)] if offsets else []
 
 
-@operation({"x": Role.ITEMS, "offsets": Role.OPTIONAL_INDEX, "where": Role.MASK}, name="rolling")
+@operation({"x": Role.ITEMS, "offsets": Role.OPTIONAL_INDEX, "where": Role.MASK}, widens=True, name="rolling")
 def _rolling(
     ring: BoundRing, x: Views, offsets: View | None, where: View | None, window: Any, axis: Any, partial: bool
 ) -> Description:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from .._dtypes import DType
+from .._dtypes import DType, DTypes, int64, uint64
 
 HOST = -1
 
@@ -106,6 +106,10 @@ class Library:
     def empty(self, shape: tuple[int, ...], dtype: DType, device: int, stream: int) -> Array:
         """A new array that is ready for work on `stream`."""
         raise NotImplementedError
+
+    def sum_dtypes(self) -> DTypes:
+        """The dtypes in which the library sums signed integers or bools, and unsigned integers."""
+        return int64, uint64
 
     def stream(self, array: Array) -> int:
         """The stream that the array's producer works on."""

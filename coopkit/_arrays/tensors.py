@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from .._dtypes import BY_NAME, DType, uint8
+from .._dtypes import BY_NAME, DType, DTypes, int64, uint8
 from .array import HOST, Array, Facts, Library, dense_steps
 from .exchange import exchange_entry
 from .torch_internals import allocator, eagerness_test, stream_reader
@@ -90,6 +90,9 @@ class Torch(Library):
             with torch.cuda.stream(self._stream(stream, device)):
                 tensor = torch.empty(size=shape, dtype=self._to_torch[dtype], device=place)
         return Array(tensor, self, device, tensor.data_ptr(), shape, dtype)
+
+    def sum_dtypes(self) -> DTypes:
+        return int64, int64
 
     def plain_dtype(self, value: Any, end: int) -> Any:
         """Each read here is paid on every warm call, so this leaves the rest of the judging to `view`.

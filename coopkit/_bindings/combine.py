@@ -19,8 +19,8 @@ from .scopes import Scope, checked_count, trap_if
 MOST_ITEMS = 1024
 
 
-def for_kernels(definition: Definition) -> BoundRing:
-    return bind_definition(definition, definition.dtypes, on_gpu=True)
+def for_kernels(definition: Definition, accumulates: bool = False) -> BoundRing:
+    return bind_definition(definition, definition.dtypes, on_gpu=True, accumulates=accumulates)
 
 
 class KernelRing:
@@ -29,13 +29,13 @@ class KernelRing:
     def __init__(self, ring: Any) -> None:
         refuse_runtime(ring)
         self._ring = ring if ring is None else Raw(ring, keeps_lift=False)
-        self._typed = None if follows_data(ring) else for_kernels(describe(self._ring))
+        self._typed = None if follows_data(ring) else for_kernels(describe(self._ring), accumulates=True)
 
     def bind(self, kind: Any, count: int) -> tuple[BoundRing, ThreadItems]:
         ring = self._typed
         if ring is None:
             dtypes = leaves(kind)
-            ring = for_kernels(describe(self._ring, dtypes))
+            ring = for_kernels(describe(self._ring, dtypes), accumulates=True)
         items = ThreadItems(kind, count, ring.definition.is_tuple)
         items.require_fit(ring)
         return ring, items

@@ -72,7 +72,7 @@ def make_grid_reduce(ring: Any, threads_per_block: Any, items_per_thread: Any) -
                 total.value = bound.add(look_back.prefix(block, 0, visit.number), total.value)
             visit.leave()
             is_holder = is_last & (block.thread == 0)
-            fields = trap_on_failure(bound, where(is_holder, total.value, bound.zero()))
+            fields = bound.final(trap_on_failure(bound, where(is_holder, total.value, bound.zero())))
             result = fields if bound.definition.is_tuple else fields[0]
             return _compiler.tuple_of(context, result_type, [result, is_holder])
 
@@ -93,7 +93,7 @@ def make_grid_scan(ring: Any, threads_per_block: Any, items_per_thread: Any, exc
             tile = Tile(block, visit.enter(), 0, visit.number)
             (scanned,) = tile.scan(bound, [states], bound.zero(), Direction(exclusive, reverse=False))
             visit.leave()
-            return items.write(context, values[1], [trap_on_failure(bound, state) for state in scanned])
+            return items.write(context, values[1], [bound.final(trap_on_failure(bound, state)) for state in scanned])
 
         return items.result_type(_state_type(bound))(*signature_types(space, x, valid)), _compiler.staged_codegen(body)
 

@@ -41,7 +41,7 @@ _REMEMBERED_USES = 4
 def grid_ring(ring: Any, dtypes: DTypes) -> BoundRing:
     """The ring as a workspace knows it. Data of 16 bits and the float32 that it is computed in give the same."""
     raw = ring if ring is None else Raw(ring, keeps_lift=False)
-    return for_kernels(describe(raw, tuple(dtype.computed for dtype in dtypes)))
+    return for_kernels(describe(raw, tuple(dtype.computed for dtype in dtypes)), accumulates=True)
 
 
 def _fingerprint(ring: BoundRing) -> int:

@@ -56,6 +56,10 @@ class Guards:
             self._require(f"{self._name(spelled)}({read}) == {self._name(spelled(value))}")
         return value
 
+    def attribute_count(self, owner: Any) -> None:
+        own = f"{self._name(owner)}.__dict__"
+        self._require(f"{own} is {self._name(vars(owner))} and len({own}) == {len(vars(owner))}")
+
     def outcome(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """What `function` gives, which must stay equal."""
         value = function(*arguments)

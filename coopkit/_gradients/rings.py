@@ -6,7 +6,7 @@ import functools
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from .._dtypes import DType, DTypes, bool_, float32
+from .._dtypes import DType, DTypes, bool_, float32, int32
 from .._operands.derived import Sum, converted, number_like, words_of
 from .._operands.lookups import all_of, probe
 from .._operands.views import Shape, Through, View
@@ -70,22 +70,30 @@ class Totals(StagedRing):
     def __init__(self, ring: BoundRing, reading: Reading, stored: tuple[int, ...], has_flag: bool, flips: bool) -> None:
         _read_like(self, ring, reading, ring, stored, has_flag, flips)
         self._flips = flips
-        self._ring, self._reading, self._count, self._has_flag = ring, reading, len(ring.field_dtypes), has_flag
-        self._stored = stored + (self._count,) * has_flag
-        self.dtypes = self.field_dtypes = ring.field_dtypes + (bool_,) * has_flag
-        self.words, self.outputs = words_of(self.dtypes), tuple(self.dtypes[k] for k in self._stored)
+        self._ring, self._reading, self._has_flag = ring, reading, has_flag
+        self._count, self._stored = len(ring.dtypes) - ring.can_fail, stored + (len(ring.field_dtypes),) * has_flag
+        self.dtypes = ring.dtypes[: self._count] + (bool_,) * has_flag
+        self.field_dtypes = ring.field_dtypes + (bool_,) * has_flag
+        self.words, self.outputs = words_of(self.dtypes), tuple(self.field_dtypes[k] for k in self._stored)
         self.zero_numbers = (*(ring.zero_numbers or ()), *[bool_.numpy.type(False)] * has_flag)
         self.commutative, self.native = ring.commutative, ring.native[: self._count] + ("or",) * has_flag
 
+    def whole_zero(self) -> tuple[Any, ...]:
+        return *self._ring.whole_zero()[: self._count], *[False] * self._has_flag
+
     def zero(self) -> State:
-        return tuple(map(constant, self.zero_numbers or (), self.dtypes))
+        return tuple(map(constant, self.whole_zero(), self.dtypes))
 
     def cast(self, item: State) -> State:
+        if len(item) != len(self.dtypes):
+            count = len(self._ring.field_dtypes)
+            item = self._ring.cast(item[:count])[: self._count] + item[count:]
         return converted(item, self.dtypes)
 
     def add(self, a: State, b: State) -> State:
         ring, count, (a, b) = self._ring, self._count, (b, a) if self._flips else (a, b)
-        total = ring.add(ring.cast(a[:count]), ring.cast(b[:count]))[:count]
+        code = (constant(0, int32),) * ring.can_fail
+        total = ring.add(a[:count] + code, b[:count] + code)[:count]
         return (*total, a[-1] | b[-1]) if self._has_flag else total
 
     def lift(self, item: State, position: Int, weight: State | None = None) -> State:
@@ -101,7 +109,8 @@ class Totals(StagedRing):
         return choose(is_kept, lifted, self.zero) if self.lift_may_loop else where(is_kept, lifted(), self.zero())
 
     def finish(self, state: State) -> State:
-        return tuple(state[k] for k in self._stored)
+        fields = self._ring.final(state) + state[self._count :]
+        return tuple(fields[k] for k in self._stored)
 
 
 class Pulled(Sum):

@@ -22,10 +22,12 @@ class Relifted(StagedRing):
             *StagedRing.__annotations__,
             "can_fail",
             "lift_may_loop",
+            "whole_zero",
             "zero",
             "cast",
             "add",
             "finish",
+            "final",
             "error",
         ):
             setattr(self, name, getattr(ring, name, None))

@@ -26,7 +26,7 @@ class Stored(StagedRing):
         self.commutative, self.native = self._monoid.commutative, self._monoid.native
         self.inputs = self.outputs = self.dtypes = self.field_dtypes = self._monoid.dtypes
         self.words = self.input_words = words_of(self.dtypes)
-        numbers = (*[False] * has_heads, *(ring.zero_numbers or ()), *[0] * ring.can_fail)
+        numbers = (*[False] * has_heads, *ring.whole_zero())
         self.zero_numbers = tuple(dtype.numpy.type(each) for dtype, each in zip(self.dtypes, numbers, strict=True))
 
     def zero(self) -> State:

@@ -15,7 +15,7 @@ from .bound import BoundRing, failures_of_mul, require_fields
 from .bound_zip import BoundZip
 from .calls import Members
 from .definition import Definition, RingError, holder_of, read_member, ring_name
-from .forms import Raw, instance_of, specialise, zipped_in
+from .forms import Raw, Widening, instance_of, specialise, zipped_in
 from .overrides import with_overrides
 from .runtime import outline
 from .zips import ZipDefinition, define, is_zip, split
@@ -64,14 +64,20 @@ def describe(ring: Any, dtypes: DTypes = (), needs_zero: bool = True, of_states:
 
 
 def bind(
-    ring: Any, inputs: DTypes, on_gpu: bool, others: DTypes = (), scales: bool = False, differentiates: bool = False
+    ring: Any,
+    inputs: DTypes,
+    on_gpu: bool,
+    others: DTypes = (),
+    scales: bool = False,
+    differentiates: bool = False,
+    widening: Widening = (),
 ) -> BoundRing:
     """`others` are the dtypes of weights, which count when the ring takes the data's dtype.
 
     A call that has no weights and yet uses `mul` says so with `scales`. Only one that `differentiates` sees
     the ring's overrides.
     """
-    key = (id(ring), inputs, on_gpu, others, scales, differentiates)
+    key = (id(ring), inputs, on_gpu, others, scales, differentiates, widening)
     entry = _recent.get(key)
     if entry is not None and entry[1].hold():
         return entry[2]
@@ -80,11 +86,11 @@ def bind(
     if entry is not None and entry[1].hold():
         return entry[2]
     guards = Guards()
-    typed, half = specialise(ring, inputs + others, guards, keeps_precision=not scales)
+    typed, half = specialise(ring, inputs + others, guards, keeps_precision=not scales, widening=widening)
     definition = define(typed, guards)
     if differentiates:
         definition = with_overrides(definition, typed, guards)
-    bound = bind_definition(definition, inputs, on_gpu, half, others, scales)
+    bound = bind_definition(definition, inputs, on_gpu, half, others, scales, accumulates=not scales)
     if len(_recent) >= _RECENT_LIMIT:
         _recent.clear()
     _recent[key] = _recent[twin_key] = ring, guards, bound
@@ -134,29 +140,32 @@ def bind_definition(
     half: DType | None = None,
     weights: DTypes = (),
     scales: bool = False,
+    accumulates: bool = False,
 ) -> BoundRing:
-    """Where multiplying adds no way to fail, calls that multiply share their ring, and their kernels, with the rest."""
+    """Where multiplying adds no way to fail, calls that multiply share their ring, and their kernels, with the rest.
+
+    A caller that `accumulates` keeps states to itself, so they may have the form of the ring's accumulator.
+    """
     if isinstance(definition, ZipDefinition):
-        return _bind_zip(definition, inputs, on_gpu, half, weights, scales)
+        return _bind_zip(definition, inputs, on_gpu, half, weights, scales, accumulates)
     by_mul = failures_of_mul(Members(definition, inputs, on_gpu), weights, scales)
     overrides = definition.overrides and definition.overrides.key
-    key = (definition.key, overrides, definition.name, inputs, half, on_gpu, by_mul is None)
+    accumulator = definition.accumulator if accumulates else None
+    key = (definition.key, overrides, definition.name, inputs, half, on_gpu, by_mul is None, accumulator is None)
     if key not in _by_code:
-        _by_code[key] = BoundRing(definition, inputs, half, on_gpu, by_mul is not None)
+        _by_code[key] = BoundRing(definition, inputs, half, on_gpu, by_mul is not None, accumulator)
     _by_code[key].causes.update(by_mul or {})
     return _by_code[key]
 
 
-def _bind_zip(
-    definition: ZipDefinition, inputs: DTypes, on_gpu: bool, half: DType | None, weights: DTypes, scales: bool
-) -> BoundRing:
+def _bind_zip(definition: ZipDefinition, inputs: DTypes, on_gpu: bool, half: DType | None, *options: Any) -> BoundRing:
     shares = [inputs] * len(definition.parts)
     if not definition.shares_items:
         require_fields(definition, len(inputs), "the data")
         shares = split(inputs, [len(part.dtypes) for part in definition.parts])
     parts = tuple(
         [
-            bind_definition(part, own, on_gpu, half if keeps_half else None, weights, scales)
+            bind_definition(part, own, on_gpu, half if keeps_half else None, *options)
             for part, own, keeps_half in zip(definition.parts, shares, definition.keep_halves)
         ]
     )

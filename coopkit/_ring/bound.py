@@ -24,6 +24,8 @@ _by_mul: dict[str, Causes | None] = {}
 class BoundRing(StagedRing):
     """A user's ring, compiled.
 
+    With an `accumulator`, a state has that one's fields in place of the ring's own. `cast` and `final` convert.
+
     If the ring `can_fail`, a state ends in one more field: a failure code, or 0. Kernels also call members on padding
     and on states that they then drop, so a failure counts only once it reaches a result that is stored.
     """
@@ -31,22 +33,31 @@ class BoundRing(StagedRing):
     parts: tuple[BoundRing, ...] = ()  # of a Zip
 
     def __init__(
-        self, definition: Definition, inputs: DTypes, half: DType | None, on_gpu: bool, mul_can_fail: bool
+        self,
+        definition: Definition,
+        inputs: DTypes,
+        half: DType | None,
+        on_gpu: bool,
+        mul_can_fail: bool,
+        accumulator: Definition | None,
     ) -> None:
         """`half` is the 16-bit float that float32 results are stored as, if any."""
         self._adopt(definition, inputs, on_gpu)
         self._members = Members(definition, inputs, on_gpu)
-        self.key = f"{self._members.key} {inputs} {half} {mul_can_fail}"
+        self._accumulator = accumulator and Members(accumulator, self.field_dtypes, on_gpu)
+        facts_key = f"{self._members.key} {accumulator and accumulator.key}"
+        self.key = f"{facts_key} {inputs} {half} {mul_can_fail}"
         if definition.overrides:
             self.key += f" {definition.overrides.key}"
         self.lift_may_loop = definition.lift_may_loop
         if not self.has_lift:
             self.require_castable(inputs, "the data")
 
-        commutes, native, finished, failing, causes = cached(f"facts {self._members.key}", self._analyse)
+        commutes, native, finished, failing, causes = cached(f"facts {facts_key}", self._analyse)
         self.causes: Causes = causes
         self.can_fail: bool = bool(failing) or mul_can_fail
-        self.dtypes: DTypes = self.field_dtypes + (int32,) * self.can_fail
+        self.dtypes: DTypes = (accumulator or definition).state + (int32,) * self.can_fail
+        self._zero = (accumulator or definition).zero or ()
         self.words = sum(dtype.words for dtype in self.dtypes)
         self.native: tuple[str | None, ...] = native + (None if "add" in failing else "max",) * self.can_fail
         self.commutative: bool = commutes or definition.claims_commutative
@@ -106,28 +117,50 @@ class BoundRing(StagedRing):
         """The failure codes that `error` has a cause for."""
         return [code_of(member, status) for member in self.definition.functions for status in self.causes]
 
+    def whole_zero(self) -> tuple[Any, ...]:
+        return *self._zero, *[0] * self.can_fail
+
     def zero(self) -> State:
-        assert self.definition.zero is not None
-        return self.cast(tuple(map(constant, self.definition.zero, self.field_dtypes)))
+        return tuple(constant(*each) for each in zip(self.whole_zero(), self.dtypes, strict=True))
 
     def cast(self, item: State) -> State:
-        """A whole state keeps its failure code."""
-        padded = (*item, constant(0, int32)) if self.can_fail and len(item) == len(self.field_dtypes) else item
-        return tuple(value.to(dtype) for value, dtype in zip(padded, self.dtypes, strict=True))
+        """A whole state stays as it is."""
+        if len(item) == len(self.field_dtypes):
+            return self._widened(self._own_form(item))
+        return tuple(value.to(dtype) for value, dtype in zip(item, self.dtypes, strict=True))
+
+    def _widened(self, state: State) -> State:
+        """From the ring's own fields to the accumulator's. A failure code stays at the end."""
+        count = len(self.field_dtypes)
+        return (*self._accumulator.lift(state[:count], ())[0], *state[count:]) if self._accumulator else state
+
+    def _narrowed(self, state: State) -> State:
+        count = len(self._zero)
+        return (*self._accumulator.finish(state[:count])[0], *state[count:]) if self._accumulator else state
+
+    def final(self, state: State) -> State:
+        return self._narrowed(state[: len(self._zero)])
 
     def add(self, a: State, b: State) -> State:
-        return self._carrying(self._members.add, a, b)
+        return self._carrying((self._accumulator or self._members).add, a, b)
 
     def mul(self, a: State, b: State) -> State:
-        return self._carrying(self._members.mul, self.cast(a), self.cast(b))
+        return self._widened(self._carrying(self._members.mul, self._own_form(a), self._own_form(b)))
+
+    def _own_form(self, item: State) -> State:
+        """The ring's own fields, and then any failure code, of an item that has those fields or of a whole state."""
+        if len(item) != len(self.field_dtypes):
+            return self._narrowed(self.cast(item))
+        return *[value.to(dtype) for value, dtype in zip(item, self.field_dtypes)], *[constant(0, int32)] * self.can_fail
 
     def lift(self, item: State, position: Int, weight: State | None = None) -> State:
         if not self.has_lift:
             return self.cast(item) if weight is None else self.mul(weight, item)
         fields, code = self._members.lift(item, (as_value(position, int64),), weight)
-        return (*fields, code) if self.can_fail else fields
+        return self._widened((*fields, code) if self.can_fail else fields)
 
     def finish(self, state: State) -> State:
+        state = self._narrowed(state)
         if self.has_finish:
             state = self._carrying(self._members.finish, state)
         return tuple(
@@ -143,7 +176,11 @@ class BoundRing(StagedRing):
     def _analyse(self) -> tuple[bool, tuple[str | None, ...], Any, list[str], Causes]:
         """Compiles the members but `mul`. Returns plain data, for the disk cache."""
         members = self._members
-        commutes, native, add_can_fail = prove_add(members)
+        native: tuple[str | None, ...]
+        if self._accumulator:  # it is no single instruction, and cannot fail
+            commutes, native, add_can_fail = False, (None,) * len(self._accumulator.dtypes), False
+        else:
+            commutes, native, add_can_fail = prove_add(members)
         finished, failing = None, ["add"] * add_can_fail
         if self.has_finish:
             returned = members.finished_dtypes()

@@ -9,7 +9,7 @@ from .._dtypes import DTypes, int32
 from .._stage import Int, State, Value, constant, emitter, maximum
 from .bound import BoundRing
 from .calls import first_failure
-from .zips import ZipDefinition, split
+from .zips import T, ZipDefinition, split
 
 
 class BoundZip(BoundRing):
@@ -17,17 +17,28 @@ class BoundZip(BoundRing):
 
     def __init__(self, definition: ZipDefinition, inputs: DTypes, parts: tuple[BoundRing, ...]) -> None:
         self._adopt(definition, inputs, parts[0].on_gpu)
-        self.parts, self._counts = parts, [len(part.field_dtypes) for part in parts]
+        self.parts, self._counts = parts, [len(part.dtypes) - part.can_fail for part in parts]
         self.key = f"zip {self.has_lift} {[part.key for part in parts]}"
         self.lift_may_loop = any(part.lift_may_loop for part in parts)
         self.commutative = all(part.commutative for part in parts)
         self.returns_tuple, self.outputs = True, tuple([dtype for part in parts for dtype in part.outputs])
         of_codes = {part.native[-1] for part in parts if part.can_fail}
         self.can_fail = bool(of_codes)
-        self.dtypes = self.field_dtypes + (int32,) * self.can_fail
+        self.dtypes = self._side_by_side([part.dtypes for part in parts]) + (int32,) * self.can_fail
+        self._zero = self._side_by_side([part.whole_zero() for part in parts])
         self.words = sum(dtype.words for dtype in self.dtypes)
-        self.native = tuple([each for part, count in zip(parts, self._counts) for each in part.native[:count]])
+        self.native = self._side_by_side([part.native for part in parts])
         self.native += (None if None in of_codes else "max",) * self.can_fail
+
+    def _side_by_side(self, by_part: Sequence[Sequence[T]]) -> tuple[T, ...]:
+        """What the parts have for each field of their states, less what they have for their failure codes."""
+        return tuple([each for own, count in zip(by_part, self._counts) for each in own[:count]])
+
+    def _shares(self, state: State) -> list[State]:
+        """Each part's share of an item that has the ring's fields, or of a whole state."""
+        is_item = len(state) == len(self.field_dtypes)
+        shares = split(state, [len(part.field_dtypes) for part in self.parts] if is_item else self._counts)
+        return [own + (constant(0, int32),) * (part.can_fail and not is_item) for own, part in zip(shares, self.parts)]
 
     def require_weights(self, dtypes: DTypes) -> None:
         if not self.has_lift:
@@ -51,11 +62,17 @@ class BoundZip(BoundRing):
         suspects = [part for part in self._failing() if code in part.codes()] or self._failing()
         return suspects[0].error_of(" or ".join(dict.fromkeys([part.name for part in suspects])), code)
 
+    def cast(self, item: State) -> State:
+        return self._on_states("cast", item)
+
+    def final(self, state: State) -> State:
+        return tuple([each for part, own in zip(self.parts, split(state, self._counts)) for each in part.final(own)])
+
     def add(self, a: State, b: State) -> State:
         return self._on_states("add", a, b)
 
     def mul(self, a: State, b: State) -> State:
-        return self._on_states("mul", self.cast(a), self.cast(b))
+        return self._on_states("mul", a, b)
 
     def lift(self, item: State, position: Int, weight: State | None = None) -> State:
         if not self.has_lift:
@@ -66,9 +83,9 @@ class BoundZip(BoundRing):
         return self._on_states("finish", state)
 
     def _on_states(self, member: str, *states: State) -> State:
-        shares = list(zip(*[split(state, self._counts) for state in states]))
-        codes = [state[-1] for state in states if self.can_fail]
-        return self._joined(lambda k, part: getattr(part, member)(*map(part.cast, shares[k])), codes)
+        shares = list(zip(*map(self._shares, states)))
+        codes = [state[-1].to(int32) for state in states if self.can_fail and len(state) == len(self.dtypes)]
+        return self._joined(lambda k, part: getattr(part, member)(*shares[k]), codes)
 
     def _joined(self, apply: Callable[[int, BoundRing], State], operand_codes: Sequence[Value]) -> State:
         """Each part is applied with its own `runtime` values."""

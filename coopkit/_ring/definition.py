@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from types import MethodType, ModuleType, SimpleNamespace
 from typing import Any
@@ -15,10 +16,11 @@ from .._compiler.runtime_reads import stored_attribute, value_read_by
 from .._compiler.runtime_snapshot import RuntimeSnapshot
 from .._compiler.snapshot import Snapshot
 from .._dtypes import DTypes, as_dtype, fit
+from .claims import is_outdated
 from .runtime import guarded_names, kind_of
 
 FUNCTIONS = ("add", "mul", "lift", "finish")
-MEMBERS = ("dt", "zero", "one", "commutative", *FUNCTIONS)
+MEMBERS = ("dt", "zero", "one", "commutative", "associative", *FUNCTIONS)
 
 
 class Selection(SimpleNamespace):
@@ -58,6 +60,13 @@ def read_member(ring: Any, name: str, guards: Guards) -> Any:
     return None if value is MISSING else value
 
 
+def read_claim(ring: Any, name: str, guards: Guards) -> Any:
+    """None if the ring does not make this claim, or has only inherited it along with an `add` that it replaced."""
+    holder = holder_of(ring)
+    value = read_member(ring if name == "commutative" else holder, name, guards)
+    return None if not value or is_outdated(holder, name, guards) else value
+
+
 class Definition:
     """Two definitions with the same `key` compile to the same code."""
 
@@ -79,7 +88,10 @@ class Definition:
         self.state: DTypes = tuple(dtype.computed for dtype in self.dtypes)
         self.zero = self._read_identity("zero", members["zero"]) if "zero" in members else None
         self.one = self._read_identity("one", members["one"]) if "one" in members else None
-        self.claims_commutative = bool(read_member(ring, "commutative", guards))
+        self.claims_commutative = bool(read_claim(ring, "commutative", guards))
+        self.claims_associative = bool(read_claim(ring, "associative", guards))
+        # It follows from `dt`, `add` and `zero`, which are guarded.
+        self._offered_accumulator = read_claim(ring, "_accumulator", Guards())
 
         holder = holder_of(ring)
         self.runtime = tuple([self._read_kind(holder, name, guards) for name in guarded_names(holder, guards)])
@@ -89,8 +101,13 @@ class Definition:
         identities = [[each.tobytes().hex() for each in identity or ()] for identity in (self.zero, self.one)]
         self.key = (
             f"{snapshot.fingerprint} {list(self.functions)} {self.dtypes} {self.is_tuple} "
-            f"{identities} {self.claims_commutative} {self.lift_takes_position}"
+            f"{identities} {self.claims_commutative} {self.lift_takes_position} {bool(self._offered_accumulator)}"
         )
+
+    @functools.cached_property
+    def accumulator(self) -> Definition | None:
+        """The ring in which states are added up, if that is not this one. `rings._typed.Accumulator` says how."""
+        return self._offered_accumulator and Definition(self._offered_accumulator, Guards())  # type: ignore[no-any-return]
 
     def take_functions(self, functions: dict[str, Any], holder: Any, guards: Guards) -> Snapshot:
         """Sets `self.functions` to copies of them."""

@@ -13,13 +13,16 @@ from .._compiler.guards import Guards
 from .._compiler.libraries import is_dispatcher
 from .._compiler.runtime_reads import runtime_names
 from .._compiler.watch import watch
-from .._dtypes import DType, DTypes, as_dtype, bfloat16, bool_, int64, promote
-from .definition import FUNCTIONS, RingError, Selection, holder_of, read_member, ring_name
+from .._dtypes import DType, DTypes, as_dtype, bfloat16, bool_, casts_safely, int64, promote
+from .definition import FUNCTIONS, RingError, Selection, holder_of, read_claim, read_member, ring_name
 from .runtime import guarded_names
 from .stand_ins import Placeholder, with_values
 from .zips import Zipped, define, is_zip, parts_of, split
 
 _RAW_MEMBERS = ("dt", "zero", "one", "add", "mul", "commutative")
+
+# The dtypes in which integers are totalled: one for bools and signed ones, and one for unsigned ones. Or none at all.
+Widening = tuple[DType, ...]
 
 
 class PlusTimes:
@@ -27,6 +30,7 @@ class PlusTimes:
 
     zero, one = 0, 1
     add, mul = operator.add, operator.mul
+    associative = True
 
     def __init__(self, dt: DType) -> None:
         self.dt = dt
@@ -113,23 +117,29 @@ def zipped_in(ring: Any, guards: Guards) -> tuple[tuple[Any, ...], bool]:
 
 
 def specialise(
-    ring: Any, dtypes: DTypes, guards: Guards, keeps_precision: bool = False, of_states: bool = False
+    ring: Any,
+    dtypes: DTypes,
+    guards: Guards,
+    keeps_precision: bool = False,
+    of_states: bool = False,
+    widening: Widening = (),
 ) -> tuple[Any, DType | None]:
     """The ring for data of `dtypes`, and bfloat16 if results are stored as that, which NumPy cannot name.
 
     `keeps_precision` is for a call whose results under `Raw` are partial states. `of_states` says that `dtypes` are
-    those of one or more states, and not of items.
+    those of one or more states, and not of items. `widening` applies to sums and products that have no dtype.
     """
     parts, shares_items = zipped_in(ring, guards)
     if parts:
         of_states |= not shares_items
         hints = dealt_to(parts, dtypes) if of_states else [dtypes] * len(parts)
-        own, halves = zip(*[specialise(*each, guards, keeps_precision, of_states) for each in zip(parts, hints)])
+        options = guards, keeps_precision, of_states, widening
+        own, halves = zip(*[specialise(*each, *options) for each in zip(parts, hints)])
         return Zipped(ring_name(ring), own, tuple(map(bool, halves)), not of_states), next(filter(None, halves), None)
     dtypes = _state_hint(dtypes) if of_states else dtypes
     if isinstance(ring, Raw):
         keeps_precision &= not ring.rounds
-        inner, half = specialise(ring.ring, dtypes, guards, keeps_precision, of_states=not ring.keeps_lift)
+        inner, half = specialise(ring.ring, dtypes, guards, keeps_precision, not ring.keeps_lift, widening)
         members = {name: read_member(inner, name, guards) for name in (*_RAW_MEMBERS, *["lift"] * ring.keeps_lift)}
         if keeps_precision and read_member(inner, "finish", guards) is not None:
             guards.contents(members["dt"])
@@ -137,7 +147,7 @@ def specialise(
         is_class = isinstance(inner, Selection) and inner.is_class
         return Selection(__name__=ring.__name__, holder=holder_of(inner), is_class=is_class, **members), half
     if ring is None:
-        dtype = functools.reduce(promote, dtypes)
+        dtype = _widened(functools.reduce(promote, dtypes), widening)
         return PlusTimes(int64 if dtype is bool_ else dtype), None
     ring = instance_of(ring, guards)
     for_dtype = read_member(ring, "for_dtype", guards)
@@ -147,9 +157,8 @@ def specialise(
     holder = holder_of(ring)
     names = guarded_names(holder, guards)
     watch(for_dtype, guards, holder, names)
-    for name in list(getattr(ring, "__dict__", ())):  # `for_dtype` may copy them without naming them
-        if name not in names:
-            guards.attribute(ring, name)
+    if _widened(dtype, widening) is not dtype and read_claim(ring, "_widens_integers", guards):
+        dtype = _widened(dtype, widening)
     typed, is_new = _typed_blindly(holder, names, for_dtype, dtype) if names else (for_dtype(dtype.numpy), True)
     half = bfloat16 if dtype is bfloat16 and is_new and typed is not ring else None
     typed = instance_of(typed, guards) if isinstance(typed, type) else typed
@@ -158,6 +167,11 @@ def specialise(
         if not (isinstance(value, Placeholder) and value.name == name):
             raise _not_handed_on(ring, name)
     return typed, half
+
+
+def _widened(dtype: DType, widening: Widening) -> DType:
+    wide = widening[dtype.kind == "u"] if widening and dtype.kind in "biu" else dtype
+    return wide if casts_safely(dtype, wide) else dtype
 
 
 def _typed_blindly(ring: Any, names: tuple[str, ...], for_dtype: Any, dtype: DType) -> tuple[Any, bool]:

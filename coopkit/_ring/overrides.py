@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import copy
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from .._compiler.guards import Guards
+from .claims import is_outdated
 from .definition import Definition, RingError, Selection, holder_of, read_member, required_arguments
 from .forms import member_of_class, specialise
 
@@ -26,26 +26,11 @@ class Overrides(NamedTuple):
     composition: Composition | None
 
 
-def _depth(ring: Any, name: str, guards: Guards) -> float:
-    """How far up the ring's classes the attribute is. That of an instance or a module is at 0."""
-    for depth, level in enumerate((ring, *type(ring).__mro__)):
-        attributes = getattr(level, "__dict__", {})
-        guards.global_(attributes, name)  # far quicker on each call than looking again
-        if name in attributes:
-            return depth
-    return math.inf
-
-
-def _is_outdated(ring: Any, member: str, guards: Guards) -> bool:
-    """Whether the member was replaced below the class that has its override."""
-    return _depth(ring, member, guards) < _depth(ring, f"{member}_vjp", guards)
-
-
 def _read_override(ring: Any, member: str, guards: Guards) -> Any:
     holder, name = holder_of(ring), f"{member}_vjp"
     is_class = isinstance(ring, Selection) and ring.is_class
     found = member_of_class(holder, name, guards) if is_class else read_member(holder, name, guards)
-    return None if found is None or _is_outdated(holder, member, guards) else found
+    return None if found is None or is_outdated(holder, name, guards) else found
 
 
 def with_overrides(definition: Definition, ring: Any, guards: Guards) -> Definition:

@@ -22,10 +22,10 @@ class StagedRing:
     inputs: DTypes  # of the arrays that are streamed, which set the shape of a tile
     input_words: int
     dtypes: DTypes  # of a state
-    field_dtypes: DTypes  # the same, without the failure code
+    field_dtypes: DTypes  # of a state as callers give and get it, which has no failure code and no accumulator
     words: int  # registers for a state
     outputs: DTypes
-    zero_numbers: tuple[Any, ...] | None
+    zero_numbers: tuple[Any, ...] | None  # for each of `field_dtypes`
 
     commutative: bool
     native: tuple[str | None, ...]  # for each field, the one instruction that `add` is on it
@@ -40,6 +40,10 @@ class StagedRing:
 
     def __repr__(self) -> str:
         return self.key
+
+    def whole_zero(self) -> tuple[Any, ...]:
+        """A number for each of `dtypes`."""
+        return self.zero_numbers or ()
 
     def zero(self) -> State:
         raise NotImplementedError
@@ -63,7 +67,7 @@ class StagedRing:
         raise NotImplementedError
 
     def final(self, state: State) -> State:
-        """What a scan keeps of a whole line, given what `finish` got for its last item."""
+        """What a scan keeps of a whole line, given what `finish` got for its last item: the ring's own fields."""
         return state[: len(self.field_dtypes)]
 
     def error(self, code: int) -> Exception:

@@ -52,6 +52,7 @@ class ZipDefinition(Definition):
         )
         self.zero = tuple([each for part in parts for each in part.zero or ()]) or None
         self.claims_commutative = all(part.claims_commutative for part in parts)
+        self.claims_associative = all(part.claims_associative for part in parts)
         self.lift_takes_position = self.shares_items and any(part.lift_takes_position for part in parts)
         has = {
             "add": True,

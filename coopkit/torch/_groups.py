@@ -15,6 +15,7 @@ from torch import Tensor
 from .._api.plan import ScatterPlan
 from .._api.scatter import scatter_reduce
 from .._api.segments import segmented_reduce
+from ._rings import sum_in
 
 # How `Groups` appears in the signature of an operator, which takes only tensors and numbers.
 GROUPS = "Tensor? index, Tensor? order, Tensor? offsets, SymInt size"
@@ -31,6 +32,9 @@ class Groups(NamedTuple):
 
 def reduce_groups(src: Any, ring: Any, groups: Groups, gather: Any = None, weights: Any = None) -> Any:
     """A `ring` of None is torch's sum, which keeps the dtype. So truth values are joined by "or", and not counted."""
+    if ring is None and not src.is_floating_point():
+        dtype = src.dtype if weights is None else torch.promote_types(src.dtype, weights.dtype)
+        ring = None if dtype is torch.bool else sum_in(dtype)
     result = _reduce(src, ring, groups, gather, weights)
     return result != 0 if ring is None and src.dtype is torch.bool else result
 

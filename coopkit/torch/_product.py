@@ -11,7 +11,7 @@ from .._api.gradients import Gradients, Operands, backward
 from ._batching import along
 from ._groups import GROUPS, Groups, fake_groups, reduce_groups
 from ._operator import operator, ops
-from ._rings import PRODUCT, typed
+from ._rings import Product, typed
 
 
 class _ComplexProduct:
@@ -42,7 +42,7 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
 
 @operator(f"(Tensor src, {GROUPS}) -> Tensor", fake_groups, _backward, _save, along(1, 0))
 def group_product(src: Tensor, index: Any, order: Any, offsets: Any, size: int) -> Tensor:
-    return reduce_groups(src, PRODUCT, Groups(index, order, offsets, size))
+    return reduce_groups(src, typed(Product, src.dtype), Groups(index, order, offsets, size))
 
 
 def _gradient_fake(src: Tensor, *rest: Any) -> Tensor:
@@ -62,7 +62,7 @@ def _parts(tensor: Tensor) -> tuple[Tensor, ...]:
 )
 def product_gradient(src: Tensor, grad: Tensor, index: Tensor, order: Any, offsets: Any, size: int) -> Tensor:
     result = src.new_empty(src.shape)
-    ring, x = (typed(_ComplexProduct, src.real.dtype), _parts(src)) if src.is_complex() else (PRODUCT, src)
+    ring, x = typed(_ComplexProduct if src.is_complex() else Product, src.real.dtype), _parts(src)
     operation, operands = (
         "scatter_reduce" if order is None else "plan_reduce",
         Operands(x, None, None, offsets, index, order),

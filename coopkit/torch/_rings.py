@@ -10,10 +10,11 @@ import numpy as np
 import torch
 
 if TYPE_CHECKING:
-    from rings import Affine, ArgMax, ArgMin, PlusTimes, Product
+    from rings import Affine, ArgMax, ArgMin, PlusTimes
+    from rings import Product as Product
 else:
     from ._built_in.affine import Affine
-    from ._built_in.arithmetic import PlusTimes, Product
+    from ._built_in.arithmetic import PlusTimes, Product  # noqa: F401
     from ._built_in.stats import ArgMax, ArgMin
 
 
@@ -70,6 +71,7 @@ class RealSum:
     """A base for sums and maps of floats, which are stored as `dtype` and computed as `real`."""
 
     zero: Any = 0
+    associative = True
 
     def __init__(self, dtype: torch.dtype) -> None:
         self.dt: Any = dtype
@@ -84,7 +86,7 @@ class Exponentials(RealSum):
     """The largest item, and the sum of `exp(item - largest)`, which cannot overflow. A NaN makes the sum NaN."""
 
     zero = (-math.inf, 0)
-    commutative = True
+    commutative = associative = True
 
     def __init__(self, dtype: torch.dtype) -> None:
         super().__init__(dtype)
@@ -107,4 +109,4 @@ def typed(kind: Any, dtype: torch.dtype) -> Any:
 sum_in, sum_of_products = functools.partial(typed, PlusTimes), functools.partial(typed, _SumOfProducts)
 
 
-PRODUCT, SMALLEST, LARGEST = Product(), Smallest(), Largest()
+SMALLEST, LARGEST = Smallest(), Largest()

@@ -15,16 +15,18 @@ from typing import Any
 
 import cloudpickle
 import numpy as np
+import torch
 from torch import Tensor
 
 from ..._api.perform import operations
 from ..._arrays import HOST, Array
-from ..._arrays.host import NUMPY
+from ..._arrays.tensors import Torch
 from ..._dtypes import BY_NAME, DType
 from ..._ring import RingError
 from ..._ring.kept import Kept, by_digest, keep
 from .request import TENSOR, Request, dtype_of, filled
 
+_LIBRARY = Torch(torch)
 _PARTS_OF_PLANS = {"plan": ("int32", "int32"), "plan_index": "int32", "plan_counts": "int64"}
 
 
@@ -33,7 +35,7 @@ def with_results(request: Request, tensors: Any) -> Request:
     if request.operation in _PARTS_OF_PLANS:
         return request._replace(results=_PARTS_OF_PLANS[request.operation])
     arrays = [
-        Array(None, NUMPY, 0 if each.is_cuda else HOST, 0, (1,) * len(each.shape), dtype_of(each)) for each in tensors
+        Array(None, _LIBRARY, 0 if each.is_cuda else HOST, 0, (1,) * len(each.shape), dtype_of(each)) for each in tensors
     ]
     ring = operations[request.operation].applied_ring(
         request.ring and request.ring.blank(), filled(request.layout, iter(arrays))
