@@ -29,24 +29,22 @@ def _composition(dt: Any) -> Callable[[Any, Any], Any]:
         return _compose
     number = computed(dt[0])
     smallest, infinity = np.finfo(number).smallest_subnormal, np.finfo(number).dtype.type(np.inf)
+    size: Any = abs if numpy_dtype(dt[0]).kind == "f" else size_of_complex
+    faded = (lambda product: math.copysign(smallest, product)) if size is abs else (lambda product: number(smallest))
 
-    def real_product(a: Any, b: Any) -> Any:
-        is_faded = min(abs(a), abs(b)) <= smallest
-        # Only its sign is needed of a faded slope, and a CPU multiplies subnormal numbers slowly.
-        product = (math.copysign(number(1), a) if is_faded else a) * b
-        return math.copysign(smallest if is_faded else max(abs(product), smallest), product)
+    def times(a: Any, b: Any) -> Any:
+        product = a * b
+        if (size(product) > smallest) & (size(a) > smallest) & (size(b) > smallest):
+            return product
+        return number(0) if (a == 0) | (b == 0) else product if product != product else faded(product)
 
-    def complex_product(a: Any, b: Any) -> Any:
-        is_faded = (min(size_of_complex(a), size_of_complex(b)) <= smallest) | (a * b == 0)
-        return number(smallest) if is_faded else a * b
-
-    times, size = (real_product, abs) if numpy_dtype(dt[0]).kind == "f" else (complex_product, size_of_complex)
+    def apply(slope: Any, state: Any, offset: Any) -> Any:
+        if size(slope) <= smallest:
+            return offset if (slope == 0) | (size(state) < infinity) else slope * state + offset
+        return offset if state == 0 else slope * state + offset
 
     def add(first: Any, second: Any) -> Any:
-        forgets = second[0] == 0
-        slope = number(0) if forgets | (first[0] == 0) else times(first[0], second[0])
-        vanishes = forgets | (first[1] == 0) | ((size(second[0]) <= smallest) & (size(first[1]) < infinity))
-        return slope, second[1] if vanishes else second[0] * first[1] + second[1]
+        return times(first[0], second[0]), apply(second[0], first[1], second[1])
 
     return add
 
@@ -130,6 +128,7 @@ class Matrix:
     zero = Derived(_identity, "base.zero", "base.one", "k")
     add = Derived(_product, "dt", "base.add", "base.mul", "k")
     add_vjp = Derived(_ThroughBase, "base", "k")
+    associative = Derived(lambda base: type(base).__module__.startswith(f"{__package__}."), "base")
 
     def __init__(self, base: Any, k: int) -> None:
         self.k, self.base = k, base

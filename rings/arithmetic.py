@@ -9,7 +9,7 @@ import numpy as np
 
 from ._typed import Accumulator, Derived, Typed, computed, floating, numpy_dtype, size_of_complex
 
-_MOST_STEPS = 2**29  # of a product's scale, so that the sum of two fits in 32 bits
+_MOST_STEPS = np.int32(2**29)  # of a product's scale, so that the sum of two fits in 32 bits
 
 
 class PlusTimes(Typed):
@@ -37,22 +37,31 @@ def _scaled_product(dt: Any) -> Accumulator | None:
         return None
     real, down = np.finfo(number).dtype.type, np.finfo(number).smallest_normal
     one, step, low, high = real(1), real(1) / down, np.sqrt(down), real(1) / np.sqrt(down)
+    infinity = real(math.inf)
     size: Any = abs if kind == "f" else size_of_complex
     # A complex product would multiply an infinite part by the factor's imaginary 0.
     times = (lambda x, by: x * by) if kind == "f" else (lambda z, by: number(complex(z.real * by, z.imag * by)))
 
+    def rescaled(x: Any, steps: Any) -> Any:
+        if (size(x) >= low) & (size(x) <= high):  # nearly always
+            return x, steps
+        if size(x) > high:
+            return times(x, down), min(np.int32(steps + 1), _MOST_STEPS)
+        return times(x, step), max(np.int32(steps - 1), -_MOST_STEPS)
+
     def lift(x: Any) -> Any:
-        is_high, is_low = size(x) > high, size(x) < low
-        return times(x, down if is_high else step if is_low else one), np.int32(is_high) - np.int32(is_low)
+        return rescaled(x, np.int32(0))
 
     def add(a: Any, b: Any) -> Any:
-        product, steps = lift(a[0] * b[0])
-        return product, min(max(np.int32(a[1] + b[1] + steps), np.int32(-_MOST_STEPS)), np.int32(_MOST_STEPS))
+        return rescaled(a[0] * b[0], min(max(np.int32(a[1] + b[1]), -_MOST_STEPS), _MOST_STEPS))
 
     def finish(total: Any) -> Any:
         product, steps = total
-        product = times(product, step if steps > 0 else down if steps < 0 else one)
-        return times(product, step if steps > 1 else down if steps < -1 else one)  # two are past any float
+        if abs(steps) > 1:  # past any float
+            return (
+                times(product, real(0)) if steps < 0 and size(product) < infinity else times(times(product, step), step)
+            )
+        return times(product, step if steps > 0 else down if steps < 0 else one)
 
     return Accumulator((number, np.int32), (1, 0), lift, add, finish)
 

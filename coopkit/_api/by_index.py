@@ -13,10 +13,10 @@ from .._operands.fields import field_of
 from .._operands.groups import Grouping, copy_into, grouped, number_segments
 from .._operands.sink import Results
 from .._operands.source import Items
-from .._operands.views import INT32_LIMIT, View, Views
+from .._operands.views import INT32_LIMIT, Through, View, Views
 from .._ring import BoundRing
 from .arguments import broadcast, mask_for_rows, whole_number
-from .description import Description, Role, results_of
+from .description import Combined, Description, Role, results_of
 from .perform import operation
 from .segments import count_rows, describe_groups, describe_segments
 
@@ -38,7 +38,7 @@ def scatter(
     def work(backend: Backend, results: Results) -> None:
         backend.scatter(items, index, results, bool(deterministic))
 
-    return describe_groups(items, groups, [Check(Fault.INDEX, index, groups, items.mask)], work, accumulate)
+    return describe_groups(Combined(items), groups, [Check(Fault.INDEX, index, groups, items.mask)], work, accumulate)
 
 
 class Keeping(NamedTuple):
@@ -68,7 +68,7 @@ def scatter_groups(
             backend.for_each(flag_kept, index.size, Keeping(field_of(index), field_of(items.mask), kept.data))
         backend.scatter(items._replace(mask=kept), index, results, True)
 
-    return describe_groups(items, size, [], work, accumulate)
+    return describe_groups(Combined(items, groups=Through(index, size)), size, [], work, accumulate)
 
 
 def _weights_for_rows(weights: Views, x: Views, edges: int) -> list[View]:
@@ -144,7 +144,8 @@ def count_groups(ring: None, offsets: View) -> Description:
         "weights": Role.WEIGHTS,
         "where": Role.MASK,
     },
-    widens=True, name="plan_reduce",
+    widens=True,
+    name="plan_reduce",
 )
 def reduce_groups(
     ring: BoundRing,
@@ -186,7 +187,8 @@ def _require_length(name: str, length: int, edges: int) -> None:
         "where": Role.MASK,
         "the plan's index": Role.INDEX,
     },
-    widens=True, name="plan_scan",
+    widens=True,
+    name="plan_scan",
 )
 def scan_groups(
     ring: BoundRing,
@@ -207,4 +209,5 @@ def scan_groups(
         if 0 not in shape:
             backend.scan_groups(items, Results(ring, out), groups, bool(exclusive), bool(reverse))
 
-    return Description(results_of(ring, shape), plan, may_overwrite_x=True)
+    combined = Combined(items, groups=Through(index, groups.size))
+    return Description(results_of(ring, shape), plan, combined, may_overwrite_x=True)

@@ -10,7 +10,7 @@ from .._operands.source import Items
 from .._operands.views import Axes, Shape, View, Views
 from .._ring import BoundRing
 from .arguments import broadcast, checked_axes, mask_for, whole_number
-from .description import Description, Role, results_of
+from .description import Combined, Description, Role, results_of
 from .perform import operation
 
 
@@ -80,7 +80,7 @@ def _reduce(ring: BoundRing, x: Views, initial: Views, where: View | None, axis:
             spread = [(each.without(along) if keepdims else each).repeated(along, shape) for each in out]
             backend.reduce(items, Results.starting(ring, spread, seeds), along)
 
-    return Description(results_of(ring, result), plan)
+    return Description(results_of(ring, result), plan, Combined(items, along))
 
 
 @operation(_DENSE, widens=True, name="scan")
@@ -98,7 +98,7 @@ def _scan(
         if 0 not in shape:
             backend.scan(items, Results.starting(ring, out, seeds), (along,), bool(exclusive), bool(reverse))
 
-    return Description(results_of(ring, shape), plan, may_overwrite_x=True)
+    return Description(results_of(ring, shape), plan, Combined(items, (along,)), may_overwrite_x=True)
 
 
 @operation({"x": Role.ITEMS, "alpha": Role.STATE}, scales=True, name="scale")

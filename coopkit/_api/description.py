@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from .._dtypes import DType
 from .._operands.backend import Backend
-from .._operands.views import Shape, Views
+from .._operands.source import Items
+from .._operands.views import Axes, Shape, Through, View, Views
 from .._ring import StagedRing
 
 
@@ -25,9 +26,19 @@ class Role(enum.Enum):
     OPTIONAL_INDEX = enum.auto()
 
 
+class Combined(NamedTuple):
+    """The items that an operation adds up, `along` some axes."""
+
+    items: Items
+    along: Axes = (0,)
+    offsets: View | None = None  # only the rows between the first and the last of these count
+    groups: Through | None = None  # only the rows whose entry of this index is in range count
+
+
 class Description(NamedTuple):
     results: Sequence[tuple[Shape, DType]]
     plan: Callable[[Backend, Views, bool], None]  # takes the results, and whether they are the caller's `out`
+    combined: Combined | None = None  # if the ring may be a user's, whose laws are then tried on them
     may_overwrite_x: bool = False
     needs_out: bool = False
 

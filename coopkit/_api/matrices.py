@@ -11,7 +11,7 @@ from .._operands.source import Items
 from .._operands.views import INT32_LIMIT, Shape, Views
 from .._ring import BoundRing
 from .arguments import broadcast, require_accumulable
-from .description import Description, Role, results_of
+from .description import Combined, Description, Role, results_of
 from .perform import operation
 
 
@@ -69,7 +69,8 @@ def _matmul(ring: BoundRing, a: Views, b: Views, accumulate: bool) -> Descriptio
             spread = [each.repeated((k_axis,), shape) for each in out]
             backend.matmul(Items(pairs, [*a, *b]), Results(pairs, spread, spread if accumulate else ()))
 
-    return Description(results_of(ring, result), plan, needs_out=bool(accumulate))
+    combined = Combined(Items(ring, b, weights=a), (k_axis,))
+    return Description(results_of(ring, result), plan, combined, needs_out=bool(accumulate))
 
 
 def _swapped(numbers: Shape) -> Shape:

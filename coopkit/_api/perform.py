@@ -17,6 +17,7 @@ from .._stage.sizes import Trace
 from .call import Call
 from .description import Description, Role
 from .handover import Layers, handed_over
+from .lawfulness import try_laws
 from .planning import Described
 from .recordings import Plan, Recording, recordings, traced_arguments
 from .runtime_values import read_values, replay_key
@@ -140,6 +141,8 @@ class Operation:
             return Described(call, views, description, () if out is None else call.admit_out(out, description))
 
         described, (*spelled, hidden_arrays) = describe(call, options, out), self._read(None, options, self._number)
+        is_on_trial = described.description.combined is not None and applied is not None and not applied.is_lawful
+        may_record = not is_on_trial or try_laws(ring, binding, described, stream)
         program, results, new_backend = described.run(
             stream, bool(check), (applied, *spelled) if hidden_arrays == [] else None
         )
@@ -148,7 +151,7 @@ class Operation:
         signature, sizes, addresses = read
         key, words = replay_key(bound, values, library) if bound and values and signature else (bound, [])
         # A library may have handed over a copy, as torch does of a lazily conjugated tensor.
-        if new_backend and signature and key != () and call.has_buffers(words + addresses):
+        if may_record and new_backend and signature and key != () and call.has_buffers(words + addresses):
             arrays = [each for k, each in enumerate(call.arrays) if k >= len(words) and k not in call.numbers]
 
             def plan_again(trace: Trace) -> Plan:
@@ -160,7 +163,8 @@ class Operation:
             if seen.may_replay():
                 fresh = Recording(call.first, sizes, plan, returns_tuple, tuple(call.numbers.items()))
                 recording = seen.by_ring.setdefault(key, fresh)
-                recording.add(sizes, plan, plan_again)
+                # Other sizes must come this way while they might be the first with enough items for a trial.
+                recording.add(sizes, plan, None if is_on_trial and applied and not applied.is_lawful else plan_again)
                 if not values and (is_unchanged := sameness_test(ring, *binding) if binding else None):
                     seen.latest = ring, is_unchanged, recording
         if out is not None:

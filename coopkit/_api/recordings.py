@@ -67,11 +67,11 @@ class Recording:
         replay = self.by_sizes[sizes] = program, words, makers, clashes
         return replay
 
-    def add(self, sizes: bytes, plan: Plan, plan_again: Callable[[Trace], Plan]) -> None:
+    def add(self, sizes: bytes, plan: Plan, plan_again: Callable[[Trace], Plan] | None) -> None:
         """A trace takes several times as long as a plan, so it is only made once the sizes have been seen to vary."""
         varies = bool(self.by_sizes) and sizes not in self.by_sizes
         replay = self._keep(sizes, plan.program, plan.program.words(), [each for each, _ in plan.results], plan.clashes)
-        if varies and self._traces < _MOST_TRACES:
+        if plan_again and varies and self._traces < _MOST_TRACES:
             self._traces += 1
             if formula := _formula(self._unpack(sizes), plan, replay[1], plan_again):
                 self._formulas.insert(0, formula)

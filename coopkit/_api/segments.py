@@ -13,7 +13,7 @@ from .._operands.source import Items
 from .._operands.views import INT32_LIMIT, View, Views
 from .._ring import BoundRing
 from .arguments import broadcast, mask_for_rows, require_accumulable
-from .description import Description, Role, results_of
+from .description import Combined, Description, Role, results_of
 from .perform import operation
 
 
@@ -76,7 +76,7 @@ def _offsets_check(items: Items, offsets: View) -> Check:
 
 
 def describe_groups(
-    items: Items,
+    combined: Combined,
     groups: int,
     checks: list[Check],
     work: Callable[[Backend, Results], None],
@@ -84,7 +84,7 @@ def describe_groups(
     initial: Views = (),
 ) -> Description:
     """For any operation whose result has a row for each of some groups of rows."""
-    ring, shape = items.ring, (groups, *items.x[0].shape[1:])
+    ring, shape = combined.items.ring, (groups, *combined.items.x[0].shape[1:])
     if accumulate and initial:
         raise ValueError("accumulate=True starts from out, so there can be no initial")
     if accumulate:
@@ -96,7 +96,7 @@ def describe_groups(
         if 0 not in shape:
             work(backend, Results(ring, out, out if accumulate else seeds))
 
-    return Description(results_of(ring, shape), plan, needs_out=bool(accumulate))
+    return Description(results_of(ring, shape), plan, combined, needs_out=bool(accumulate))
 
 
 def describe_segments(items: Items, offsets: View, accumulate: bool, initial: Views = ()) -> Description:
@@ -110,7 +110,7 @@ def describe_segments(items: Items, offsets: View, accumulate: bool, initial: Vi
     def work(backend: Backend, results: Results) -> None:
         backend.segmented_reduce(items, offsets, results)
 
-    return describe_groups(items, segments, checks, work, accumulate, initial)
+    return describe_groups(Combined(items, offsets=offsets), segments, checks, work, accumulate, initial)
 
 
 _SEGMENTED = {"x": Role.ITEMS, "offsets": Role.INDEX, "initial": Role.STATE, "where": Role.MASK}
@@ -144,4 +144,4 @@ def _segmented_scan(
         if 0 not in shape:
             backend.scan(items, Results.starting(ring, out, seeds), (0,), bool(exclusive), bool(reverse), offsets)
 
-    return Description(results_of(ring, shape), plan, may_overwrite_x=True)
+    return Description(results_of(ring, shape), plan, Combined(items, offsets=offsets), may_overwrite_x=True)

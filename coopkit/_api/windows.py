@@ -12,7 +12,7 @@ from .._operands.source import Items
 from .._operands.views import INT32_LIMIT, View, Views
 from .._ring import BoundRing
 from .arguments import checked_axes, mask_for, mask_for_rows, whole_number
-from .description import Description, Role, results_of
+from .description import Combined, Description, Role, results_of
 from .perform import operation
 from .segments import count_segments
 
@@ -77,4 +77,4 @@ def _rolling(
         if 0 not in shape:
             backend.rolling(items, Results(ring, out), axis, window, offsets)
 
-    return Description(results_of(ring, shape), plan)
+    return Description(results_of(ring, shape), plan, Combined(items, (axis,), offsets))

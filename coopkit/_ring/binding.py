@@ -106,7 +106,7 @@ def sameness_test(ring: Any, *binding: Any) -> Callable[[], bool] | None:
 def contents_of(ring: Any) -> Any:
     """Equal for instances that cannot be told apart, such as the `Max()` that a loop makes on every turn."""
     if type(ring) is Raw:
-        return Raw, contents_of(ring.ring), ring.keeps_lift, ring.rounds
+        return Raw, contents_of(ring.ring), ring.keeps_lift, ring.rounds, ring.keeps_finish
     if is_zip(ring) and list(vars(ring)) == ["rings"] and type(ring.rings) is tuple:
         return type(ring), *map(contents_of, ring.rings)
     if not has_plain_state(type(ring)) or hasattr(type(ring), "__getattr__"):
@@ -151,7 +151,8 @@ def bind_definition(
     by_mul = failures_of_mul(Members(definition, inputs, on_gpu), weights, scales)
     overrides = definition.overrides and definition.overrides.key
     accumulator = definition.accumulator if accumulates else None
-    key = (definition.key, overrides, definition.name, inputs, half, on_gpu, by_mul is None, accumulator is None)
+    code = definition.key, overrides, by_mul is None, accumulator is None
+    key = (*code, definition.name, definition.claims_associative, inputs, half, on_gpu)
     if key not in _by_code:
         _by_code[key] = BoundRing(definition, inputs, half, on_gpu, by_mul is not None, accumulator)
     _by_code[key].causes.update(by_mul or {})

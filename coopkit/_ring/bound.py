@@ -12,7 +12,7 @@ from .._dtypes import BY_NAME, DType, DTypes, casts_safely, float32, int32, int6
 from .._stage import Int, State, Value, as_value, constant, maximum
 from .calls import Members, can_hold, code_of, explain, first_failure
 from .definition import Definition, RingError
-from .facts import may_fail, prove_add
+from .facts import has_identity, may_fail, prove_add
 from .members import causes_in
 from .staged import StagedRing
 
@@ -61,6 +61,8 @@ class BoundRing(StagedRing):
         self.words = sum(dtype.words for dtype in self.dtypes)
         self.native: tuple[str | None, ...] = native + (None if "add" in failing else "max",) * self.can_fail
         self.commutative: bool = commutes or definition.claims_commutative
+        is_proven = all(map(has_identity, native, definition.zero or (), self.field_dtypes))
+        self._is_lawful = definition.claims_associative or is_proven
         self.returns_tuple = definition.is_tuple if finished is None else isinstance(finished, tuple)
         self.outputs = tuple(half if half and dtype is float32 else dtype for dtype in definition.dtypes)
         if finished is not None:
@@ -81,6 +83,14 @@ class BoundRing(StagedRing):
                 f"ring {self.name}: a state takes {size} bytes of registers, "
                 f"and the limit on a GPU is {_MOST_GPU_STATE_BYTES}"
             )
+
+    @property
+    def is_lawful(self) -> bool:
+        """Whether the laws of `add` were proven, or are vouched for, or have held on some call's items."""
+        return self._is_lawful
+
+    def accept_laws(self) -> None:
+        self._is_lawful = True
 
     def require_castable(self, dtypes: DTypes, what: str) -> None:
         require_fields(self.definition, len(dtypes), what)
@@ -151,7 +161,9 @@ class BoundRing(StagedRing):
         """The ring's own fields, and then any failure code, of an item that has those fields or of a whole state."""
         if len(item) != len(self.field_dtypes):
             return self._narrowed(self.cast(item))
-        return *[value.to(dtype) for value, dtype in zip(item, self.field_dtypes)], *[constant(0, int32)] * self.can_fail
+        return *[value.to(dtype) for value, dtype in zip(item, self.field_dtypes)], *[
+            constant(0, int32)
+        ] * self.can_fail
 
     def lift(self, item: State, position: Int, weight: State | None = None) -> State:
         if not self.has_lift:

@@ -40,6 +40,14 @@ class BoundZip(BoundRing):
         shares = split(state, [len(part.field_dtypes) for part in self.parts] if is_item else self._counts)
         return [own + (constant(0, int32),) * (part.can_fail and not is_item) for own, part in zip(shares, self.parts)]
 
+    @property
+    def is_lawful(self) -> bool:
+        return all(part.is_lawful for part in self.parts)
+
+    def accept_laws(self) -> None:
+        for part in self.parts:
+            part.accept_laws()
+
     def require_weights(self, dtypes: DTypes) -> None:
         if not self.has_lift:
             return super().require_weights(dtypes)

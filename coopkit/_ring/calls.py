@@ -11,6 +11,8 @@ from .._stage import Int, State, Value, where
 from .definition import FUNCTIONS, Definition, RingError
 from .members import compile_member, result_dtypes
 
+_ONE_ITEM = "The second argument of lift is the item's position; the first is one tuple, with a field for each array"
+
 
 def code_of(member: str, status: Int) -> Int:
     return status | FUNCTIONS.index(member) << STATUS_BITS
@@ -47,7 +49,12 @@ class Members:
         """`position` has one field."""
         extra = position if self.definition.lift_takes_position else ()
         if weight is None:
-            return self._call_for_state("lift", _widened(item), *extra)
+            try:
+                return self._call_for_state("lift", _widened(item), *extra)
+            except RingError as error:
+                if extra and len(item) > 1:
+                    raise RingError(f"{error}. {_ONE_ITEM}") from None
+                raise
         product, code = self._call("mul", _widened(weight), _widened(item))
         state, later = self._call_for_state("lift", product, *extra)
         return state, first_failure(code, later)

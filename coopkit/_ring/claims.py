@@ -10,7 +10,7 @@ from .._compiler.guards import Guards
 # Each claim, and the members that it speaks of. Only the built-in rings make the private ones.
 _SUBJECTS = {
     "commutative": ("add",),
-    "associative": ("add", "zero", "commutative"),
+    "associative": ("add", "zero"),
     "_accumulator": ("add", "zero"),
     "_widens_integers": ("add",),
 }

@@ -10,7 +10,10 @@ import functools
 import operator
 import re
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any
+
+import numpy as np
 
 from .. import _compiler
 from .._compiler.scalars import extreme_of
@@ -29,6 +32,14 @@ NATIVE: dict[str, Callable[[Value, Value], Value]] = {
     "min": minimum,
     "max": maximum,
 }
+
+
+def has_identity(instruction: str | None, zero: Any, dtype: DType) -> bool:
+    """Whether `zero` is the identity of one of the `NATIVE` instructions."""
+    if instruction in ("min", "max"):
+        limits = np.iinfo(dtype.numpy) if dtype.is_integer else SimpleNamespace(min=-np.inf, max=np.inf)
+        return bool(zero == (limits.max if instruction == "min" else limits.min))
+    return instruction is not None and not (~zero if instruction == "and" else zero)
 
 
 def _candidates(dtype: DType, on_gpu: bool) -> list[str]:

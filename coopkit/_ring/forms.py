@@ -39,16 +39,18 @@ class PlusTimes:
 class Raw:
     """`ring` without its `finish`, and without its `lift` unless that is kept.
 
-    What `finish` would have read is given in float32 where `dt` has 16 bits, unless it `rounds`.
+    What `finish` would have read is given in float32 where `dt` has 16 bits, unless it `rounds`. The trial of its
+    laws `keeps_finish`, which tells whether two states mean the same.
     """
 
     __module__ = f"{__package__}.binding"
-    rounds = False
+    rounds = keeps_finish = False
 
-    def __init__(self, ring: Any, keeps_lift: bool, rounds: bool = False) -> None:
+    def __init__(self, ring: Any, keeps_lift: bool, rounds: bool = False, keeps_finish: bool = False) -> None:
         self.ring = ring
         self.keeps_lift = keeps_lift
         self.rounds = rounds
+        self.keeps_finish = keeps_finish
         self.__name__ = ring_name(ring)
 
     def __getattr__(self, name: str) -> Any:
@@ -110,7 +112,8 @@ def zipped_in(ring: Any, guards: Guards) -> tuple[tuple[Any, ...], bool]:
     """The parts of a Zip, each as raw as the whole is, and whether they share their items. Other rings have none."""
     if isinstance(ring, Raw):
         parts, shares_items = zipped_in(ring.ring, guards)
-        return tuple([Raw(each, ring.keeps_lift, ring.rounds) for each in parts]), shares_items and ring.keeps_lift
+        raw_parts = tuple([Raw(each, ring.keeps_lift, ring.rounds, ring.keeps_finish) for each in parts])
+        return raw_parts, shares_items and ring.keeps_lift
     if isinstance(ring, type) and getattr(ring, "zips_rings", False) is True:
         ring = instance_of(ring, guards)
     return parts_of(ring, guards) if is_zip(ring) else (), True
@@ -140,7 +143,8 @@ def specialise(
     if isinstance(ring, Raw):
         keeps_precision &= not ring.rounds
         inner, half = specialise(ring.ring, dtypes, guards, keeps_precision, not ring.keeps_lift, widening)
-        members = {name: read_member(inner, name, guards) for name in (*_RAW_MEMBERS, *["lift"] * ring.keeps_lift)}
+        kept = *_RAW_MEMBERS, *["lift"] * ring.keeps_lift, *["finish"] * ring.keeps_finish
+        members = {name: read_member(inner, name, guards) for name in kept}
         if keeps_precision and read_member(inner, "finish", guards) is not None:
             guards.contents(members["dt"])
             members["dt"], half = _computed(members["dt"]), None

@@ -59,16 +59,16 @@ def _floats(states: list[np.ndarray]) -> list[np.ndarray]:
     return [field for each in states for field in fields_of(each) if field.dtype.kind in "fc"]
 
 
-def _differ(left: np.ndarray, right: np.ndarray, operands: list[np.ndarray], steps: list[np.ndarray]) -> np.ndarray:
+def differ(left: np.ndarray, right: np.ndarray, on_the_way: list[np.ndarray], precision: float = 0.0) -> np.ndarray:
     """Floats may differ in the last half of their digits, counted from the largest number on the way."""
-    sizes = (np.where(np.isfinite(field), np.abs(field), 0) for field in _floats(operands + steps))
-    epsilon = max((np.finfo(field.dtype).eps for field in _floats([left])), default=0.0)
+    sizes = (np.where(np.isfinite(field), np.abs(field), 0) for field in _floats(on_the_way))
+    epsilon = max([precision, *[np.finfo(field.dtype).eps for field in _floats([left])]])
     tolerance = functools.reduce(np.maximum, sizes, np.zeros(len(left))) * epsilon**0.5 + epsilon
-    differ = np.zeros(len(left), bool)
+    found = np.zeros(len(left), bool)
     for a, b in zip(fields_of(left), fields_of(right)):
         is_float = a.dtype.kind in "fc"
-        differ |= (a != b) & ~((np.abs(a - b) <= tolerance) | (np.isnan(a) & np.isnan(b))) if is_float else a != b
-    return differ
+        found |= (a != b) & ~((np.abs(a - b) <= tolerance) | (np.isnan(a) & np.isnan(b))) if is_float else a != b
+    return found
 
 
 def _is_beyond_floats(operands: list[np.ndarray], steps: list[np.ndarray], zero: np.ndarray) -> Any:
@@ -86,34 +86,40 @@ def _is_beyond_floats(operands: list[np.ndarray], steps: list[np.ndarray], zero:
 def _counterexample(ring: BoundRing, states: np.ndarray, equation: Equation) -> str | None:
     leaves = _leaves(equation[0]) | _leaves(equation[1])
     variables = sorted(leaves - {"zero", "one"})
-    values = dict(zip(variables, states[choices(len(states), len(variables))]))
+    values: dict[Term, np.ndarray] = dict(zip(variables, states[choices(len(states), len(variables))]))
     values |= {name: identity(ring, name).repeat(len(values["a"])) for name in leaves - set(variables)}
     steps, is_in_domain = [], np.ones(len(values["a"]), bool)
 
     def evaluate(term: Term) -> np.ndarray:
-        if isinstance(term, str):
-            return values[term]
-        result, is_real = trial(ring, term[0], evaluate(term[1]), evaluate(term[2]))
-        is_in_domain[~is_real] = False
-        steps.append(result)
-        return result
+        if not isinstance(term, str):
+            values[term], is_real = trial(ring, term[0], evaluate(term[1]), evaluate(term[2]))
+            is_in_domain[~is_real] = False
+            steps.append(values[term])
+        return values[term]
 
     left, right = map(evaluate, equation)
     operands = [values[name] for name in variables]
-    is_broken = _differ(left, right, operands, steps) & ~_is_beyond_floats(operands, steps, identity(ring, "zero"))
+    is_broken = differ(left, right, operands + steps) & ~_is_beyond_floats(operands, steps, identity(ring, "zero"))
     is_broken &= is_in_domain
-    if not is_broken.any():
-        return None
-    case = is_broken.argmax()
+    return counterexample_text(ring, equation, values, int(is_broken.argmax())) if is_broken.any() else None
 
-    def number(state: np.ndarray) -> str:
-        return spell_value(state[case], ring.definition.is_tuple)
+
+def counterexample_text(ring: BoundRing, equation: Equation, values: dict[Term, np.ndarray], case: int) -> str:
+    """`values` has those of the leaves and of both sides. A right side that is part of the left shows as its value."""
+    left, right = equation
+
+    def number(term: Term) -> str:
+        return spell_value(values[term][case], ring.definition.is_tuple)
 
     def spell(term: Term) -> str:
-        return number(values[term]) if isinstance(term, str) else f"{term[0]}({spell(term[1])}, {spell(term[2])})"
+        return number(term) if isinstance(term, str) or term == right else spell_out(term)
 
-    other = f"not {number(right)}" if isinstance(equation[1], str) else f"but {spell(equation[1])} = {number(right)}"
-    return f"{spell(equation[0])} = {number(left)}, {other}"
+    def spell_out(term: Any) -> str:
+        return f"{term[0]}({spell(term[1])}, {spell(term[2])})"
+
+    is_operand = isinstance(right, str) or right in left[1:]
+    other = f"not {number(right)}" if is_operand else f"but {spell_out(right)} = {number(right)}"
+    return f"{spell_out(left)} = {number(left)}, {other}"
 
 
 def _refusals_of_zero(ring: BoundRing, sample: Sample) -> Iterator[str]:

@@ -13,6 +13,7 @@ from ..._ring.bound import BoundRing
 from .trials import choices, trial
 
 _ORDINARY, _EXTREME, _MOST_GIVEN = 48, 32, 1024
+_LONG_RUNS, _DOUBLINGS = 16, 4  # so many totals each of 4, 8, 16 and 32 items
 
 
 class Sample(NamedTuple):
@@ -83,7 +84,10 @@ def _with_totals(ring: BoundRing, single: np.ndarray) -> np.ndarray:
     if not ring.has_lift:
         return single
     pairs = _totals(ring, single, single[1:])
-    return np.concatenate([single, pairs, _totals(ring, pairs, single[2:])])
+    runs = [pairs]
+    for _ in range(_DOUBLINGS):  # a state may overflow only once it holds many items
+        runs.append(_totals(ring, runs[-1][:_LONG_RUNS], np.roll(runs[-1][:_LONG_RUNS], 1)))
+    return np.concatenate([single, pairs, _totals(ring, pairs, single[2:]), *runs[1:]])
 
 
 def _accepted(ring: BoundRing, states: np.ndarray) -> np.ndarray:

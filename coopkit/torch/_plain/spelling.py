@@ -35,7 +35,8 @@ def with_results(request: Request, tensors: Any) -> Request:
     if request.operation in _PARTS_OF_PLANS:
         return request._replace(results=_PARTS_OF_PLANS[request.operation])
     arrays = [
-        Array(None, _LIBRARY, 0 if each.is_cuda else HOST, 0, (1,) * len(each.shape), dtype_of(each)) for each in tensors
+        Array(None, _LIBRARY, 0 if each.is_cuda else HOST, 0, (1,) * len(each.shape), dtype_of(each))
+        for each in tensors
     ]
     ring = operations[request.operation].applied_ring(
         request.ring and request.ring.blank(), filled(request.layout, iter(arrays))
