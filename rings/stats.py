@@ -25,12 +25,12 @@ class _Arg(Typed):
 
     def for_dtype(self, dtype: Any) -> Any:
         """The result of a `lift` is narrowed without a word, and an integer that was cut would be out of order."""
-        if self.dt is not None and self.lift is _Arg.lift and np.dtype(dtype).kind in "iu":
-            if not np.can_cast(dtype, own := numpy_dtype(self.dt[0])):
-                raise TypeError(
-                    f"ring {type(self).__name__} works in {own}, to which {np.dtype(dtype)}, the dtype of the data, "
-                    "does not cast safely"
-                )
+        narrows = self.dt is not None and self.lift is _Arg.lift and np.dtype(dtype).kind in "iu"
+        if narrows and not np.can_cast(dtype, own := numpy_dtype(self.dt[0])):
+            raise TypeError(
+                f"ring {type(self).__name__} works in {own}, to which {np.dtype(dtype)}, the dtype of the data, "
+                "does not cast safely"
+            )
         return super().for_dtype(dtype)
 
     def _set_dtype(self, dtype: np.dtype) -> None:

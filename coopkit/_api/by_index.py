@@ -83,17 +83,20 @@ def _weights_for_rows(weights: Views, x: Views, edges: int) -> list[View]:
 
 
 @operation({"index": Role.INDEX}, name="plan")
-def group(ring: None, index: View, size: Any, drops: bool) -> Description:
-    """If it `drops`, the rows whose index is out of range come last, and are no error."""
+def group(ring: None, index: View, size: Any, drops: bool, copies: bool = False) -> Description:
+    """The order, the offsets and, if it `copies`, the index as int32.
+
+    If it `drops`, the rows whose index is out of range come last, and are no error.
+    """
     groups = _checked_size(size, index)
 
     def plan(backend: Backend, out: Views, is_callers: bool) -> None:
         if drops:
             return copy_into(backend, grouped(backend, index, groups, None, out[0])[1], out[1])
         backend.validate([Check(Fault.INDEX, index, groups)], is_left_to_work=True, protects_out=False)
-        backend.group(index, *out)
+        backend.group(index, out[0], out[1], copy=out[2] if copies else None)
 
-    return Description([(index.shape, int32), ((groups + 1,), int32)], plan)
+    return Description([(index.shape, int32), ((groups + 1,), int32), *[(index.shape, int32)] * copies], plan)
 
 
 @operation({"the plan": Role.INDEX, "the plan's offsets": Role.INDEX}, name="plan_index")

@@ -85,7 +85,7 @@ class Call:
             np.empty(0, np.int64) if isinstance(value, list | tuple) and not value else value, name, self._stream
         )
         if not array.dtype.is_integer:
-            raise TypeError(array.lost_integers or f"{name} must hold integers, not {array.dtype}")
+            raise TypeError(f"{name} must hold integers, not {array.dtype}")
         if len(array.shape) != 1:
             raise ValueError(f"{name} must have one dimension, not shape {array.shape}")
         return array
@@ -128,10 +128,6 @@ class Call:
                 return tuple(
                     [got if type(each) is Array or casts_safely(got, own) else own for each, got, own in triples]
                 )
-        for each in fields + self._with_role(Role.WEIGHTS):
-            problem = type(each) is Array and each.lost_integers
-            if problem and all(dtype.kind in "biu" for dtype in describe(ring, dtypes).dtypes):
-                raise TypeError(problem)
         return dtypes
 
     def admit_runtime(self, ring: BoundRing, values: list[Any]) -> None:

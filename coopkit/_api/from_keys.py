@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._arrays import HOST, view
-from .._arrays.columns import KeyColumn, columns_of, key_column
+from .._arrays.columns import columns_of
+from .._arrays.key_columns import KeyColumn, key_column
 from .._arrays.streams import stream_handle
 from .._cuda.runtime.visit import is_captured, read_when_ready
 from .._dtypes import bool_, int32
@@ -40,11 +41,12 @@ class Grouped(NamedTuple):
 
 def _checked_columns(keys: Any, dropna: bool) -> tuple[list[KeyColumn], bool]:
     """Also whether `keys` is several."""
-    given = columns_of(keys)
+    is_one_column = isinstance(keys, tuple) and len(keys) > 0 and all(map(np.isscalar, keys))
+    given = list(keys) if isinstance(keys, tuple) and not is_one_column else columns_of(keys)
     if given is not None and not 1 <= len(given) <= MOST_COLUMNS:
         raise ValueError(f"keys must have from 1 to {MOST_COLUMNS} columns, not {len(given)}")
     names = ["keys"] if given is None else [f"keys[{k}]" for k in range(len(given))]
-    columns = list(map(key_column, given or [keys], names))
+    columns = [key_column(column, name, dropna) for column, name in zip(given or [keys], names)]
     arrays = [view(column.values, name) for column, name in zip(columns, names)]
     for column, array, name in zip(columns, arrays, names):
         if len(array.shape) != 1:
@@ -56,8 +58,9 @@ def _checked_columns(keys: Any, dropna: bool) -> tuple[list[KeyColumn], bool]:
         if array.dtype.kind == "c":
             raise TypeError(f"{name} has dtype {array.dtype}, which has no order; pass its two parts as two columns")
         if column.nulls is not None and not dropna:
+            dtype = array.dtype if column.labels is None else column.labels.dtype
             raise ValueError(
-                f"{name} has nulls, which {array.dtype} cannot hold as a key; fill them, or drop them with dropna=True"
+                f"{name} has nulls, which {dtype} cannot hold as a key; fill them, or drop them with dropna=True"
             )
     if arrays[0].shape[0] > _MOST_ROWS:
         raise ValueError(f"keys has {arrays[0].shape[0]} rows; the limit is {_MOST_ROWS}")
@@ -66,7 +69,7 @@ def _checked_columns(keys: Any, dropna: bool) -> tuple[list[KeyColumn], bool]:
 
 def group_by_keys(keys: Any, dropna: bool, stream: Any) -> Grouped:
     columns, is_several = _checked_columns(keys, dropna)
-    values, nulls, dates = zip(*columns)
+    values, nulls, dates, _ = zip(*columns)
     handle = None if stream is None else stream_handle(stream)
     if (first := view(values[0], "keys", handle)).device != HOST and is_captured(first, handle):
         raise RuntimeError(
@@ -80,7 +83,7 @@ def group_by_keys(keys: Any, dropna: bool, stream: Any) -> Grouped:
     size = (summary.heads if summary.sorts_all else summary.listed) - (summary.dropped > 0)
     options = *options, size, summary.dropped > 0, bool(summary.sorts_all)
     part, *distinct = _number(None, (values, nulls, tuple(found)), options, None, stream, False)
-    distinct = [each if date is None else each.view(date) for each, date in zip(distinct, dates)]
+    distinct = list(map(KeyColumn.keys, columns, distinct))
     parts = (None, found.order, part) if summary.sorts_all else (part, None, None)
     return Grouped(tuple(distinct) if is_several else distinct[0], size, summary.dropped, *parts)
 

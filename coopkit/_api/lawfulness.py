@@ -43,7 +43,7 @@ class _Law(NamedTuple):
 
 
 def _laws(claims_commutative: bool, multiplies: bool) -> list[_Law]:
-    """`zero` meets a total and not an item, since `add` may put items in a normal form, as `hypot` drops their signs."""
+    """`zero` meets a total and not an item, since `add` may change the form of items, as `hypot` drops signs."""
     pair: Term = ("add", "a", "b")
     # A product may pass a finite `zero` that stands for infinity, which then acts as a bound.
     total = ("add", "zero", pair) if multiplies else pair

@@ -18,6 +18,7 @@ from .call import Call
 from .description import Description, Role
 from .handover import Layers, handed_over
 from .lawfulness import try_laws
+from .nulls import has_columns, masking_nulls
 from .planning import Described
 from .recordings import Plan, Recording, recordings, traced_arguments
 from .runtime_values import read_values, replay_key
@@ -109,6 +110,8 @@ class Operation:
                     addresses.append(library.address(result := makers[0]()))
                     program.run(words, addresses, usual)
                     return library.result(result)
+        if signature is None and has_columns(self._roles, operands):
+            return self.perform(ring, masking_nulls(self._roles, operands), options, out, stream, check, plan)
         name = self.name if out is None and stream is None else None
         if name is not None and (result := handed_over(name, ring, operands, options, check, plan)) is not None:
             return result
@@ -193,7 +196,7 @@ class Operation:
             applied.require_weights(binding[2])
         return binding, bound, applied
 
-    def _widening(self, ring: Any, call: Call, out: Any, binding: tuple[Any, ...]) -> Widening:
+    def _widening(self, ring: Any, call: Call, out: Any, binding: Any) -> Widening:
         """Integers are totalled as their library does it, unless `out` asks for another integer dtype."""
         if not (self._widens and any(dtype.kind in "biu" for dtype in binding[0])):
             return ()
@@ -202,7 +205,7 @@ class Operation:
             return usual
         asked = call.out_dtypes(out)
         if len(asked) > 1:  # the other rings of a Zip have results too
-            asked = tuple([own for own, got in zip(asked, bind(ring, *binding, usual).outputs) if own is not got])
+            asked = tuple([own for own, got in zip(asked, bind(ring, *(*binding, usual)).outputs) if own is not got])
         return asked[:1] * 2 if asked and asked[0].kind in "biu" else usual
 
 

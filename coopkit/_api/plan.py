@@ -2,47 +2,46 @@
 
 from __future__ import annotations
 
-import sys
+import threading
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from .._arrays import HOST, view
+from .._arrays.libraries import library_of
 from .._arrays.streams import stream_handle
-from .._arrays.torch_internals import count_of_writes, eagerness_test, is_compiled
+from .._arrays.torch_internals import is_compiled
 from .._cuda import tuning
-from .._cuda.runtime.visit import is_captured, wait_for
+from .._cuda.runtime.visit import hold_for_current_stream, is_captured, wait_for
 from .by_index import copy_array, count_groups, group, reduce_groups, scan_groups, scatter_groups, ungroup
 from .from_keys import group_by_keys
 from .handover import Layers
 
+_building = threading.RLock()  # held while any plan works out a part
+
 
 class ScatterPlan:
-    """The edges grouped by `index`, once, for any number of reductions with any ring and any row width."""
+    """The edges grouped by `index`, once, for any number of reductions with any ring and any row width.
 
-    _writes: tuple[int, int | None] | None = None  # the id of a tensor that is the index, and torch's count of them
-    _owns_index = False  # if not, the caller may have changed it since
+    It owns all its arrays, so nothing that happens to `index` afterwards changes it.
+    """
+
+    __module__ = "coopkit"
+
     # A plan from keys starts with only its index, or only its order and offsets. The other is None until it is needed.
+    # They are held as the library's own arrays, so that a plan copies and pickles as they do.
+    _index: Any = None
+    _order: Any = None
+    _offsets: Any = None
     _keys: Any = None
     _dropped = 0  # rows, which come last in the order
     _hashed_size: int | None = None  # its size, if it started with the index
+    _streams: frozenset[int | None] = frozenset()  # on which its arrays were allocated
 
     def __init__(self, index: Any, size: int, *, check: bool = True, stream: Any = None) -> None:
-        # Held as the library's own arrays, so that a plan copies and pickles as they do.
-        self._order, self._offsets = group(None, (index,), (size, False), None, stream, check)
-        self._index = index
-        if not is_compiled() and hasattr(index, "is_inference"):
-            self._writes = id(index), count_of_writes(index)
-
-    def _has_same_index(self) -> bool:
-        """As far as torch can tell. In a copy of the plan its count has started afresh."""
-        writes = self._writes
-        return writes is None or writes[0] != id(self._index) or writes[1] == count_of_writes(self._index)
-
-    def _require_same_index(self) -> None:
-        """A scan or a backward pass reads the index again."""
-        if not self._has_same_index():
-            raise RuntimeError("the index of this plan has been modified by an inplace operation; build a new plan")
+        self._order, self._offsets, self._index = group(None, (index,), (size, False, True), None, stream, check)
+        self._note_stream(stream)
 
     @classmethod
     def _from_parts(cls, index: Any, order: Any, offsets: Any) -> ScatterPlan:
@@ -52,60 +51,105 @@ class ScatterPlan:
 
     @classmethod
     def from_keys(cls, keys: Any, *, dropna: bool = True, stream: Any = None) -> ScatterPlan:
-        """Groups the rows by a column of integers, bools, floats or dates, or by a tuple of them, in sorted order.
+        """Groups the rows by a column of numbers, dates or labels, or by a tuple of them, in sorted order.
 
-        Rows with a missing key are dropped. With `dropna=False`, NaN and NaT sort last. It waits once, for the size.
+        Rows with a missing key are dropped. With `dropna=False`, they sort last. It waits for a GPU.
         """
         if is_compiled():
             return Layers.compiled().between_graphs(lambda: cls.from_keys(keys, dropna=dropna, stream=stream))  # type: ignore[no-any-return]
         grouped = group_by_keys(keys, dropna, stream)
         plan = cls._from_parts(grouped.groups, grouped.order, grouped.offsets)
-        plan._keys, plan._dropped, plan._owns_index = grouped.keys, grouped.dropped, True
+        plan._keys, plan._dropped = grouped.keys, grouped.dropped
         plan._hashed_size = grouped.size if grouped.order is None else None
+        _wait_for(plan._any_part(), stream)
+        plan._note_stream(stream)
         return plan
 
-    def _indexed(self, stream: Any = None) -> Any:
-        """The index. Only torch tells whether the caller has written to one, so any other is worked out again."""
-        if self._index is not None and (self._owns_index or hasattr(self._index, "is_inference")):
-            return self._index
-        index = ungroup(None, (self._order, self._offsets), (), None, stream, False)
-        if _is_ready_to_keep(index, stream):
-            self._index, self._owns_index = index, True
-        return index
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_streams"} | {"_owns_index": True}
 
-    def _sorted(self, stream: Any = None) -> tuple[Any, Any]:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Before 0.3.0 a plan held the caller's own index, which may have changed since it was grouped."""
+        vars(self).update({name: value for name, value in state.items() if name not in ("_owns_index", "_writes")})
+        if not state.get("_owns_index"):
+            self._index = None
+        self._note_stream(None)
+
+    def _any_part(self) -> Any:
+        return self._index if self._order is None else self._order
+
+    def _current_stream(self) -> int | None:
+        return library_of(part := self._any_part(), "the plan").pool_stream(part)
+
+    def _note_stream(self, stream: Any) -> None:
+        if not is_compiled() and (current := self._current_stream()) is not None:
+            self._streams = self._streams | {current if stream is None else stream_handle(stream)}
+
+    def _after_use(self, result: Any = None) -> Any:
+        """The caller cannot reach our arrays, to keep them from reuse while another stream reads them."""
+        if not is_compiled() and self._streams and not self._streams <= {self._current_stream()}:
+            keys = self._keys if type(self._keys) is tuple else (self._keys,)
+            hold_for_current_stream(
+                [each for each in (self._index, self._order, self._offsets, *keys) if each is not None]
+            )
+        return result
+
+    def _built(self, names: tuple[str, ...], build: Callable[[], tuple[Any, ...]], stream: Any) -> tuple[Any, ...]:
+        """The attributes of these names, of which the last tells whether they are there yet.
+
+        One thread builds them and waits, so that they are ready on any stream. Those in a graph do not exist until it
+        runs, and so are not kept.
+        """
+        if is_compiled():
+            return build()
+        with _building:
+            if getattr(self, names[-1]) is None:
+                parts = build()
+                if not _wait_for(parts[0], stream):
+                    return parts
+                for name, part in zip(names, parts):
+                    setattr(self, name, part)
+                self._note_stream(stream)
+        return tuple([getattr(self, name) for name in names])
+
+    def _indexed(self, stream: Any = None) -> Any:
+        if self._index is not None:
+            return self._index
+        operands = self._order, self._offsets
+        return self._built(("_index",), lambda: (ungroup(None, operands, (), None, stream, False),), stream)[0]
+
+    def _sorted(self, stream: Any = None) -> tuple[Any, ...]:
         """The order and the offsets."""
         if self._order is not None:
             return self._order, self._offsets
-        order, offsets = group(None, (self._index,), (self._hashed_size, self._dropped > 0), None, stream, False)
-        if _is_ready_to_keep(order, stream):
-            self._offsets = offsets  # first, since another thread takes the order to mean that both are there
-            self._order = order
+        operands, options = (self._index,), (self._hashed_size, self._dropped > 0, False)
+        offsets, order = self._built(
+            ("_offsets", "_order"), lambda: group(None, operands, options, None, stream, False)[::-1], stream
+        )
         return order, offsets
 
     @property
     def keys(self) -> Any:
         """Each group's key, in the form that `from_keys` was given. A plan of an index has None."""
-        keys = self._keys
-        return keys if keys is None else tuple(map(_read_only, keys)) if type(keys) is tuple else _read_only(keys)
+        if (keys := self._keys) is None:
+            return None
+        return self._after_use(tuple(map(_read_only, keys)) if type(keys) is tuple else _read_only(keys))
 
     @property
     def index(self) -> Any:
         """Each row's group, or -1 if it was dropped."""
-        if not is_compiled():
-            self._require_same_index()
-        return _read_only(self._indexed())
+        return self._after_use(_read_only(self._indexed()))
 
     @property
     def order(self) -> Any:
         """The rows that were not dropped, group by group."""
         order = self._sorted()[0]
-        return _read_only(order[: order.shape[0] - self._dropped] if self._dropped else order)
+        return self._after_use(_read_only(order[: order.shape[0] - self._dropped] if self._dropped else order))
 
     @property
     def offsets(self) -> Any:
         """Where each group starts in `order`, and then where the last one ends."""
-        return _read_only(self._sorted()[1])
+        return self._after_use(_read_only(self._sorted()[1]))
 
     @property
     def size(self) -> int:
@@ -115,10 +159,10 @@ class ScatterPlan:
     @property
     def counts(self) -> Any:
         """The number of edges in each group, as int64."""
-        return count_groups(None, self._sorted()[1:], (), None, None, False)
+        return self._after_use(count_groups(None, self._sorted()[1:], (), None, None, False))
 
     def __repr__(self) -> str:
-        return f"ScatterPlan({(self._index if self._order is None else self._order).shape[0]} edges, size={self.size})"
+        return f"ScatterPlan({self._any_part().shape[0]} edges, size={self.size})"
 
     def reduce(
         self,
@@ -137,10 +181,9 @@ class ScatterPlan:
         # The choice never depends on what has been worked out since, or else the bits would.
         if self._hashed_size is not None and gather is None and weights is None and self._suits_tables(x):
             options = self._hashed_size, self._dropped > 0, accumulate
-            return scatter_groups(ring, (x, self._index, where), options, out, stream, check)
-        return reduce_groups(
-            ring, (x, *self._sorted(stream), gather, weights, where), (accumulate,), out, stream, check, self
-        )
+            return self._after_use(scatter_groups(ring, (x, self._index, where), options, out, stream, check))
+        operands = x, *self._sorted(stream), gather, weights, where
+        return self._after_use(reduce_groups(ring, operands, (accumulate,), out, stream, check, self))
 
     def _suits_tables(self, x: Any) -> bool:
         """Whether a scatter of `x` sorts nothing. On a GPU, that takes many rows of single items."""
@@ -162,15 +205,13 @@ class ScatterPlan:
         stream: Any = None,
     ) -> Any:
         """Each row's running total within its group, in the rows' own order. A dropped row gets the total of none."""
-        if not is_compiled():
-            self._require_same_index()
         operands = x, *self._sorted(stream), where, self._indexed(stream)
-        return scan_groups(ring, operands, (exclusive, reverse), out, stream, check, self)
+        return self._after_use(scan_groups(ring, operands, (exclusive, reverse), out, stream, check))
 
 
-def _is_ready_to_keep(part: Any, stream: Any) -> bool:
-    """Waits for a part of a plan, since later calls may be on other streams. In a graph it does not exist yet."""
-    if hasattr(part, "is_inference") and (is_compiled() or not eagerness_test(sys.modules["torch"])()):
+def _wait_for(part: Any, stream: Any) -> bool:
+    """False if the part is only traced or captured."""
+    if not library_of(part, "the plan").may_replay():
         return False
     array = view(part, "the plan", handle := None if stream is None else stream_handle(stream))
     if array.device != HOST:

@@ -18,7 +18,7 @@ Facts: TypeAlias = tuple[int, tuple[int, ...], tuple[Any, ...]]
 class Array:
     """`strides` are in bytes, and None when the items lie in C order without gaps."""
 
-    __slots__ = ("address", "device", "dtype", "library", "lost_integers", "owner", "shape", "strides", "writable")
+    __slots__ = ("address", "device", "dtype", "library", "owner", "shape", "strides", "writable")
 
     def __init__(
         self,
@@ -39,7 +39,6 @@ class Array:
         self.dtype = dtype
         self.strides = strides
         self.writable = writable
-        self.lost_integers: str | None = None  # why, if the caller's integers had to be read as floats
 
     @property
     def size(self) -> int:
@@ -146,6 +145,14 @@ class Library:
 
         `is_ordered` says that this work is on the library's own stream, or that the library's stream waits for it.
         """
+        return False
+
+    def pool_stream(self, value: Any) -> int | None:
+        """The current stream of this array's device, if the library reuses memory in the order of such streams."""
+        return None
+
+    def keep_from_reuse(self, value: Any) -> bool:
+        """Has the library's own pool wait for the current stream before it reuses this array. False if it cannot."""
         return False
 
     def mark_written(self, value: Any) -> None:

@@ -1,23 +1,19 @@
-"""Columns of keys as plain arrays, from pandas, Polars and Arrow too. None of those is imported here."""
+"""The columns of pandas, Polars and Arrow as NumPy arrays, with their nulls beside them. Arrow reads all of them.
+
+None of the three is imported until a column of it is seen.
+"""
 
 from __future__ import annotations
 
-import numbers
 import sys
 from typing import Any, NamedTuple
 
 import numpy as np
 
-_STRINGS = (
-    "{name} holds strings, which cannot be keys. Encode them as numbers first: column.rank(method='dense') in pandas "
-    "or Polars, column.dictionary_encode().indices in Arrow, or numpy.unique(column, return_inverse=True)[1]"
-)
 
-
-class KeyColumn(NamedTuple):
-    values: Any
-    nulls: Any = None  # if integers or bools have some. A float's are NaN, and a date's NaT.
-    date: Any = None  # the dtype of dates or durations, whose values are then int64
+class Column(NamedTuple):
+    values: Any  # a null may be anything here
+    nulls: np.ndarray | None = None  # None if there are none
 
 
 def _is(value: Any, module: str, *classes: str) -> bool:
@@ -25,110 +21,125 @@ def _is(value: Any, module: str, *classes: str) -> bool:
     return found is not None and isinstance(value, tuple([getattr(found, name) for name in classes]))
 
 
-def columns_of(table: Any) -> tuple[Any, ...] | None:
-    """None unless it is a tuple of columns, or a table."""
+def _is_pandas(column: Any) -> bool:
+    return _is(column, "pandas", "Series", "Index") or _is(column, "pandas.api.extensions", "ExtensionArray")
+
+
+def columns_of(table: Any) -> list[Any] | None:
+    """None unless it is a table."""
     if _is(table, "pandas", "DataFrame"):
-        return tuple([column for _, column in table.items()])
+        return [column for _, column in table.items()]
     if _is(table, "polars", "DataFrame"):
-        return tuple(table.get_columns())
-    if _is(table, "pyarrow", "Table", "RecordBatch"):
-        return tuple(table.columns)
-    is_numbers = isinstance(table, tuple) and len(table) > 0 and all(map(np.isscalar, table))
-    return tuple(table) if isinstance(table, tuple) and not is_numbers else None
+        return list(table.get_columns())
+    return list(table.columns) if _is(table, "pyarrow", "Table", "RecordBatch") else None
 
 
-def _from_arrow(column: Any, name: str) -> tuple[Any, Any]:
-    kinds = sys.modules["pyarrow"].types
-    if kinds.is_dictionary(column.type):
-        column = column.cast(column.type.value_type)
-    if "string" in str(column.type) or "binary" in str(column.type):
-        raise TypeError(_STRINGS.format(name=name))
-    if column.null_count and (kinds.is_integer(column.type) or kinds.is_boolean(column.type)):
-        return np.asarray(column.fill_null(False if kinds.is_boolean(column.type) else 0)), np.asarray(column.is_null())
-    return np.asarray(column), None
-
-
-def _from_polars(column: Any, name: str) -> tuple[Any, Any]:
-    polars = sys.modules["polars"]
-    if column.dtype in (polars.String, polars.Binary, polars.Categorical, polars.Enum):
-        raise TypeError(_STRINGS.format(name=name))
-    if "Int128" in str(column.dtype):
-        raise TypeError(f"{name} has dtype {column.dtype}, and a key may have at most 64 bits")
-    if column.null_count() and (column.dtype.is_integer() or column.dtype == polars.Boolean):
-        return column.fill_null(False if column.dtype == polars.Boolean else 0).to_numpy(), column.is_null().to_numpy()
-    return column.to_numpy(), None
-
-
-def _from_pandas(column: Any, name: str) -> tuple[Any, Any]:
-    pandas, dtype = sys.modules["pandas"], column.dtype
-    column = getattr(column, "array", column)
-    if isinstance(dtype, pandas.CategoricalDtype):
-        values = _as_array(dtype.categories, name)[0] if len(dtype.categories) else np.zeros(1, np.int64)
-        return values[column.codes], column.codes < 0
-    if isinstance(dtype, pandas.StringDtype):
-        raise TypeError(_STRINGS.format(name=name))
-    if isinstance(dtype, pandas.ArrowDtype):
-        return _from_arrow(column.__arrow_array__(), name)
-    if isinstance(dtype, pandas.DatetimeTZDtype):
-        return np.asarray(column.tz_convert(None)), None
-    if not isinstance(dtype, np.dtype) and dtype.kind in "biuf" and hasattr(dtype, "numpy_dtype"):
-        return column.to_numpy(dtype.numpy_dtype, na_value=dtype.numpy_dtype.type(0)), np.asarray(column.isna())
-    return np.asarray(column), None
-
-
-def _from_objects(objects: np.ndarray, name: str) -> tuple[Any, Any]:
-    """Python's own numbers, with None for a null."""
-    absent = (None, *[getattr(sys.modules["pandas"], each) for each in ("NA", "NaT") if "pandas" in sys.modules])
-    is_null = [any(each is own for own in absent) or (isinstance(each, float) and each != each) for each in objects]
-    nulls = np.array(is_null, bool)
-    present = objects[~nulls].tolist()
-    if any(isinstance(each, str | bytes) for each in present):
-        raise TypeError(_STRINGS.format(name=name))
-    kept = np.array(present) if present else np.zeros(0, np.float64 if len(objects) else np.int64)
-    if kept.dtype.kind in "fO" and present and all(isinstance(each, numbers.Integral) for each in present):
-        if not 0 <= min(present) <= max(present) < 2**64:
-            raise ValueError(f"{name} holds integers from {min(present)} to {max(present)}, which no one dtype can")
-        kept = np.array(present, np.uint64)
-    if kept.dtype.kind == "O" or kept.ndim != 1:
-        raise TypeError(f"{name} holds {type(present[0]).__name__} objects; keys are integers, bools, floats or dates")
-    values = np.zeros(len(objects), kept.dtype)
-    values[~nulls] = kept
-    return values, nulls
-
-
-def _as_array(column: Any, name: str) -> tuple[Any, Any]:
-    """The values, in which a null may be anything, and where the nulls are."""
-    if isinstance(column, np.ma.MaskedArray):
-        values, nulls = column.data, np.ma.getmaskarray(column)
-    elif _is(column, "pyarrow", "Array", "ChunkedArray"):
-        values, nulls = _from_arrow(column, name)
-    elif _is(column, "polars", "Series"):
-        values, nulls = _from_polars(column, name)
-    elif _is(column, "pandas", "Series", "Index") or _is(column, "pandas.api.extensions", "ExtensionArray"):
-        values, nulls = _from_pandas(column, name)
-    elif isinstance(column, list | tuple | range):
-        if len(column) and np.ndim(column[0]):
-            raise TypeError(f"{name} is a list of arrays; several columns of keys go in a tuple")
-        values, nulls = np.fromiter(column, object, len(column)), None
-    else:
-        values, nulls = column, None
-    is_objects = isinstance(values, np.ndarray) and values.dtype.kind == "O" and values.ndim == 1
+def is_columnar(value: Any) -> bool:
+    """Whether it is a column, a table or a masked array, any of which may hold nulls."""
     return (
-        _from_objects(values if nulls is None else np.where(nulls, np.array(None), values), name)
-        if is_objects
-        else (values, nulls)
+        _is_pandas(value)
+        or _is(value, "pandas", "DataFrame")
+        or _is(value, "polars", "Series", "DataFrame")
+        or _is(value, "pyarrow", "Array", "ChunkedArray", "Table", "RecordBatch")
+        or _is(value, "numpy.ma", "MaskedArray")
     )
 
 
-def key_column(column: Any, name: str) -> KeyColumn:
-    values, nulls = _as_array(column, name)
-    kind = values.dtype.kind if isinstance(getattr(values, "dtype", None), np.dtype) else None
-    if isinstance(values, str) or kind in ("U", "S", "T"):
-        raise TypeError(_STRINGS.format(name=name))
-    nulls = nulls if nulls is not None and nulls.any() else None
-    if nulls is not None and kind in ("f", "m", "M"):
-        values, nulls = np.where(nulls, np.array("NaN" if kind == "f" else "NaT", values.dtype), values), None
-    if kind not in ("m", "M"):
-        return KeyColumn(values, nulls)
-    values = values if values.dtype.isnative else values.astype(values.dtype.newbyteorder("="))
-    return KeyColumn(values.view(np.int64), None, values.dtype)
+def held_by_numpy(column: Any) -> Column | None:
+    """A column that NumPy holds is read as it is, so its NaNs stay NaN. Python's objects are left to Arrow."""
+    if _is(column, "numpy.ma", "MaskedArray"):
+        return Column(column.data, np.ma.getmaskarray(column) if np.ma.is_masked(column) else None)
+    if (_is_pandas(column) and isinstance(column.dtype, np.dtype | sys.modules["pandas"].SparseDtype)) or _is(
+        column, "pandas.arrays", "NumpyExtensionArray"
+    ):
+        column = np.asarray(column)
+    return Column(column) if isinstance(column, np.ndarray) and column.dtype.kind not in "OUST" else None
+
+
+def to_arrow(column: Any, name: str) -> Any:
+    """A `pyarrow.ChunkedArray` of plain values, or of a dictionary's."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    if _is(column, "polars", "Series") and column.dtype == sys.modules["polars"].Object:
+        column = column.to_list()  # or else Arrow would get their addresses
+    try:
+        if _is(column, "polars", "Series"):
+            column = column.to_arrow()
+        elif not isinstance(column, pa.Array | pa.ChunkedArray):
+            try:
+                column = pa.array(column, from_pandas=True)
+            except OverflowError:
+                column = pa.array(column, pa.uint64(), from_pandas=True)
+    except OverflowError:
+        raise ValueError(f"{name} holds integers that no one dtype can") from None
+    except (TypeError, pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        raise TypeError(f"{name} holds values that Arrow cannot read as one type: {error}") from None
+    column = pa.chunked_array([column]) if isinstance(column, pa.Array) else column
+    return pc.run_end_decode(column) if pa.types.is_run_end_encoded(column.type) else column
+
+
+def from_arrow(column: Any) -> Column | None:
+    """None unless it holds numbers, bools, dates or durations, or lists of them that have one length."""
+    import pyarrow as pa
+
+    kind, is_a = column.type, pa.types
+    if is_a.is_dictionary(kind):
+        return from_arrow(pa.chunked_array([chunk.dictionary_decode() for chunk in column.chunks], kind.value_type))
+    if isinstance(kind, pa.BaseExtensionType):
+        return None
+    nulls = column.is_null().to_numpy() if column.null_count else None
+    if is_a.is_null(kind):
+        return Column(np.zeros(len(column)), nulls)
+    if is_a.is_fixed_size_list(kind):
+        whole = column.combine_chunks()
+        flat = from_arrow(
+            pa.chunked_array([whole.values.slice(whole.offset * kind.list_size, len(whole) * kind.list_size)])
+        )
+        if flat is None:
+            return None
+        values = flat.values.reshape(len(whole), kind.list_size, *flat.values.shape[1:])
+        found = np.zeros(values.shape, bool) if flat.nulls is None else flat.nulls.reshape(values.shape).copy()
+        found[whole.is_null().to_numpy(zero_copy_only=False)] = True
+        return Column(values, found if found.any() else None)
+    if is_a.is_integer(kind) or is_a.is_boolean(kind):  # with its nulls, Arrow would give floats or objects
+        return Column((column if nulls is None else column.fill_null(pa.scalar(0).cast(kind))).to_numpy(), nulls)
+    is_plain = any(test(kind) for test in (is_a.is_floating, is_a.is_timestamp, is_a.is_date, is_a.is_duration))
+    return Column(column.to_numpy(), nulls) if is_plain else None
+
+
+def read_column(column: Any, name: str) -> Column:
+    """Of anything that `is_columnar`. A table is one matrix, with a column for each of its own."""
+    if (columns := columns_of(column)) is not None:
+        return _matrix_of(column, [read_column(each, name) for each in columns], name)
+    if (found := held_by_numpy(column) or from_arrow(arrow := to_arrow(column, name))) is None:
+        raise TypeError(f"{name} has type {arrow.type}, but must hold numbers or bools")
+    return found
+
+
+def without_nulls(column: Column, name: str) -> np.ndarray:
+    if column.nulls is not None:
+        place = np.argwhere(column.nulls)[0].tolist()
+        raise ValueError(f"{name}{place} is null, and this call has no mask to leave it out; fill or drop the nulls")
+    return column.values  # type: ignore[no-any-return]
+
+
+def _matrix_of(table: Any, columns: list[Column], name: str) -> Column:
+    dtypes = {each.values.dtype for each in columns}
+    if not columns or (_is(table, "pandas", "DataFrame") and len(dtypes) == 1 and set(table.dtypes) == dtypes):
+        return Column(np.asarray(table))  # usually no copy
+    if any(each.kind not in "biufc" for each in dtypes):
+        raise TypeError(f"{name} has columns of {', '.join(sorted(map(str, dtypes)))}, but must hold numbers or bools")
+    matrix = np.moveaxis(np.stack([each.values for each in columns]), 0, 1)
+    for k, (values, _) in enumerate(columns):
+        with np.errstate(invalid="ignore"):
+            is_cut = values.dtype.kind in "iu" and (matrix[:, k].real.astype(values.dtype) != values).any()
+        if is_cut:
+            raise ValueError(
+                f"the columns of {name} are read as one array of {matrix.dtype}, in which the {values.dtype} of "
+                f"column {k} would lose bits; pass the columns one at a time, or convert them"
+            )
+    if all(each.nulls is None for each in columns):
+        return Column(matrix)
+    nulls = [np.zeros(each.values.shape, bool) if each.nulls is None else each.nulls for each in columns]
+    return Column(matrix, np.moveaxis(np.stack(nulls), 0, 1))

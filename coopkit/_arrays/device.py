@@ -60,6 +60,9 @@ class CuPy(Library):
     def may_drop(self, array: Array, is_ordered: bool) -> bool:
         return is_ordered
 
+    def pool_stream(self, value: Any) -> int | None:
+        return self.current_stream(value.data.device_id)
+
 
 def _is_immutable(value: Any) -> bool:
     """DLPack before 1.0 has no flag for this, so the libraries whose arrays never change are known by name."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +12,7 @@ from .._compiler.cpython import api, builtin, fields
 from .._dtypes import BY_NAME, DType, bfloat16
 from .._stage import Memory, Value
 from .array import HOST, Array, Library
+from .columns import is_columnar, read_column, without_nulls
 from .streams import wait_for_kernels
 
 _DTYPES = {dtype.numpy: dtype for dtype in BY_NAME.values() if dtype is not bfloat16}
@@ -42,17 +42,15 @@ class NumPy(Library):
         if not (array.dtype.isnative and array.flags.aligned) or (array.dtype.kind == "c" and _splits_items(array)):
             array = array.astype(array.dtype.newbyteorder("="))
         flags = array.flags
-        is_callers = isinstance(value, np.ndarray) and (array is value or np.may_share_memory(array, value))
+        # What is written to a column or a masked array could stay hidden behind its nulls.
+        is_callers = array is value or (
+            isinstance(value, np.ndarray) and not is_columnar(value) and np.may_share_memory(array, value)
+        )
         strides = None if flags.c_contiguous else array.strides
         dtype = read_dtype(array.dtype, name)
-        viewed = Array(
+        return Array(
             array, self, HOST, self.address(array), array.shape, dtype, strides, flags.writeable and is_callers
         )
-        if not is_callers and dtype.kind == "f" and _holds_integers(value):
-            viewed.lost_integers = f"{name} holds integers and nulls, which make them floats; fill or drop the nulls"
-            if (np.abs(array) >= 2 ** (np.finfo(array.dtype).nmant + 1)).any():
-                raise ValueError(f"{viewed.lost_integers}, since some are too large for a float to hold")
-        return viewed
 
     def empty(self, shape: tuple[int, ...], dtype: DType, device: int = HOST, stream: int = 0) -> Array:
         array = np.empty(shape, numpy_dtype(dtype))
@@ -75,13 +73,6 @@ def _splits_items(array: np.ndarray) -> bool:
     return any(stride % array.itemsize for stride in array.strides)
 
 
-def _holds_integers(value: Any) -> bool:
-    """Whether a column of pandas, Polars or Arrow has an integer type, whatever NumPy makes of it."""
-    kinds = list(value.dtypes) if hasattr(value, "columns") and hasattr(value, "dtypes") else []
-    kinds = kinds or [getattr(value, name) for name in ("dtype", "type") if hasattr(value, name)][:1]
-    return len(kinds) > 0 and all(re.match(r"u?int\d", str(kind), re.IGNORECASE) for kind in kinds)
-
-
 def _exact_integers(value: Any, rounded: np.ndarray, name: str) -> np.ndarray:
     """NumPy reads a list as floats if some of its integers need uint64 and others could be int64."""
     numbers = np.array(value, object)
@@ -93,8 +84,10 @@ def _exact_integers(value: Any, rounded: np.ndarray, name: str) -> np.ndarray:
 
 
 def _convert(value: Any, name: str) -> np.ndarray:
-    if isinstance(value, np.ma.MaskedArray):
-        raise TypeError(f"{name} is a masked array, whose mask would be ignored; pass {name}.filled(ring.zero)")
+    if is_columnar(value):
+        return without_nulls(read_column(value, name), name)
+    if isinstance(value, bytes):  # NumPy would take them for one string
+        return np.frombuffer(value, np.uint8)
     if hasattr(value, "__dask_graph__"):
         raise TypeError(f"{name} is a Dask collection; call coopkit on its chunks")
     if hasattr(type(value), "__cuda_array_interface__") and isinstance(value, np.ndarray):
@@ -107,8 +100,6 @@ def _convert(value: Any, name: str) -> np.ndarray:
         raise ValueError(f"{name} is not an array: {error}") from None
     if array.dtype.kind == "O" and array.ndim == 0:
         raise TypeError(f"{name} must be an array, not {type(value).__name__}")
-    if array.dtype.kind == "O" and _holds_integers(value):
-        raise ValueError(f"{name} holds integers and nulls; fill or drop the nulls")
     if isinstance(value, list | tuple) and array.dtype.kind == "f" and (np.abs(array) >= 2**53).any():
         return _exact_integers(value, array, name)
     return array

@@ -41,6 +41,10 @@ def _find(value: Any, name: str) -> Library:
     return _INTERFACE if is_device_array else NUMPY
 
 
+def library_of(value: Any, name: str) -> Library:
+    return by_type.get(type(value)) or _find(value, name)
+
+
 def view(value: Any, name: str, stream: int | None = None) -> Array:
     """`name` is the argument's, for error messages."""
-    return (by_type.get(type(value)) or _find(value, name)).view(value, name, stream)
+    return library_of(value, name).view(value, name, stream)

@@ -127,6 +127,13 @@ class Torch(Library):
     def may_drop(self, array: Array, is_ordered: bool) -> bool:
         return is_ordered
 
+    def pool_stream(self, value: Any) -> int | None:
+        return self.current_stream(value.get_device()) if value.is_cuda and self._is_eager() else None
+
+    def keep_from_reuse(self, value: Any) -> bool:
+        value.record_stream(self._torch.cuda.current_stream(value.device))
+        return True
+
     def mark_written(self, value: Any) -> None:
         # Autograd would otherwise use the new contents for a gradient that needs the old, without a word.
         self._torch.autograd.graph.increment_version(value)

@@ -43,9 +43,15 @@ def allocator(torch: Any) -> Callable[..., Callable[[], Any]]:
     return private
 
 
-def count_of_writes(tensor: Any) -> int | None:
-    """How often torch has written to a tensor or a view of it. None where it does not count, or does not tell."""
-    return None if tensor.is_inference() else getattr(tensor, "_version", None)
+def has_global_hooks(torch: Any) -> bool:
+    """Whether some hook watches every module. Without the private name the answer is yes."""
+    test = getattr(torch.nn.modules.module, "_has_any_global_hook", None)
+    return test is None or bool(test())
+
+
+def is_in_forward_mode(torch: Any) -> bool:
+    """Whether tensors may have tangents. Without the private name the answer is yes."""
+    return getattr(torch.autograd.forward_ad, "_current_level", 0) >= 0
 
 
 def is_compiled() -> bool:

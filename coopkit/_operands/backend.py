@@ -48,8 +48,11 @@ class Backend(Protocol):
     def scatter(self, items: Items, index: View, results: Results, deterministic: bool) -> None:
         """There may be no items."""
 
-    def group(self, index: View, order: View, offsets: View) -> None:
-        """Sorts the edges by `index` into `order`, and notes where each group starts. There may be none."""
+    def group(self, index: View, order: View, offsets: View, *, copy: View | None = None) -> None:
+        """Sorts the edges by `index` into `order`, and notes where each group starts. There may be none.
+
+        `copy` gets the index as int32, with -1 for an entry that is out of range.
+        """
 
     def permute(self, values: View, rows: View, out: View) -> None:
         """`out[rows[i]] = values[i]`, for int32 vectors without gaps. `rows` names each row once."""

@@ -19,12 +19,17 @@ class Fault(enum.IntEnum):
     GATHER = 3
     COLUMNS = 4
     RING = 5  # a member raised, which only the ring can put into words
+    EDGE_ROW_0 = 6  # the two rows of a graph's `edge_index`. A report has room for no further kind.
+    EDGE_ROW_1 = 7
 
     @property
     def is_of_offsets(self) -> bool:
         return self <= Fault.PARTIAL_OFFSETS
 
     def error(self, position: int, value: int, limit: int) -> Exception:
+        if self >= Fault.EDGE_ROW_0:
+            place = f"{self - Fault.EDGE_ROW_0}, {position}"
+            return IndexError(f"edge_index[{place}] = {value} is out of range for {limit} nodes")
         found = f"{'offsets' if self.is_of_offsets else self.name.lower()}[{position}] = {value}"
         if self is Fault.OFFSETS:
             return ValueError(

@@ -136,8 +136,8 @@ def specialise(
     if parts:
         of_states |= not shares_items
         hints = dealt_to(parts, dtypes) if of_states else [dtypes] * len(parts)
-        options = guards, keeps_precision, of_states, widening
-        own, halves = zip(*[specialise(*each, *options) for each in zip(parts, hints)])
+        pairs = zip(parts, hints)
+        own, halves = zip(*[specialise(*each, guards, keeps_precision, of_states, widening) for each in pairs])
         return Zipped(ring_name(ring), own, tuple(map(bool, halves)), not of_states), next(filter(None, halves), None)
     dtypes = _state_hint(dtypes) if of_states else dtypes
     if isinstance(ring, Raw):

@@ -62,6 +62,7 @@ class Value:
     __rsub__ = _arithmetic("sub", floating="fsub", swap=True)
     __mul__ = _arithmetic("mul", floating="fmul")
     __rmul__ = _arithmetic("mul", floating="fmul", swap=True)
+    __rtruediv__ = _arithmetic("fdiv", floating="fdiv", swap=True)  # of floats
     __floordiv__, __rfloordiv__ = _arithmetic("udiv"), _arithmetic("udiv", swap=True)
     __mod__, __rmod__ = _arithmetic("urem"), _arithmetic("urem", swap=True)
     __lshift__, __rlshift__ = _arithmetic("shl"), _arithmetic("shl", swap=True)

@@ -55,7 +55,7 @@ class _TargetGradient(_Scored, RealSum):
     """Gives the mean of a target's cotangents, weighted by the shares, and the gradient of the target's logit."""
 
     zero = (0, 0, 0)
-    commutative = True
+    commutative = associative = True
 
     def __init__(self, dtype: torch.dtype, slope: float) -> None:
         super().__init__(dtype, slope)

@@ -13,13 +13,19 @@ from torch.nn import functional
 
 from .._api.dense import reduce
 from .._api.edges import map_edges
+from .._arrays.torch_memory import has_address
+from ..torch._operator import runs_eagerly
 from ..torch._rings import RealSum, typed
-from ._memory import runs_eagerly
+
+
+def _is_last_pass(*cotangents: Tensor) -> bool:
+    """Whether nothing differentiates or batches this backward pass, as `jacobian(vectorize=True)` does."""
+    return runs_eagerly() and not torch.is_grad_enabled() and all(map(has_address, cotangents))
 
 
 def sum_of_rows(rows: Tensor) -> Tensor:
     """The gradient of a bias. On a GPU, torch's own sum down a tall matrix takes several times as long."""
-    return reduce(rows, axis=0) if runs_eagerly() and not torch.is_grad_enabled() else rows.sum(0)
+    return reduce(rows, axis=0) if _is_last_pass(rows) else rows.sum(0)
 
 
 class _Linear(torch.autograd.Function):
@@ -42,7 +48,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 class _TwoSumsOfProducts(RealSum):
     zero = (0, 0)
-    commutative = True
+    commutative = associative = True
 
     def __init__(self, dtype: torch.dtype) -> None:
         self.dt = dtype, dtype
@@ -75,7 +81,7 @@ class _Logits(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor, *of_logits: Tensor) -> tuple[Tensor, ...]:
         features, first, second = ctx.saved_tensors
         one, other = (each.unsqueeze(2) for each in of_logits)
-        if torch.is_grad_enabled() or not runs_eagerly():
+        if not _is_last_pass(grad, *of_logits):
             return grad + one * first + other * second, (one * features).sum(0, True), (other * features).sum(0, True)
         of_vectors = reduce((features, one, other), typed(_TwoSumsOfProducts, first.dtype), axis=0, keepdims=True)
         terms = grad, one, first.expand_as(grad), other, second.expand_as(grad)

@@ -9,15 +9,14 @@ from torch.nn.functional import dropout, linear
 from torch_geometric.typing import Adj, OptPairTensor, OptTensor, Size
 from torch_geometric.utils import add_self_loops, remove_self_loops, scatter
 
-from .._api.edges import take_rows
 from ..torch import gather
 from ..torch._arguments import require_one_device
-from ..torch._groups import joined
+from ..torch._groups import joined, within
+from ..torch._operator import runs_eagerly
 from ._attention import graph_attention
 from ._dense import with_logits
-from ._graph import Graph, Shape, graph_of, places_in_pyg
+from ._graph import Graph, Shape, graph_of, is_capturing, places_in_pyg, plain
 from ._layer import Fusing, is_bare, is_real
-from ._memory import plain, runs_eagerly
 from ._neighbours import sum_neighbours
 
 
@@ -49,25 +48,29 @@ class GATConv(Fusing, torch_geometric.nn.GATConv):
         if shape is None or not edge_index.shape[1] + shape.loops:
             return super().forward(x, edge_index, edge_attr, size, return_attention_weights)
 
-        graph, heads = graph_of(edge_index, shape), (self.heads, self.out_channels)
+        # In PyG's order, in which lazy maps draw their weights.
+        residual = None if self.res is None or pair[1] is None else self.res(pair[1])
         features, by_source, by_target = self._transformed(*pair)
+        graph, heads = graph_of(edge_index, shape, features, is_trained=True), (self.heads, self.out_channels)
         by_edge = None
         if edge_attr is not None and self.lin_edge is not None:
             by_edge = gather(self._edge_logits(edge_index, edge_attr, shape), graph.origins)
         shares = graph_attention(by_source, by_target, by_edge, float(self.negative_slope), *graph.structure)
         if self.training and self.dropout:
-            shares = self._dropped(shares, edge_index, graph, shape)
+            shares = self._dropped(shares, graph, shape)
+        dtype = torch.promote_types(features.dtype, self.att_src.dtype)
+        if return_attention_weights:  # the result is made from these, so that its gradient passes through them
+            attention = _in_pyg_order(edge_index, graph, shape, shares.to(dtype))
+            shares = gather(attention[1], places_in_pyg(graph))
 
         graph, bias = graph._replace(weights=shares), self.bias
-        dtype = torch.promote_types(features.dtype, self.att_src.dtype)
         if self.concat or self.heads == 1:
             out = sum_neighbours(features, graph, dtype, None if bias is None else bias.view(heads)).flatten(1)
         else:
             out = sum_neighbours(features, graph, dtype).mean(1)
             out = out if bias is None else out + bias
-        if self.res is not None and pair[1] is not None:
-            out = out + self.res(pair[1])
-        return (out, _in_pyg_order(edge_index, graph, shape, shares.to(dtype))) if return_attention_weights else out
+        out = out if residual is None else out + residual
+        return (out, attention) if return_attention_weights else out
 
     def _can_fold(self, edge_attr: Any, edge_index: Tensor) -> bool:
         """Whether the attributes of edges, if they count, can go straight to their logits."""
@@ -96,7 +99,7 @@ class GATConv(Fusing, torch_geometric.nn.GATConv):
             return linear(attributes, matrix)
         if isinstance(fill, str):  # of the edges into each node, whatever the flow; its own loops go to a spare row
             ends = plain(edge_index).long()
-            groups = ends[1].masked_fill(ends[0] == ends[1], shape.loops).clamp(max=shape.loops)
+            groups = within(ends[1], shape.loops).masked_fill(ends[0] == ends[1], shape.loops)
             loops = scatter(attributes, groups, 0, shape.loops + 1, fill)[:-1]
         elif isinstance(fill, Tensor):
             loops = fill.to(attributes).expand(shape.loops, attributes.shape[1])
@@ -104,9 +107,9 @@ class GATConv(Fusing, torch_geometric.nn.GATConv):
             loops = attributes.new_full((shape.loops, attributes.shape[1]), 1 if fill is None else fill)
         return joined([linear(attributes, matrix), linear(loops, matrix)])
 
-    def _dropped(self, shares: Tensor, edge_index: Tensor, graph: Graph, shape: Shape) -> Tensor:
-        if not runs_eagerly():
+    def _dropped(self, shares: Tensor, graph: Graph, shape: Shape) -> Tensor:
+        if not runs_eagerly() or is_capturing(shares):
             return dropout(shares, self.dropout)
-        # Drawn in PyG's order of the edges, so that a seed drops the same ones.
-        places, count = places_in_pyg(edge_index, graph, shape)
-        return shares * take_rows(dropout(self.att_src.new_ones((count, self.heads)), self.dropout), places)
+        # Drawn in PyG's number and order of edges, so that a seed drops the same ones.
+        count = int((graph.sources >= 0).sum()) if shape.has_loops else len(shares)
+        return shares * dropout(self.att_src.new_ones((count, self.heads)), self.dropout)[places_in_pyg(graph)]

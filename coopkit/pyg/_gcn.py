@@ -1,6 +1,6 @@
 """`GCNConv`."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 import torch_geometric.nn
@@ -10,11 +10,11 @@ from torch_geometric.typing import Adj, OptTensor
 
 from ..torch import gather, scatter
 from ..torch._arguments import require_one_device
-from ..torch._groups import joined, widened
+from ..torch._groups import joined, widened, within
+from ..torch._operator import runs_eagerly
 from ._dense import linear
-from ._graph import Graph, Shape, graph_of, with_fixed_weights
+from ._graph import Graph, Shape, graph_of, is_capturing, lasting_graph, plain, require_nodes
 from ._layer import Fusing, is_autocast, is_bare, is_real
-from ._memory import plain, runs_eagerly
 from ._neighbours import sum_neighbours
 
 
@@ -25,7 +25,8 @@ def _normalised(edge_index: Tensor, weights: Tensor, shape: Shape, loop_weight: 
     if shape.has_loops:
         is_loop = sources == targets
         # The other edges all write to one spare place, so that no length depends on the data.
-        loops = weights.new_full((nodes + 1,), loop_weight).index_put((sources.where(is_loop, nodes),), weights)[:nodes]
+        places = within(sources, nodes).where(is_loop, nodes)
+        loops = weights.new_full((nodes + 1,), loop_weight).index_put((places,), weights)[:nodes]
         weights = weights.masked_fill(is_loop, 0)
     degrees = scatter(weights, targets, 0, dim_size=nodes)
     roots = (degrees + loops if shape.has_loops else degrees).pow(-0.5)
@@ -38,11 +39,27 @@ def _has_one_for_each(weights: Any, edge_index: Tensor) -> bool:
     return weights is None or (is_real(weights, 1) and weights.shape[0] == edge_index.shape[1])
 
 
+class _Cached(NamedTuple):
+    """The sorted form of what PyG keeps for `cached=True`."""
+
+    weights: Tensor  # PyG's, by which a new cache is told from the old
+    nodes: int
+    graph: Graph
+
+
 class GCNConv(Fusing, torch_geometric.nn.GCNConv):
     """`torch_geometric.nn.GCNConv`, with its arguments, `state_dict` and results."""
 
     propagate_type: ClassVar = {"x": Tensor, "edge_weight": OptTensor}
     _cached_edge_index: Any
+    _cached_graph: _Cached | None = None
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        vars(self).pop("_cached_graph", None)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_cached_graph"}
 
     def forward(self, x: Tensor, edge_index: Adj, edge_weight: OptTensor = None) -> Tensor:
         is_cached = self.normalize and (self.cached or self._cached_edge_index is not None)
@@ -57,26 +74,32 @@ class GCNConv(Fusing, torch_geometric.nn.GCNConv):
         if edge_weight is not None:
             require_one_device(x, "x", edge_weight, "edge_weight")
         if is_cached and self._cached_edge_index is None:
-            graph_of(edge_index, shape)  # refuses bad nodes, on which PyG's indexing would end a CUDA context
+            require_nodes(edge_index, shape)
             edge_index, edge_weight = self._cached_edge_index = gcn_norm(
                 edge_index, edge_weight, shape.targets, self.improved, self.add_self_loops, self.flow, x.dtype
             )
 
-        graph, lin = self._weighted_graph(edge_index, edge_weight, shape, is_cached, x.dtype), self.lin
-        weights_dtype = x.dtype if edge_weight is None else edge_weight.dtype
+        lin, weights_dtype = self.lin, x.dtype if edge_weight is None else edge_weight.dtype
         # The sum and the linear map commute, so the sum takes the narrower rows.
-        if x.shape[1] < self.out_channels and is_bare(lin) and weights_dtype is x.dtype and not is_autocast(x):
+        sums_first = x.shape[1] < self.out_channels and is_bare(lin) and weights_dtype is x.dtype and not is_autocast(x)
+        x = x if sums_first else lin(x)
+        graph = self._weighted_graph(edge_index, edge_weight, shape, is_cached, x)
+        if sums_first:
             return linear(sum_neighbours(x, graph, x.dtype), lin.weight, self.bias)
-        x = lin(x)
         dtype = x.dtype if graph.weights is None else torch.promote_types(x.dtype, weights_dtype)
         return sum_neighbours(x, graph, dtype, self.bias)
 
-    def _weighted_graph(self, edge_index: Tensor, weights: Any, shape: Shape, is_cached: bool, dtype: Any) -> Graph:
+    def _weighted_graph(self, edge_index: Tensor, weights: Any, shape: Shape, is_cached: bool, x: Tensor) -> Graph:
         if weights is None:  # PyG's `improved` acts only where there are weights
-            return graph_of(edge_index, shape, "symmetric" if self.normalize else "", dtype)
-        graph = graph_of(edge_index, shape)
-        if is_cached and not weights.requires_grad and runs_eagerly():
-            return with_fixed_weights(graph, weights, shape)
+            return graph_of(edge_index, shape, x, "symmetric" if self.normalize else "")
+        if is_cached and not weights.requires_grad:
+            kept = self._cached_graph
+            if kept is not None and kept.weights is weights and kept.nodes == shape.targets:
+                return kept.graph
+            if runs_eagerly() and not is_capturing(x):
+                self._cached_graph = kept = _Cached(weights, shape.targets, lasting_graph(edge_index, weights, shape))
+                return kept.graph
+        graph = graph_of(edge_index, shape, x)
         if self.normalize and not is_cached:
             weights = _normalised(edge_index, weights, shape, 2.0 if self.improved else 1.0)
         return graph._replace(weights=gather(weights, graph.origins))

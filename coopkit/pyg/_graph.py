@@ -1,18 +1,17 @@
-"""An `edge_index`, sorted once by target for the forward pass and by source for the backward pass."""
+"""An `edge_index`, sorted by target for the forward pass and by source for the backward pass."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch_geometric import EdgeIndex
 
 from .._api.edges import take_rows
-from .._api.plan import ScatterPlan
-from .._api.segments import segmented_reduce
-from .._operands.views import INT32_LIMIT
-from ._memory import is_capturing, plain, results_for, runs_eagerly
+from ..torch._operator import operator, runs_eagerly
+from ..torch._tracing import is_unguarded
+from ._sorting import lengths_of, sort_edges
 
 
 class Shape(NamedTuple):
@@ -31,8 +30,8 @@ class Shape(NamedTuple):
 class Graph(NamedTuple):
     """The given edges and then the added loops, in the order of their targets. `back_` arrays are in that of sources.
 
-    A self loop that gave way stays in its place, so that no length depends on the data. It has -1 in `sources` and in
-    `back_targets`, and the kernels skip it.
+    A self loop that gave way, or an edge with a bad end, stays in its place, so that no length depends on the data. It
+    has -1 in `sources` and in `back_targets`, and the kernels skip it.
     """
 
     offsets: Tensor
@@ -54,114 +53,64 @@ class Graph(NamedTuple):
 STRUCTURE = ", ".join(f"Tensor {name}" for name in Graph._fields[:6])
 
 
-def _require_nodes(edge_index: Tensor, shape: Shape) -> None:
-    counts = (shape.targets, shape.sources) if shape.source_row else (shape.sources, shape.targets)
-    if max(*counts, edge_index.shape[1] + shape.loops) >= INT32_LIMIT:
-        raise ValueError(f"a graph must have fewer than {INT32_LIMIT} nodes and edges, counting added self loops")
-    if not edge_index.numel() or is_capturing(edge_index):  # a captured sort reports bad nodes itself
-        return
-    for row, (lowest, highest) in enumerate(torch.stack(edge_index.aminmax(dim=1), 1).tolist()):
-        if lowest < 0 or highest >= counts[row]:
-            nodes = edge_index[row].long()
-            place = int(((nodes < 0) | (nodes >= counts[row])).nonzero()[0])
-            raise IndexError(
-                f"edge_index[{row}, {place}] = {int(nodes[place])} is out of range for {counts[row]} nodes"
-            )
+def plain(tensor: Tensor) -> Tensor:
+    return tensor.as_tensor() if isinstance(tensor, EdgeIndex) else tensor
 
 
-def _sorted(edge_index: Tensor, shape: Shape) -> Graph:
-    _require_nodes(edge_index, shape)
-    ends, given = edge_index.int(), edge_index.shape[1]
-    if shape.has_loops:
-        ends = torch.cat([ends, torch.arange(shape.loops, dtype=torch.int32, device=ends.device).expand(2, -1)], 1)
-    by_target = ScatterPlan(ends[1 - shape.source_row], shape.targets, check=False)
-    origins = by_target._order
-    sources, targets = take_rows(ends[shape.source_row], origins), take_rows(by_target._index, origins)
-    by_source, live_targets = ScatterPlan(sources, shape.sources, check=False), targets
-    if shape.has_loops:
-        gave_way = (sources == targets) & (origins < given)
-        sources, live_targets = sources.masked_fill(gave_way, -1), targets.masked_fill(gave_way, -1)
-    back_targets = take_rows(live_targets, by_source._order)
-    return Graph(by_target._offsets, sources, targets, by_source._offsets, by_source._order, back_targets, origins)
+def is_capturing(tensor: Tensor) -> bool:
+    return tensor.is_cuda and torch.cuda.is_current_stream_capturing()
 
 
-def _scaled(graph: Graph, scaling: str, dtype: torch.dtype) -> Graph:
-    """With the weights of a mean, or else with GCN's, which are symmetric."""
-    degrees = segmented_reduce(graph.sources >= 0, graph.offsets, check=False).to(dtype)
-    if scaling == "mean":
-        weights = take_rows(degrees.reciprocal(), graph.targets)
-    else:
-        roots = degrees.rsqrt().masked_fill_(degrees == 0, 0)
-        weights = take_rows(roots, graph.sources).mul_(take_rows(roots, graph.targets))
-    return _weighted(graph, weights)
+def _sorted(edge_index: Tensor, shape: Shape, scaling: str, dtype: Any, has_back: bool, check: bool) -> list[Tensor]:
+    name = "float64" if dtype is torch.float64 else "float32"
+    options = bool(shape.source_row), *shape[1:], scaling, name, has_back
+    return list(sort_edges(None, ((edge_index,),), options, None, None, check))
 
 
-def _weighted(graph: Graph, weights: Tensor) -> Graph:
-    return graph._replace(weights=weights, back_weights=take_rows(weights, graph.back_order))
+def _fake(edge_index: Tensor, *options: Any) -> list[Tensor]:
+    shape, (scaling, dtype, has_back) = Shape(*options[:4]), (*options[4:], True)[:3]
+    lengths = lengths_of(edge_index.shape[1] + shape.loops, shape.sources, shape.targets, has_back)
+    dtypes = [torch.int32] * 7 + [dtype] * (2 if scaling else 0)
+    return [edge_index.new_empty((length,), dtype=own) for length, own in zip(lengths, dtypes)]
 
 
-def _kept(results: dict[Any, Any], key: Any, beside: Tensor, make: Callable[[], Any]) -> Any:
-    if (result := results.get(key)) is None:
-        with torch.inference_mode(False):  # or training could not save it for a backward pass
-            result = make()
-        if beside.is_cuda and not is_capturing(beside):  # its next use may be on another stream
-            torch.cuda.current_stream(beside.device).synchronize()
-        results[key] = result
-    return result
-
-
-def _kept_graph(edge_index: Tensor, shape: Shape, scaling: str, dtype: torch.dtype, trusts_stamp: bool) -> Graph:
-    results, data = results_for(edge_index, trusts_stamp), plain(edge_index)
-    graph = _kept(results, shape, data, lambda: _sorted(data, shape))
-    return _kept(results, (shape, scaling, dtype), data, lambda: _scaled(graph, scaling, dtype)) if scaling else graph
-
-
-def _copied_graph(edge_index: Tensor, *options: Any) -> list[Tensor]:
-    """Compiled code writes to its buffers unseen, and may reuse those of our results. So it gets copies."""
-    graph = _kept_graph(edge_index, Shape(*options[:4]), options[4], options[5], trusts_stamp=False)
-    return [each.clone() for each in graph if each is not None]
-
-
-def _fake_graph(edge_index: Tensor, *options: Any) -> list[Tensor]:
-    shape, (scaling, dtype) = Shape(*options[:4]), options[4:]
-    edges = edge_index.shape[1] + shape.loops
-    lengths = shape.targets + 1, edges, edges, shape.sources + 1, edges, edges, edges
-    weights = [edge_index.new_empty((edges,), dtype=dtype) for _ in range(2 if scaling else 0)]
-    return [edge_index.new_empty((length,), dtype=torch.int32) for length in lengths] + weights
-
-
-_LIBRARY = torch.library.Library("coopkit", "FRAGMENT")
-_LIBRARY.define(
-    "graph_plan(Tensor edge_index, int source_row, SymInt sources, SymInt targets, bool has_loops, str scaling, "
-    "ScalarType dtype) -> Tensor[]",
-    # The second tag keeps it out of the CUDA graphs that `torch.compile` makes, whose inputs change at every replay.
-    tags=[getattr(torch.Tag, name) for name in ("pt2_compliant_tag", "cudagraph_unsafe") if hasattr(torch.Tag, name)],
+@operator(
+    "(Tensor edge_index, int source_row, SymInt sources, SymInt targets, bool has_loops, str scaling, "
+    "ScalarType dtype, bool has_back=True) -> Tensor[]",
+    _fake,
 )
-_LIBRARY.impl("graph_plan", _copied_graph, "CompositeExplicitAutograd")
-torch.library.register_fake("coopkit::graph_plan", _fake_graph, lib=_LIBRARY)
-_graph_plan = torch.ops.coopkit.graph_plan.default
+def graph_plan(edge_index: Tensor, *options: Any) -> list[Tensor]:
+    return _sorted(edge_index, Shape(*options[:4]), *(*options[4:], True)[:3], check=False)
 
 
-def graph_of(edge_index: Tensor, shape: Shape, scaling: str = "", dtype: torch.dtype = torch.float32) -> Graph:
-    """`scaling` adds weights that follow from the degrees, "mean" or "symmetric", for features of this dtype."""
-    dtype = torch.float64 if dtype is torch.float64 else torch.float32
+def graph_of(edge_index: Tensor, shape: Shape, x: Tensor, scaling: str = "", is_trained: bool = False) -> Graph:
+    """`scaling` adds weights that follow from the degrees, "mean" or "symmetric", to suit the dtype of the features.
+
+    The edges are sorted by source only if `x` needs a gradient, or if what is made of it `is_trained`.
+    """
+    dtype = torch.float64 if x.dtype is torch.float64 else torch.float32
     if runs_eagerly():
-        return _kept_graph(edge_index, shape, scaling, dtype, trusts_stamp=True)
-    return Graph(*_graph_plan(plain(edge_index), *shape, scaling, dtype))
+        has_back = torch.is_grad_enabled() and (is_trained or x.requires_grad)
+    else:  # a transform hides which tensors need a gradient, and an exported graph may be trained later
+        has_back = torch.is_grad_enabled() or is_unguarded()
+    return Graph(*graph_plan(plain(edge_index), *shape, scaling, dtype, has_back))
 
 
-def with_fixed_weights(graph: Graph, weights: Tensor, shape: Shape) -> Graph:
-    """For weights that a layer has cached together with their `edge_index`, and that need no gradient."""
-    results = results_for(weights)
-    return _kept(results, shape, weights, lambda: _weighted(graph, take_rows(weights, graph.origins)))
+def require_nodes(edge_index: Tensor, shape: Shape) -> None:
+    """Raises at once for a bad node, on which torch's own indexing would end a CUDA context."""
+    if runs_eagerly():
+        _sorted(plain(edge_index), shape, "", None, has_back=False, check=True)
 
 
-def places_in_pyg(edge_index: Tensor, graph: Graph, shape: Shape) -> tuple[Tensor, int]:
-    """Where PyG would have each of the graph's edges, which drops the loops that gave way, and how many it has."""
+def places_in_pyg(graph: Graph) -> Tensor:
+    """Where PyG would have each of the graph's edges. It drops the loops that gave way, which get any place."""
+    is_live = torch.empty_like(graph.origins).index_put((graph.origins,), (graph.sources >= 0).int())
+    return (is_live.cumsum(0, dtype=torch.int32) - 1).clamp(min=0)[graph.origins]
 
-    def find() -> tuple[Tensor, int]:
-        is_live = torch.empty_like(graph.origins).index_put_((graph.origins,), (graph.sources >= 0).int())
-        places = take_rows(is_live.cumsum(0, dtype=torch.int32) - 1, graph.origins)
-        return places, len(places) if is_capturing(places) else int(is_live.sum())
 
-    return _kept(results_for(edge_index), (shape, "places"), graph.origins, find)
+def lasting_graph(edge_index: Tensor, weights: Tensor, shape: Shape) -> Graph:
+    """For any later call, with weights that need no gradient."""
+    with torch.inference_mode(False):  # or else training would have to copy it on every call
+        graph = Graph(*_sorted(plain(edge_index), shape, "", None, has_back=True, check=False))
+        weights = take_rows(weights, graph.origins)
+        return graph._replace(weights=weights, back_weights=take_rows(weights, graph.back_order))

@@ -11,11 +11,13 @@ from torch_geometric import EdgeIndex
 from torch_geometric.nn import Linear, MessagePassing
 from torch_geometric.nn.aggr import SumAggregation
 
+from .._arrays.torch_internals import has_global_hooks, is_in_forward_mode
 from ..torch._arguments import require_one_device
 from ._graph import Shape
 
 _FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
-_STEPS = ("message", "aggregate", "update", "edge_update")
+_STEPS = ("message", "aggregate", "message_and_aggregate", "update", "edge_update")
+_LINEAR_MAP = Linear.forward
 
 
 def _is_dense(value: Any) -> bool:
@@ -28,13 +30,21 @@ def is_real(value: Any, *dimensions: int) -> bool:
 
 def is_bare(linear: Any) -> bool:
     """Whether using its parameters does all that calling it would. A lazy one has a hook until its first call."""
-    return type(linear) is Linear and not _has_hooks(linear) and type(linear.weight) in (torch.nn.Parameter, Tensor)
+    is_as_made = type(linear) is Linear and Linear.forward is _LINEAR_MAP and not _is_altered(linear)
+    return is_as_made and type(linear.weight) in (torch.nn.Parameter, Tensor)
 
 
-def _has_hooks(module: Any) -> bool:
-    return bool(
-        module._forward_pre_hooks or module._forward_hooks or module._backward_pre_hooks or module._backward_hooks
-    )
+def _is_altered(module: Any) -> bool:
+    hooks = module._forward_pre_hooks or module._forward_hooks or module._backward_pre_hooks or module._backward_hooks
+    return bool(hooks) or "forward" in module.__dict__
+
+
+def _replaces(layer: Any, name: str) -> bool:
+    """PyG itself gives a layer its own `propagate` and `edge_updater`, which it takes from the class."""
+    if name not in layer.__dict__:
+        return False
+    function = getattr(layer.__dict__[name], "__func__", layer)
+    return not any(function is getattr(type(layer), each + name, None) for each in ("", "_orig_", "_jinja_"))
 
 
 def is_autocast(x: Tensor) -> bool:
@@ -69,7 +79,7 @@ class Fusing:
         return twin
 
     def _can_fuse(self: Any, edge_index: Any, *aggregations: type) -> bool:
-        """Not if anything would look at the messages, or change them."""
+        """Not if anything would look at the messages or change them, or needs operations of torch's own."""
         is_watched = (
             self._replaces_a_step
             or self._explain
@@ -82,15 +92,18 @@ class Fusing:
             or self._edge_update_forward_pre_hooks
             or self._edge_update_forward_hooks
             or any(name in self.__dict__ for name in _STEPS)
+            or _replaces(self, "propagate")
+            or _replaces(self, "edge_updater")
+            or has_global_hooks(torch)
         )
         aggregation = self.aggr_module
         return (
             not is_watched
             and type(aggregation) in (aggregations or (SumAggregation,))
-            and not _has_hooks(aggregation)
+            and not _is_altered(aggregation)
             and self.node_dim in (0, -2)
             and _is_dense(edge_index)
-            and not torch.jit.is_tracing()
+            and not (torch.jit.is_tracing() or torch.onnx.is_in_onnx_export() or is_in_forward_mode(torch))
         )
 
     def _shape(self: Any, edge_index: Tensor, x: Any, size: Any, has_loops: bool) -> Shape | None:

@@ -2,17 +2,17 @@
 
 from typing import Any, ClassVar
 
+import torch
 import torch_geometric.nn
 from torch import Tensor
 from torch.nn.functional import normalize
 from torch_geometric.nn.aggr import MaxAggregation, MeanAggregation, MinAggregation, SumAggregation
 from torch_geometric.typing import Adj, OptPairTensor, Size
 
-from ..torch._extreme import group_extreme
 from ._dense import linear
+from ._extremes import graph_extreme
 from ._graph import Shape, graph_of
 from ._layer import Fusing, is_autocast, is_bare
-from ._memory import plain
 from ._neighbours import sum_neighbours
 
 
@@ -40,14 +40,15 @@ class SAGEConv(Fusing, torch_geometric.nn.SAGEConv):
 
     def _from_neighbours(self, x: Tensor, edge_index: Tensor, shape: Shape) -> Tensor:
         kind, lin = type(self.aggr_module), self.lin_l
-        graph = graph_of(edge_index, shape, "mean" if kind is MeanAggregation else "", x.dtype)
         if kind is MaxAggregation or kind is MinAggregation:
-            ends = plain(edge_index).int()
-            groups = ends[1 - shape.source_row], graph.origins, graph.offsets, shape.targets
-            return lin(group_extreme(x, None, ends[shape.source_row], *groups, kind is MaxAggregation)[0])
-        # The sum and the linear map commute. With the map first, the sums need not be saved for the backward pass.
-        if self.out_channels <= x.shape[1] and shape.sources <= shape.targets and is_bare(lin):
+            return lin(graph_extreme(x, kind is MaxAggregation, *graph_of(edge_index, shape, x).structure)[0])
+        scaling = "mean" if kind is MeanAggregation else ""
+        # The sum and the linear map commute, so the map goes first where it makes the rows much narrower.
+        if 2 * self.out_channels <= x.shape[1] and shape.sources <= shape.targets and is_bare(lin):
+            graph = graph_of(edge_index, shape, x, scaling, is_trained=True)
+            if torch.is_grad_enabled():  # a NaN in a node that sends nothing must not reach the map's gradient
+                x = x.where(graph.back_offsets.diff().unsqueeze(1) > 0, 0)
             x = linear(x, lin.weight, None)
             return sum_neighbours(x, graph, x.dtype, None if lin.bias is None else lin.bias.to(x.dtype))
-        sums = sum_neighbours(x, graph, x.dtype)
+        sums = sum_neighbours(x, graph_of(edge_index, shape, x, scaling), x.dtype)
         return linear(sums, lin.weight, lin.bias) if is_bare(lin) and not is_autocast(x) else lin(sums)

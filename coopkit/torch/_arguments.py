@@ -76,6 +76,7 @@ def checked_index(index: Any, name: str, src: Tensor, src_name: str = "src") -> 
 def plan_groups(plan: ScatterPlan, name: str, src: Tensor) -> Groups:
     index = checked_index(plan._indexed(), f"the index of the plan passed as {name}", src)
     order, offsets = plan._sorted()
+    plan._after_use()  # torch's pool needs to hear of a stream only once, and that may be beforehand
     return Groups(index, order, offsets, offsets.shape[0] - 1)
 
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from .._api.by_index import group
 from .._api.plan import ScatterPlan
 from .._api.scatter import scatter_reduce
 from .._api.segments import segmented_reduce
@@ -39,6 +40,11 @@ def reduce_groups(src: Any, ring: Any, groups: Groups, gather: Any = None, weigh
     return result != 0 if ring is None and src.dtype is torch.bool else result
 
 
+def sort_index(index: Tensor, size: int) -> tuple[Tensor, Tensor]:
+    """A plan's order and offsets. It does not wait for its check."""
+    return group(None, (index,), (size, False, False), None, None, False)  # type: ignore[no-any-return]
+
+
 def with_dense_rows(rows: Tensor) -> Tensor:
     """Rows that are read at random waste most of each access unless their items are neighbours. A copy costs less."""
     return rows if rows.is_contiguous() or rows.dim() < 2 or rows.stride(-1) <= 1 else rows.contiguous()
@@ -52,7 +58,7 @@ def _reduce(src: Any, ring: Any, groups: Groups, gather: Any, weights: Any) -> A
     if order is None and gather is None:
         deterministic = torch.are_deterministic_algorithms_enabled()
         return scatter_reduce(src, index, size, ring, deterministic=deterministic, check=False)
-    plan = ScatterPlan(index, size, check=False) if order is None else ScatterPlan._from_parts(index, order, offsets)
+    plan = ScatterPlan._from_parts(index, *(sort_index(index, size) if order is None else (order, offsets)))
     return plan.reduce(src, ring, gather=gather, weights=weights, check=False)
 
 

@@ -26,6 +26,11 @@ ops = torch.ops.coopkit
 _is_eager = eagerness_test(torch)
 
 
+def runs_eagerly() -> bool:
+    """Whether tensors are real, and nothing is recording or transforming what happens to them."""
+    return not torch.compiler.is_compiling() and _is_eager()
+
+
 def _inspect(arguments: tuple[Any, ...]) -> tuple[bool, bool]:
     """Whether no tensor subclass has to see the call, and whether it needs a gradient."""
     needs_gradient = False

@@ -7,9 +7,8 @@ import math
 import torch
 from torch import Tensor
 
-from .._api.plan import ScatterPlan
 from .._cuda import tuning
-from ._groups import Groups
+from ._groups import Groups, sort_index
 from ._operator import operator
 
 
@@ -19,8 +18,7 @@ def _fake(index: Tensor, size: int) -> tuple[Tensor, Tensor]:
 
 @operator("(Tensor index, SymInt size) -> (Tensor, Tensor)", _fake)
 def group_plan(index: Tensor, size: int) -> tuple[Tensor, Tensor]:
-    plan = ScatterPlan(index, size, check=False)
-    return plan._order, plan._offsets
+    return sort_index(index, size)
 
 
 def _sorts(rows: Tensor, is_sum: bool) -> bool:

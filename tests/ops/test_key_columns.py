@@ -1,16 +1,18 @@
-"""The columns of pandas, Polars and Arrow, as keys and as values."""
+"""The columns of pandas, Polars and Arrow, as keys."""
 
 import datetime
 import decimal
+import pickle
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 
-import coopkit
 from coopkit import ScatterPlan
 
-pl, pa = pytest.importorskip("polars"), pytest.importorskip("pyarrow")
+pl = pytest.importorskip("polars")
 
 LARGE = 2**62 + 1  # as floats, this and its neighbour would be equal
 NUMBERS = [LARGE + 1, None, LARGE, LARGE + 1]
@@ -44,6 +46,8 @@ def assert_groups(column, keys):
     dictionary=pa.array(NUMBERS).dictionary_encode(),
     masked=np.ma.array([LARGE + 1, 3, LARGE, LARGE + 1], mask=[0, 1, 0, 0]),
     list=NUMBERS,
+    runs=pc.run_end_encode(pa.array(NUMBERS)),
+    null_in_dictionary=pa.array(NUMBERS).dictionary_encode(null_encoding="encode"),
 )
 def test_a_null_integer_never_passes_through_a_float(column):
     assert_groups(column, np.int64([LARGE, LARGE + 1]))
@@ -90,7 +94,6 @@ def test_a_table_is_its_columns_and_its_values_go_in_as_they_are(table):
     assert [keys.tolist() for keys in plan.keys] == [[2, 2], [-1, 2.5]]
     values = table({"x": [1, 2, 3, 4], "y": [1.0, None, 3.0, 4.0]})
     assert (plan.reduce(values["x"]).tolist(), plan.scan(values["y"]).tolist()) == ([3, 5], [1, 0, 3, 5])
-    np.testing.assert_array_equal(coopkit.rolling(values["y"], 2), [1, np.nan, np.nan, 7])
 
 
 @each(pandas=pd.Series([None, None], dtype="Int8"), polars=pl.Series([None, None]), arrow=pa.nulls(2))
@@ -99,37 +102,66 @@ def test_nothing_but_nulls(column):
     assert (plan.size, plan.index.tolist()) == (0, [-1, -1])
 
 
+WORDS = ["pear", None, "fig", "pear"]
+
+
 @each(
-    objects=pd.Series(["a", None], dtype=object),
-    pandas=pd.Series(["a", None], dtype="string"),
-    categorical=pd.Series(["a", None], dtype="category"),
-    polars=pl.Series(["a", None]),
-    polars_categorical=pl.Series(["a"], dtype=pl.Categorical),
-    arrow=pa.array(["a", None]),
-    dictionary=pa.array(["a"]).dictionary_encode(),
+    objects=pd.Series(WORDS, dtype=object),
+    pandas=pd.Series(WORDS, dtype="string"),
+    categorical=pd.Series(pd.Categorical(WORDS, ["pear", "unused", "fig"])),
+    polars=pl.Series(WORDS),
+    polars_categorical=pl.Series(WORDS, dtype=pl.Categorical),
+    arrow=pa.array(WORDS),
+    views=pa.array(WORDS, pa.string_view()),
+    dictionaries=pa.chunked_array([pa.array(part).dictionary_encode() for part in (WORDS[:2], WORDS[2:])]),
+    repeats_in_dictionary=pa.DictionaryArray.from_arrays([0, 1, 2, 3], WORDS),
+    list=WORDS,
+    masked=np.ma.array(["pear", "x", "fig", "pear"], mask=[0, 1, 0, 0]),
 )
-def test_strings_are_told_how_to_be_encoded(column):
-    with pytest.raises(TypeError, match=r"keys holds strings.*pandas or Polars.*Arrow"):
-        ScatterPlan.from_keys(column)
-
-
-def test_the_encodings_that_the_message_names_keep_nulls_missing():
-    words = ["b", None, "a", "b"]
-    for codes in (
-        pd.Series(words).rank(method="dense"),
-        pl.Series(words).rank(method="dense"),
-        pa.array(words).dictionary_encode().indices,
-    ):
-        first, missing, other, last = ScatterPlan.from_keys(codes).index
-        assert (missing, last, {first, other}) == (-1, first, {0, 1})
+def test_strings(column):
+    assert_groups(column, np.array(["fig", "pear"], object))
+    kept = pickle.loads(pickle.dumps(ScatterPlan.from_keys((column, [1] * 4), dropna=False)))
+    assert (kept.keys[0].tolist(), kept.index.tolist()) == (["fig", "pear", None], [1, 2, 0, 1])
 
 
 @each(
-    decimals=pa.array([decimal.Decimal(1)]),
-    polars_decimals=pl.Series([decimal.Decimal(1)]),
+    bins=pd.cut(pd.Series([9, None, 1, 8]), [0, 5, 10]),
+    intervals=pd.Series(pd.arrays.IntervalArray.from_tuples([(5, 9), None, (1, 2), (5, 9)])),
+    periods=pd.Series(pd.to_datetime(DAYS)).dt.to_period("D"),
+    decimals=pd.Series([each and decimal.Decimal(each) for each in FLOATS]),
+    times=pd.Series([datetime.time(9), None, datetime.time(8), datetime.time(9)]),
+    ordered=pd.Series(pd.Categorical([10, None, 30, 10], [30, 20, 10], ordered=True)),
+    ordered_words=pd.Series(pd.Categorical(["high", None, "low", "high"], ["low", "high"], ordered=True)),
+)
+def test_labels_are_grouped_as_pandas_does(column):
+    plan, theirs = ScatterPlan.from_keys(column), pd.Series([1, 2, 4, 8]).groupby(column, observed=True).sum()
+    assert (plan.keys.tolist(), plan.reduce([1, 2, 4, 8]).tolist()) == (theirs.index.tolist(), theirs.tolist())
+
+
+def test_an_enum_keeps_its_order_and_python_dates_are_dates():
+    assert_groups(pl.Series(WORDS[::-1], dtype=pl.Enum(["fig", "pear"])).reverse(), np.array(["fig", "pear"], object))
+    assert ScatterPlan.from_keys(pl.Series(WORDS, dtype=pl.Enum(["pear", "fig"]))).keys.tolist() == ["pear", "fig"]
+    assert_groups(pd.Series(pd.to_datetime(DAYS)).dt.date, np.array(["2026-03-01", "2026-03-02"], "M8[D]"))
+
+
+def test_a_zoned_key_is_the_same_instant():
+    midnight = pd.Series(
+        pd.to_datetime(["2026-03-02"]).tz_localize(zone := datetime.timezone(datetime.timedelta(hours=9)))
+    )
+    assert pd.DatetimeIndex(ScatterPlan.from_keys(midnight).keys, tz="UTC").tz_convert(zone)[0] == midnight[0]
+
+
+@each(none=pa.array([], pa.string()), no_chunks=pa.chunked_array([], pa.string()), nulls=pa.array([None], pa.string()))
+def test_no_strings_make_no_groups(column):
+    plan = ScatterPlan.from_keys(column)
+    assert (plan.size, plan.keys.tolist()) == (0, [])
+
+
+@each(
     wide=pl.Series([1], dtype=pl.Int128),
-    periods=pd.Series(pd.period_range("2026", periods=2)),
     lists=pa.array([[1], [2]]),
+    mixed=pd.Series([1, "a"]),
+    objects=pl.Series([object()]),
 )
 def test_other_types_are_refused(column):
     with pytest.raises(TypeError, match=r"keys (holds|has)"):

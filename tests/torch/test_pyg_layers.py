@@ -1,5 +1,7 @@
 """The layers of `coopkit.pyg` against PyG's own, from the same `state_dict`."""
 
+import contextlib
+
 import pytest
 
 pytest.importorskip("torch_geometric")
@@ -9,6 +11,7 @@ import torch_geometric.nn as theirs
 from torch_geometric import EdgeIndex
 from torch_geometric.explain.algorithm.utils import set_masks
 
+import coopkit
 import coopkit.pyg as ours
 
 from .test_torch_reference import gradients, integers, leaf, normal, on_both_devices, same, same_with_gradients
@@ -45,7 +48,7 @@ def twins(name, *arguments, device="cpu", dtype=torch.float64, fused=True, **opt
         torch.nn.init.normal_(parameter, std=0.5)
     layer.load_state_dict(reference.state_dict())
     if fused:
-        layer.propagate = None
+        layer.aggr_module.reduce = None
     return layer, reference
 
 
@@ -115,7 +118,7 @@ SAGE_OPTIONS = [
 @on_both_devices
 @pytest.mark.parametrize("options", SAGE_OPTIONS, ids=str)
 def test_sage(device, options):
-    for width in (WIDTH, WIDTH + 2):
+    for width in (WIDTH // 2, WIDTH + 2):
         agree(twins("SAGEConv", WIDTH, width, device=device, **options), features(device), graph(device))
 
 
@@ -250,6 +253,10 @@ def doubled(module, inputs, output):
     return output * 2
 
 
+def twice(function):
+    return lambda *arguments, **options: function(*arguments, **options) * 2
+
+
 @pytest.mark.parametrize("name", LAYERS)
 def test_whatever_watches_or_changes_a_step_still_does(name):
     changes = [
@@ -259,6 +266,11 @@ def test_whatever_watches_or_changes_a_step_still_does(name):
         lambda layer: layer.aggr_module.register_forward_hook(doubled),
         lambda layer: [each.register_forward_hook(doubled) for each in layer.children() if hasattr(each, "weight")],
         lambda layer: setattr(layer, "update", lambda inputs: inputs * 2),
+        lambda layer: setattr(layer, "propagate", twice(layer.propagate)),
+        lambda layer: setattr(layer.aggr_module, "forward", twice(layer.aggr_module.forward)),
+        lambda layer: [
+            setattr(each, "forward", twice(each.forward)) for each in layer.children() if hasattr(each, "weight")
+        ],
         lambda layer: set_masks(layer, torch.linspace(0, 1, EDGES), graph()),
     ]
     for change in changes:
@@ -323,7 +335,10 @@ def test_a_bad_edge_index_is_named(device, name):
         edges = graph(device)
         edges[row, place] = node
         with pytest.raises(IndexError, match=rf"edge_index\[{row}, {place}\] = {node} is out of range for 9 nodes"):
-            layer(x, edges)
+            layer(x, edges).sum().backward()
+            coopkit.synchronize()
+        with contextlib.suppress(IndexError):  # a GPU may have found it again meanwhile
+            coopkit.synchronize()
     for edges, message in ((graph(device).T, "size '2'"), (graph(device)[0], "two-dim"), (x, "integer type")):
         with pytest.raises(ValueError, match=message):
             layer(x, edges)
@@ -331,3 +346,93 @@ def test_a_bad_edge_index_is_named(device, name):
         with pytest.raises(TypeError, match="edge_index is on cpu"):
             layer(x, graph())
     assert layer(x, graph(device)).isfinite().all()
+
+
+@on_both_devices
+@pytest.mark.parametrize("aggr", ["max", "min"])
+def test_equal_neighbours_share_the_gradient_of_an_extreme(device, aggr):
+    layers = twins("SAGEConv", WIDTH, 3, device=device, aggr=aggr)
+    x, found = leaf(integers(2, NODES, WIDTH, device=device).double() + 1), []
+    agree(layers, x, graph(device))
+    for layer in layers:
+        (first,) = torch.autograd.grad(layer(x, graph(device)).sin().sum(), x, create_graph=True)
+        found.append(gradients(first.square().sum(), x, *layer.parameters()))
+    for actual, expected in zip(*found, strict=True):
+        same(actual, expected)
+
+    layer = twins("SAGEConv", 1, 1, device=device, aggr=aggr, root_weight=False)[0]
+    torch.nn.init.ones_(layer.lin_l.weight)
+    zeros = leaf(x.new_zeros((3, 1)))  # PyG would count a third 0 among the ties
+    layer(zeros, torch.tensor([[0, 1], [2, 2]], device=device)).sum().backward()
+    assert zeros.grad.flatten().tolist() == [0.5, 0.5, 0]
+
+
+@on_both_devices
+@pytest.mark.parametrize("width", [1, WIDTH, 2 * WIDTH])
+def test_a_nan_in_a_node_that_sends_nothing_reaches_no_gradient(device, width):
+    x = features(device).detach()
+    x[-1] = torch.nan
+    layers = twins("SAGEConv", WIDTH, width, device=device, root_weight=False)
+    agree(layers, leaf(x), graph(device))
+    assert gradients(layers[0](x, graph(device)), layers[0].lin_l.weight)[0].isfinite().all()
+
+
+@on_both_devices
+@pytest.mark.parametrize("add_self_loops", [True, False])
+def test_the_returned_attention_gets_the_gradient_of_the_result(device, add_self_loops):
+    found = []
+    for layer in twins("GATConv", WIDTH, 3, heads=2, device=device, add_self_loops=add_self_loops):
+        out, (_, attention) = layer(features(device), graph(device), return_attention_weights=True)
+        attention.retain_grad()
+        out.sin().sum().backward()
+        found.append(attention.grad)
+    same(*found)
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_global_hook_is_applied(name):
+    layers = twins(name, WIDTH, 6, fused=False)
+    before = layers[0](features(), graph())
+    with torch.nn.modules.module.register_module_forward_hook(doubled):
+        agree(layers, features(), graph())
+        assert not torch.allclose(layers[0](features(), graph()), 2 * before)
+
+
+@on_both_devices
+@pytest.mark.parametrize("name", LAYERS)
+def test_vectorised_and_forward_mode_jacobians(device, name):
+    x, edges = features(device), graph(device)
+    for width, strategy in ((2, "reverse-mode"), (6, "reverse-mode"), (2, "forward-mode")):
+        layers, found = twins(name, WIDTH, width, device=device, fused=strategy == "reverse-mode"), []
+        for layer in layers:
+            names, parameters = zip(*layer.named_parameters())
+
+            def call(x, *own, layer=layer, names=names):
+                return torch.func.functional_call(layer, dict(zip(names, own)), (x, edges))
+
+            found.append(torch.autograd.functional.jacobian(call, (x, *parameters), vectorize=True, strategy=strategy))
+        for actual, expected in zip(*found, strict=True):
+            same(actual, expected)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("name", LAYERS)
+def test_onnx_export(name):
+    pytest.importorskip("onnxscript")
+    options = {} if name == "SAGEConv" else {"add_self_loops": False}
+    layers, arguments = (
+        twins(name, WIDTH, 3, dtype=torch.float32, fused=False, **options),
+        (features().float(), graph()),
+    )
+    programs = [torch.onnx.export(Holder(each).eval(), arguments, dynamo=True, verbose=False) for each in layers]
+    our_nodes, their_nodes = ([node.op_type for node in each.model.graph] for each in programs)
+    assert our_nodes == their_nodes and "ScatterElements" in our_nodes
+
+
+@pytest.mark.parametrize("widths", [-1, (-1, -1)])
+def test_a_seeded_lazy_layer_draws_the_weights_of_pygs(widths):
+    found = []
+    for package in (ours, theirs):
+        torch.manual_seed(0)
+        found.append(package.GATConv(widths, 4, residual=True)(features().float(), graph()))
+    same(*found)

@@ -1,4 +1,4 @@
-"""What `coopkit.pyg` keeps of a graph, and its layers within the rest of torch."""
+"""`coopkit.pyg` keeps no graph unless it is asked to, and its layers fit the rest of torch."""
 
 import copy
 import gc
@@ -17,8 +17,7 @@ from torch.func import functional_call, grad, vmap
 from torch_geometric import EdgeIndex
 
 import coopkit
-from coopkit._arrays.torch_internals import count_of_writes
-from coopkit.pyg import _graph, _memory
+from coopkit.pyg import _graph
 
 from ..support.processes import ROOT
 from .test_pyg_layers import EDGES, LAYERS, NODES, WIDTH, agree, features, graph, twins
@@ -31,12 +30,12 @@ pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::F
 
 @pytest.fixture
 def sorts(monkeypatch):
-    """Each graph that has been sorted, held weakly."""
+    """The arrays of each graph that has been sorted, held weakly."""
     made, sort = [], _graph._sorted
 
-    def counted(*arguments):
-        result = sort(*arguments)
-        made.append(weakref.ref(result.sources))
+    def counted(*arguments, **options):
+        result = sort(*arguments, **options)
+        made.append(list(map(weakref.ref, result)))
         return result
 
     monkeypatch.setattr(_graph, "_sorted", counted)
@@ -44,54 +43,77 @@ def sorts(monkeypatch):
 
 
 @on_both_devices
-def test_layers_share_a_plan_for_as_long_as_its_edges_live(device, sorts):
-    edges, x = graph(device), features(device)
-    layers = [twins(name, WIDTH, 3, device=device)[0] for name in ("GCNConv", "GCNConv", "GATConv")]
-    for layer in layers * 2:
-        layer(x, edges).sum().backward()
-    assert len(sorts) == 1 and sorts[0]() is not None
-    del edges
+@pytest.mark.parametrize("name", LAYERS)
+def test_nothing_of_a_graph_outlives_a_step(device, name, sorts):
+    layer, edges = twins(name, WIDTH, 3, device=device)[0], graph(device)
+    layer(features(device), edges).sum().backward()
     gc.collect()
-    assert sorts[0]() is None
+    assert len(sorts) == 1 and not any(each() is not None for each in sorts[0])
+    torch.utils.swap_tensors(edges, other(edges))  # which refuses a tensor that anything refers to, even weakly
+
+
+def test_a_cached_gcn_sorts_once_and_lets_go_when_it_is_reset(sorts):
+    layers, edges = twins("GCNConv", WIDTH, 3, cached=True), graph()
+    with torch.inference_mode():
+        layers[0](features(), edges)
+    first = len(sorts)
+    agree(layers, features(), edges)
+    assert len(sorts) == first and not sorts[-1][0]().is_inference()
+    assert vars(copy.deepcopy(layers[0])).keys() == vars(layers[1]).keys()
+    layers[0].reset_parameters()
+    gc.collect()
+    assert sorts[-1][0]() is None
 
 
 def other(edges):
     return graph(edges.device, seed=7)
 
 
+def through_another_library(edges):
+    alias = edges.numpy() if edges.is_cpu else pytest.importorskip("cupy").from_dlpack(edges)
+    alias[1, :9] = 0
+
+
 CHANGES = {
     "in place": lambda edges: edges.copy_(other(edges)),
-    "through a view": lambda edges: edges[1, :9].zero_(),
-    "through a detached tensor": lambda edges: _memory.plain(edges).detach().copy_(other(edges)),
-    "other memory": lambda edges: setattr(_memory.plain(edges), "data", other(edges)),
+    "through data": lambda edges: edges.data.copy_(other(edges)),
+    "through another library": through_another_library,
+    "other memory": lambda edges: setattr(edges, "data", other(edges)),
 }
 
 
 @on_both_devices
 @pytest.mark.parametrize("change", CHANGES)
 @pytest.mark.parametrize("kind", ["tensor", "EdgeIndex", "inference"])
-def test_a_plan_is_never_stale(device, change, kind, sorts):
-    layers, x = twins("GCNConv", WIDTH, 3, device=device), features(device)
-    with torch.inference_mode(kind == "inference"):
-        edges = EdgeIndex(graph(device)) if kind == "EdgeIndex" else graph(device)
-        before = layers[0](x, edges)
-        same(layers[0](x, edges), before)
-        CHANGES[change](edges)
-        after = layers[0](x, edges)
-        same(after, layers[1](x, _memory.plain(edges).clone()))
-    assert len(sorts) == 2 and not torch.allclose(before, after)
+def test_a_layer_sees_every_change_to_its_edges(device, change, kind):
+    for name in LAYERS:
+        layers, x = twins(name, WIDTH, 3, device=device), features(device)
+        with torch.inference_mode(kind == "inference"):
+            edges = EdgeIndex(graph(device)) if kind == "EdgeIndex" else graph(device)
+            before = layers[0](x, edges)
+            CHANGES[change](_graph.plain(edges))
+            after = layers[0](x, edges)
+            same(after, layers[1](x, _graph.plain(edges).clone()))
+        assert not torch.allclose(before, after)
 
 
-def test_a_change_is_noticed_if_torch_stops_telling_of_writes(monkeypatch):
-    class Silent:
-        is_inference = bool
-
-    assert count_of_writes(Silent) is None
-    monkeypatch.setattr(_memory, "count_of_writes", lambda tensor: None)
-    layers, edges = twins("SAGEConv", WIDTH, 3), graph()
-    agree(layers, features(), edges)
-    edges.numpy()[1] = 0
-    agree(layers, features(), edges)
+@on_cuda
+@torch.no_grad()
+def test_edges_may_be_dropped_while_another_stream_uses_them(device):
+    (layer, reference), x, side = twins("SAGEConv", WIDTH, 3, device=device), features(device), torch.cuda.Stream()
+    edges = graph(device)
+    expected = reference(x, edges)
+    layer(x, edges)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side):
+        torch.cuda._sleep(10**8)
+        result = layer(x, edges)
+    edges.record_stream(side)
+    del edges
+    litter = [torch.zeros(EDGES, dtype=torch.int32, device=device) for _ in range(50)]
+    torch.cuda.synchronize()
+    same(result, expected)
+    assert not any(each.any() for each in litter)
 
 
 @pytest.mark.parametrize("name", LAYERS)
@@ -101,15 +123,6 @@ def test_a_backward_pass_uses_the_edges_of_its_forward_pass(name):
     edges.zero_()
     layer(x, edges)
     same_with_gradients(result, reference(x, graph()), x)
-
-
-@pytest.mark.parametrize("name", LAYERS)
-def test_a_plan_from_inference_serves_training(name, sorts):
-    layers, edges = twins(name, WIDTH, 3), graph()
-    with torch.inference_mode():
-        layers[0](features(), edges)
-    agree(layers, features(), edges)
-    assert len(sorts) == 1 and not sorts[0]().is_inference()
 
 
 @pytest.mark.parametrize("name", LAYERS)
@@ -131,6 +144,7 @@ def test_no_row_is_stored_for_each_edge(device, name, example):  # noqa: F811
     layer = twins(name, width, width, device=device, **({"edge_dim": 1} if name == "GATConv" else {}))[0]
     x, edges = features(device, nodes, width), integers(nodes, 2, count, device=device)
     extra = () if name == "SAGEConv" else (leaf(normal(count, device=device).abs()),)
+    layer(x, edges[:, :9], *[each[:9] for each in extra]).sum().backward()  # cuBLAS takes its workspace, for good
     assert x.nbytes < example.peak_bytes(lambda: layer(x, edges, *extra).sum().backward(), device) < count * width
 
 
@@ -154,14 +168,13 @@ def variant(title, device="cpu"):
 
 @on_both_devices
 @pytest.mark.parametrize("title", VARIANTS)
-def test_compiled_as_one_graph(device, title, compiled, sorts):  # noqa: F811
+def test_compiled_as_one_graph(device, title, compiled):  # noqa: F811
     (layer, reference, extra), x, edges = variant(title, device), features(device), graph(device)
     if title == "cached GCN":
         layer(x, edges)
     function = compiled(layer)
     for _ in range(2):
         same_with_gradients(function(x, edges, *extra), reference(x, edges, *extra), x, *extra)
-    assert len(sorts) == 1 + (title == "cached GCN")
     edges.data.copy_(other(edges))
     same_with_gradients(function(x, edges, *extra), reference(x, edges, *extra), x, *extra)
 
@@ -218,7 +231,7 @@ def test_attention_weights_and_dropout_compile_too(compiled):  # noqa: F811
 @on_both_devices
 def test_opcheck(device):
     edges, shape, x = graph(device), _graph.Shape(0, NODES, NODES, True), features(device)
-    plan, by_edge = _graph.graph_of(edges, shape, "symmetric", x.dtype), features(device, EDGES + NODES)
+    plan, by_edge = _graph.graph_of(edges, shape, x, "symmetric"), features(device, EDGES + NODES)
     rows, fixed = leaf(normal(NODES, WIDTH, 2, device=device)), (by_edge.detach(), by_edge.detach(), x.detach())
     samples = {
         "graph_plan": [(edges, *shape, scaling, x.dtype) for scaling in ("", "mean")],
@@ -226,6 +239,8 @@ def test_opcheck(device):
             (x, plan.weights, plan.back_weights, leaf(x[0]), False, x.dtype, *plan.structure),
             (rows, by_edge, None, None, True, x.dtype, *plan.structure),
         ],
+        "graph_extreme": [(x, True, *plan.structure)],
+        "graph_ties": [(x, x.detach(), x.detach(), back, *plan.structure) for back in (False, True)],
         "graph_dot": [(rows, leaf(rows), x.dtype, *plan.structure)],
         "graph_attention": [(x, leaf(x), by_edge, 0.2, *plan.structure), (x, None, None, 0.2, *plan.structure)],
         "graph_attention_gradients": [(*fixed, None, None, 0.2, *plan.structure)],
@@ -274,16 +289,13 @@ def test_cuda_graphs_replay_both_passes_on_new_features(device, title):
 
 @on_cuda
 @torch.no_grad()
-def test_a_cuda_graph_tells_of_changed_edges_unless_it_sorts_them_itself(device):
+def test_a_cuda_graph_follows_new_edges(device):
     (layer, reference), x, edges = twins("GCNConv", WIDTH, 3, device=device), features(device), graph(device)
-    (kept, _), (sorting, result) = captured(lambda: layer(x, edges)), captured(lambda: layer(x, edges.clone()))
+    replayed, result = captured(lambda: layer(x, edges))
     edges.copy_(other(edges))
-    sorting.replay()
+    replayed.replay()
     same(result, reference(x, edges))
     coopkit.synchronize()
-    kept.replay()
-    with pytest.raises(ValueError, match="edges have changed since its CUDA graph was captured"):
-        coopkit.synchronize()
 
 
 @on_cuda
@@ -294,12 +306,6 @@ def test_the_cuda_graphs_of_torch_compile_follow_new_edges(device, compiled):  #
         function = compiled(layer, backend="inductor", mode="reduce-overhead")
         for seed in range(4):
             same(function(x, edges := graph(device, seed=seed)), reference(x, edges))
-
-
-def test_the_ring_that_a_cuda_graph_compares_edges_with():
-    assert not coopkit.reduce((graph(), graph()), _memory._SameEdges)
-    with pytest.raises(ValueError, match="edges have changed"):
-        coopkit.reduce((graph(), graph(seed=7)), _memory._SameEdges)
 
 
 def test_without_pyg_the_import_names_the_extra():

@@ -24,12 +24,13 @@ class Sorting(NamedTuple):
     size: Int64
     keys_per_range: Int64
     places: bool = False
+    copy: Any = None
 
 
 @Loop
 def count_or_place(arguments: Sorting) -> Task:
     """Advances the cursor of each item's key and, if `places`, records the item where the cursor stood."""
-    index, order, offsets, edges, size, keys_per_range, places = arguments
+    index, order, offsets, edges, size, keys_per_range, places, copy = arguments
     cursors = offsets.offset(1)
 
     def task(number: Value) -> None:
@@ -42,6 +43,8 @@ def count_or_place(arguments: Sorting) -> Task:
             with when(is_within(key - low, keys_per_range)):
                 cursor = cursors.load(key)
                 cursors.store(key, cursor + 1)
+                if copy:
+                    copy.store(item, key)
                 if places:
                     order.store(cursor, item)
 
@@ -61,10 +64,10 @@ def start_cursors(arguments: Sorting) -> Task:
     return task
 
 
-def group(job: Job, index: View, order: View, offsets: View) -> None:
+def group(job: Job, index: View, order: View, offsets: View, *, copy: View | None = None) -> None:
     edges, size = index.shape[0], offsets.shape[0] - 1
     ranges = ranges_for(edges, 1)
     arguments = Sorting(field_of(index), order.data, offsets.data, edges, size, ceil_div(size, ranges))
-    job.add(count_or_place, ranges, ranges, arguments)
+    job.add(count_or_place, ranges, ranges, arguments._replace(copy=copy and copy.data))
     job.add(start_cursors, 1, 1, arguments)
     job.add(count_or_place, ranges, ranges, arguments._replace(places=True))

@@ -50,13 +50,14 @@ class Pass(NamedTuple):
     digits: Int32
     tiles: Int32
     reporter: Reporter
+    copy: Any = None  # where the keys go as they are counted
 
 
 class _Keys:
     """One tile of a pass's input."""
 
     def __init__(self, tune: Tuning, arguments: Pass) -> None:
-        array, mask, is_first, length, size, self.table, self.shift, self.digits, self.tiles, _ = arguments
+        array, mask, is_first, length, size, self.table, self.shift, self.digits, self.tiles, *_ = arguments
         count = length if is_first else length.load(0).to(int64)
         self.block = Block.of(tune.threads)
         self.first = block_index().to(int64) * (tune.threads * tune.registers)
@@ -97,7 +98,9 @@ class SortedKeys(NamedTuple):
 def count_digits(tune: Tuning, arguments: Pass) -> None:
     tile = _Keys(tune, arguments)
     histogram, is_bad = Histogram(tile.block, _DIGITS), as_value(False)
-    for key, present in zip(tile.keys, tile.present):
+    for key, offset, present in zip(tile.keys, tile.offsets, tile.present):
+        if arguments.copy:
+            arguments.copy.store(tile.first + offset, key, present)
         is_bad |= present & (key < 0)
         histogram.add(tile.digit(key), key >= 0)
     if arguments.is_first:
@@ -155,8 +158,10 @@ def find_offsets(tune: Tuning, arguments: Search) -> None:
         offsets.store(group, binary_search(low, high, lambda k: keys.load(k) & mask >= group & mask))
 
 
-def group(queue: Queue, index: View, order: View, offsets: View, mask: View | None = None) -> None:
-    """`order` and `offsets` have no gaps."""
+def group(
+    queue: Queue, index: View, order: View, offsets: View, mask: View | None = None, *, copy: View | None = None
+) -> None:
+    """`order`, `offsets` and `copy` have no gaps."""
     tune, edges, size = tuning.SORT, index.shape[0], offsets.shape[0] - 1
     bits = max(1, (size - 1).bit_length())
     passes = ceil_div(bits, _MOST_BITS)
@@ -177,7 +182,7 @@ def group(queue: Queue, index: View, order: View, offsets: View, mask: View | No
         sorting = Pass(
             keys, kept, is_first, length, size, table.data, number * width, 1 << width, tiles, queue.reporter()
         )
-        queue.launch(count_digits, tune, tiles, sorting)
+        queue.launch(count_digits, tune, tiles, sorting._replace(copy=copy.data) if copy and is_first else sorting)
         to_starts(queue, table)
         queue.launch(move_keys, tune, tiles, Move(sorting, sorted_keys, old_edges, new_edges.data))
         keys, length, old_edges = field_of(new_keys), table.rows(entries - 1, 1).data, new_edges.data

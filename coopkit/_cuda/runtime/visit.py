@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
+from typing import Any
 
 from ..._arrays import Array, Arrays, Library
+from ..._arrays.libraries import library_of
 from ..._dtypes import DType
 from .gpu import Gpu, open_gpu
 from .program import GpuProgram
@@ -65,6 +67,16 @@ def is_captured(first: Array, chosen_stream: int | None) -> bool:
 def wait_for(array: Array, chosen_stream: int | None) -> None:
     with visit(array, chosen_stream) as here:
         here.gpu.device.wait(here.stream)
+
+
+def hold_for_current_stream(values: list[Any]) -> None:
+    """Keeps the memory of some arrays from reuse until the work so far on their library's current stream has run."""
+    library = library_of(values[0], "an array")
+    if library.pool_stream(values[0]) is None:
+        return
+    with visit(library.view(values[0], "an array", None), None) as here:
+        if not here.is_captured and (others := [each for each in values if not library.keep_from_reuse(each)]):
+            here.gpu.in_flight.keep(others, here.stream)
 
 
 def read_when_ready(array: Array, chosen_stream: int | None) -> bytes:

@@ -87,10 +87,6 @@ def _read_call(frame: Frame) -> None:
         except Exception:  # tracing again will say what is wrong
             return False
 
-    if name in ("plan_reduce", "plan_scan"):
-        plan = frame.read_guarded("plan", None, "form")
-        plan._require_same_index()
-        frame.read_guarded("plan", type(plan)._has_same_index, "form")
     if (ring := frame.read_guarded("ring", is_unchanged, "form")) is not None:
         kept = keep(wrapped(ring), setting_of(name, named["x"], named.get("weights"), named["runtime"]))
         _require_unedited(frame, meaning(wrapped(ring), kept.setting)[2])

@@ -27,8 +27,6 @@ def _request(
     if ring is not None:
         weights = operands[names.index("weights")] if "weights" in names else None
         ring = keep(ring, setting_of(name, operands[names.index("x")], weights, values))
-    if plan is not None:
-        plan._require_same_index()
     if name == "plan_reduce":
         operands = (*operands, plan._indexed())
     layout = flattened((*operands, values), (*names, "runtime"), tensors, own_copy)

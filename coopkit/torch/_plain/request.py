@@ -36,7 +36,7 @@ FORMS = {
     "rolling": Form(("x", "offsets", "where"), ("window", "axis", "partial"), False),
     "spmv": Form(("x", "offsets", "gather", "weights"), ("width", "accumulate")),
     "matmul": Form(("weights", "x"), ("accumulate",), False),
-    "plan": Form(("index",), ("size", "drops")),
+    "plan": Form(("index",), ("size", "drops", "copies")),
     "plan_index": Form(("order", "offsets"), ()),
     "plan_counts": Form(("offsets",), ()),
 }

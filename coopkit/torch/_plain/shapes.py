@@ -27,7 +27,7 @@ def _shape_of(operand: Any) -> tuple[Any, ...]:
 def result_shapes(request: Request, tensors: Sequence[Tensor], size: Any) -> list[tuple[Any, ...]]:
     operation, named = request.operation, request.named(tensors)
     if operation == "plan":
-        return [named["index"].shape, (size + 1,)]
+        return [named["index"].shape, (size + 1,), named["index"].shape][: len(request.results)]
     if operation == "plan_index":
         return [named["order"].shape]
     if operation == "plan_counts":

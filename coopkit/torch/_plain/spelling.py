@@ -27,11 +27,13 @@ from ..._ring.kept import Kept, by_digest, keep
 from .request import TENSOR, Request, dtype_of, filled
 
 _LIBRARY = Torch(torch)
-_PARTS_OF_PLANS = {"plan": ("int32", "int32"), "plan_index": "int32", "plan_counts": "int64"}
+_PARTS_OF_PLANS = {"plan_index": "int32", "plan_counts": "int64"}
 
 
 def with_results(request: Request, tensors: Any) -> Request:
     """Only the dtypes, the ranks and the devices of `tensors` count."""
+    if request.operation == "plan":
+        return request._replace(results=("int32",) * (2 + request.options[2]))
     if request.operation in _PARTS_OF_PLANS:
         return request._replace(results=_PARTS_OF_PLANS[request.operation])
     arrays = [
