@@ -60,6 +60,8 @@ class Candidate:
     expected: Arrays = None
     # Another input, checked but not timed.
     also: "Candidate | None" = None
+    # The bytes that it reads and writes, where those are not the workload's.
+    moved: tuple[int, int] | None = None
 
 
 def returned(result: Arrays) -> Arrays:
@@ -183,7 +185,7 @@ class Workload:
                 carry_out(self.trial(candidate.also), self.machine, lambda launch: launch())
             return True
 
-        moved = self.bytes_read, self.bytes_written
+        moved = candidate.moved or (self.bytes_read, self.bytes_written)
         return Trial(launch, bytes=moved, check=is_right, items=self.elements, warm_up=warm_up)
 
     def poison(self, result: Arrays) -> None:

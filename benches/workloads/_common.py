@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from benches._arrays import Arrays, fields, generate
+from benches._arrays import Arrays, fields, generate, nbytes
 from benches._benchmark import Axis, Skip
 from benches._machine import Machine
 from benches._rings import Subject
@@ -43,7 +43,7 @@ def plain_copy(machine: Machine, x: Arrays, out: Arrays, host_x: Arrays) -> Cand
         for source, target in zip(fields(x), fields(out)):
             machine.copy(source, target)
 
-    return Candidate(launch, expected=host_x)
+    return Candidate(launch, expected=host_x, moved=(nbytes(host_x),) * 2)
 
 
 def require_mul(subject: Subject) -> None:

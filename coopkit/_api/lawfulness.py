@@ -73,7 +73,7 @@ def try_laws(ring: Any, binding: Any, described: Described, stream: int | None) 
     if call.first.device != HOST and is_captured(call.first, stream):
         return False
     tried = bind(Raw(ring.ring, ring.keeps_lift, keeps_finish=True), *binding) if isinstance(ring, Raw) else applied
-    laws = _laws(any(each.definition.claims_commutative for each in _parts(tried)), bool(combined.items.weights))
+    laws = _laws(any(each.definition.claims_commutative for each in tried.leaves), bool(combined.items.weights))
     terms = list(dict.fromkeys([*_LEAVES, *[step for law in laws for side in law[1:] for step in _steps(side)]]))
     sums = [(terms.index(term[1]), terms.index(term[2])) for term in terms[len(_LEAVES) :]]
     dtypes, cells = tried.dtypes + result_dtypes(tried), len(terms) * CASES
@@ -91,7 +91,7 @@ def try_laws(ring: Any, binding: Any, described: Described, stream: int | None) 
     by_slot = [each.reshape(len(terms), CASES) for each in columns]
     states, results = by_slot[: len(tried.dtypes)], by_slot[len(tried.dtypes) :]
     has_failed = results[-1] != 0 if tried.can_fail else np.zeros((len(terms), CASES), bool)
-    for part in _parts(tried):
+    for part in tried.leaves:
         width, outputs = len(part.dtypes) - part.can_fail, len(part.outputs)
         if not part.is_lawful:
             _judge(part, laws, terms, states[:width], results[:outputs], has_failed)
@@ -99,10 +99,6 @@ def try_laws(ring: Any, binding: Any, described: Described, stream: int | None) 
     if count >= ITEMS:
         applied.accept_laws()
     return True
-
-
-def _parts(ring: BoundRing) -> list[BoundRing]:
-    return [each for part in ring.parts for each in _parts(part)] or [ring]
 
 
 def _judge(

@@ -6,10 +6,11 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
-from .._arrays import HOST
+from .._arrays import HOST, Library
 from .._arrays.libraries import by_type
 from .._arrays.streams import stream_handle
 from .._arrays.torch_internals import is_compiled
+from .._dtypes import int64
 from .._ring import BoundRing, bind
 from .._ring.binding import Raw, sameness_test
 from .._ring.forms import Widening
@@ -144,6 +145,8 @@ class Operation:
             return Described(call, views, description, () if out is None else call.admit_out(out, description))
 
         described, (*spelled, hidden_arrays) = describe(call, options, out), self._read(None, options, self._number)
+        if out is None:
+            _require_held(call.first.library, described.description, applied)
         is_on_trial = described.description.combined is not None and applied is not None and not applied.is_lawful
         may_record = not is_on_trial or try_laws(ring, binding, described, stream)
         program, results, new_backend = described.run(
@@ -205,8 +208,21 @@ class Operation:
             return usual
         asked = call.out_dtypes(out)
         if len(asked) > 1:  # the other rings of a Zip have results too
-            asked = tuple([own for own, got in zip(asked, bind(ring, *(*binding, usual)).outputs) if own is not got])
+            binding += (usual,)
+            asked = tuple([own for own, got in zip(asked, bind(ring, *binding).outputs) if own is not got])
         return asked[:1] * 2 if asked and asked[0].kind in "biu" else usual
+
+
+def _require_held(library: Library, description: Description, ring: BoundRing | None) -> None:
+    """An int64 counts as a position or a count, which may be narrowed, unless it is the only result of a ring."""
+    parts = ring.leaves if ring else ()
+    are_alone = [len(part.outputs) == 1 for part in parts for _ in part.outputs]
+    for (_, dtype), is_alone in itertools.zip_longest(description.results, are_alone[: len(description.results)]):
+        if not library.holds(dtype) and (dtype is not int64 or is_alone):
+            owner = f"ring {ring.name}" if ring else "this call"
+            raise TypeError(
+                f"{owner} gives {dtype}, which JAX holds only with jax_enable_x64; set that, or use a 32-bit dtype"
+            )
 
 
 def operation(

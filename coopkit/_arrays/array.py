@@ -97,6 +97,8 @@ class Library:
 
     # The address of DLPack's `dltensor_from_py_object_no_sync`. With it, `plain_dtype` is asked in place of `facts`.
     exchange = 0
+    # Whether a call must wait for its kernels before it hands new results to the library.
+    needs_finished_results = False
 
     def view(self, value: Any, name: str, stream: int | None) -> Array:
         """`stream` is the one that the caller chose, if any. Whatever makes the array readable must happen on it."""
@@ -105,6 +107,14 @@ class Library:
     def empty(self, shape: tuple[int, ...], dtype: DType, device: int, stream: int) -> Array:
         """A new array that is ready for work on `stream`."""
         raise NotImplementedError
+
+    def for_kernels(self) -> Library:
+        """The library whose new arrays a user's kernel can write."""
+        return self
+
+    def holds(self, dtype: DType) -> bool:
+        """Whether it has arrays of this dtype. If not of int64, `result` narrows those."""
+        return True
 
     def sum_dtypes(self) -> DTypes:
         """The dtypes in which the library sums signed integers or bools, and unsigned integers."""

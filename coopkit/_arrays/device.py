@@ -103,8 +103,9 @@ class CudaArrayInterface(Library):
     def empty(self, shape: tuple[int, ...], dtype: DType, device: int, stream: int) -> Array:
         from numba import cuda
 
-        queue = cuda.external_stream(stream) if stream else 0
         with cuda.gpus[device]:
+            # With Numba's 0, the array would name no stream, and other libraries would read it without waiting.
+            queue = cuda.external_stream(stream) if stream else cuda.legacy_default_stream()
             array = cuda.device_array(shape, numpy_dtype(dtype), stream=queue)
         return Array(array, self, device, array.__cuda_array_interface__["data"][0] or 0, shape, dtype)
 

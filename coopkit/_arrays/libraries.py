@@ -9,6 +9,7 @@ from typing import Any
 from .array import Array, Library
 from .device import CudaArrayInterface, CuPy, DeviceDLPack
 from .host import NUMPY
+from .jax_arrays import DeviceJax, HostJax
 from .tensors import Torch
 
 _DLPACK_HOST, _DLPACK_CUDA, _DLPACK_PINNED, _DLPACK_MANAGED = 1, 2, 3, 13
@@ -36,7 +37,10 @@ def _find(value: Any, name: str) -> Library:
         place = value.__dlpack_device__()[0]
         if place not in (_DLPACK_HOST, _DLPACK_PINNED, _DLPACK_CUDA, _DLPACK_MANAGED):
             raise TypeError(f"{name} is on a device that is neither the host nor a CUDA GPU (DLPack type {place})")
-        return NUMPY if place in (_DLPACK_HOST, _DLPACK_PINNED) else _DLPACK
+        is_on_host, jax = place in (_DLPACK_HOST, _DLPACK_PINNED), sys.modules.get("jax")
+        if jax is not None and isinstance(value, jax.Array):
+            return _adapter(HostJax if is_on_host else DeviceJax, jax)
+        return NUMPY if is_on_host else _DLPACK
     is_device_array = hasattr(type(value), "__cuda_array_interface__") or hasattr(value, "__cuda_array_interface__")
     return _INTERFACE if is_device_array else NUMPY
 

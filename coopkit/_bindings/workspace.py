@@ -66,7 +66,7 @@ def make_workspace(ring: Any, blocks: Any, like: Any) -> Any:
     with device.entered(stream):
         if device.is_capturing(stream):
             raise RuntimeError("a workspace cannot be made while a CUDA graph is captured; make it beforehand")
-        space = first.library.empty((words,), int64, first.device, stream)
+        space = first.library.for_kernels().empty((words,), int64, first.device, stream)
         device.clear(space.address, 8 * words, stream)
         device.wait(stream)
         device.write(space.address, header.tobytes())

@@ -56,9 +56,13 @@ class Guards:
             self._require(f"{self._name(spelled)}({read}) == {self._name(spelled(value))}")
         return value
 
-    def attribute_count(self, owner: Any) -> None:
-        own = f"{self._name(owner)}.__dict__"
-        self._require(f"{own} is {self._name(vars(owner))} and len({own}) == {len(vars(owner))}")
+    def all_attributes(self, owner: Any, but: tuple[str, ...]) -> None:
+        """Those in its `__dict__`, to which no other may be added."""
+        names, own = [name for name in vars(owner) if name not in but], self._name(vars(owner))
+        count = " - ".join([f"len({own})", *[f"({name!r} in {own})" for name in but]])
+        self._require(f"{self._name(owner)}.__dict__ is {own} and {count} == {len(names)}")
+        for name in names:
+            self.global_(vars(owner), name)
 
     def outcome(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """What `function` gives, which must stay equal."""

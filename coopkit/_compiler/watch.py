@@ -64,17 +64,11 @@ class _Watch:
             self._function(value)
         else:
             self._objects.append(value)
-            if not isinstance(value, type) and hasattr(type(value), "for_dtype"):
-                self._all_attributes(value)
+            # `for_dtype` may copy a ring, with attributes that it never names.
+            if not isinstance(value, type) and hasattr(type(value), "for_dtype") and hasattr(value, "__dict__"):
+                self._guards.all_attributes(value, but=runtime_names(value))
             if callable(value):
                 self._attribute(value, "__init__" if isinstance(value, type) else "__call__", False)
-
-    def _all_attributes(self, ring: Any) -> None:
-        """`for_dtype` may copy a ring, with attributes that it never names, and with those that are added later."""
-        if hasattr(ring, "__dict__"):
-            self._guards.attribute_count(ring)
-            for name in vars(ring).keys() - runtime_names(ring):
-                self._guards.global_(vars(ring), name)
 
     def _guards_of(self, code: Any) -> Guards:
         """Nobody edits the code of the built-in rings, and each guard takes time on every call."""

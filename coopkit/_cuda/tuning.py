@@ -87,6 +87,8 @@ FEWEST_GROUPS_FOR_ATOMICS = 256
 BAND_BYTES = 16
 # From this many items on, a block gathers its own repeats of a destination in shared memory first.
 CACHED_ATOMICS_ITEMS = 1 << 17
+# Likewise for the totals that a float sum has spilled, which are few but come from the most popular groups.
+CACHED_SPILLS = 1 << 12
 # Up to this many atomics, each gets a thread. With more, the card could not start the blocks fast enough.
 FEW_PIECES = 1 << 19
 # That cache is used if at least one in this many pairs of rows has the same index, or if the result is at most the

@@ -65,10 +65,15 @@ def _execute(constants: Memory, arguments: Memory, count: Value) -> Value:
         following.value += 2 + 2 * length
     api("PyEval_RestoreThread", thread)
     report = frame.load(REPORT_WORD)
+
+    def reported() -> Value:
+        return new_tuple(api("PyLong_FromLongLong", step.value), api("PyLong_FromLongLong", report))
+
+    # A signal's handler may have raised.
     return choose(
         report == 0,
         lambda: new_reference(constants.load(0)),
-        lambda: new_tuple(api("PyLong_FromLongLong", step.value), api("PyLong_FromLongLong", report)),
+        lambda: choose(api("PyErr_Occurred") == 0, reported, lambda: 0),
     )
 
 

@@ -85,6 +85,11 @@ class BoundRing(StagedRing):
             )
 
     @property
+    def leaves(self) -> list[BoundRing]:
+        """Itself, or for a Zip all the rings in it that are no Zips."""
+        return [each for part in self.parts for each in part.leaves] or [self]
+
+    @property
     def is_lawful(self) -> bool:
         """Whether the laws of `add` were proven, or are vouched for, or have held on some call's items."""
         return self._is_lawful

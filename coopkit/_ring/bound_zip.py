@@ -61,13 +61,10 @@ class BoundZip(BoundRing):
     def codes(self) -> list[int]:
         return [code for part in self.parts if part.can_fail for code in part.codes()]
 
-    def _failing(self) -> list[BoundRing]:
-        failing = [part for part in self.parts if part.can_fail]
-        return [each for part in failing for each in (part._failing() if isinstance(part, BoundZip) else [part])]
-
     def error(self, code: int) -> Exception:
         """A code says how a member failed, and not whose it is, so every part that can fail in that way is named."""
-        suspects = [part for part in self._failing() if code in part.codes()] or self._failing()
+        failing = [part for part in self.leaves if part.can_fail]
+        suspects = [part for part in failing if code in part.codes()] or failing
         return suspects[0].error_of(" or ".join(dict.fromkeys([part.name for part in suspects])), code)
 
     def cast(self, item: State) -> State:

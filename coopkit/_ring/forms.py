@@ -6,7 +6,7 @@ import contextlib
 import functools
 import inspect
 import operator
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from .._compiler.guards import Guards
@@ -161,6 +161,8 @@ def specialise(
     holder = holder_of(ring)
     names = guarded_names(holder, guards)
     watch(for_dtype, guards, holder, names)
+    if hasattr(holder, "__dict__") and not isinstance(holder, ModuleType):  # `for_dtype` may be an attribute of its own
+        guards.all_attributes(holder, but=names)
     if _widened(dtype, widening) is not dtype and read_claim(ring, "_widens_integers", guards):
         dtype = _widened(dtype, widening)
     typed, is_new = _typed_blindly(holder, names, for_dtype, dtype) if names else (for_dtype(dtype.numpy), True)

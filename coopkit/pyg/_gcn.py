@@ -56,7 +56,7 @@ class GCNConv(Fusing, torch_geometric.nn.GCNConv):
 
     def reset_parameters(self) -> None:
         super().reset_parameters()
-        vars(self).pop("_cached_graph", None)
+        self.__dict__.pop("_cached_graph", None)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "_cached_graph"}

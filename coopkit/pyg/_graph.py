@@ -67,8 +67,13 @@ def _sorted(edge_index: Tensor, shape: Shape, scaling: str, dtype: Any, has_back
     return list(sort_edges(None, ((edge_index,),), options, None, None, check))
 
 
+def _read(options: tuple[Any, ...]) -> tuple[Shape, str, torch.dtype, bool]:
+    """The dispatcher leaves out a last argument that has its default."""
+    return Shape(*options[:4]), options[4], options[5], all(options[6:])
+
+
 def _fake(edge_index: Tensor, *options: Any) -> list[Tensor]:
-    shape, (scaling, dtype, has_back) = Shape(*options[:4]), (*options[4:], True)[:3]
+    shape, scaling, dtype, has_back = _read(options)
     lengths = lengths_of(edge_index.shape[1] + shape.loops, shape.sources, shape.targets, has_back)
     dtypes = [torch.int32] * 7 + [dtype] * (2 if scaling else 0)
     return [edge_index.new_empty((length,), dtype=own) for length, own in zip(lengths, dtypes)]
@@ -80,7 +85,7 @@ def _fake(edge_index: Tensor, *options: Any) -> list[Tensor]:
     _fake,
 )
 def graph_plan(edge_index: Tensor, *options: Any) -> list[Tensor]:
-    return _sorted(edge_index, Shape(*options[:4]), *(*options[4:], True)[:3], check=False)
+    return _sorted(edge_index, *_read(options), check=False)
 
 
 def graph_of(edge_index: Tensor, shape: Shape, x: Tensor, scaling: str = "", is_trained: bool = False) -> Graph:

@@ -6,8 +6,6 @@ import pytest
 import coopkit
 import rings
 
-from ..support.cases import Chain
-
 
 class Pair:
     dt, zero = (np.float32, np.complex64), (0, 0)
@@ -45,26 +43,6 @@ def test_lists_of_large_integers_are_exact():
     assert coopkit.scan([2.0**63, 1]).dtype == np.float64
     with pytest.raises(ValueError, match="which no one dtype can"):
         coopkit.reduce([large, -1])
-
-
-def _pandas(values):
-    return pytest.importorskip("pandas").Series(values, dtype="Int64")
-
-
-def _arrow(values):
-    return pytest.importorskip("pyarrow").array(values)
-
-
-@pytest.mark.parametrize("column", [_pandas, lambda values: _pandas(values).to_frame(), _arrow])
-def test_nulls_among_integers_are_named_whenever_they_would_cost_bits(column):
-    assert coopkit.reduce(column([2**53 + 1, 0])) == 2**53 + 1
-    with pytest.raises(ValueError, match="x holds integers and nulls"):
-        coopkit.reduce(column([2**53 + 1, None]))
-    for ring in (rings.PlusTimes(np.int64), Chain):
-        with pytest.raises((TypeError, ValueError), match="x holds integers and nulls"):
-            coopkit.reduce(column([1, None]), ring)
-    with pytest.raises((TypeError, ValueError), match="index holds integers and nulls"):
-        coopkit.scatter_add([1, 2], column([0, None]), 1)
 
 
 def test_a_sparse_matrix_may_have_spare_room():

@@ -43,7 +43,7 @@ def test_views(backend, view, rng):
 def test_views_of_every_item_size(backend, name, rng):
     case = cases.sum_of(name)
     x = case.draw(rng, (50, 41))
-    assert_same(backend.back(reduce(backend.to(x)[::-1, ::2])), oracle.reduce(x[::-1, ::2], case.model))
+    assert_same(backend.back(reduce(backend.to(x)[::-1, ::2], case.ring)), oracle.reduce(x[::-1, ::2], case.model))
 
 
 def test_fields_may_be_the_columns_of_one_array(backend, rng):

@@ -41,7 +41,7 @@ def test_wide_windows(backend, rng):
 
 def test_a_window_whose_chunks_are_rolled_in_turn(backend, rng):
     x, window = cases.INT_SUM.draw(rng, (sized(backend, 300_000, 3_000_000),)), sized(backend, 200_001, 1_000_001)
-    running = np.cumsum(x, dtype=np.int32)
+    running = np.cumsum(x, dtype=np.int64)
     assert_same(run(backend, rolling, x, window), running - np.pad(running, (window, 0))[: len(x)])
 
 

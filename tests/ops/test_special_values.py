@@ -219,14 +219,6 @@ def test_float_division_by_zero_follows_ieee(backend):
     assert_same(run(backend, scale, np.float32([2, 0, -3]), 0, ring), np.float32([inf, nan, -inf]))
 
 
-def test_integers_wrap_around_unless_the_ring_is_wider(backend):
-    x = np.int8([100, 100])
-    assert_same(run(backend, reduce, x), np.int8(-56))
-    assert_same(run(backend, reduce, x, rings.Product()), np.int8(16))
-    assert_same(run(backend, reduce, np.int64([2**63 - 1, 1])), np.int64(-(2**63)))
-    assert_same(run(backend, reduce, x, rings.PlusTimes(np.int64)), np.int64(200))
-
-
 def test_only_a_ring_with_a_lift_takes_an_unsafe_cast(backend):
     with pytest.raises(TypeError, match="does not cast safely"):
         run(backend, reduce, np.float64([1, 3]), rings.PlusTimes(np.float32))

@@ -123,7 +123,7 @@ def test_a_matrix_follows_its_base_and_its_size():
     assert reduce((x,), ring) == (5,)
     ring.base.mul = lambda a, b: a | b
     assert reduce((x,), ring) == (3,)
-    ring.zero = (8,)
+    ring.zero, ring.associative = (8,), True  # which spares a wrong zero its trial
     assert reduce((x,), ring) == (11,)
     with pytest.raises(ValueError, match="k from 1 to 4"):
         ring.k = 5

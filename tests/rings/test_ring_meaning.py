@@ -239,8 +239,8 @@ def test_rings_that_subclass_dict_are_told_apart(lookup):
 
     first, second = (Members(dt=np.int64, zero=0, add=add) for add in (operator.add, max))
     assert [coopkit.reduce(X, ring) for ring in (first, second, first)] == [20, 9, 20]
-    first["add"] = min
-    assert coopkit.reduce(X, first) == 0
+    first["add"] = operator.xor
+    assert coopkit.reduce(X, first) == np.bitwise_xor.reduce(X)
 
 
 def test_check_ring_sees_another_one():

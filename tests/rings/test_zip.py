@@ -116,7 +116,7 @@ def test_what_is_proven_of_the_parts_holds_for_the_whole(on_gpu):
         dt, zero, add = np.int32, 0, lambda a, b: a ^ b
 
     ring = bind(Zip(Plain, Zip(rings.PlusTimes, rings.Welford)), (int32,), on_gpu)
-    assert (ring.commutative, ring.native[:3], ring.can_fail) == (True, ("xor", "add", "add"), False)
+    assert (ring.commutative, ring.native[:3], ring.can_fail) == (True, ("xor", "add", None), False)
     assert not bind(Zip(rings.Max, Last), (float32,), on_gpu).commutative
 
 

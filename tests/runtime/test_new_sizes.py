@@ -123,7 +123,7 @@ def test_errors_name_the_new_sizes(backend, plans, rng):
     for rows in (20, 21, 22, 23):
         x, index, size = operands(rng, rows, 4, rows // 2)
         expected = oracle.scatter_reduce(x, index, size, SUM.model)
-        assert_same(backend.back(coopkit.scatter_add(*backend.to((x, index)), size)), expected.astype(np.int32))
+        assert_same(backend.back(coopkit.scatter_add(*backend.to((x, index)), size)), expected.astype(np.int64))
     x, index, size = operands(rng, 30, 4, 17)
     index[28] = 17
     with pytest.raises(IndexError, match=r"index\[28\] = 17 is out of range for size 17"):

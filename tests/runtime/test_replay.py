@@ -144,8 +144,7 @@ def test_host_arrays_that_only_look_alike_take_their_own_way():
     for other in (np.repeat(x, 2)[::2], x[::-1].copy()[::-1], x.astype(">i4"), unaligned):
         record(coopkit.scan, other, out=out)
         assert out.tolist() == x.cumsum().tolist()
-    with pytest.raises(TypeError, match="masked array"):
-        coopkit.scan(np.ma.masked_array(x), out=out)
+    assert coopkit.scan(np.ma.masked_array(x, x == 7), out=out)[-1] == 21
     with pytest.raises(ValueError, match="stream is for device arrays"):
         coopkit.scan(x, out=out, stream=0)
     out.flags.writeable = False

@@ -69,6 +69,8 @@ def _scalar(name, ring, dtype, zero, add, mul, draw, tolerance=0):
 
 
 def sum_of(name, ring=None):
+    """Integers stay in their own dtype, and so wrap around."""
+    ring = ring or (rings.PlusTimes(name) if name in INTEGERS else None)
     state = {"bool": "int64", "float16": "float32", "bfloat16": "float32"}.get(name, name)
     case = _scalar("sum", ring, state, 0, np.add, np.multiply, numbers(name))
     finish = (lambda total: (total.astype(dtype_named(name)),)) if "float16" in name else None

@@ -52,7 +52,8 @@ class _Device:
 
 class _Planner(CudaBackend):
     def __init__(self):
-        super().__init__(GpuProgram(SimpleNamespace(device=_Device()), None), waits=False)
+        gpu = SimpleNamespace(device=_Device(), deferred=SimpleNamespace(print_notices=lambda: None))
+        super().__init__(GpuProgram(gpu, None), waits=False)
         self.entries, self.scratch_bytes = [], 0
 
     def scratch(self, dtype, shape):

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..._cpu.ops.members import attempt, fields_of
 from ..._ring.bound import BoundRing
-from .samples import Sample, identity
+from .samples import Sample, identity, long_runs
 from .trials import choices, spell_call, spell_value, trial
 
 # A term is a variable, an identity, or a member with its two operands.
@@ -34,6 +34,8 @@ def _laws(ring: BoundRing, sample: Sample) -> Iterator[tuple[str, np.ndarray, li
     yield "zero is not an identity of add", whole, has_identity("add", "zero")
     # Products overflow long before the ends of a dtype, and the `add` of a tuple is often made of them.
     yield "add is not associative", ordinary if len(ring.field_dtypes) > 1 else whole, associates("add")
+    if ring.has_lift:
+        yield "add is not associative", long_runs(ring, sample.ordinary), associates("add")
     if ring.definition.claims_commutative:
         yield "add is not commutative, as the ring claims", whole, [(("add", "a", "b"), ("add", "b", "a"))]
     # Beside a `lift`, `mul` acts on items and `add` on states, so no law ties them.
@@ -138,6 +140,11 @@ def broken_laws(ring: BoundRing, sample: Sample) -> list[str]:
     """Each with a counterexample. A case in which a member raises is outside the ring's domain."""
     broken = list(itertools.islice(_refusals_of_zero(ring, sample), 1))
     for law, states, equations in _laws(ring, sample):
-        if example := next(filter(None, (_counterexample(ring, states, each) for each in equations)), None):
+        examples = (_counterexample(ring, states, each) for each in equations)
+        if (
+            len(states)
+            and not any(each.startswith(law) for each in broken)
+            and (example := next(filter(None, examples), None))
+        ):
             broken.append(f"{law}: {example}")
     return broken

@@ -13,7 +13,7 @@ from ..._ring.bound import BoundRing
 from .trials import choices, trial
 
 _ORDINARY, _EXTREME, _MOST_GIVEN = 48, 32, 1024
-_LONG_RUNS, _DOUBLINGS = 16, 4  # so many totals each of 4, 8, 16 and 32 items
+_LONG_RUNS, _DOUBLINGS = 32, 5  # so many totals each of 1, 2, 4 and up to 32 items
 
 
 class Sample(NamedTuple):
@@ -84,10 +84,15 @@ def _with_totals(ring: BoundRing, single: np.ndarray) -> np.ndarray:
     if not ring.has_lift:
         return single
     pairs = _totals(ring, single, single[1:])
-    runs = [pairs]
-    for _ in range(_DOUBLINGS):  # a state may overflow only once it holds many items
-        runs.append(_totals(ring, runs[-1][:_LONG_RUNS], np.roll(runs[-1][:_LONG_RUNS], 1)))
-    return np.concatenate([single, pairs, _totals(ring, pairs, single[2:]), *runs[1:]])
+    return np.concatenate([single, pairs, _totals(ring, pairs, single[2:])])
+
+
+def long_runs(ring: BoundRing, states: np.ndarray) -> np.ndarray:
+    """Totals of many of the states, since one may overflow only once it holds enough items."""
+    runs = [states[:_LONG_RUNS]]
+    for _ in range(_DOUBLINGS):
+        runs.append(_totals(ring, runs[-1], np.roll(runs[-1], 1)))
+    return np.concatenate(runs)
 
 
 def _accepted(ring: BoundRing, states: np.ndarray) -> np.ndarray:

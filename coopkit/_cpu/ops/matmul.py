@@ -13,6 +13,7 @@ from ..._operands.source import Items
 from ..._operands.walks import Divisor
 from ..._stage import Value, ceil_div, clamp, loop, minimum, plain_loop
 from ..._stage.records import Int64
+from ..runtime.interrupts import leave_if_interrupted
 from ..runtime.job import Job
 from ..runtime.launch import Loop, Task, threads_for
 from .reduce import reduce
@@ -90,6 +91,7 @@ def multiply_tiles(arguments: Tiles) -> Task:
             for column in loop(0, width):
                 store(totals, row * pitch + column, ring.zero())
         for start in plain_loop(first, stop, _PANEL_DEPTH):
+            leave_if_interrupted()
             copy_panel(start, count := minimum(stop - start, _PANEL_DEPTH))
             batched = count - count % batch
             for row in plain_loop(0, height):

@@ -22,6 +22,7 @@ from ..._compiler.cpython import call_address
 from ..._dtypes import int32, int64
 from ..._stage import Int, Memory, Value, Var, as_value, emitter, loop, repeat, when
 from ..._stage.function import Arguments
+from .interrupts import look_for_signals, nanoseconds
 
 _LINGER_NANOSECONDS = 200_000
 # On a busy machine a thread that yields is gone for milliseconds. One that never does may be in its partner's way.
@@ -29,7 +30,7 @@ _NANOSECONDS_BETWEEN_YIELDS = 50_000
 # The words of the board. `_JOB` is the address of a frame, or 0.
 _IS_TAKEN, _JOB, _WORKING, _AWAKE, _IS_CLOSED, _SEMAPHORE = range(6)
 _BOARD_WORDS = _SEMAPHORE + 8
-# A loop's frame starts with its report, and then has these words.
+# A loop's frame starts with its report, and then has these words, and the `WATCH_WORD`.
 LOOP_WORD, BOARD_WORD, SHARES_WORD = 1, 2, 3
 
 
@@ -52,9 +53,7 @@ def _wake_one(board: Memory) -> None:
 
 
 def _nanoseconds() -> Value:
-    now = Memory.local(int64, 2)
-    emitter().call("clock_gettime", ir.IntType(32), [as_value(time.CLOCK_MONOTONIC, int32).llvm, now.pointer])
-    return now.load(0) * 10**9 + now.load(1)
+    return nanoseconds(time.CLOCK_MONOTONIC)
 
 
 def _spin(condition: Callable[[], Value]) -> Iterator[Var]:
@@ -83,7 +82,7 @@ def _lead(arguments: Arguments) -> None:
     with when(has_board):
         _update(board, "xchg", _JOB, 0)
         for _ in _spin(lambda: _read(board, _WORKING) != 0):
-            pass
+            look_for_signals(arguments.words)
         _update(board, "xchg", _IS_TAKEN, 0)
 
 
@@ -113,7 +112,7 @@ def _help(arguments: Arguments) -> None:
 
 @functools.cache
 def leader() -> int:
-    """A step that runs a loop here and on helpers. It waits natively, so not even Ctrl-C frees their arrays."""
+    """A step that runs a loop here and on helpers. Even after Ctrl-C it waits for them, since they use its arrays."""
     return native_function(__name__, "lead", _lead)
 
 

@@ -19,6 +19,7 @@ from ..._stage import Memory, Value, Var, as_value, loop, repeat
 from ..._stage.function import Arguments
 from ..._stage.records import Form, Supplied, unflatten
 from .helpers import SHARES_WORD, Helpers
+from .interrupts import WATCH_ADDRESS, leave_if_interrupted
 
 THREADS: int = numba.config.NUMBA_NUM_THREADS
 _ITEMS_WORTH_A_THREAD = 1 << 15
@@ -64,7 +65,7 @@ class Faults(NamedTuple):
 
 def frame(loop: int, words: list[Any], tasks: int, shares: int) -> list[Any]:
     """All the words of a run. There is a counter of the tasks claimed from each share, and one of the threads."""
-    return [loop, _BOARD, shares, tasks, *words, *[0] * (_COUNTER_SPACING * shares + 1)]
+    return [loop, _BOARD, shares, WATCH_ADDRESS, tasks, *words, *[0] * (_COUNTER_SPACING * shares + 1)]
 
 
 class Loop:
@@ -81,7 +82,7 @@ class Loop:
         return address
 
     def _body(self, form: Form, arguments: Arguments) -> None:
-        *_, shares, tasks = arguments.integers(SHARES_WORD + 2)
+        *_, shares, _, tasks = arguments.integers(SHARES_WORD + 3)
         task = self._define(unflatten(form, arguments))
         counters = arguments.words.offset(arguments.count)
         # A thread starts on a share of its own, which it reads in one stream and may still have in its cache.
@@ -96,4 +97,5 @@ class Loop:
                 return claimed.value < stop
 
             for _ in repeat(claim):
+                leave_if_interrupted()
                 task(claimed.value)

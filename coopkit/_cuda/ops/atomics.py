@@ -2,20 +2,23 @@
 
 A *piece* is what one instruction adds: four float32 columns where rows allow it, and otherwise one column.
 In a tuning, `registers` is the number of pieces that a thread loads at once.
+
+A float32 total loses more of each item the larger it grows. So in a long scatter one edge in every 2048, picked as if
+at random, also *spills*: it takes its group's total so far and leaves 0. The spilled totals are then scattered in turn.
 """
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..._coop import ptx, warp
 from ..._coop.atomic import has_instruction, has_vectors, peek, reduce_at
 from ..._coop.load_store import load_runs
 from ..._coop.monoids import Columns
 from ..._coop.ptx import WARP
-from ..._dtypes import DType, int32, int64, uint32
+from ..._dtypes import DType, float32, int32, int64, uint32
 from ..._operands.faults import Fault
 from ..._operands.fields import Field, field_of
 from ..._operands.sink import Results, Sink
@@ -28,9 +31,12 @@ from ..._stage import (
     State,
     Value,
     Var,
+    as_value,
+    bitcast,
     ceil_div,
     choose,
     clamp,
+    constant,
     is_within,
     loop,
     minimum,
@@ -51,6 +57,9 @@ _FREE, _CLOSED = -1, -2  # in place of a slot's owner
 _GOLDEN_RATIO = 0x9E3779B1
 _FEWEST_ROWS_TO_MERGE = 2  # with one index, on average over a warp
 _MOST_ITEMS_PER_LAUNCH = 2**30  # so that they can be numbered in 32 bits
+# A chain of so many float32 additions is off by less than 1e-3 of the sum of magnitudes.
+_LONGEST_CHAIN = 1 << 15
+_SPILL_BITS = 11
 
 
 def added_dtype(ring: StagedRing) -> DType:
@@ -71,6 +80,12 @@ def is_possible(results: Results, deterministic: bool) -> bool:
     return out.size < 2**31  # pieces are numbered in 32 bits
 
 
+class Spills(NamedTuple):
+    totals: Any  # a row for each spill
+    keys: Any
+    count: Int32
+
+
 class Pieces(NamedTuple):
     source: Source  # by item, counted across the rows
     sink: Sink  # the same
@@ -84,6 +99,8 @@ class Pieces(NamedTuple):
     vector: Fixed  # the columns of a piece
     band: Fixed  # the rows whose pieces take turns, which is more than 1 if the columns of x are contiguous
     reporter: Reporter
+    spills: Spills | None
+    is_made_earlier: bool  # whether a kernel that may still be running writes the source
     repeats_for_cache: Int32 = 0  # among the indices that a block samples
 
     def numbered(self, turn: Value) -> Value:
@@ -109,6 +126,24 @@ class Pieces(NamedTuple):
                 lambda: add(target),
                 lambda: self.reporter.report(Fault.INDEX, self.first_edge + edge, key, self.size),
             )
+
+    def spill(self, piece: Value, edge: Value, key: Value, is_kept: Bool, take: Callable[[Value], State]) -> None:
+        """If this edge spills, stores what `take` gets from the piece of `out` with that number."""
+        if self.spills is None:
+            return
+        number, per_row = edge >> _SPILL_BITS, self.per_row.value.to(int32)
+        # The place moves by an irrational step, so that no pattern in the index hides a group from it.
+        place = (number.to(uint32) * _GOLDEN_RATIO >> 32 - _SPILL_BITS).to(int32)
+        with when((edge == (number << _SPILL_BITS) + place) & (number < self.spills.count), likely=False):
+            is_good = is_within(key, self.size)
+            nothing = (constant(-0.0, float32),) * self.vector
+            totals = choose(is_good & is_kept, lambda: take(piece + (key.to(int32) - edge) * per_row), lambda: nothing)
+            self.spills.totals.store_run((piece + (number - edge) * per_row) * self.vector, totals)
+            self.spills.keys.store(number, where(is_good, key.to(int32), 0))
+
+    def take(self, target: Value) -> State:
+        (out,) = self.sink.out
+        return tuple(_taken("global", out.data.at(out.offset(target * self.vector + k))) for k in range(self.vector))
 
     def merge_neighbours(self, key: Value, is_kept: Value, values: State) -> tuple[Value, State]:
         """Under a sorted index the lanes of a warp would queue at one address, so they add among themselves first.
@@ -137,15 +172,26 @@ class Pieces(NamedTuple):
         reduce_at("global", address, operator, tuple(value.to(out.dtype) for value in values))
 
 
+def _taken(space: str, address: Value) -> Value:
+    """It leaves -0.0, which changes no sum."""
+    bits = as_value(1 << 31, uint32)
+    return bitcast(ptx.instruction(f"atom.{space}.exch.b32 $0, [$1], $2;", (uint32,), address, bits)[0], float32)
+
+
 @kernel_that_waits_itself
 def add_pieces(tune: Tuning, pieces: Pieces) -> None:
     """Each thread loads its pieces while the kernel before still fills `out`."""
     first = block_index() * (tune.threads * tune.registers) + ptx.special("tid.x")
     numbers = [pieces.numbered(first + k * tune.threads) for k in range(tune.registers)]
+    if pieces.is_made_earlier:
+        wait_for_earlier_kernels()
     loaded = [pieces.load(piece) for piece in numbers]
-    wait_for_earlier_kernels()
+    if not pieces.is_made_earlier:
+        wait_for_earlier_kernels()
     for piece, (edge, key, is_kept, values) in zip(numbers, loaded):
         pieces.place(piece, edge, key, is_kept, functools.partial(pieces.add, values=values))
+    for piece, (edge, key, is_kept, _) in zip(numbers, loaded):
+        pieces.spill(piece, edge, key, is_kept, pieces.take)
 
 
 @kernel_that_waits_itself
@@ -162,8 +208,19 @@ def add_pieces_through_cache(tune: Tuning, pieces: Pieces) -> None:
     salt = where(pieces.repeats_for_cache > 0, block_index(), 0).to(uint32)
     multiplier = (2 * salt + 1) * _GOLDEN_RATIO
 
+    def slot_of(target: Value) -> Value:
+        return (target.to(uint32) * multiplier >> 32 - _CACHE_BITS).to(int32)
+
+    def take(target: Value) -> State:
+        slot = slot_of(target)
+        return choose(  # type: ignore[no-any-return]
+            peek("shared", owners.offset(slot).address, int32, 1)[0] == target,
+            lambda: tuple(_taken("shared", totals.offset(k * slots + slot).address) for k in range(vector)),
+            lambda: pieces.take(target),
+        )
+
     def add(target: Value, values: State) -> None:
-        slot = (target.to(uint32) * multiplier >> 32 - _CACHE_BITS).to(int32)
+        slot = slot_of(target)
         owner = Var(peek("shared", owners.offset(slot).address, int32, 1)[0])
         with when(owner.value == _FREE, likely=False):
             owner.value = owners.swap(slot, _FREE, target)
@@ -176,6 +233,8 @@ def add_pieces_through_cache(tune: Tuning, pieces: Pieces) -> None:
 
         choose((owner.value == target) | (owner.value == _FREE), in_shared, lambda: pieces.add(target, values))
 
+    if pieces.is_made_earlier:
+        wait_for_earlier_kernels()
     repeats = ptx.shared(int32, tune.threads // WARP)
     own_repeats = pieces.sample_repeats()
     with when(thread & (WARP - 1) == 0):
@@ -192,6 +251,7 @@ def add_pieces_through_cache(tune: Tuning, pieces: Pieces) -> None:
     for first in loop(block_index() * tile, pieces.turns, ptx.special("nctaid.x") * tile):
         numbers = [pieces.numbered(first + thread + k * tune.threads) for k in range(tune.registers)]
         for piece, (edge, key, is_kept, values) in zip(numbers, [pieces.load(piece) for piece in numbers]):
+            pieces.spill(piece, edge, key, is_kept, take)
             if pieces.band == 1:
                 is_kept, values = pieces.merge_neighbours(key, is_kept, values)
             pieces.place(piece, edge, key, is_kept, functools.partial(add, values=values))
@@ -215,11 +275,16 @@ def scatter(queue: Queue, items: Items, index: View, results: Results, caches: b
 
 
 def _add_into(queue: Queue, items: Items, index: View, results: Results, caches: bool) -> None:
-    (x,), columns, every_axis = items.x, items.columns, tuple(range(len(items.x[0].shape)))
     if results.accumulates:
         queue.start_afresh()  # the kernel reads its input before it waits
     else:
         elementwise.fill(queue, results)
+    _add(queue, items, index, results, caches, are_spills=False)
+
+
+def _add(queue: Queue, items: Items, index: View, results: Results, caches: bool, are_spills: bool) -> None:
+    (x,), columns, every_axis, ring = items.x, items.columns, tuple(range(len(items.x[0].shape))), items.ring
+    spills = ring.dtypes == (float32,) and ring.native == ("add",) and items.edges > _LONGEST_CHAIN
     sink, most_edges = (
         Results(items.ring, results.out).sink(queue, every_axis),
         max(1, _MOST_ITEMS_PER_LAUNCH // columns),
@@ -235,7 +300,11 @@ def _add_into(queue: Queue, items: Items, index: View, results: Results, caches:
         turns = ceil_div(edges, band) * band * columns // vector
         per_row, size, keys = Divisor.of(columns // vector, turns), results.out[0].shape[0], index.rows(first, edges)
         sizes = size, first, count, turns, per_row, Fixed(vector), Fixed(band)
-        arguments = Pieces(source, sink, field_of(keys), mask, *sizes, queue.reporter())
+        spilled, own = edges >> _SPILL_BITS if spills else 0, None
+        if spilled:
+            totals, groups = queue.scratch(float32, (spilled, *x.shape[1:])), queue.scratch(int32, (spilled,))
+            own = Spills(totals.data, groups.data, spilled)
+        arguments = Pieces(source, sink, field_of(keys), mask, *sizes, queue.reporter(), own, are_spills)
         if caches:
             tune = tuning.CACHED_ATOMICS
             most_blocks = queue.resident_blocks(add_pieces_through_cache, tune, arguments) * tune.waves
@@ -247,3 +316,5 @@ def _add_into(queue: Queue, items: Items, index: View, results: Results, caches:
         else:
             tune = tuning.ATOMICS if turns <= tuning.FEW_PIECES else tuning.MANY_ATOMICS
             queue.launch(add_pieces, tune, ceil_div(turns, tune.threads * tune.registers), arguments)
+        if spilled:
+            _add(queue, Items(ring, [totals]), groups, results, spilled >= tuning.CACHED_SPILLS, are_spills=True)

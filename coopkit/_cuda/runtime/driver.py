@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import mmap
 from collections.abc import Iterator
 from typing import Any
 
@@ -50,6 +51,7 @@ class Device:
         # Unlike its handle, a context's number is new after a reset.
         self.context_number = int(_check(cu.cuCtxGetId(self._context)))
         self._has_pools = bool(self._attribute("MEMORY_POOLS_SUPPORTED"))
+        self._pages: list[Any] = []  # which must stay mapped for as long as the context lives
 
     def _attribute(self, name: str) -> int:
         return int(
@@ -186,14 +188,15 @@ class Device:
         self.write(address, contents)
         return address
 
-    def allocate_flag(self) -> tuple[Any, int]:
-        """A word of host memory that kernels can set, and its address on the device."""
+    def allocate_page(self, count: int) -> tuple[Any, int]:
+        """Words of host memory that kernels can reach, and their address on the device.
+
+        The memory is Python's and not the driver's, so that it can still be read after a reset of the device.
+        """
+        self._pages.append(words := (ctypes.c_uint64 * count).from_buffer(mmap.mmap(-1, mmap.PAGESIZE)))
         with self._aside():
-            address = int(_check(cu.cuMemHostAlloc(4, cu.CU_MEMHOSTALLOC_DEVICEMAP)))
-            on_device = int(_check(cu.cuMemHostGetDevicePointer(address, 0)))
-        flag = ctypes.c_uint32.from_address(address)
-        flag.value = 0
-        return flag, on_device
+            _check(cu.cuMemHostRegister(ctypes.addressof(words), mmap.PAGESIZE, cu.CU_MEMHOSTREGISTER_DEVICEMAP))
+            return words, int(_check(cu.cuMemHostGetDevicePointer(ctypes.addressof(words), 0)))
 
     @functools.cached_property
     def _side_stream(self) -> Any:

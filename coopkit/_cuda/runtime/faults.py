@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
 import struct
+import sys
+import threading
+import time
 from typing import TYPE_CHECKING
 
 from ..._operands.faults import Fault
 from ..._ring import StagedRing
-from ..grid.reporter import PIECE_BITS, PIECES, POSITION_BITS, RECORD_WORDS
+from ..grid.reporter import FLAG, HAS_NOTICE, NOTICE, PAGE_WORDS, PIECE_BITS, PIECES, POSITION_BITS, RECORD_WORDS
 
 if TYPE_CHECKING:
     from .driver import Device
@@ -15,6 +20,8 @@ if TYPE_CHECKING:
 _BLANK = b"\xff" * 8 * RECORD_WORDS
 _BEING_TAKEN = 2  # a value of the flag, which kernels set to 1
 _MOST_READS = 100
+_SECONDS_BETWEEN_LOOKS = 0.02
+_CONSEQUENCE = "The result of that call on the GPU is wrong; a later call, or coopkit.synchronize(), raises this."
 
 # A report names its ring by its place here.
 _failing_rings: dict[StagedRing, int] = {}
@@ -25,12 +32,33 @@ def ring_number(ring: StagedRing) -> int:
 
 
 class Record:
-    """`flag` is host memory, so that looking for a fault never waits for the device."""
+    """`flag` is host memory, so that looking for a fault never waits for the device.
 
-    def __init__(self, device: Device) -> None:
+    No call waits for a record that `is_deferred`, and none may follow to raise its fault. So that is printed too.
+    """
+
+    def __init__(self, device: Device, is_deferred: bool = False) -> None:
         self._device = device
-        self.flag, flag_address = device.allocate_flag()
-        self.address = device.allocate_for_good(_BLANK + struct.pack("Q", flag_address))
+        self._page, page_address = device.allocate_page(PAGE_WORDS)
+        self.flag = ctypes.c_uint64.from_buffer(self._page, 8 * FLAG)
+        self._blank = _BLANK + struct.pack("Q", is_deferred)
+        self.address = device.allocate_for_good(self._blank + struct.pack("Q", page_address))
+        self._printer: threading.Thread | None = None
+
+    def print_notices(self) -> None:
+        """From now on. A CUDA graph may be replayed at any time, so the thread never ends."""
+        if self._printer is None:
+            self._printer = threading.Thread(target=self._watch, name="coopkit-faults", daemon=True)
+            self._printer.start()
+
+    def _watch(self) -> None:
+        while True:
+            if self._page[HAS_NOTICE]:
+                with contextlib.suppress(OSError, ValueError):  # stderr may be closed
+                    error = _error(tuple(self._page[NOTICE:]))
+                    print(f"coopkit: {type(error).__name__}: {error}. {_CONSEQUENCE}", file=sys.stderr, flush=True)
+                self._page[HAS_NOTICE] = 0
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
 
     def take(self) -> Exception | None:
         """The first fault since the last one taken. Kernels on other streams may still be reporting."""
@@ -39,7 +67,7 @@ class Record:
         error = self._read(is_expected=flag != _BEING_TAKEN)
         # The flag stays set until the record is blank, so that an interrupt in between hides no later fault.
         self.flag.value = _BEING_TAKEN
-        self._device.write(self.address, _BLANK)
+        self._device.write(self.address, self._blank)
         if self.flag.value == _BEING_TAKEN:
             self.flag.value = 0
         return error

@@ -38,7 +38,7 @@ class Gpu:
         # It is only ever taken by `with`, which releases it whenever an interrupt comes.
         self.lock = threading.Lock()
         self.in_flight = InFlight(device)
-        self.deferred = Record(device)
+        self.deferred = Record(device, is_deferred=True)
         self._spare_records: list[Record] = []
 
     def claim_mailbox(self, stream: int, count: int, tags: int) -> _Mailbox | None:

@@ -34,7 +34,10 @@ class GpuProgram(Program):
             self._tags, self._mailbox_words = tag + 1, max(self._mailbox_words, mailbox_words)
         self._add_step(launcher(), frame(self.device.launch_entry, function, blocks, overlaps, words))
 
-    def end_phase(self, waits: bool) -> None:
+    def end_phase(self, may_report: bool, may_wait: bool) -> None:
+        waits = may_report and may_wait
+        if may_report and not waits:
+            self._gpu.deferred.print_notices()
         if (start := self._end_steps()) is not None:
             self._phases.append((start, waits, self._tags, self.note(self._mailbox_words)))
             self._is_same_in_a_graph &= not (waits or self._tags)

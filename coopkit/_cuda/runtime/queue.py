@@ -85,7 +85,7 @@ class Queue:
 
     def settle(self) -> None:
         """The run waits here for what the launches so far have found. Later ones find no further bad index."""
-        self.program.end_phase(waits=self.waits and self._may_report)
+        self.program.end_phase(self._may_report, self.waits)
         self._may_overlap, self._may_report, self.are_indices_checked = False, False, True
 
     def finish(self) -> GpuProgram:

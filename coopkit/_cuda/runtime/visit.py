@@ -45,6 +45,8 @@ class Visit:
             at_risk = [each.owner for each, flag in zip(arrays, is_ordered) if not each.library.may_drop(each, flag)]
             if at_risk:
                 self.gpu.in_flight.keep(at_risk, stream)
+        if self._library.needs_finished_results and len(arrays) > given:
+            device.wait(stream)
 
 
 @contextlib.contextmanager

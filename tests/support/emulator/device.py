@@ -28,7 +28,7 @@ _OVERLAP = CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZA
 _HOST = f"{platform.machine()} {compiler_version(on_gpu=True)}"
 _POISON = 0xCD
 
-_regions = {}
+_regions, _pages = {}, set()
 _seeds = itertools.count()
 
 
@@ -44,12 +44,12 @@ def allocate(size):
 
 def run(kernel, grid, block, words):
     with machine_lock:
-        # A kernel may touch only arrays that it was given, and the flags that fault records point to.
+        # A kernel may touch only arrays that it was given, and the pages that fault records point to.
         live = list(_regions.copy().items())
         given = [
             Region(start, size)
             for start, size in live
-            if size == 4 or any(start <= word <= start + size for word in words)
+            if start in _pages or any(start <= word <= start + size for word in words)
         ]
         kernel.run((*grid, 1, 1)[:3], (*block, 1, 1)[:3], words, given, next(_seeds))
 
@@ -123,9 +123,10 @@ class EmulatedDevice:
         self.write(address, contents)
         return address
 
-    def allocate_flag(self):
-        address = self.allocate_for_good(bytes(4))
-        return ctypes.c_uint32.from_address(address), address
+    def allocate_page(self, count):
+        address = self.allocate_for_good(bytes(8 * count))
+        _pages.add(address)
+        return (ctypes.c_uint64 * count).from_address(address), address
 
     def write(self, address, contents):
         ctypes.memmove(address, contents, len(contents))
