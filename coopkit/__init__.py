@@ -17,7 +17,7 @@ from ._cuda.runtime.gpu import synchronize
 from ._ring import RingError
 from ._ring.binding import Raw as _Raw
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "RingError",
     "ScatterPlan",

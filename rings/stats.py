@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ._typed import Accumulator, Derived, Typed, computed, field, floating, highest, lowest, numpy_dtype
+from ._typed import Accumulator, Derived, Typed, computed, field, floating, highest, lowest
 
 
 def _pick(a: Any, b: Any, a_is_as_good: bool, b_is_as_good: bool) -> Any:
@@ -22,16 +22,7 @@ def _pick(a: Any, b: Any, a_is_as_good: bool, b_is_as_good: bool) -> Any:
 
 class _Arg(Typed):
     _kinds = "biuf"
-
-    def for_dtype(self, dtype: Any) -> Any:
-        """The result of a `lift` is narrowed without a word, and an integer that was cut would be out of order."""
-        narrows = self.dt is not None and self.lift is _Arg.lift and np.dtype(dtype).kind in "iu"
-        if narrows and not np.can_cast(dtype, own := numpy_dtype(self.dt[0])):
-            raise TypeError(
-                f"ring {type(self).__name__} works in {own}, to which {np.dtype(dtype)}, the dtype of the data, "
-                "does not cast safely"
-            )
-        return super().for_dtype(dtype)
+    _lift_keeps_item = True  # so integers that would be cut, and then out of order, are refused
 
     def _set_dtype(self, dtype: np.dtype) -> None:
         self.dt = (dtype.type, np.int64)

@@ -1,6 +1,5 @@
 """The `backend` fixtures, the skipping of GPU tests, `--quick`, and a disk cache that is not the user's."""
 
-import contextlib
 import os
 
 import numpy as np
@@ -14,18 +13,7 @@ from .support.backends import CPU, EMULATOR, GPU, gpu_count
 
 pytest.register_assert_rewrite("tests.support.oracle", "tests.support.cases")
 
-_CACHE_BYTES = 1 << 30
 _DEVICES = [pytest.param(EMULATOR, id="emulator"), pytest.param(GPU, id="gpu", marks=pytest.mark.gpu)]
-
-
-def _trim(folder):
-    """Each edit of the source leaves a set of entries that nothing reads again, so the oldest go."""
-    room = _CACHE_BYTES
-    with contextlib.suppress(FileNotFoundError):  # no cache yet, or another run is trimming it
-        for path in sorted(folder.iterdir(), key=os.path.getmtime, reverse=True):
-            room -= path.stat().st_size
-            if room < 0:
-                path.unlink()
 
 
 def pytest_addoption(parser):
@@ -43,9 +31,7 @@ def pytest_collection_modifyitems(config, items):
 def pytest_configure(config):
     # The workers of xdist start later, so they inherit the folder and compile each kernel once between them.
     if "COOPKIT_CACHE_DIR" not in os.environ:
-        folder = config.rootpath / ".test_cache"
-        os.environ["COOPKIT_CACHE_DIR"] = str(folder)
-        _trim(folder)
+        os.environ["COOPKIT_CACHE_DIR"] = str(config.rootpath / ".test_cache")
     # JAX would take three quarters of the card from the other workers.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 

@@ -19,7 +19,8 @@ from .overlap import is_same
 from .runtime_values import read_values, replay_key
 from .supplied_numbers import Numbers
 
-_MOST_KEPT = 1024  # of signatures, of rings and of programs, which are then all forgotten
+_MOST_KEPT = 1024  # of signatures and of programs, which are then all planned again
+_MOST_RINGS = 256  # of one signature
 _MOST_SIZES = 64  # that a recording keeps ready. With more, a new one would miss the processor's cache.
 _MOST_TRACES = 32  # of one recording
 _FAR = 1 << 56  # further than any array reaches
@@ -152,7 +153,7 @@ class _Recordings(dict[bytes, Seen]):
 
     def seen(self, signature: bytes, binding: Any, arrays: Arrays) -> Seen:
         seen = self.get(signature)
-        if seen is None or seen.binding != binding or len(seen.by_ring) >= _MOST_KEPT:
+        if seen is None or seen.binding != binding or len(seen.by_ring) >= _MOST_RINGS:
             if len(self) >= _MOST_KEPT:
                 super().clear()
             seen = self[signature] = Seen(binding, arrays)

@@ -38,6 +38,7 @@ class Comparison:
         self._ring.functions["less"] = self._ring.functions.pop("add")
         key = self._ring.state if item.is_tuple else self._ring.state[0]
         self._compiled = compile_member(self._ring, "less", (key, key), on_gpu=True)
+        self._causes = causes_in(self._ring)
         returned = self._compiled.signature.return_type
         if not isinstance(returned, types.Boolean | types.Integer):
             raise RingError(f"{self._ring.name}: less must return a bool, not {returned}")
@@ -56,7 +57,7 @@ class Comparison:
         go_last = [self._nan_is_last and is_nan(key[0]) for key in keys]
         items = sorts.by_comparison(tile, less, keys, values, valid, go_last)
         with when(failure.value != 0, likely=False):
-            for status, (_, text) in causes_in(self._ring).items():
+            for status, (_, text) in self._causes.items():
                 trap_if(failure.value == status, f"a sort's less {text}".replace("%", "%%"))
             trap_if(True, "a sort's less failed in a library function that it calls")
         return items

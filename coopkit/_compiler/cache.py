@@ -1,4 +1,7 @@
-"""Compiled code on disk. Every fault of the cache costs a recompile and nothing else."""
+"""Compiled code on disk and in memory. Both caches are bounded, and drop what was used longest ago.
+
+Every fault of the disk cache costs a recompile and nothing else.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,9 @@ import contextlib
 import functools
 import hashlib
 import marshal
+import mmap
 import os
+import re
 import sys
 import tempfile
 from collections.abc import Callable
@@ -21,7 +26,13 @@ from .collector import collector_paused
 
 # A key that holds this describes an object by its address, which means nothing to another process.
 PROCESS_LOCAL = "<process-local>"
+MOST_DISK_BYTES = 512 << 20
 _CHECKSUM_BYTES = 32
+_OWN_FILE = re.compile(r"[0-9a-f]{64}(\..*\.partial)?")
+_TRIMS_PER_FILL = 32
+
+# For whatever is made anew for each ring. A sweep over a ring's attribute makes rings without end.
+remembered = functools.lru_cache(maxsize=512)
 
 
 class ProcessLocal(tuple[Any, ...]):
@@ -56,18 +67,23 @@ def cached(key: str, compute: Callable[[], Any]) -> Any:
     with contextlib.suppress(OSError):
         stored = path.read_bytes()
         if stored[:_CHECKSUM_BYTES] == hashlib.sha256(stored[_CHECKSUM_BYTES:]).digest():
+            with contextlib.suppress(OSError):  # the folder may be read-only
+                os.utime(path)
             return marshal.loads(stored[_CHECKSUM_BYTES:])
     result = compute()
     if not isinstance(result, ProcessLocal):
         with contextlib.suppress(OSError):
-            _write(path, marshal.dumps(result))
+            _write(path, payload := marshal.dumps(result))
+            # A trim lists the folder, and no process knows what the others wrote. So each byte has a chance of one.
+            if int(path.name, 16) % (MOST_DISK_BYTES // _TRIMS_PER_FILL) < max(len(payload), mmap.PAGESIZE):
+                _trim(root)
     return result
 
 
 def _write(path: Path, payload: bytes) -> None:
     """Readers see the whole file or none, however many processes write it at once."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    handle, temporary = tempfile.mkstemp(dir=path.parent, suffix=".partial")
+    handle, temporary = tempfile.mkstemp(dir=path.parent, prefix=f"{path.name}.", suffix=".partial")
     try:
         with os.fdopen(handle, "wb") as file:
             file.write(hashlib.sha256(payload).digest() + payload)
@@ -75,3 +91,17 @@ def _write(path: Path, payload: bytes) -> None:
     except OSError:
         os.unlink(temporary)
         raise
+
+
+def _trim(root: Path) -> None:
+    """The folder may be one that holds the user's files too."""
+    files = []
+    for path in root.iterdir():
+        if _OWN_FILE.fullmatch(path.name):
+            with contextlib.suppress(FileNotFoundError):  # another process is trimming
+                status = path.stat()
+                files.append((status.st_mtime_ns, max(status.st_size, mmap.PAGESIZE), path))
+    room = MOST_DISK_BYTES * 3 // 4  # the rest is for what comes before the next trim
+    for _, size, path in sorted(files, reverse=True):
+        if (room := room - size) < 0:
+            path.unlink(missing_ok=True)

@@ -25,7 +25,6 @@ class Function:
     closure: list[Any] = field(default_factory=list)
     defaults: tuple[Any, ...] = ()
     keyword_defaults: dict[str, Any] = field(default_factory=dict)
-    built: dict[bool, Any] = field(default_factory=dict)  # for each back end
 
 
 @dataclass(eq=False)
@@ -35,7 +34,6 @@ class Partial:
     function: Any = None
     arguments: tuple[Any, ...] = ()
     keywords: dict[str, Any] = field(default_factory=dict)
-    built: dict[bool, Any] = field(default_factory=dict)
 
 
 @dataclass(eq=False)
@@ -44,7 +42,6 @@ class Namespace:
 
     original: Any
     attributes: dict[str, Any] = field(default_factory=dict)
-    built: dict[bool, Any] = field(default_factory=dict)
     kinds: tuple[Kind, ...] = ()  # if it is a `self` that carries `runtime` values
 
 

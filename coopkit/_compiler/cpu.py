@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
-import uuid
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +16,7 @@ from numba.core.registry import cpu_target
 
 from .._stage.function import Arguments, Staged, stage
 from .cache import ProcessLocal, cached
+from .cpu_code import Library, NativeFunction
 
 Intrinsic = numba.extending._Intrinsic
 
@@ -76,54 +76,34 @@ def _is_in_every_process(symbol: str) -> bool:
     return symbol.startswith("llvm.") or hasattr(ctypes.CDLL("libm.so.6"), symbol)
 
 
-def _stands_alone(library: Any, linked: list[Any]) -> bool:
-    """Whether the code needs nothing that is only in this process, by address or by name."""
-    module = binding.parse_assembly(library.get_llvm_str())
-    needed = [each.name for each in (*module.functions, *module.global_variables) if each.is_declaration]
-    return not any(each.has_dynamic_globals for each in linked) and all(map(_is_in_every_process, needed))
-
-
-def compile_for_cpu(name: str, body: Callable[[Arguments], Any]) -> tuple[str, Any]:
-    """A symbol and the machine code of a staged function, as plain data."""
-    name = f"{name}_{uuid.uuid4().hex}"  # all loaded code shares one table of symbols
+def compile_for_cpu(name: str, body: Callable[[Arguments], Any]) -> tuple[str, bytes]:
+    """The symbol and the machine code of a staged function."""
     with global_compiler_lock:
-        staged = stage(new_module(), name, 0, body)
-        library = cpu_target.target_context.codegen().create_library(name)
-        library.enable_object_caching()
+        staged, library = stage(new_module(), symbol := f"coopkit_{name}", 0, body), Library(name)
         library.add_ir_module(staged.function.module)
         for linked in dict.fromkeys(staged.libraries):
             library.add_linking_library(linked)
         library.finalize()
-        code = name, library.serialize_using_object_code()
-        return code if _stands_alone(library, staged.libraries) else ProcessLocal(code)
+        code = symbol, library.machine_code()
+        has_addresses = any(each.has_dynamic_globals for each in staged.libraries)
+        stands_alone = not has_addresses and all(map(_is_in_every_process, library.needed_symbols()))
+        return code if stands_alone else ProcessLocal(code)
 
 
-def load_for_cpu(name: str, code: Any) -> int:
-    """The address of the function that `compile_for_cpu` made. It stays loaded for the life of the process."""
-    with global_compiler_lock:
-        return cpu_target.target_context.codegen().unserialize_library(code).get_pointer_to_function(name)
+def _loaded(key: str, name: str, body: Callable[[Arguments], Any]) -> NativeFunction:
+    return NativeFunction(*cached(f"{key} {name} {cpu_name()}", lambda: compile_for_cpu(name, body)))
 
 
-def _cached_code(key: str, name: str, body: Callable[[Arguments], Any]) -> Any:
-    return cached(f"{key} {name} {cpu_name()}", lambda: compile_for_cpu(name, body))
+def native_function(key: str, name: str, body: Callable[[Arguments], Any]) -> NativeFunction:
+    """A staged function, by way of the disk cache. With its name, `key` tells it from all others."""
+    _ = cpu_target.target_context  # which gives Numba's mathematical helpers their symbols
+    return _loaded(key, name, body)
 
 
-def native_function(key: str, name: str, body: Callable[[Arguments], Any]) -> int:
-    """The address of a staged function, by way of the disk cache. With its name, `key` tells it from all others."""
-    return load_for_cpu(*_cached_code(key, name, body))
-
-
-_engines: list[Any] = []  # they own the code
+_for_good: list[NativeFunction] = []
 
 
 def runtime_function(key: str, name: str, body: Callable[[Arguments], Any]) -> int:
-    """As `native_function`, for code that calls only Python and the C library. Loading it does not start Numba up."""
-    symbol, (_, _, (machine_code, _)) = _cached_code(key, name, body)
-    with global_compiler_lock:
-        binding.initialize_native_target()
-        binding.initialize_native_asmprinter()
-        machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine(jit=True)
-        _engines.append(engine := binding.create_mcjit_compiler(binding.parse_assembly(""), machine))
-        engine.add_object_file(binding.ObjectFileRef.from_data(machine_code))
-        engine.finalize_object()
-        return int(engine.get_function_address(symbol))
+    """The address of code that calls only Python and the C library. It stays loaded, and does not start Numba up."""
+    _for_good.append(function := _loaded(key, name, body))
+    return function.address

@@ -9,14 +9,15 @@ from llvmlite import ir
 from numba.core import compiler, compiler_machinery
 from numba.core import ir as nodes
 from numba.core.callconv import CPUCallConv
-from numba.core.codegen import JITCodeLibrary
 from numba.core.cpu import CPUContext
 from numba.core.registry import CPUDispatcher
 
+from .cpu_code import Library
 from .labels import labelled
 from .strict import StrictContext, StrictConvention, strict_pipeline
 
 _LARGEST_EMBEDDED_TABLE = 10**6  # bytes
+_environments: list[Any] = []  # whose addresses are compiled in
 
 
 class _Convention(StrictConvention, CPUCallConv):  # type: ignore[misc]
@@ -32,6 +33,18 @@ class _Context(StrictContext, CPUContext):  # type: ignore[misc]
 
     call_conv = property(convention)
 
+    def get_executable(self, library: Library, description: Any, environment: Any) -> object:
+        """Numba needs something to know the function by."""
+        library.finalize()
+        return object()
+
+    def get_env_manager(self, builder: ir.IRBuilder, return_pyobject: bool = False) -> Any:
+        """For `print`. Numba would set the pointer as it loads the function."""
+        _environments.append(self.environment)
+        pointer = self.declare_env_global(builder.module, self.get_env_name(self.fndesc))
+        builder.store(self.add_dynamic_addr(builder, id(self.environment), "environment"), pointer)
+        return super().get_env_manager(builder, return_pyobject)
+
     def make_constant_array(self, builder: ir.IRBuilder, kind: Any, array: Any) -> ir.Value:
         """A huge table would slow the compiler down, so Numba compiles in its address, and the code is not cached."""
         if array.nbytes <= _LARGEST_EMBEDDED_TABLE:
@@ -42,28 +55,24 @@ class _Context(StrictContext, CPUContext):  # type: ignore[misc]
         return table._getvalue()
 
 
-class _Library(JITCodeLibrary):  # type: ignore[misc]
-    """Keeps its code as it was before the optimiser, which is what derivatives are taken from."""
+class _Dispatcher(CPUDispatcher):  # type: ignore[misc]
+    """Only compiled code calls it, so it has no machine code of its own, nor a wrapper for Python."""
 
-    sources: tuple[str, ...] = ()
+    is_strict = True
 
-    def add_ir_module(self, module: ir.Module) -> None:
-        self.sources += (str(module),)
-        super().add_ir_module(module)
+    def add_overload(self, compiled: Any) -> None:
+        self.overloads[tuple(compiled.signature.args)] = compiled
 
 
 def jit(function: Callable[..., Any]) -> Any:
     # Not `njit`, which does nothing under NUMBA_DISABLE_JIT.
-    options = {"nopython": True, "error_model": "numpy", "no_cfunc_wrapper": True, "forceinline": True}
-    jitted = CPUDispatcher(function, {}, options, _PIPELINE)
-    jitted.is_strict = True
-    return jitted
+    options = dict.fromkeys(("nopython", "no_cpython_wrapper", "no_cfunc_wrapper", "forceinline"), True)
+    return _Dispatcher(function, {}, {**options, "error_model": "numpy"}, _PIPELINE)
 
 
 def _prepare(state: Any) -> None:
     state.targetctx = _Context.copy_of(state.targetctx)
-    state.library = _Library(state.targetctx.codegen(), state.func_id.func_qualname)
-    state.library.enable_object_caching()
+    state.library = Library(state.func_id.func_qualname)
 
 
 _PIPELINE = strict_pipeline(compiler.Compiler, compiler_machinery, nodes, jit, _prepare)

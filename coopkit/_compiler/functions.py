@@ -13,6 +13,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from .._dtypes import int32
 from .._stage import Value, emitter, emitting, where
 from .._stage.function import Arguments, stage
+from .cpu_code import collectable
 from .kinds import from_numba, to_numba
 from .runtime_types import packed
 from .targets import OLDEST_ARCH, target
@@ -103,5 +104,5 @@ def optimised_ir(body: Callable[[Arguments], None], on_gpu: bool) -> str:
         binding.initialize_native_target()
         machine = binding.Target.from_default_triple().create_target_machine()
         passes = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(speed_level=2))
-        passes.getModulePassManager().run(module, passes)
+        collectable(passes.getModulePassManager()).run(module, passes)
         return str(module.get_function("probe"))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import inspect
+import weakref
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
@@ -17,31 +18,39 @@ from .scalars import for_target
 _REQUIRED = object()  # as a default, it has no type, so a call that leaves the argument out does not compile
 
 
-def rebuild(copy: Any, on_gpu: bool) -> Any:
+class Built(dict[Any, Any]):
+    """What each part of a snapshot has become on one back end."""
+
+    def __init__(self, on_gpu: bool) -> None:
+        self.on_gpu = on_gpu
+
+
+def rebuild(copy: Any, built: Built) -> Any:
     """Each part is noted in `built` before its own parts are rebuilt, because they may lead back to it."""
     if isinstance(copy, tuple):
-        return tuple.__new__(type(copy), [rebuild(each, on_gpu) for each in copy])
+        return tuple.__new__(type(copy), [rebuild(each, built) for each in copy])
     if isinstance(copy, Property):
-        return Getter(rebuild(copy.getter, on_gpu)._numba_type_)
+        return Getter(rebuild(copy.getter, built)._numba_type_)
     if not isinstance(copy, Function | Partial | Namespace):
-        return for_target(copy, on_gpu)
-    if on_gpu not in copy.built:
-        {Function: _function, Partial: _partial, Namespace: _namespace}[type(copy)](copy, on_gpu)  # type: ignore[operator]
-    return copy.built[on_gpu]
+        return for_target(copy, built.on_gpu)
+    if copy not in built:
+        {Function: _function, Partial: _partial, Namespace: _namespace}[type(copy)](copy, built)  # type: ignore[operator]
+    return built[copy]
 
 
-def _namespace(copy: Namespace, on_gpu: bool) -> None:
+def _namespace(copy: Namespace, built: Built) -> None:
     """Numba reads a module's attributes as constants."""
-    module = copy.built[on_gpu] = ModuleType(type(copy.original).__name__)
+    module = built[copy] = ModuleType(type(copy.original).__name__)
     attributes = {
-        name: Field(copy.kinds, each.index) if isinstance(each, Slot) else rebuild(each, on_gpu)
+        name: Field(copy.kinds, each.index) if isinstance(each, Slot) else rebuild(each, built)
         for name, each in copy.attributes.items()
         if each is not MISSING
     }
     vars(module).update(attributes)
+    weakref.finalize(built, vars(module).clear).atexit = False  # Numba keeps the module itself for good
     # Numba types some attributes, such as `cuda.threadIdx`, only on the real module.
     if library_name(copy.original) and all(getattr(copy.original, k) is v for k, v in attributes.items()):
-        copy.built[on_gpu] = copy.original
+        built[copy] = copy.original
 
 
 def _parameters(copy: Any) -> dict[str, Any] | None:
@@ -60,26 +69,26 @@ def _parameters(copy: Any) -> dict[str, Any] | None:
     }
 
 
-def _defaults(parameters: dict[str, Any], on_gpu: bool) -> tuple[Any, ...] | None:
+def _defaults(parameters: dict[str, Any], built: Built) -> tuple[Any, ...] | None:
     values = list(parameters.values())
     first = next((k for k, each in enumerate(values) if each is not _REQUIRED), len(values))
-    return rebuild(tuple(values[first:]), on_gpu) or None
+    return rebuild(tuple(values[first:]), built) or None
 
 
-def _function(copy: Function, on_gpu: bool) -> None:
+def _function(copy: Function, built: Built) -> None:
     namespace: dict[str, Any] = {"__name__": "ring", "__builtins__": builtins}
     cells, code, parameters = tuple(CellType() for _ in copy.closure), copy.code, _parameters(copy)
     if parameters is None:
         if code.co_kwonlyargcount:
             raise TypeError(f"{code.co_name} has both *arguments and keyword-only ones")
-        defaults = rebuild(copy.defaults, on_gpu) or None
+        defaults = rebuild(copy.defaults, built) or None
     else:  # Numba mixes up the defaults of keyword-only parameters
-        code, defaults = code.replace(co_argcount=len(parameters), co_kwonlyargcount=0), _defaults(parameters, on_gpu)
-    copy.built[on_gpu] = jitted = jit(FunctionType(code, namespace, None, defaults, cells), on_gpu)
-    namespace.update({name: rebuild(each, on_gpu) for name, each in copy.globals.items() if each is not MISSING})
+        code, defaults = code.replace(co_argcount=len(parameters), co_kwonlyargcount=0), _defaults(parameters, built)
+    built[copy] = jitted = jit(FunctionType(code, namespace, None, defaults, cells), built.on_gpu)
+    namespace.update({name: rebuild(each, built) for name, each in copy.globals.items() if each is not MISSING})
     for cell, each in zip(cells, copy.closure):
-        cell.cell_contents = rebuild(each, on_gpu)
-    restrict(jitted, copy.signatures, on_gpu)
+        cell.cell_contents = rebuild(each, built)
+    restrict(jitted, copy.signatures, built.on_gpu)
 
 
 def _carried_by(copy: Any) -> tuple[Kind, ...]:
@@ -87,7 +96,7 @@ def _carried_by(copy: Any) -> tuple[Kind, ...]:
     return first.kinds if isinstance(first, Namespace) else ()
 
 
-def _partial(copy: Partial, on_gpu: bool) -> None:
+def _partial(copy: Partial, built: Built) -> None:
     """Spells out a function that passes the filled arguments on, and then its own."""
     parameters, filled = _parameters(copy), [f"filled_{k}_" for k in range(len(copy.arguments))]
     if copy.keywords and (parameters is None or len(parameters) + len(filled) != len(_parameters(copy.function) or ())):
@@ -99,24 +108,28 @@ def _partial(copy: Partial, on_gpu: bool) -> None:
         namespace,
     )
     bound: Any = namespace["bound"]
-    bound.__defaults__ = _defaults(parameters or {}, on_gpu)
-    copy.built[on_gpu] = jitted = jit(bound, on_gpu)
+    bound.__defaults__ = _defaults(parameters or {}, built)
+    built[copy] = jitted = jit(bound, built.on_gpu)
     if kinds:
-        copy.built[on_gpu] = BoundMethod(method := Method(jitted, kinds))
-        method.this = Self(rebuild(copy.arguments[0], on_gpu), kinds)
-    namespace.update(zip(["function_", *filled], rebuild((copy.function, *copy.arguments), on_gpu)))
+        built[copy] = BoundMethod(method := Method(jitted, kinds))
+        method.this = Self(rebuild(copy.arguments[0], built), kinds)
+    namespace.update(zip(["function_", *filled], rebuild((copy.function, *copy.arguments), built)))
 
 
-def entry(copy: Any, count: int, on_gpu: bool) -> tuple[Any, tuple[Any, ...]]:
+def entry(copy: Any, count: int, built: Built) -> tuple[Any, tuple[Any, ...]]:
     """A dispatcher of exactly `count` arguments, from one to three, and the type of a `self` to go before them."""
-    function, parameters = rebuild(copy, on_gpu), _parameters(copy)
+    try:
+        function, parameters = rebuild(copy, built), _parameters(copy)
+    except BaseException:
+        built.clear()  # or the next try would find parts that are half built
+        raise
     if _carried_by(copy):
         method = function._numba_type_
         if parameters and len(parameters) == count:
             return method.jitted, (method.this,)
         on_own = lambda own, a: own(a), lambda own, a, b: own(a, b), lambda own, a, b, c: own(a, b, c)
-        return jit(on_own[count - 1], on_gpu), (method,)
+        return jit(on_own[count - 1], built.on_gpu), (method,)
     if parameters and len(parameters) == count and not getattr(copy, "signatures", ()):
         return function, ()
     passing_on = lambda a: function(a), lambda a, b: function(a, b), lambda a, b, c: function(a, b, c)
-    return jit(passing_on[count - 1], on_gpu), ()
+    return jit(passing_on[count - 1], built.on_gpu), ()

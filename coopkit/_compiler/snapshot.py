@@ -56,6 +56,7 @@ class Snapshot:
         self._seen: dict[Any, tuple[int, Any, Any]] = {}  # a number, the copy, and the original, to keep its id taken
         self._whole: list[Namespace] = []  # objects that are passed around, so that any code may read from them
         self._names: dict[str, None] = {}  # whatever any code could name as an attribute
+        self._read_as: dict[int, str] = {}  # by id, the attribute that a value was found in, for messages
         self._text: list[str] = []
         self._kept: list[Any] = []  # objects named by address, which must not be reused
 
@@ -87,7 +88,8 @@ class Snapshot:
             value = name if name in runtime_names(owner) else value_read_by(stored_attribute(owner, name), owner)
             if value:
                 return Refused(f"{value} is a runtime value, which only the methods of the call's own ring can read")
-        return self._guards.attribute(owner, name)
+        self._read_as[id(found := self._guards.attribute(owner, name))] = name
+        return found
 
     def _guess(self, owner: Any, name: str) -> Any:
         """An attribute that the code may well not read."""
@@ -121,6 +123,9 @@ class Snapshot:
             return Namespace(value, {name: self._take(each, named[name]) for name, each in found.items()})
         if callable(value) and (function := self._callable(value)) is not None:
             return function
+        if package_of(value) in ARRAY_LIBRARIES and hasattr(value, "shape"):
+            what = f"{self._read_as.get(id(value), 'a value that it reads')} is a {type(value).__name__}"
+            return self._take(Refused(f"{what}, which cannot be compiled in; name it in the ring's runtime"))
         if _is_namespace(value):
             return self._namespace(value)
         self._guards.contents(value)

@@ -6,8 +6,8 @@ import itertools
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from .._dtypes import DTypes
-from .._stage import State, Value, constant, where
+from .._dtypes import DTypes, int32, int64
+from .._stage import State, Value, bitcast, constant, where
 from .symbolic import Expr, value_of
 
 _ZERO, _ONE = -1, -2  # in place of an entry's number
@@ -48,17 +48,31 @@ def shared_entries(jacobian: Sequence[Sequence[Expr]]) -> dict[Cell, int]:
         entries = split
 
 
-def _add_product(total: Any, a: Any, b: Any) -> Any:
-    """None stands for 0 as a total, and for 1 as a factor.
+def _is_cut(entry: Value) -> Value:
+    """An entry of +0.0 was given as 0. One of -0.0 is a product that underflowed, which still passes a NaN on."""
+    return bitcast(entry, int32 if entry.dtype.size == 4 else int64) == 0  # type: ignore[no-any-return]
+
+
+def _add_product(total: Any, entry: Any, value: Any) -> Any:
+    """None stands for 0 as a total, and for 1 as an entry.
 
     A factor of 0 gives 0 whatever the other is. A branch that was not taken then lets no NaN through, and a product
     of Jacobians that overflows does no harm where the loop would have had nothing to multiply.
     """
+    if entry is None:
+        return value if total is None else total + value
+    counts, term = ~_is_cut(entry) & (value != 0), entry * value
+    return where(counts, term, 0) if total is None else where(counts, total + term, total)
+
+
+def _add_entries(total: Any, a: Any, b: Any) -> Any:
+    """As `_add_product`, for two entries."""
     if a is None or b is None:
-        term = a if b is None else b
-        return term if total is None else total + term
-    counts = (a != 0) & (b != 0)
-    return where(counts, a * b, 0) if total is None else where(counts, total + a * b, total)
+        is_cut = _is_cut(term := a if b is None else b)
+    else:
+        is_cut, product = _is_cut(a) | _is_cut(b), a * b
+        term = where((a != 0) & (b != 0) & (product != 0), product, constant(-0.0, product.dtype))
+    return where(is_cut, 0, term) if total is None else where(is_cut, total, where(_is_cut(total), term, total + term))
 
 
 def _factor(state: State, entry: int) -> Value | None:
@@ -77,12 +91,16 @@ class AffineMaps:
         self.identity = [*[int(i == j) for i, j in self._cells], *[0] * self._size]
         self.entry_count = len(cells)
 
+    def state_of(self, values: State) -> State:
+        """From the values of the `formulas`. Adding 0 turns -0.0 into +0.0."""
+        return *[each + 0.0 for each in values[: self.entry_count]], *values[self.entry_count :]
+
     def compose(self, first: State, second: State) -> State:
         def cell_of(cell: Cell, like: Value) -> Value:
             total = None
             for left, right in _terms(self._entries, cell, self._size):
                 own = constant(1, like.dtype) if left == right == _ONE else _factor(second, left)
-                total = _add_product(total, own, _factor(first, right))
+                total = _add_entries(total, own, _factor(first, right))
             return constant(0, like.dtype) if total is None else total.to(like.dtype)
 
         count = self.entry_count

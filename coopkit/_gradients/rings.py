@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from .._compiler.cache import remembered
 from .._dtypes import DType, DTypes, bool_, float32, int32
 from .._operands.derived import Sum, converted, number_like, words_of
 from .._operands.lookups import all_of, probe
@@ -188,7 +188,8 @@ class Backwards(StagedRing):
         return values
 
     def lift(self, item: State, position: Int, weight: State | None = None) -> State:
-        state, count = self._step.evaluate(self._maps.formulas, self._values(item)), self._maps.entry_count
+        state = self._maps.state_of(self._step.evaluate(self._maps.formulas, self._values(item)))
+        count = self._maps.entry_count
         return state if self._step.case.exclusive else (*state[:count], *self._maps.applied(state, state[count:]))
 
     def finish(self, state: State) -> State:
@@ -204,4 +205,4 @@ class Backwards(StagedRing):
         return tuple(found.get(field, constant(0, fields[field])) for field in self._finals)
 
 
-totals_of, pulled_of, backwards_of = map(functools.cache, (Totals, Pulled, Backwards))
+totals_of, pulled_of, backwards_of = map(remembered, (Totals, Pulled, Backwards))

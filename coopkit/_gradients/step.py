@@ -22,6 +22,7 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from .._compiler.cache import remembered
 from .._dtypes import DTypes, bool_, int64
 from .._ring import BoundRing
 from .formulas import Exprs, Formulas, is_zero, pulled, zeros_like
@@ -191,4 +192,4 @@ class Step(Formulas):
         return is_identity and not any(self.case.shown) and not any("before" in name for name in needs)
 
 
-finishing_of, joining_of, step_of = functools.cache(Finishing), functools.cache(Joining), functools.cache(Step)
+finishing_of, joining_of, step_of = remembered(Finishing), remembered(Joining), remembered(Step)

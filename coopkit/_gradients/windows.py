@@ -6,9 +6,9 @@ A map takes each result's cotangent to those two, and the backward passes of two
 
 from __future__ import annotations
 
-import functools
 from typing import Any, NamedTuple
 
+from .._compiler.cache import remembered
 from .._dtypes import DType, int64
 from .._operands.backend import Backend
 from .._operands.derived import Sum
@@ -78,7 +78,7 @@ class _SumOfFields(Sum):
         return (sum(item[1:], item[0]),)
 
 
-_sum_of_fields = functools.cache(_SumOfFields)
+_sum_of_fields = remembered(_SumOfFields)
 
 
 def _blocks(backend: Backend, lines: Lines, window: int) -> tuple[Lines, View, View]:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections.abc import Sequence
 from typing import Any
 
+from .._compiler.cache import remembered
 from .._dtypes import DType, DTypes, int64
 from .._ring import StagedRing
 from .._stage import Int, State, Value, constant
@@ -43,7 +43,7 @@ class Sum(StagedRing):
         return converted(state, self.outputs)
 
 
-sum_of = functools.cache(Sum)
+sum_of = remembered(Sum)
 
 
 class _Copy(Sum):
@@ -54,7 +54,7 @@ class _Copy(Sum):
         self.key, self.dtypes, self.words = f"copy {dtypes}", dtypes, words_of(dtypes)
 
 
-copy_of = functools.cache(_Copy)
+copy_of = remembered(_Copy)
 
 
 def by_row(vector: View, shape: Shape) -> View:

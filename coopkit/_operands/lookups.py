@@ -7,6 +7,7 @@ import math
 import operator
 from collections.abc import Sequence
 
+from .._compiler.cache import remembered
 from .._ring import StagedRing
 from .._stage import Int, State, Value, as_value, choose, where
 from .derived import by_row, number_like
@@ -66,7 +67,7 @@ class _Gathered(Relifted):
         )
 
 
-_indexed, _gathered = functools.cache(_Indexed), functools.cache(_Gathered)
+_indexed, _gathered = remembered(_Indexed), remembered(_Gathered)
 
 
 def all_of(flags: Sequence[Value]) -> Value:

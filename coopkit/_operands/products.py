@@ -8,7 +8,7 @@ import re
 from typing import Any, NamedTuple
 
 from .._compiler import optimised_ir
-from .._compiler.cache import cached
+from .._compiler.cache import cached, remembered
 from .._dtypes import DTypes, int64
 from .._ring import BoundRing
 from .._ring.runtime import leave_unknown
@@ -63,7 +63,7 @@ class Pairs(Relifted):
         return int(cached(f"cost {self.key}", count))
 
 
-pairs_of = functools.cache(Pairs)
+pairs_of = remembered(Pairs)
 
 
 class Side(NamedTuple):

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-
+from .._compiler.cache import remembered
 from .._coop.monoids import Monoid, Segmented
 from .._ring import StagedRing
 from .._stage import Int, State
@@ -45,7 +44,7 @@ class Stored(StagedRing):
         return state
 
 
-@functools.cache
+@remembered
 def stored_of(ring: StagedRing, has_heads: bool = False) -> Stored:
     return ring if isinstance(ring, Stored) and not has_heads else Stored(ring, has_heads)
 
@@ -61,4 +60,4 @@ class _Subtotals(Relifted):
         return item
 
 
-subtotals_of = functools.cache(_Subtotals)
+subtotals_of = remembered(_Subtotals)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._compiler.cache import remembered
 from .._compiler.guards import Guards, has_plain_state
 from .._compiler.runtime_reads import runtime_names
 from .._dtypes import DType, DTypes
@@ -22,12 +24,15 @@ from .zips import ZipDefinition, define, is_zip, split
 
 __all__ = ["Raw", "bind", "bind_definition", "describe", "follows_data"]  # pickles of version 0.1.0 find Raw here
 
-_RECENT_LIMIT = 512
 _SPELLED = (int, float, complex, str, np.generic)
 
-_by_code: dict[tuple[Any, ...], BoundRing] = {}
-# Each entry holds its ring, so that no other object can take its id.
-_recent: dict[tuple[Any, ...], tuple[Any, Guards, BoundRing]] = {}
+_by_code: weakref.WeakValueDictionary[tuple[Any, ...], BoundRing] = weakref.WeakValueDictionary()
+
+
+@remembered
+def _recent(key: tuple[Any, ...]) -> list[Any]:
+    """A place for a ring, its guards and its bound form. It holds the ring, so that no other object can take its id."""
+    return [None]
 
 
 def follows_data(ring: Any) -> bool:
@@ -78,11 +83,11 @@ def bind(
     the ring's overrides.
     """
     key = (id(ring), inputs, on_gpu, others, scales, differentiates, widening)
-    entry = _recent.get(key)
+    entry: tuple[Any, Guards, BoundRing] | None = _recent(key)[0]
     if entry is not None and entry[1].hold():
         return entry[2]
     twin_key = (contents_of(ring), *key[1:])
-    entry = _recent.get(twin_key) if entry is None else None
+    entry = _recent(twin_key)[0] if entry is None else None
     if entry is not None and entry[1].hold():
         return entry[2]
     guards = Guards()
@@ -91,15 +96,16 @@ def bind(
     if differentiates:
         definition = with_overrides(definition, typed, guards)
     bound = bind_definition(definition, inputs, on_gpu, half, others, scales, accumulates=not scales)
-    if len(_recent) >= _RECENT_LIMIT:
-        _recent.clear()
-    _recent[key] = _recent[twin_key] = ring, guards, bound
+    for part in bound.leaves:
+        if part.definition.lift_keeps_item and part.inputs[0].is_integer:
+            part.require_field_castable(part.inputs[0], part.definition.dtypes[0], "the data")
+    _recent(key)[0] = _recent(twin_key)[0] = ring, guards, bound
     return bound
 
 
 def sameness_test(ring: Any, *binding: Any) -> Callable[[], bool] | None:
     """After `bind(ring, *binding)` with all its arguments, tells whether that would still give the same."""
-    entry = _recent.get((id(ring), *binding))
+    entry: tuple[Any, Guards, BoundRing] | None = _recent((id(ring), *binding))[0]
     return entry and entry[1].hold
 
 
@@ -153,10 +159,10 @@ def bind_definition(
     accumulator = definition.accumulator if accumulates else None
     code = definition.key, overrides, by_mul is None, accumulator is None
     key = (*code, definition.name, definition.claims_associative, inputs, half, on_gpu)
-    if key not in _by_code:
-        _by_code[key] = BoundRing(definition, inputs, half, on_gpu, by_mul is not None, accumulator)
-    _by_code[key].causes.update(by_mul or {})
-    return _by_code[key]
+    if (bound := _by_code.get(key)) is None:
+        bound = _by_code[key] = BoundRing(definition, inputs, half, on_gpu, by_mul is not None, accumulator)
+    bound.causes.update(by_mul or {})
+    return bound
 
 
 def _bind_zip(definition: ZipDefinition, inputs: DTypes, on_gpu: bool, half: DType | None, *options: Any) -> BoundRing:
@@ -170,6 +176,6 @@ def _bind_zip(definition: ZipDefinition, inputs: DTypes, on_gpu: bool, half: DTy
             for part, own, keeps_half in zip(definition.parts, shares, definition.keep_halves)
         ]
     )
-    if (key := (parts, definition.name, definition.shares_items)) not in _by_code:
-        _by_code[key] = BoundZip(definition, inputs, parts)
-    return _by_code[key]
+    if (bound := _by_code.get(key := (parts, definition.name, definition.shares_items))) is None:
+        bound = _by_code[key] = BoundZip(definition, inputs, parts)
+    return bound

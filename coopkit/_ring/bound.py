@@ -13,12 +13,10 @@ from .._stage import Int, State, Value, as_value, constant, maximum
 from .calls import Members, can_hold, code_of, explain, first_failure
 from .definition import Definition, RingError
 from .facts import has_identity, may_fail, prove_add
-from .members import causes_in
+from .members import causes_in, work_on
 from .staged import StagedRing
 
 _MOST_GPU_STATE_BYTES = 256
-
-_by_mul: dict[str, Causes | None] = {}
 
 
 class BoundRing(StagedRing):
@@ -236,7 +234,7 @@ def failures_of_mul(members: Members, weights: DTypes, scales: bool) -> Causes |
             can_fail = _may_fail_if_used(members.mul, [members.dtypes] * 2, members)
         return dict(causes_in(members.definition)) if can_fail else None
 
-    key = f"mul {members.key} {lifted_weights}"
-    if key not in _by_mul:
-        _by_mul[key] = cached(key, analyse)
-    return _by_mul[key]
+    key, known = f"mul {members.key} {lifted_weights}", work_on(members.definition.key).by_mul
+    if key not in known:
+        known[key] = cached(key, analyse)
+    return known[key]

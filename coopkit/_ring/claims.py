@@ -1,4 +1,4 @@
-"""What a ring says about its own `add`. A subclass or an instance that replaces `add` does not inherit any of it."""
+"""What a ring says about its own members. A subclass or an instance that replaces one inherits no claim about it."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ _SUBJECTS = {
     "associative": ("add", "zero"),
     "_accumulator": ("add", "zero"),
     "_widens_integers": ("add",),
+    "_lift_keeps_item": ("lift",),
 }
 
 

@@ -97,6 +97,7 @@ class Definition:
         self.runtime = tuple([self._read_kind(holder, name, guards) for name in guarded_names(holder, guards)])
         snapshot = self.take_functions({name: members[name] for name in FUNCTIONS if name in members}, holder, guards)
         self.lift_takes_position = "lift" in members and required_arguments(members["lift"]) > 1
+        self.lift_keeps_item = "lift" in members and bool(read_claim(ring, "_lift_keeps_item", Guards()))
         self.lift_may_loop = ("lift" in members or "mul" in members) and snapshot.has_loop  # weights go through `mul`
         identities = [[each.tobytes().hex() for each in identity or ()] for identity in (self.zero, self.one)]
         self.key = (

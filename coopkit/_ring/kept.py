@@ -5,11 +5,12 @@ from __future__ import annotations
 import copy
 import hashlib
 import os
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
-from .._compiler.cache import PROCESS_LOCAL
+from .._compiler.cache import PROCESS_LOCAL, remembered
 from .._compiler.guards import Guards, has_plain_state
 from .._compiler.runtime_reads import runtime_names, stored_attribute
 from .._dtypes import DTypes
@@ -20,7 +21,6 @@ from .overrides import with_overrides
 from .runtime import NUMBERS, outline
 from .zips import define, is_zip
 
-_RECENT_LIMIT = 512
 _PROCESS = os.urandom(8).hex()  # for a meaning that rests on the address of an object
 
 
@@ -187,21 +187,24 @@ class Kept:
             idle.append((ring, holders))
 
 
-by_digest: dict[str, Kept] = {}
-# Each entry holds its ring, so that no other object can take its id.
-_recent: dict[tuple[Any, ...], tuple[Any, Reads, Kept]] = {}
+by_digest: weakref.WeakValueDictionary[str, Kept] = weakref.WeakValueDictionary()
+
+
+@remembered
+def _recent(identity: Any, setting: Setting) -> list[Any]:
+    """A place for a ring, its reads and its kept form. It holds the ring, so that no other object can take its id."""
+    return [None]
 
 
 def keep(ring: Any, setting: Setting) -> Kept:
     """There is one for each meaning."""
-    entry = _recent.get(key := (id(ring), setting))
+    entry = (place := _recent(id(ring), setting))[0]
     if entry is None or not entry[1].hold():
-        twin_key = contents_of(ring), setting
-        if entry is not None or (entry := _recent.get(twin_key)) is None or not entry[1].hold():
+        twins_place = _recent(contents_of(ring), setting)
+        if entry is not None or (entry := twins_place[0]) is None or not entry[1].hold():
             digest, definition, reads = meaning(ring, setting)
             kept = by_digest.get(digest) or by_digest.setdefault(digest, Kept(ring, setting, digest, definition))
-            if len(_recent) >= _RECENT_LIMIT:
-                _recent.clear()
-            entry = _recent[key] = _recent[twin_key] = ring, reads, kept
-    entry[2].source = ring
-    return entry[2]
+            entry = place[0] = twins_place[0] = ring, reads, kept
+    found: Kept = entry[2]
+    found.source = ring
+    return found

@@ -2,33 +2,48 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from typing import Any
 
 from .. import _compiler
 from .._compiler import failures, signedness
-from .._compiler.rebuild import entry
+from .._compiler.rebuild import Built, entry
 from .definition import Definition, RingError
 
-_compiled: dict[tuple[Any, ...], Any] = {}
-_causes: dict[str, failures.Causes] = {}
+_MOST_RINGS = 128  # only new kernels need Numba's work on a ring, which is larger than all else that is kept of it
+
+
+class Work:
+    """What has been compiled of one ring."""
+
+    def __init__(self) -> None:
+        self.built = {on_gpu: Built(on_gpu) for on_gpu in (False, True)}
+        self.members: dict[tuple[Any, ...], Any] = {}
+        self.causes: failures.Causes = {}
+        self.by_mul: dict[str, failures.Causes | None] = {}
+
+
+@functools.lru_cache(maxsize=_MOST_RINGS)
+def work_on(key: str) -> Work:
+    return Work()
 
 
 def causes_in(ring: Definition) -> failures.Causes:
-    """The ways to fail in the members that this process has compiled so far."""
-    return _causes.setdefault(ring.key, {})
+    """The ways to fail in the members that have been compiled so far."""
+    return work_on(ring.key).causes
 
 
 def compile_member(ring: Definition, member: str, arguments: tuple[Any, ...], on_gpu: bool) -> Any:
     """`arguments` holds a DType or a staged value, or a tuple of them, for each argument."""
     argument_types = tuple(_compiler.type_of(argument) for argument in arguments)
-    key = (ring.key, member, argument_types, on_gpu)
-    if key not in _compiled:
+    work, key = work_on(ring.key), (member, argument_types, on_gpu)
+    if key not in work.members:
         if member not in ring.functions:
             raise RingError(f"ring {ring.name} has no member '{member}', which this operation needs")
         try:
-            with failures.recording(causes_in(ring)):
-                jitted, own = entry(ring.functions[member], len(arguments), on_gpu)
+            with failures.recording(work.causes):
+                jitted, own = entry(ring.functions[member], len(arguments), work.built[on_gpu])
                 compiled = _compiler.compile_function(jitted, own + argument_types, on_gpu)
         except Exception as error:  # Numba raises at least five unrelated classes
             where = "GPU" if on_gpu else "CPU"
@@ -37,8 +52,8 @@ def compile_member(ring: Definition, member: str, arguments: tuple[Any, ...], on
                 f"ring {ring.name}: {signature} cannot be compiled for the {where}: {_cause(error)}"
             ) from None
         _refuse_mixed_signs(ring, member, compiled)
-        _compiled[key] = compiled
-    return _compiled[key]
+        work.members[key] = compiled
+    return work.members[key]
 
 
 def _cause(error: Exception) -> str:

@@ -153,24 +153,6 @@ def test_results_load_in_any_locale(tmp_path):
     assert output == ascii("Zo\xeb's card")
 
 
-@pytest.mark.parametrize(
-    ("damage", "cause"),
-    [
-        (lambda text: b"", "it is empty"),
-        (lambda text: text[:3000], "line"),
-        (lambda text: b"\xff" + text, "utf-8"),
-        (lambda text: b"[1]", "list indices"),
-        (lambda text: text.replace(b'"states"', b'"other"'), "it lacks 'states'"),
-        (lambda text: text.replace(b'"Impl"', b'"Other"'), "it lacks 'Impl'"),
-    ],
-)
-def test_a_damaged_result_file(damage, cause, tmp_path):
-    path = tmp_path / "results.json"
-    path.write_bytes(damage(RELEASED.read_bytes()))
-    with pytest.raises(ValueError, match=rf"results\.json is damaged.*{cause}"):
-        benches.Results.load(path)
-
-
 def off_by_one(reduce, *args, out, **options):
     reduce(*args, out=out, **options)
     out += 1

@@ -205,7 +205,7 @@ def test_sixteen_bytes_need_a_newer_card():
 )
 def test_a_ring_is_refused_by_the_factory(ring, words):
     if isinstance(ring, Best):
-        ring.add = lambda a, b: a if a[0] > b[0] else b
+        ring.add, ring.commutative = lambda a, b: a if a[0] > b[0] else b, True
     with pytest.raises(coopkit.RingError, match=words):
         atomic.add(ring)
 

@@ -12,7 +12,8 @@ import re
 
 MODULES = (
     *("coopkit", "coopkit.block", "coopkit.warp", "coopkit.compat", "coopkit.compat.block", "coopkit.compat.warp"),
-    *("coopkit.torch", "rings", "benches"),
+    *("coopkit.atomic", "coopkit.grid", "coopkit.thread", "coopkit.testing", "coopkit.torch", "coopkit.pyg"),
+    *("rings", "benches"),
 )
 _PACKAGES = ("coopkit", "rings", "benches")
 _KINDS = {

@@ -1,4 +1,4 @@
-"""The files that 0.1.0 wrote open whole, and what they hold still computes the right values."""
+"""The files that each release wrote open whole, and what they hold still computes the right values."""
 
 import json
 import pickle
@@ -6,17 +6,23 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from numba import cuda
 
 import benches
 import coopkit
+import rings
+
+from ..support.kernels import run_kernel
 
 FOLDER = Path(__file__).parent / "0.1.0"
+FOLDER_0_2 = FOLDER.with_name("0.2.0")
 X = np.float32([1, 2, 4])
 
 
 @pytest.mark.parametrize(
     ("name", "device", "line"),
     [
+        ("../0.2.0/own-results.json", "CPU back end (x86_64, 2 cores)", "2^12 4.79us 0.68x 6.8 numpy 3.27us"),
         ("cpu-results.json", "CPU back end (x86_64, 2 cores)", "reference 226us 55.47x 19.8 numpy 12.5ms"),
         ("gpu-results.json", "NVIDIA H200", "float32-sum length-64 82.9us 2.30x 69% cuda.compute 190us"),
         ("gpu-results.json", "NVIDIA H200", "saturating scatter_reduce 2.91s 29.4ms"),
@@ -40,8 +46,8 @@ def test_result_files(name, device, line, tmp_path):
         assert [measurement.seconds] == (times or [None])
         assert measurement.note == state.get("skip_reason", "")
 
-    results.save(tmp_path / name)
-    assert json.loads((tmp_path / name).read_bytes()) == document
+    results.save(tmp_path / "again.json")
+    assert json.loads((tmp_path / "again.json").read_bytes()) == document
 
 
 @pytest.fixture(params=["as released", "pickled again"])
@@ -81,3 +87,64 @@ def test_torch_checkpoint():
         nodes.backward(torch.tensor([[10.0], [20.0]]))
         assert nodes.tolist() == [[2], [5]]
         assert edges.grad.tolist() == [[20], [10], [20]]
+
+
+@pytest.fixture(params=["as released", "pickled again"])
+def objects_0_2(request):
+    loaded = pickle.loads((FOLDER_0_2 / "objects.pickle").read_bytes())
+    assert len(loaded) == 9
+    return loaded if request.param == "as released" else pickle.loads(pickle.dumps(loaded))
+
+
+@pytest.mark.parametrize(
+    ("name", "index", "keys"),
+    [
+        ("plan", [1, 0, 1], None),
+        ("plan_of_keys", [1, -1, 0, 1], [-1, 7]),
+        ("hashed_plan", np.arange(20000) % 3, [0, 10**12, 2 * 10**12]),
+    ],
+)
+def test_plans_of_0_2(objects_0_2, name, index, keys):
+    plan, index = objects_0_2[name], np.array(index)
+    x, groups = np.arange(len(index)), [np.flatnonzero(index == k) for k in range(index.max() + 1)]
+    assert (plan.keys if keys is None else plan.keys.tolist()) == keys
+    assert plan.reduce(x).tolist() == [each.sum() for each in groups]
+    assert plan.index.tolist() == index.tolist()
+    assert plan.order.tolist() == np.concatenate(groups).tolist()
+    assert plan.counts.tolist() == list(map(len, groups))
+    assert plan.scan(x)[groups[-1]].tolist() == groups[-1].cumsum().tolist()
+
+
+def test_rings_and_a_state_of_0_2(objects_0_2):
+    assert coopkit.reduce(X, objects_0_2["zip"]) == pytest.approx((4, 3, X.mean(), X.var(ddof=1)))
+    assert coopkit.reduce(X, objects_0_2["raw"]) == (4, 2)
+    assert coopkit.reduce(X, objects_0_2["log_sum_exp"]) == pytest.approx(np.logaddexp.reduce(X))
+    assert coopkit.reduce(X, objects_0_2["product"]) == 8
+    both = np.array([1.0, 2, 6, 1, 2, 4])
+    resumed = coopkit.reduce(both[3:], rings.Welford(), initial=objects_0_2["welford_state"])
+    assert resumed == pytest.approx((6, both.mean(), both.var()))
+
+
+def test_a_primitive_of_0_2(objects_0_2, device_backend):
+    scan, x = objects_0_2["block_scan"], np.ones(32, np.int32)
+
+    def kernel(x):
+        x[cuda.threadIdx.x] = scan(x[cuda.threadIdx.x])
+
+    run_kernel(device_backend, kernel, 1, 32, x)
+    assert x.tolist() == list(range(1, 33))
+
+
+def test_layers_of_0_2():
+    torch, _ = pytest.importorskip("torch"), pytest.importorskip("torch_geometric")
+    loaded = torch.load(FOLDER_0_2 / "objects.pt", weights_only=False)
+    assert set(loaded) == {"layers", "x", "edge_index", "results", "aggregation", "plan"}
+    assert set(loaded["layers"]) == {"gcn", "sage", "gat"}
+    x = loaded["x"]
+    for name, layer in loaded["layers"].items():
+        torch.testing.assert_close(result := layer(x, loaded["edge_index"]), loaded["results"][name])
+        result.square().sum().backward()
+        assert all(each.grad.isfinite().all() for each in layer.parameters())
+    expected = torch.stack([x[1], x[::2].logsumexp(0)])
+    torch.testing.assert_close(loaded["aggregation"](x, torch.tensor([1, 0, 1])), expected)
+    torch.testing.assert_close(loaded["plan"].reduce(x), torch.stack([x[1], x[0] + x[2]]))

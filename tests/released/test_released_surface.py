@@ -1,4 +1,4 @@
-"""Every name, call and command line that 0.1.0 accepted is still accepted. Additions are free."""
+"""Every name, call and command line that a release accepted is still accepted. Additions are free."""
 
 import json
 import re
@@ -10,9 +10,10 @@ from benches._cli import main
 
 from . import surface
 
-RELEASED = json.loads((Path(__file__).parent / "0.1.0/surface.json").read_bytes())
+RELEASES = {path.parent.name: json.loads(path.read_bytes()) for path in Path(__file__).parent.glob("*/surface.json")}
+each_release = pytest.mark.parametrize("version", ["0.1.0", "0.2.0"])
 _BY_POSITION, _VARIADIC = ("position", "either"), ("*", "**")
-# These took any arguments, and raised NotImplementedError.
+# In 0.1.0 these took any arguments, and raised NotImplementedError.
 _ONLY_RAISED = re.compile(r"coopkit\.compat.*(StatefulFunction|exchange|sort_keys.*)")
 
 
@@ -41,11 +42,12 @@ def breaks(old, new):
             yield f"{name} is new and required"
 
 
-def test_names_and_signatures():
-    pytest.importorskip("torch")
-    now = surface.names()
-    assert [name for name in RELEASED["names"] if name not in now] == []
-    worked = {name: old for name, old in RELEASED["names"].items() if not _ONLY_RAISED.fullmatch(name)}
+@each_release
+def test_names_and_signatures(version):
+    pytest.importorskip("torch_geometric")
+    now, names = surface.names(), RELEASES[version]["names"]
+    assert [name for name in names if name not in now] == []
+    worked = {name: old for name, old in names.items() if version != "0.1.0" or not _ONLY_RAISED.fullmatch(name)}
     assert [f"{name}: {why}" for name, old in worked.items() for why in breaks(old, now[name])] == []
 
 
@@ -68,20 +70,22 @@ def test_what_counts_as_a_break(changed, reasons):
     assert list(breaks(old, surface.parameters(changed))) == reasons
 
 
+@each_release
 @pytest.mark.parametrize("machine", ["cpu", "gpu"])
-def test_benchmarks_keep_their_numbers_axes_and_values(machine):
-    now = surface.benchmarks(on_gpu=machine == "gpu")
-    assert list(now)[: len(RELEASED[machine])] == list(RELEASED[machine])
-    for benchmark, axes in RELEASED[machine].items():
+def test_benchmarks_keep_their_numbers_axes_and_values(version, machine):
+    now, released = surface.benchmarks(on_gpu=machine == "gpu"), RELEASES[version][machine]
+    assert list(now)[: len(released)] == list(released)
+    for benchmark, axes in released.items():
         for axis, words in axes.items():
             assert set(words or ()) <= set(now[benchmark][axis] or ()), (benchmark, axis)
 
 
-@pytest.mark.parametrize("flag", RELEASED["flags"]["benches"])
+@pytest.mark.parametrize("flag", sorted({flag for each in RELEASES.values() for flag in each["flags"]["benches"]}))
 def test_flags_of_the_benchmarks(flag, tmp_path):
     axis, benchmark = ["Elements[pow2]=[2:4:2]"], ["1", "-a", "Elements=5"]
     values = {"-a": axis, "--axis": axis, "-b": benchmark, "--benchmark": benchmark, "--min-samples": ["2"]}
     values |= {"--json": [str(tmp_path / "results.json")], "--ring": ["rings:Max"]}
+    values |= {name: [str(tmp_path / "table")] for name in ("--csv", "--md", "--markdown")}
     quick = ["--cpu", "-a", "Impl=numpy", "-a", "Ring=float32-sum", "-b", "reduce", "-a", "Elements=9"]
     try:
         status = main([*quick, flag, *values.get(flag, ())])

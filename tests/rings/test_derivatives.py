@@ -317,7 +317,8 @@ def test_a_second_process_compiles_no_member(tmp_path):
         from coopkit._ring import members
         from tests.support.expressions import jacobian, symbolic, symbols
         a, b = symbols("a", "float32", "float32"), symbols("b", "float32", "float32")
-        print(jacobian(symbolic(rings.Affine, "float32", "float32").add(a, b), a), len(members._compiled))
+        slopes = jacobian(symbolic(rings.Affine, "float32", "float32").add(a, b), a)
+        print(slopes, members.work_on.cache_info().currsize)
     """
     runs = [output_of(start(script, COOPKIT_CACHE_DIR=tmp_path)) for _ in range(2)]
-    assert runs == ["[(b0, 0.0), (0.0, b0)] 2", "[(b0, 0.0), (0.0, b0)] 0"]
+    assert runs == ["[(b0, 0.0), (0.0, b0)] 1", "[(b0, 0.0), (0.0, b0)] 0"]

@@ -205,3 +205,35 @@ def test_a_state_too_large_for_a_gpu_is_refused_there_only():
     with pytest.raises(RingError, match=r"Broken: a state takes 264 bytes .* 256"):
         bind(wide(33), (float32,) * 33, on_gpu=True)
     assert coopkit.reduce((np.ones(3),) * 33, wide(33)) == (1,) * 33
+
+
+def test_a_parameter_that_runtime_leaves_out_is_named():
+    torch = pytest.importorskip("torch")
+
+    class Tempered(torch.nn.Module):
+        dt, zero = np.float32, 0
+
+        def lift(self, x):
+            return self.beta * x
+
+        def add(self, a, b):
+            return a + b
+
+    ring = Tempered()
+    ring.beta = torch.nn.Parameter(torch.ones(()))
+    with pytest.raises(coopkit.RingError, match=r"beta is a Parameter.*name it in the ring's runtime"):
+        coopkit.reduce(torch.ones(3), ring)
+
+
+def test_a_ring_may_print_on_the_cpu_in_any_process(tmp_path):
+    program = """
+        import numpy as np, coopkit
+        class Loud:
+            dt, zero = np.int64, 0
+            def add(self, a, b): return a + b
+            def finish(self, total):
+                print("total", total)
+                return total
+        coopkit.reduce(np.arange(4), Loud)
+    """
+    assert [output_of(start(program, COOPKIT_CACHE_DIR=tmp_path)) for _ in range(2)] == ["total 6"] * 2

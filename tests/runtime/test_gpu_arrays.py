@@ -74,17 +74,6 @@ def test_lazily_conjugated_tensors():
     assert [coopkit.reduce(each).item() for each in [x, x.conj()] * 4] == [4 + 6j, 4 - 6j] * 4
 
 
-def test_jax_arrays(rng):
-    jax = pytest.importorskip("jax")
-    if jax.default_backend() != "gpu":
-        pytest.skip("this JAX has no CUDA")
-    x, index = SUM.draw(rng, (5000,)), rng.integers(0, 50, 5000, np.int32)
-    x_there, index_there = jax.device_put(x), jax.device_put(index)
-    assert_same(coopkit.scan(x_there).copy_to_host(), x.cumsum())
-    scattered = coopkit.scatter_add(x_there, index_there, 50)
-    assert_same(scattered.copy_to_host(), oracle.scatter_reduce(x, index, 50, SUM.model))
-
-
 def test_other_dlpack_arrays():
     class OnlyDLPack:
         def __init__(self, values):

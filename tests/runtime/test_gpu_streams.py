@@ -11,12 +11,15 @@ import numpy as np
 import pytest
 
 import coopkit
+from coopkit._api import perform
 from coopkit._api.perform import Operation
+from coopkit._cuda.runtime.kernel import Kernel
 
 from ..support import oracle
 from ..support.cases import SUM
 from ..support.gpu_libraries import CuPy, Numba, Torch
 from ..support.oracle import assert_same
+from ..support.processes import start
 
 pytestmark = pytest.mark.gpu
 each_library = pytest.mark.parametrize("make", [Torch, CuPy])
@@ -188,3 +191,110 @@ def test_a_thread_that_has_no_context_gets_its_calls_replayed():
         with ThreadPoolExecutor(1) as pool:
             pool.submit(lambda: [coopkit.scan(x, out=out) for _ in range(3)]).result()
     assert planned.call_count == 1 and out[-1].item() == 100
+
+
+def test_a_numba_result_tells_other_libraries_of_its_stream():
+    cupy, x = CuPy(), Numba().to(np.ones(COUNT, np.float32))
+    spare = zeros(cupy)
+    for value in ROUNDS:
+        cupy.fill_late(spare, 0)
+        scaled = coopkit.scale(x, value)
+        with cupy.new_stream():
+            assert cupy.module.asarray(scaled)[-1].item() == value
+
+
+@each_library
+@pytest.mark.parametrize("step", [1, 10**12], ids=["close keys", "far keys"])
+def test_threads_on_their_own_streams_share_a_fresh_plan(make, step):
+    library, count, together = make(), 1 << 22, threading.Barrier(6)
+    keys, x = library.to(np.arange(count) % 1000 * step), library.to(np.ones(count, np.float32))
+    library.back(x)
+
+    def scan(plan):
+        with library.using(library.new_stream()):
+            together.wait()
+            return library.back(plan.scan(x))
+
+    with ThreadPoolExecutor(6) as pool:
+        for _ in ROUNDS:
+            for result in pool.map(scan, [coopkit.ScatterPlan.from_keys(keys)] * 6):
+                assert_same(result, np.float32(np.arange(count) // 1000 + 1))
+
+
+@each_library
+def test_a_plan_may_be_dropped_while_another_stream_uses_it(make):
+    library = make()
+    index, x, stream = library.to(np.arange(COUNT) % 10), zeros(library), library.new_stream()
+    for value in ROUNDS:
+        plan = coopkit.ScatterPlan(index, 10)
+        with library.using(stream):
+            library.fill_late(x, value)
+            totals = plan.reduce(x)
+        del plan
+        others = [zeros(library, np.int32) for _ in range(4)]  # they would take the plan's memory
+        stream.synchronize()
+        assert library.back(totals).tolist() == [value * COUNT // 10] * 10 and others
+
+
+class Scaled:
+    dt, zero = np.float32, 0
+
+    def __init__(self, factor):
+        self.factor = factor
+
+    def lift(self, x):
+        return self.factor * x
+
+    def add(self, a, b):
+        return a + b
+
+
+def forget_and_load_another(x, factor):
+    """Loading a kernel unloads those that nothing needs."""
+    perform.recordings.clear()
+    Kernel.load.cache_clear()
+    gc.collect()
+    coopkit.reduce(x, Scaled(factor))
+
+
+def test_a_kernel_outlives_the_caches_while_it_is_queued():
+    library = Torch()
+    x, other, stream = zeros(library), zeros(library), library.new_stream()
+    for value in ROUNDS:
+        with library.using(stream):
+            library.fill_late(x, value)
+            scanned = coopkit.scan(x, Scaled(2))
+        forget_and_load_another(other, 3)
+        stream.synchronize()
+        assert scanned[-1] == 2 * value * COUNT
+
+
+@pytest.mark.parametrize("warm_calls", [0, 3])
+def test_a_kernel_outlives_the_caches_in_a_graph(warm_calls):
+    library = Torch()
+    torch, x = library.module, zeros(library)
+    forget_and_load_another(x, 5)
+    for _ in range(warm_calls):
+        coopkit.scale(x, 7)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        scaled = coopkit.scale(x, 7)
+        forget_and_load_another(x, 5)
+    forget_and_load_another(x, 5)
+    x.fill_(1)
+    graph.replay()
+    assert scaled[-1] == 7
+
+
+@pytest.mark.parametrize("ending", ["", "os._exit(0)"])
+def test_a_bad_index_is_on_stderr_by_the_time_that_the_result_can_be_read(ending):
+    Torch()
+    program = f"""
+        import os, torch, coopkit.torch
+        x, index = torch.ones(3, device="cuda"), torch.tensor([0, 9, 1], device="cuda")
+        print(coopkit.torch.scatter(x, index, dim_size=2).tolist(), flush=True)
+        {ending}
+    """
+    with start(program) as process:
+        output, errors = process.communicate()
+    assert output.strip() == "[1.0, 1.0]", errors
+    assert "IndexError: index[1] = 9" in errors

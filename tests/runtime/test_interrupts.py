@@ -2,12 +2,14 @@
 
 import contextlib
 import itertools
+import signal
 import sys
 
 import numpy as np
 import pytest
 
 import coopkit
+import rings
 from coopkit._api import perform
 from coopkit._cuda.runtime import gpu
 
@@ -60,3 +62,26 @@ def test_the_next_call_works(backend, is_replayed):
         total, sums = backend.back(calls())
         assert (total[-1], sums.tolist()) == (13_000, [1, 1]), moment
     assert moment > 15
+
+
+def test_a_signal_ends_a_long_product_before_it_is_done():
+    """The handler looks at how much is left, so nothing here is timed."""
+    x, out = np.ones((4096, 4096), np.float32), np.zeros((4096, 4096), np.float32)
+    coopkit.matmul(x[:256], x[:, :256], rings.MinPlus, out=out[:256, :256])
+    out[:] = 0
+
+    def interrupt_once_begun(*_):
+        if out[:, ::64].any():
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            raise KeyboardInterrupt
+
+    before = signal.signal(signal.SIGALRM, interrupt_once_begun)
+    signal.setitimer(signal.ITIMER_REAL, 0.01, 0.01)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            coopkit.matmul(x, x, rings.MinPlus, out=out)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
+    assert not out.all()
+    assert (coopkit.matmul(x[:256], x[:, :256], rings.MinPlus) == 2).all()

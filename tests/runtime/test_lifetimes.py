@@ -97,7 +97,7 @@ def test_a_temporary_of_jax_outlives_the_call(is_chosen):
         total = coopkit.reduce(a * value, stream=stream)
         jax.block_until_ready([a * -1 for _ in range(4)])
         torch.module.cuda.synchronize()
-        assert total.copy_to_host() == COUNT * value
+        assert total == COUNT * value
 
 
 @on_gpu

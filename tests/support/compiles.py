@@ -1,7 +1,6 @@
 """Checks that calls compile nothing, or do not even plan."""
 
 import contextlib
-import gc
 from unittest import mock
 
 from coopkit._api import perform
@@ -15,11 +14,11 @@ def nothing_compiled():
     """Nor loaded from the disk cache."""
 
     def loaded():
-        kernels = [each for each in gc.get_objects() if type(each) in (Kernel, Loop)]
-        return len(binding._by_code), sum(len(each._loaded) for each in kernels)
+        return [each.load.cache_info().misses for each in (Kernel, Loop)]
 
     before = loaded()
-    yield
+    with mock.patch.object(binding, "BoundRing", side_effect=AssertionError("a ring was bound anew")):
+        yield
     assert loaded() == before
 
 

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from coopkit._compiler import gpu as gpu_compiler
-from coopkit._compiler.cpu import compile_for_cpu, load_for_cpu
+from coopkit._compiler.cpu import compile_for_cpu
+from coopkit._compiler.cpu_code import NativeFunction
 from coopkit._dtypes import as_dtype, int64
 from coopkit._gradients.symbolic import emit, number, pull_back, symbol, symbolic_ring
 from coopkit._ring import bind
@@ -74,8 +75,8 @@ def evaluate(exprs, arrays, on_gpu=False, runtime=()):
 
 
 def _on_the_cpu(body, words):
-    function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(load_for_cpu(*compile_for_cpu("evaluate", body)))
-    function((ctypes.c_int64 * len(words))(*words))
+    function = NativeFunction(*compile_for_cpu("evaluate", body))
+    ctypes.CFUNCTYPE(None, ctypes.c_void_p)(function.address)((ctypes.c_int64 * len(words))(*words))
 
 
 def _on_the_emulator(body, words, arrays):

@@ -1,6 +1,7 @@
 """The plain API as a part of torch's autograd. The rules themselves are tested without torch."""
 
 import copy
+import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -91,7 +92,7 @@ def test_integers_have_no_gradient_and_unused_results_no_cotangent(monkeypatch):
 def test_only_inputs_and_the_results_of_scans_are_saved(name):
     (x, w), keys, saved = operands("cpu"), Keys("cpu"), []
     result = CALLS[name][0](x, w, keys)
-    known = [x, w, *vars(keys).values(), keys.plan._order, keys.plan._offsets]
+    known = [x, w, *vars(keys).values(), keys.plan._index, keys.plan._order, keys.plan._offsets]
     addresses = {each.untyped_storage().data_ptr() for each in known if isinstance(each, torch.Tensor)}
     saved = [each for each in result.grad_fn.saved_tensors if each.untyped_storage().data_ptr() not in addresses]
     assert len(saved) == {"scan": 2, "segmented_scan": 2, "scatter": 1}.get(name, 0)  # the scatter is of a product
@@ -99,7 +100,7 @@ def test_only_inputs_and_the_results_of_scans_are_saved(name):
 
 @pytest.mark.parametrize(
     ("name", "changed"),
-    [("reduce", "x"), ("reduce", "w"), ("reduce", "mask"), ("runtime", "w"), ("scatter", "index"), ("plan", "index"),
+    [("reduce", "x"), ("reduce", "w"), ("reduce", "mask"), ("runtime", "w"), ("scatter", "index"),
      ("plan", "gather"), ("spmv", "offsets"), ("scan", "result")],
 )  # fmt: skip
 def test_a_change_in_place_raises(name, changed):
@@ -112,14 +113,18 @@ def test_a_change_in_place_raises(name, changed):
         result.sum().backward()
 
 
-def test_a_plan_whose_index_has_changed_gives_no_gradient():
-    x, keys = operands("cpu")[0], Keys("cpu")
-    expected, copied = keys.plan.reduce(x), copy.deepcopy(keys.plan)
-    keys.index.zero_()
-    same(keys.plan.reduce(x.detach()), expected)
-    same_with_gradients(copied.reduce(x), added(x, Keys("cpu").index), x)
-    with pytest.raises(RuntimeError, match="build a new plan"):
-        keys.plan.reduce(x)
+@pytest.mark.parametrize("is_inference", [False, True])
+@pytest.mark.parametrize(
+    "copied", [lambda plan: plan, copy.copy, copy.deepcopy, lambda plan: pickle.loads(pickle.dumps(plan))]
+)
+def test_a_plan_keeps_the_groups_that_it_was_built_with(copied, is_inference):
+    x = operands("cpu")[0]
+    with torch.inference_mode(is_inference):
+        keys = Keys("cpu")
+        plan = copied(keys.plan)
+        keys.index.zero_()
+    same_with_gradients(plan.reduce(x), added(x, Keys("cpu").index), x)
+    assert plan.index.tolist() == Keys("cpu").index.tolist()
 
 
 def test_a_total_and_a_running_sum_may_be_changed_in_place():

@@ -6,13 +6,13 @@ a jump, where no slope is right.
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from ..._compiler.cache import remembered
 from ..._cpu.ops.members import attempt, fields_of, records
 from ..._dtypes import DType, int64
 from ..._gradients.symbolic import emit, number, pull_back, symbol, symbolic_ring
@@ -51,7 +51,7 @@ class _Jacobian(StagedRing):
         return entries[self._places] / _COTANGENT  # type: ignore[no-any-return]
 
 
-_jacobian_of = functools.cache(_Jacobian)
+_jacobian_of = remembered(_Jacobian)
 
 
 def _epsilon(dtype: DType) -> float:

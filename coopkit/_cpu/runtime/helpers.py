@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterator
 
 from llvmlite import ir
 
-from ..._compiler.cpu import native_function
+from ..._compiler.cpu import runtime_function
 from ..._compiler.cpython import call_address
 from ..._dtypes import int32, int64
 from ..._stage import Int, Memory, Value, Var, as_value, emitter, loop, repeat, when
@@ -113,7 +113,7 @@ def _help(arguments: Arguments) -> None:
 @functools.cache
 def leader() -> int:
     """A step that runs a loop here and on helpers. Even after Ctrl-C it waits for them, since they use its arrays."""
-    return native_function(__name__, "lead", _lead)
+    return runtime_function(__name__, "lead", _lead)
 
 
 def _close(board: array[int]) -> None:
@@ -128,7 +128,7 @@ class Helpers:
         self._words = array("q", [0] * _BOARD_WORDS)
         self.board, self.count = self._words.buffer_info()[0], 0
         ctypes.CDLL(None).sem_init(ctypes.c_void_p(self.board + 8 * _SEMAPHORE), 0, 0)
-        self._help = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(native_function(__name__, "help", _help))
+        self._help = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(runtime_function(__name__, "help", _help))
         weakref.finalize(self, _close, self._words).atexit = False
         self._growing = threading.Lock()
 

@@ -28,7 +28,8 @@ class Job(Program):
     def add(self, loop: Loop, tasks: int, threads: int, arguments: tuple[Any, ...]) -> None:
         words: list[Word] = []
         form, words = self.with_runtime(flatten(arguments, words), words)
-        address, shares = loop(form), int(threads if threads <= tasks else tasks or 1)
+        self.needs.append(function := loop.load(form))
+        address, shares = function.address, int(threads if threads <= tasks else tasks or 1)
         self._threads = max(self._threads, shares)
         step = self._add_step(leader() if shares > 1 else address, frame(address, words, tasks, shares))
         self._explanations[step] = self._explain

@@ -12,7 +12,9 @@ from typing import Any, NamedTuple
 
 import numba
 
+from ..._compiler.cache import remembered
 from ..._compiler.cpu import native_function
+from ..._compiler.cpu_code import NativeFunction
 from ..._dtypes import int64
 from ..._operands.program import MAILBOX, REPORT_WORD
 from ..._stage import Memory, Value, Var, as_value, loop, repeat
@@ -73,13 +75,11 @@ class Loop:
 
     def __init__(self, define: Callable[[Any], Task]) -> None:
         self._define = define
-        self._loaded: dict[Form, int] = {}
 
-    def __call__(self, form: Form) -> int:
-        if (address := self._loaded.get(form)) is None:
-            key, body = f"{self._define.__module__} {form}", functools.partial(self._body, form)
-            address = self._loaded[form] = native_function(key, self._define.__name__, body)
-        return address
+    @remembered
+    def load(self, form: Form) -> NativeFunction:
+        key, body = f"{self._define.__module__} {form}", functools.partial(self._body, form)
+        return native_function(key, self._define.__name__, body)
 
     def _body(self, form: Form, arguments: Arguments) -> None:
         *_, shares, _, tasks = arguments.integers(SHARES_WORD + 3)

@@ -5,11 +5,11 @@ A chunk's length is odd. The threads of a warp then reach different banks, howev
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
+from ..._compiler.cache import remembered
 from ..._coop import ptx
 from ..._coop.ptx import WARP
 from ..._dtypes import DTypes, int32, uint32
@@ -43,7 +43,7 @@ class SharedWords:
             self._words.offset(index).store(k * self._count + skip, word)
 
 
-@functools.cache
+@remembered
 def fitted(tune: Tuning, ring: StagedRing) -> Tuning:
     """The same with `registers` as the length of a chunk, and so few threads that a tile of states fits.
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-
+from ..._compiler.cache import remembered
 from ..._coop import ptx
 from ..._coop.block import Block
 from ..._coop.monoids import Columns
@@ -38,7 +37,7 @@ def count_up_to(count: Value, most: Int) -> Value:
     return clamp(count, 0, most).to(int32)
 
 
-@functools.cache
+@remembered
 def runs_of(tune: Tuning, dtypes: DTypes, words: int) -> tuple[int, int]:
     """How many consecutive items make a thread's run, and how many runs it holds, if each takes `words` registers."""
     items = max(1, tune.registers // words)
@@ -51,7 +50,7 @@ def scanned_words(ring: StagedRing) -> int:
     return ring.input_words if ring.revisits else max(ring.words, ring.input_words)
 
 
-@functools.cache
+@remembered
 def columns_of(tune: Tuning, ring: StagedRing) -> tuple[Columns, int, int]:
     """A thread's columns, how many rows of them it holds, and the most lanes that share a row."""
     vector = max(1, tune.run_bytes // max(dtype.size for dtype in ring.inputs))

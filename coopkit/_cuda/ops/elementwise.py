@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 from typing import Any, NamedTuple
 
+from ..._compiler.cache import remembered
 from ..._coop import ptx
 from ..._coop.load_store import VECTOR_BYTES, store_runs
 from ..._coop.ptx import WARP
@@ -30,7 +30,7 @@ from ..tuning import Tuning
 _RUNS_TO_FILL = 4  # by each thread
 
 
-@functools.cache
+@remembered
 def _geometry(tune: Tuning, ring: StagedRing) -> tuple[int, int]:
     """Narrow items are packed several to a register."""
     packed = 4 // min(4, max(dtype.size for dtype in ring.inputs))

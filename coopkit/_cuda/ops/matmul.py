@@ -6,6 +6,7 @@ import functools
 import math
 from typing import NamedTuple
 
+from ..._compiler.cache import remembered
 from ..._coop import ptx
 from ..._coop.load_store import VECTOR_BYTES
 from ..._coop.ptx import WARP
@@ -137,7 +138,7 @@ def _layouts(tune: Tuning, ring: Pairs, down: Outline, across: Outline) -> tuple
     )
 
 
-@functools.cache
+@remembered
 def _shape_for(tune: Tuning, ring: Pairs, outlines: tuple[Outline, ...], depth: int) -> Shape | None:
     """None if not even one `k` of the factors fits in shared memory."""
     layouts = rows, columns = _layouts(tune, ring, *outlines)

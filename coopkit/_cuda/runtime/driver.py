@@ -6,6 +6,7 @@ import contextlib
 import ctypes
 import functools
 import mmap
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -52,6 +53,7 @@ class Device:
         self.context_number = int(_check(cu.cuCtxGetId(self._context)))
         self._has_pools = bool(self._attribute("MEMORY_POOLS_SUPPORTED"))
         self._pages: list[Any] = []  # which must stay mapped for as long as the context lives
+        self._unused_modules: list[Any] = []
 
     def _attribute(self, name: str) -> int:
         return int(
@@ -130,9 +132,19 @@ class Device:
             raise ValueError("the fields of this call lie in too many different ways; make some of them contiguous")
         threads = tune.threads
         with self._aside():
-            function = _check(cu.cuModuleGetFunction(_check(cu.cuModuleLoadData(cubin)), kernel.name.encode()))
-            each = _check(cu.cuOccupancyMaxActiveBlocksPerMultiprocessor(function, threads, 0))
-        return Function(int(function), threads, each * self.multiprocessors)
+            self._unload_unused()
+            module = _check(cu.cuModuleLoadData(cubin))
+            handle = _check(cu.cuModuleGetFunction(module, kernel.name.encode()))
+            each = _check(cu.cuOccupancyMaxActiveBlocksPerMultiprocessor(handle, threads, 0))
+        function = Function(int(handle), threads, each * self.multiprocessors)
+        weakref.finalize(function, self._unused_modules.append, module)
+        return function
+
+    def _unload_unused(self) -> None:
+        """The driver waits for their launches, so this is left to a call that is slow anyway."""
+        with contextlib.suppress(IndexError):
+            while True:
+                _check(cu.cuModuleUnload(self._unused_modules.pop()))
 
     def refuse_launch(self, status: int) -> None:
         """Raises what a status of `launch_entry` means."""

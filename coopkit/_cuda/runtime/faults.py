@@ -8,6 +8,7 @@ import struct
 import sys
 import threading
 import time
+import weakref
 from typing import TYPE_CHECKING
 
 from ..._operands.faults import Fault
@@ -23,12 +24,13 @@ _MOST_READS = 100
 _SECONDS_BETWEEN_LOOKS = 0.02
 _CONSEQUENCE = "The result of that call on the GPU is wrong; a later call, or coopkit.synchronize(), raises this."
 
-# A report names its ring by its place here.
-_failing_rings: dict[StagedRing, int] = {}
+# A report names its ring by its id.
+_failing_rings: weakref.WeakValueDictionary[int, StagedRing] = weakref.WeakValueDictionary()
 
 
 def ring_number(ring: StagedRing) -> int:
-    return _failing_rings.setdefault(ring, len(_failing_rings))
+    _failing_rings[id(ring)] = ring
+    return id(ring)
 
 
 class Record:
@@ -89,5 +91,6 @@ def _error(words: tuple[int, ...]) -> Exception:
     pieces = [word % (1 << PIECE_BITS) << PIECE_BITS * (k % PIECES) for k, word in enumerate(words)]
     value, limit = sum(pieces[:PIECES]), sum(pieces[PIECES:])
     if fault == Fault.RING:
-        return list(_failing_rings)[limit].error(position)
+        ring = _failing_rings.get(limit)
+        return ring.error(position) if ring else ValueError("a member of a ring that is no longer in use failed")
     return Fault(fault).error(position, value - (value >> 65 << 66), limit)

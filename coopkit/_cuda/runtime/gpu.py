@@ -38,6 +38,7 @@ class Gpu:
         # It is only ever taken by `with`, which releases it whenever an interrupt comes.
         self.lock = threading.Lock()
         self.in_flight = InFlight(device)
+        self.captured: set[object] = set()  # all that CUDA graphs need
         self.deferred = Record(device, is_deferred=True)
         self._spare_records: list[Record] = []
 

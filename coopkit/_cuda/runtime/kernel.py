@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ..._compiler import target, toolkit
-from ..._compiler.cache import cached
+from ..._compiler.cache import cached, remembered
 from ..._coop.ptx import instruction
 from ..._ring import StagedRing
 from ..._stage import emitter
@@ -36,7 +36,6 @@ class Kernel:
         self.name = define.__name__
         self._define = define
         self._waits_itself = waits_itself
-        self._loaded: dict[tuple[Any, ...], Function] = {}
 
     def ir(self, arch: int, tune: Tuning, form: Form) -> tuple[list[str], int]:
         """The kernel's LLVM modules, and how many arguments it takes."""
@@ -61,11 +60,9 @@ class Kernel:
         built: tuple[bytes, int] = cached(f"{self.name} {arch} {tune} {form} {toolkit()}", build)
         return built
 
-    def __call__(self, device: Device, tune: Tuning, form: Form) -> Function:
-        function = self._loaded.get(key := (device, tune, form))
-        if function is None:
-            function = self._loaded[key] = device.load(self, tune, form)
-        return function
+    @remembered
+    def load(self, device: Device, tune: Tuning, form: Form) -> Function:
+        return device.load(self, tune, form)
 
 
 def kernel_that_waits_itself(define: Callable[..., None]) -> Kernel:

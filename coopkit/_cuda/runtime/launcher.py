@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from ..._compiler.cpu import runtime_function
 from ..._compiler.cpython import api, bits_of, builtin, call_address
@@ -20,7 +20,10 @@ _PROGRAMMATIC_STREAM_SERIALIZATION = 6
 _STREAM = Supplied(STREAM, int64)
 
 
-class Function(NamedTuple):
+@dataclass(eq=False)
+class Function:
+    """A kernel, which stays loaded for as long as this lives."""
+
     handle: int
     threads: int
     resident_blocks: int  # how many the whole card runs at once

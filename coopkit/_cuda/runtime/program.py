@@ -32,6 +32,7 @@ class GpuProgram(Program):
                 for word in words
             ]
             self._tags, self._mailbox_words = tag + 1, max(self._mailbox_words, mailbox_words)
+        self.needs.append(function)
         self._add_step(launcher(), frame(self.device.launch_entry, function, blocks, overlaps, words))
 
     def end_phase(self, may_report: bool, may_wait: bool) -> None:
@@ -48,7 +49,14 @@ class GpuProgram(Program):
         if device.context() != device.context_number or self._gpu.deferred.flag.value:
             return None
         stream = current_stream(device.ordinal)
-        return None if stream and not self._is_same_in_a_graph and device.is_capturing(stream) else stream
+        if stream and device.is_capturing(stream):
+            self.keep_for_a_graph()
+            return stream if self._is_same_in_a_graph else None
+        return stream
+
+    def keep_for_a_graph(self) -> None:
+        """Nothing says when the last CUDA graph that launches a kernel is gone."""
+        self._gpu.captured.update(self.needs)
 
     def run_on_chosen(self, words: Words, addresses: list[int], chosen: int, usual: int, arrays: Any) -> bool:
         if chosen == usual:

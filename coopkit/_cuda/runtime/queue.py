@@ -50,14 +50,14 @@ class Queue:
 
     def resident_blocks(self, kernel: Kernel, tune: Tuning, arguments: tuple[Any, ...]) -> int:
         """How many blocks the whole card runs at once. The sizes in `arguments` need not be known yet."""
-        return kernel(self.device, tune, self._flatten(arguments)[0]).resident_blocks
+        return kernel.load(self.device, tune, self._flatten(arguments)[0]).resident_blocks
 
     def launch(self, kernel: Kernel, tune: Tuning, blocks: int, arguments: tuple[Any, ...]) -> None:
         if blocks >= 2**31:
             raise ValueError(f"this shape needs {blocks} blocks, and a launch may have {2**31 - 1}")
         form, words = self._flatten(arguments)
         overlaps = self._may_overlap and self.device.arch >= 90
-        self.program.add(kernel(self.device, tune, form), blocks, words, overlaps, self._mailbox_words)
+        self.program.add(kernel.load(self.device, tune, form), blocks, words, overlaps, self._mailbox_words)
         self._may_overlap, self._mailbox_words = True, 0
 
     def start_afresh(self) -> None:
@@ -81,6 +81,7 @@ class Queue:
 
     def failures(self, ring: StagedRing) -> Reporter:
         self._may_report = True
+        self.program.needs.append(ring)
         return Reporter(_RECORD, ring_number(ring))
 
     def settle(self) -> None:

@@ -30,6 +30,7 @@ class Visit:
         device, stream, addresses = self.gpu.device, self.stream, [array.address for array in arrays]
         words = program.words()
         if self.is_captured:  # nothing runs now, and whoever replays the graph answers for its arrays
+            program.keep_for_a_graph()
             return program.run(words, addresses, stream, shares_mailbox=False)
         producers = [array.library.stream(array) for array in arrays[:given]]
         others = set() if self._is_chosen else set(producers) - {stream}

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from typing import Any
 
+from ..._compiler.cache import remembered
 from ..._dtypes import int64
 from ..._ring import BoundRing, Definition, RingError
 from ..._ring.calls import Members
@@ -43,7 +43,7 @@ class _Functions:
         return shaped_like(member.graph.shape, applied.results(own + flattened(self.runtime)))
 
 
-@functools.cache
+@remembered
 def _functions_of(definition: Definition, ring: BoundRing, first_value: int) -> _Functions:
     """A member is traced once, and gives the same expressions to all who ask."""
     return _Functions(definition, ring, first_value)

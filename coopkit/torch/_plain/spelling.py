@@ -28,6 +28,7 @@ from .request import TENSOR, Request, dtype_of, filled
 
 _LIBRARY = Torch(torch)
 _PARTS_OF_PLANS = {"plan_index": "int32", "plan_counts": "int64"}
+_traced: set[Kept | None] = set()  # a graph holds only their digests, and nothing says when it is gone
 
 
 def with_results(request: Request, tensors: Any) -> Request:
@@ -96,7 +97,7 @@ def _pickled(ring: Kept) -> str | None:
 
 
 def spell(request: Request, may_be_saved: bool) -> str:
-    ring = request.ring
+    _traced.add(ring := request.ring)
     named = ring and {"name": ring.name, "digest": ring.digest, "pickle": _pickled(ring) if may_be_saved else None}
     parts = _to_json((request.layout, request.options))
     return json.dumps([request.operation, named, *parts, bool(request.check), request.results])
