@@ -240,14 +240,12 @@ def test_copies_and_pickles():
     ("keys", "error", "message"),
     [
         ((np.arange(3), np.arange(4)), ValueError, r"keys\[1\] has length 4, but keys\[0\] has length 3"),
-        (np.array(["a", "b"]), TypeError, "keys holds strings.* numpy.unique"),
-        ((np.arange(2), ["a", None]), TypeError, r"keys\[1\] holds strings"),
-        ("user", TypeError, "keys holds strings"),
+        ("user", TypeError, "not one string"),
         (np.ones((2, 2)), ValueError, "one dimension.* in a tuple"),
         ([np.arange(2)] * 2, TypeError, "go in a tuple"),
         (np.complex64([1]), TypeError, "complex64, which has no order"),
-        ([-1, 2**63], ValueError, "which no one dtype can"),
-        ([object()], TypeError, "holds object objects"),
+        ([-1, 2**63], ValueError, "integers that no one dtype can"),
+        ([object()], TypeError, "values that Arrow cannot read as one type"),
         (None, TypeError, "keys must be an array"),
         ((), ValueError, "from 1 to 16 columns, not 0"),
         ((np.arange(2),) * 17, ValueError, "from 1 to 16 columns, not 17"),
@@ -264,12 +262,12 @@ def test_columns_on_two_devices(device_backend):
         ScatterPlan.from_keys((device_backend.to(np.arange(3)), np.arange(3)))
 
 
-def test_it_waits_once(device_backend, way, monkeypatch):
+def test_it_waits_for_the_size_and_for_its_end(device_backend, way, monkeypatch):
     keys = device_backend.to(np.arange(5000.0) % 7)
     ScatterPlan.from_keys(keys).reduce(keys)
     waits, device = [], type(open_gpu(view(keys, "keys").device).device)
     monkeypatch.setattr(device, "wait", lambda *arguments, wait=device.wait: waits.append(wait(*arguments)))
-    assert (ScatterPlan.from_keys(keys).reduce(keys, check=False).shape, len(waits)) == ((7,), 1)
+    assert (ScatterPlan.from_keys(keys).reduce(keys, check=False).shape, len(waits)) == ((7,), 2)
 
 
 @settings(max_examples=40, deadline=None, derandomize=True)

@@ -139,7 +139,6 @@ REFUSED = {
     "dates": (lambda: np.array(["2020"], "datetime64[Y]"), TypeError, "dtype datetime64"),
     "records": (lambda: np.zeros(2, "i4,i4"), TypeError, "dtype"),
     "long double": (lambda: np.ones(2, np.longdouble), TypeError, "dtype float128"),
-    "masked": (lambda: np.ma.masked_equal([1, 2], 2), TypeError, "masked"),
     "ragged": (lambda: [[1], [2, 3]], ValueError, "x is not an array"),
     "None": (lambda: None, TypeError, "not NoneType"),
     "generator": (lambda: iter([1]), TypeError, "must be an array"),
@@ -154,4 +153,4 @@ def test_what_cannot_be_read_is_refused(make, kind, message):
 
 def test_a_missing_value_in_pandas_is_never_a_number():
     column = pytest.importorskip("pandas").Series([1, None, 2], dtype="Int64")
-    assert np.isnan(reduce(column))
+    assert reduce(column, rings.Min) == 1

@@ -318,7 +318,7 @@ def test_a_second_process_compiles_no_member(tmp_path):
         from tests.support.expressions import jacobian, symbolic, symbols
         a, b = symbols("a", "float32", "float32"), symbols("b", "float32", "float32")
         slopes = jacobian(symbolic(rings.Affine, "float32", "float32").add(a, b), a)
-        print(slopes, members.work_on.cache_info().currsize)
+        print(slopes, members.work_on.cache_info().currsize > 0)
     """
     runs = [output_of(start(script, COOPKIT_CACHE_DIR=tmp_path)) for _ in range(2)]
-    assert runs == ["[(b0, 0.0), (0.0, b0)] 1", "[(b0, 0.0), (0.0, b0)] 0"]
+    assert runs == ["[(b0, 0.0), (0.0, b0)] True", "[(b0, 0.0), (0.0, b0)] False"]

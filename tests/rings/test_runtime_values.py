@@ -443,7 +443,7 @@ def test_values_stay_in_registers_on_a_real_card(dtype, monkeypatch):
             return self.number * super().lift(x) + self.cell
 
     kind = pytest.importorskip("ml_dtypes").bfloat16 if dtype == "bfloat16" else dtype
-    ring, texts, load = Both(EMULATOR.to(np.ones(2, kind))), [], Kernel.__call__
+    ring, texts, load = Both(EMULATOR.to(np.ones(2, kind))), [], Kernel.load
     ring.cell, ring.number = EMULATOR.to(np.ones((), kind)), 2.0
 
     def compile_too(kernel, device, tune, form):
@@ -452,7 +452,7 @@ def test_values_stay_in_registers_on_a_real_card(dtype, monkeypatch):
             assert target(True).ptx_to_cubin(texts[-1], arch)
         return load(kernel, device, tune, form)
 
-    monkeypatch.setattr(Kernel, "__call__", compile_too)
+    monkeypatch.setattr(Kernel, "load", compile_too)
     assert EMULATOR.back(coopkit.reduce(EMULATOR.to(np.int64([1])), ring)) == 7
     assert texts
     assert not [text for text in texts if ".local" in text or "call.uni" in text]

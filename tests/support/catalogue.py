@@ -168,7 +168,7 @@ def all_kernels(arch=90):
     bytes_, maps = bound(None, np.int8), bound(rings.Affine(), np.float32, np.float32)
     values, index = array(float32, ROWS), array(int32, ROWS)
     matrix = {"gather": index, "gather_fault": Fault.COLUMNS}
-    fill, atomics = planned("scatter", _items(sums, ROWS, 4), index, _results(sums, 100, 4), False, arch=arch)
+    fill, atomics, spills = planned("scatter", _items(sums, ROWS, 4), index, _results(sums, 100, 4), False, arch=arch)
     many = _items(sums, ROWS << 4, 4), array(int64, ROWS << 4), _results(sums, 100, 4)
     count, _, move_first, _, _, move, offsets = planned("group", index, index, array(int32, 5000))
     taken = by_index(sums, [array(float32, 100, 64).through(index)])
@@ -206,6 +206,7 @@ def all_kernels(arch=90):
         "matmul": planned_product(rings.MinPlus(), [np.float32], (4096, 4096), (4096, 4096)).entries[0],
         "matmul-tiny": planned_product(None, [np.float32], (ROWS, 4, 4), (ROWS, 4, 4)).entries[0],
         "atomics": atomics,
+        "spills": spills,
         "cached-atomics": planned("scatter", *many, False, arch=arch)[1],
         "count-digits": count,
         "move-first": move_first,

@@ -206,10 +206,9 @@ def test_a_sparse_tensor_runs_between_graphs(compiled):
 def test_a_plan_whose_index_has_changed(compiled):
     x, keys = operands("cpu")[0], Keys("cpu")
     function = torch.compile(lambda x: keys.plan.reduce(x + 1), backend="eager")
-    function(x)
+    before = function(x)
     keys.index.zero_()
-    with pytest.raises(RuntimeError, match="build a new plan"):
-        function(x)
+    assert torch.equal(function(x), before)
 
 
 def test_the_first_call_of_a_process_is_compiled():

@@ -45,6 +45,7 @@ PRIVATE = {
     "_SingleLevelFunction": torch.autograd.function,
     "_AutoDispatchBelowAutograd": torch._C,
     "_functorch": torch,
+    "_has_any_global_hook": torch.nn.modules.module,
     "_set_fwd_grad_enabled": forward_ad,
 }
 

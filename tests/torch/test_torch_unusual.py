@@ -80,8 +80,7 @@ def test_a_plan_whose_index_was_freed():
     index = torch.tensor([0, 1, 1])
     plan = ScatterPlan(index, 2)
     index.untyped_storage().resize_(0)
-    with pytest.raises(ValueError, match=r"the index of the plan.*freed"):
-        ct.scatter_softmax(torch.ones(3), plan)
+    assert ct.scatter_softmax(torch.ones(3), plan).tolist() == [1, 0.5, 0.5]
 
 
 @on_both_devices

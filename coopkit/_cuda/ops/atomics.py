@@ -36,10 +36,10 @@ from ..._stage import (
     ceil_div,
     choose,
     clamp,
-    constant,
     is_within,
     loop,
     minimum,
+    plain_loop,
     when,
     where,
 )
@@ -127,19 +127,23 @@ class Pieces(NamedTuple):
                 lambda: self.reporter.report(Fault.INDEX, self.first_edge + edge, key, self.size),
             )
 
-    def spill(self, piece: Value, edge: Value, key: Value, is_kept: Bool, take: Callable[[Value], State]) -> None:
-        """If this edge spills, stores what `take` gets from the piece of `out` with that number."""
+    def spill(self, tune: Tuning, first_turn: Value, take: Callable[[Value], State]) -> None:
+        """For the edges of a tile that spill, stores what `take` gets from each piece of their rows of `out`."""
         if self.spills is None:
             return
-        number, per_row = edge >> _SPILL_BITS, self.per_row.value.to(int32)
-        # The place moves by an irrational step, so that no pattern in the index hides a group from it.
-        place = (number.to(uint32) * _GOLDEN_RATIO >> 32 - _SPILL_BITS).to(int32)
-        with when((edge == (number << _SPILL_BITS) + place) & (number < self.spills.count), likely=False):
-            is_good = is_within(key, self.size)
-            nothing = (constant(-0.0, float32),) * self.vector
-            totals = choose(is_good & is_kept, lambda: take(piece + (key.to(int32) - edge) * per_row), lambda: nothing)
-            self.spills.totals.store_run((piece + (number - edge) * per_row) * self.vector, totals)
-            self.spills.keys.store(number, where(is_good, key.to(int32), 0))
+        (totals, keys, count), thread, per_row = self.spills, ptx.special("tid.x"), self.per_row.value.to(int32)
+        stop_turn = minimum(first_turn + tune.threads * tune.registers, self.turns)
+        with when(thread < per_row):
+            first, stop = (self.per_row.divmod(turn)[0] for turn in (first_turn, stop_turn))
+            for number in plain_loop(first >> _SPILL_BITS, minimum((stop >> _SPILL_BITS) + 1, count)):
+                # The place moves by an irrational step, so that no pattern in the index hides a group from it.
+                edge = (number << _SPILL_BITS) + (number.to(uint32) * _GOLDEN_RATIO >> 32 - _SPILL_BITS).to(int32)
+                with when((edge >= first) & (edge < stop)):
+                    key = self.keys.load(edge)
+                    group = where(is_within(key, self.size), key.to(int32), 0)
+                    keys.store(number, group, thread == 0)
+                    for column in plain_loop(thread, per_row, tune.threads):
+                        totals.store_run((number * per_row + column) * self.vector, take(group * per_row + column))
 
     def take(self, target: Value) -> State:
         (out,) = self.sink.out
@@ -190,8 +194,7 @@ def add_pieces(tune: Tuning, pieces: Pieces) -> None:
         wait_for_earlier_kernels()
     for piece, (edge, key, is_kept, values) in zip(numbers, loaded):
         pieces.place(piece, edge, key, is_kept, functools.partial(pieces.add, values=values))
-    for piece, (edge, key, is_kept, _) in zip(numbers, loaded):
-        pieces.spill(piece, edge, key, is_kept, pieces.take)
+    pieces.spill(tune, block_index() * (tune.threads * tune.registers), pieces.take)
 
 
 @kernel_that_waits_itself
@@ -251,10 +254,10 @@ def add_pieces_through_cache(tune: Tuning, pieces: Pieces) -> None:
     for first in loop(block_index() * tile, pieces.turns, ptx.special("nctaid.x") * tile):
         numbers = [pieces.numbered(first + thread + k * tune.threads) for k in range(tune.registers)]
         for piece, (edge, key, is_kept, values) in zip(numbers, [pieces.load(piece) for piece in numbers]):
-            pieces.spill(piece, edge, key, is_kept, take)
             if pieces.band == 1:
                 is_kept, values = pieces.merge_neighbours(key, is_kept, values)
             pieces.place(piece, edge, key, is_kept, functools.partial(add, values=values))
+        pieces.spill(tune, first, take)
     ptx.barrier()
     for slot in loop(thread, slots, tune.threads):
         with when(owners.load(slot) >= 0):
@@ -285,6 +288,7 @@ def _add_into(queue: Queue, items: Items, index: View, results: Results, caches:
 def _add(queue: Queue, items: Items, index: View, results: Results, caches: bool, are_spills: bool) -> None:
     (x,), columns, every_axis, ring = items.x, items.columns, tuple(range(len(items.x[0].shape))), items.ring
     spills = ring.dtypes == (float32,) and ring.native == ("add",) and items.edges > _LONGEST_CHAIN
+    spills &= results.out[0].size > 0
     sink, most_edges = (
         Results(items.ring, results.out).sink(queue, every_axis),
         max(1, _MOST_ITEMS_PER_LAUNCH // columns),
