@@ -28,20 +28,21 @@ def _composition(dt: Any) -> Callable[[Any, Any], Any]:
     if dt is None or numpy_dtype(dt[0]).kind not in "fc":
         return _compose
     number = computed(dt[0])
-    smallest, infinity = np.finfo(number).smallest_subnormal, np.finfo(number).dtype.type(np.inf)
+    limits = np.finfo(number)
+    nothing, smallest, largest = limits.dtype.type(0), limits.smallest_subnormal, limits.max
     size: Any = abs if numpy_dtype(dt[0]).kind == "f" else size_of_complex
     faded = (lambda product: math.copysign(smallest, product)) if size is abs else (lambda product: number(smallest))
 
+    # These run once for each item, so they select where they could branch.
     def times(a: Any, b: Any) -> Any:
         product = a * b
-        if (size(product) > smallest) & (size(a) > smallest) & (size(b) > smallest):
-            return product
-        return number(0) if (a == 0) | (b == 0) else product if product != product else faded(product)
+        fades = min(size(product), min(size(a), size(b))) <= smallest  # which is false if any is NaN
+        kept = faded(product) if fades else product
+        return number(0) if (a == 0) | (b == 0) else kept
 
     def apply(slope: Any, state: Any, offset: Any) -> Any:
-        if size(slope) <= smallest:
-            return offset if (slope == 0) | (size(state) < infinity) else slope * state + offset
-        return offset if state == 0 else slope * state + offset
+        negligible = largest if size(slope) <= smallest else nothing
+        return offset if (slope == 0) | (size(state) <= negligible) else slope * state + offset
 
     def add(first: Any, second: Any) -> Any:
         return times(first[0], second[0]), apply(second[0], first[1], second[1])

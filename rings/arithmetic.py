@@ -9,7 +9,8 @@ import numpy as np
 
 from ._typed import Accumulator, Derived, Typed, computed, floating, numpy_dtype, size_of_complex
 
-_MOST_STEPS = np.int32(2**29)  # of a product's scale, so that the sum of two fits in 32 bits
+# Of a product's scale, so that the sum of two fits in 32 bits.
+_FEWEST_STEPS, _MOST_STEPS = np.int32(-(2**29)), np.int32(2**29)
 
 
 class PlusTimes(Typed):
@@ -37,31 +38,26 @@ def _scaled_product(dt: Any) -> Accumulator | None:
         return None
     real, down = np.finfo(number).dtype.type, np.finfo(number).smallest_normal
     one, step, low, high = real(1), real(1) / down, np.sqrt(down), real(1) / np.sqrt(down)
-    infinity = real(math.inf)
     size: Any = abs if kind == "f" else size_of_complex
     # A complex product would multiply an infinite part by the factor's imaginary 0.
     times = (lambda x, by: x * by) if kind == "f" else (lambda z, by: number(complex(z.real * by, z.imag * by)))
 
+    # These run once for each item, so they select where they could branch.
     def rescaled(x: Any, steps: Any) -> Any:
-        if (size(x) >= low) & (size(x) <= high):  # nearly always
-            return x, steps
-        if size(x) > high:
-            return times(x, down), min(np.int32(steps + 1), _MOST_STEPS)
-        return times(x, step), max(np.int32(steps - 1), -_MOST_STEPS)
+        is_large, is_small = size(x) > high, size(x) < low
+        factor = down if is_large else step if is_small else one
+        return times(x, factor), np.int32(steps + (1 if is_large else -1 if is_small else 0))
 
     def lift(x: Any) -> Any:
         return rescaled(x, np.int32(0))
 
     def add(a: Any, b: Any) -> Any:
-        return rescaled(a[0] * b[0], min(max(np.int32(a[1] + b[1]), -_MOST_STEPS), _MOST_STEPS))
+        return rescaled(a[0] * b[0], min(max(np.int32(a[1] + b[1]), _FEWEST_STEPS), _MOST_STEPS))
 
     def finish(total: Any) -> Any:
         product, steps = total
-        if abs(steps) > 1:  # past any float
-            return (
-                times(product, real(0)) if steps < 0 and size(product) < infinity else times(times(product, step), step)
-            )
-        return times(product, step if steps > 0 else down if steps < 0 else one)
+        factor = step if steps > 0 else down if steps < 0 else one
+        return times(times(product, factor), factor if (steps > 1) | (steps < -1) else one)  # two are past any float
 
     return Accumulator((number, np.int32), (1, 0), lift, add, finish)
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from operator import and_
 from typing import Any
 
 from .._dtypes import DTypes, int32, int64
-from .._stage import State, Value, bitcast, constant, where
+from .._stage import State, Value, as_value, bitcast, constant, where
 from .symbolic import Expr, value_of
 
 _ZERO, _ONE = -1, -2  # in place of an entry's number
@@ -48,31 +50,22 @@ def shared_entries(jacobian: Sequence[Sequence[Expr]]) -> dict[Cell, int]:
         entries = split
 
 
-def _is_cut(entry: Value) -> Value:
+def _is_joined(entry: Value) -> Value:
     """An entry of +0.0 was given as 0. One of -0.0 is a product that underflowed, which still passes a NaN on."""
-    return bitcast(entry, int32 if entry.dtype.size == 4 else int64) == 0  # type: ignore[no-any-return]
+    return bitcast(entry, int32 if entry.dtype.size == 4 else int64) != 0  # type: ignore[no-any-return]
 
 
-def _add_product(total: Any, entry: Any, value: Any) -> Any:
-    """None stands for 0 as a total, and for 1 as an entry.
+def _add_product(total: Any, entry: Any, value: Any, counts: Callable[[Value], Value]) -> Any:
+    """None stands for 0 as a total, and for 1 as a factor. An entry that does not count is 0.
 
     A factor of 0 gives 0 whatever the other is. A branch that was not taken then lets no NaN through, and a product
     of Jacobians that overflows does no harm where the loop would have had nothing to multiply.
     """
-    if entry is None:
-        return value if total is None else total + value
-    counts, term = ~_is_cut(entry) & (value != 0), entry * value
-    return where(counts, term, 0) if total is None else where(counts, total + term, total)
-
-
-def _add_entries(total: Any, a: Any, b: Any) -> Any:
-    """As `_add_product`, for two entries."""
-    if a is None or b is None:
-        is_cut = _is_cut(term := a if b is None else b)
-    else:
-        is_cut, product = _is_cut(a) | _is_cut(b), a * b
-        term = where((a != 0) & (b != 0) & (product != 0), product, constant(-0.0, product.dtype))
-    return where(is_cut, 0, term) if total is None else where(is_cut, total, where(_is_cut(total), term, total + term))
+    if entry is None or value is None:
+        term = value if entry is None else entry
+        return term if total is None else total + term
+    is_added, term = counts(entry) & (value != 0), entry * value
+    return where(is_added, term, 0) if total is None else where(is_added, total + term, total)
 
 
 def _factor(state: State, entry: int) -> Value | None:
@@ -97,11 +90,15 @@ class AffineMaps:
 
     def compose(self, first: State, second: State) -> State:
         def cell_of(cell: Cell, like: Value) -> Value:
-            total = None
+            total, is_joined = None, as_value(False)
             for left, right in _terms(self._entries, cell, self._size):
                 own = constant(1, like.dtype) if left == right == _ONE else _factor(second, left)
-                total = _add_entries(total, own, _factor(first, right))
-            return constant(0, like.dtype) if total is None else total.to(like.dtype)
+                total = _add_product(total, own, other := _factor(first, right), lambda entry: entry != 0)
+                is_joined |= functools.reduce(and_, [_is_joined(each) for each in (own, other) if each is not None])
+            if total is None:
+                return constant(0, like.dtype)
+            total = total.to(like.dtype)
+            return where(total != 0, total, where(is_joined, constant(-0.0, like.dtype), 0))  # type: ignore[no-any-return]
 
         count = self.entry_count
         return *map(cell_of, self._cells, first), *self.applied(second, first[count:], second[count:])
@@ -113,7 +110,7 @@ class AffineMaps:
             total = offsets[row] if offsets else None
             for column, value in enumerate(vector):
                 if (entry := self._entries[row, column]) != _ZERO:
-                    total = _add_product(total, _factor(state, entry), value)
+                    total = _add_product(total, _factor(state, entry), value, _is_joined)
             return total.to(like.dtype)  # type: ignore[union-attr]
 
         return tuple(map(row_of, range(self._size), vector))
