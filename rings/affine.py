@@ -31,14 +31,19 @@ def _composition(dt: Any) -> Callable[[Any, Any], Any]:
     limits = np.finfo(number)
     nothing, smallest, largest = limits.dtype.type(0), limits.smallest_subnormal, limits.max
     size: Any = abs if numpy_dtype(dt[0]).kind == "f" else size_of_complex
-    faded = (lambda product: math.copysign(smallest, product)) if size is abs else (lambda product: number(smallest))
 
-    # These run once for each item, so they select where they could branch.
+    # These run once for each item, so they select where they could branch. `min` and `max` pass a NaN on.
+    def real_floor(product: Any, has_faded: bool) -> Any:
+        return math.copysign(smallest if has_faded else max(abs(product), smallest), product)
+
+    def complex_floor(product: Any, has_faded: bool) -> Any:
+        return number(smallest) if has_faded | (size(product) <= smallest) else product
+
+    floor = real_floor if size is abs else complex_floor
+
     def times(a: Any, b: Any) -> Any:
-        product = a * b
-        fades = min(size(product), min(size(a), size(b))) <= smallest  # which is false if any is NaN
-        kept = faded(product) if fades else product
-        return number(0) if (a == 0) | (b == 0) else kept
+        product = floor(a * b, min(size(a), size(b)) <= smallest)
+        return number(0) if (a == 0) | (b == 0) else product
 
     def apply(slope: Any, state: Any, offset: Any) -> Any:
         negligible = largest if size(slope) <= smallest else nothing

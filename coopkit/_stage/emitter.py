@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -17,6 +17,7 @@ class Emitter:
     arch: int  # 90 for sm_90; 0 for the CPU
     libraries: list[Any] = field(default_factory=list)  # Numba's code for the ring functions called so far
     runtime: tuple[Any, ...] = ()  # the values of the ring's `runtime` attributes
+    epilogue: list[Callable[[], None]] = field(default_factory=list)  # emitted after the function's body
 
     @property
     def on_gpu(self) -> bool:

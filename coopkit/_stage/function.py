@@ -74,5 +74,7 @@ def stage(
     with emitting(builder, arch) as target:
         arguments = Arguments(Memory(function.args[0], int64), make_array)
         result = body(arguments)
+        for step in target.epilogue:
+            step()
         builder.ret_void()
     return Staged(function, arguments.count, target.libraries, result)

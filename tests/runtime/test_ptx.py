@@ -29,19 +29,20 @@ WRITES_VECTORS = ["scan", "scan-rows", "scan-segments", "scan-columns", "scale",
 OLDER_SPILLS = {
     **{"scan": 192, "scan-rows": 96, "scan-segments": 96, "scan-warp-rows": 124, "move-first": 128, "move": 148},
     **{"scan-columns": 152, "scan-columns-spread": 100, "scan-transposed": 244},
-    **{"segments": 188, "plan-rows": 168, "spmv": 196, "spmv-rows": 168, "backward": 272, "backward-columns": 384},
+    **{"segments": 188, "plan-rows": 168, "spmv": 196, "spmv-rows": 168},
+    **{"backward": 400, "backward-warp-rows": 64, "backward-columns": 520},
 }
 KNOWN_SPILLS = {
     (75,): OLDER_SPILLS | {"move_pairs": 76},
     (80, 89): OLDER_SPILLS | {"cached-atomics": 24, "scan-groups": 16},
     (86,): OLDER_SPILLS | {"cached-atomics": 24},
     (90,): {
-        **{"scan-transposed": 60, "cached-atomics": 40, "move": 4},
+        **{"scan-transposed": 60, "cached-atomics": 24, "backward-columns": 8},
         **{"uint8 scan-columns": 16, "uint8 scan-transposed": 12, "uint8 plan-rows": 76},
         **{"float16 reduce": 72, "float16 scan-transposed": 20, "float16 plan-rows": 52, "Matrix rolling": 2004},
     },
-    (100,): {"scan-transposed": 40, "move": 60},
-    (120,): {"scan": 28, "scan-transposed": 40, "move": 60, "matmul": 4},
+    (100,): {"scan-transposed": 40, "cached-atomics": 8, "move": 60},
+    (120,): {"scan": 28, "scan-transposed": 40, "spmv": 8, "move": 60, "matmul": 4},
 }
 IS_TABLES_RELEASE = gpu_compiler.nvvm_release() == nvjitlink.version() == (13, 5)
 SLACK = 0 if IS_TABLES_RELEASE else 128  # other releases allocate registers a little differently

@@ -9,7 +9,7 @@ from ..._coop.load_store import load_runs
 from ..._coop.ptx import WARP
 from ..._operands.fields import all_allow
 from ..._operands.source import Source
-from ..._stage import State, Value, Var, loop, minimum, when, where
+from ..._stage import State, Value, Var, minimum, plain_loop, when, where
 from .reporter import Reporter
 from .segment_ends import Piece
 from .tiles import count_up_to
@@ -50,7 +50,7 @@ class Windows:
         states = source.states(entries)
         if source.gather and source.gather_fault:
             with when(functools.reduce(operator.or_, [~each.is_in_range for each in entries]), likely=False):
-                for k in loop(0, minimum(count, run)):
+                for k in plain_loop(0, minimum(count, run)):
                     (entry,) = source.trace([first + k], [True])
                     with when(entry.is_kept):
                         reporter.check_index(source.gather_fault, entry.edge, entry.row, source.rows)

@@ -20,7 +20,7 @@ from ..._operands.sink import Results, Sink
 from ..._operands.source import Items, Source
 from ..._operands.views import View
 from ..._ring import StagedRing
-from ..._stage import Int, State, Value, Var, ceil_div, choose, clamp, loop, maximum, repeat, when, where
+from ..._stage import Int, State, Value, Var, ceil_div, choose, clamp, loop, maximum, plain_loop, repeat, when, where
 from ..._stage.records import Int64
 from .. import tuning
 from ..grid.item_windows import Windows
@@ -119,7 +119,7 @@ def reduce_segments(tune: Tuning, arguments: Segmentation) -> None:
     walk.through(Windows(source, piece, block.team.lane, run))
     # Bad offsets can also give a piece more segments than it has steps, which it then has not looked at.
     with when((ptx.ballot(walk.met_bad_offsets.value) != 0) | (piece.high - piece.low > steps), likely=False):
-        for segment in loop(piece.low + block.team.lane, piece.high, WARP):
+        for segment in plain_loop(piece.low + block.team.lane, piece.high, WARP):
             path.checked_end(segment)
 
     low, span, span_steps = ptx.shared(int64, 1), block_index(), steps * block.warps

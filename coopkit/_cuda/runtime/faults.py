@@ -18,7 +18,7 @@ from ..grid.reporter import FLAG, HAS_NOTICE, NOTICE, PAGE_WORDS, PIECE_BITS, PI
 if TYPE_CHECKING:
     from .driver import Device
 
-_BLANK = b"\xff" * 8 * RECORD_WORDS
+_BLANK = (2**64 - 1,) * RECORD_WORDS
 _BEING_TAKEN = 2  # a value of the flag, which kernels set to 1
 _MOST_READS = 100
 _SECONDS_BETWEEN_LOOKS = 0.02
@@ -43,7 +43,7 @@ class Record:
         self._device = device
         self._page, page_address = device.allocate_page(PAGE_WORDS)
         self.flag = ctypes.c_uint64.from_buffer(self._page, 8 * FLAG)
-        self._blank = _BLANK + struct.pack("Q", is_deferred)
+        self._blank = struct.pack(f"{RECORD_WORDS + 1}Q", *_BLANK, is_deferred)
         self.address = device.allocate_for_good(self._blank + struct.pack("Q", page_address))
         self._printer: threading.Thread | None = None
 
@@ -55,10 +55,11 @@ class Record:
 
     def _watch(self) -> None:
         while True:
-            if self._page[HAS_NOTICE]:
-                with contextlib.suppress(OSError, ValueError):  # stderr may be closed
-                    error = _error(tuple(self._page[NOTICE:]))
-                    print(f"coopkit: {type(error).__name__}: {error}. {_CONSEQUENCE}", file=sys.stderr, flush=True)
+            if self._page[HAS_NOTICE] and _is_whole(words := tuple(self._page[NOTICE:])):
+                if words != _BLANK:  # or else the fault has been raised already
+                    error = _error(words)
+                    with contextlib.suppress(OSError, ValueError):  # stderr may be closed
+                        print(f"coopkit: {type(error).__name__}: {error}. {_CONSEQUENCE}", file=sys.stderr, flush=True)
                 self._page[HAS_NOTICE] = 0
             time.sleep(_SECONDS_BETWEEN_LOOKS)
 
@@ -76,14 +77,18 @@ class Record:
 
     def _read(self, is_expected: bool) -> Exception | None:
         for _ in range(_MOST_READS):
-            contents = self._device.read(self.address, len(_BLANK))
-            if contents == _BLANK:
+            words = struct.unpack(f"{RECORD_WORDS}Q", self._device.read(self.address, 8 * RECORD_WORDS))
+            if words == _BLANK:
                 break
-            words = struct.unpack(f"{RECORD_WORDS}Q", contents)
-            if len({word >> PIECE_BITS for word in words}) == 1:  # or else a thread is in the middle of a report
+            if _is_whole(words):
                 return _error(words)
         lost = "a bad index, a bad offset or a failing ring was reported while an earlier fault was being raised"
         return ValueError(lost) if is_expected else None
+
+
+def _is_whole(words: tuple[int, ...]) -> bool:
+    """Or else a thread is in the middle of a report."""
+    return len({word >> PIECE_BITS for word in words}) == 1
 
 
 def _error(words: tuple[int, ...]) -> Exception:
