@@ -27,7 +27,7 @@ WRITES_VECTORS = ["scan", "scan-rows", "scan-segments", "scan-columns", "scale",
 
 # The bytes that a thread spills, by the assembler of CUDA 13.5. The register caps were tuned on sm_90 alone.
 OLDER_SPILLS = {
-    **{"scan": 192, "scan-rows": 96, "scan-segments": 96, "scan-warp-rows": 124, "move-first": 128, "move": 148},
+    **{"scan": 192, "scan-rows": 96, "scan-segments": 96, "scan-warp-rows": 124, "move-first": 128, "move": 152},
     **{"scan-columns": 152, "scan-columns-spread": 100, "scan-transposed": 244},
     **{"segments": 188, "plan-rows": 168, "spmv": 196, "spmv-rows": 168},
     **{"backward": 400, "backward-warp-rows": 64, "backward-columns": 520},
@@ -39,10 +39,10 @@ KNOWN_SPILLS = {
     (90,): {
         **{"scan-transposed": 60, "cached-atomics": 24, "backward-columns": 8},
         **{"uint8 scan-columns": 16, "uint8 scan-transposed": 12, "uint8 plan-rows": 76},
-        **{"float16 reduce": 72, "float16 scan-transposed": 20, "float16 plan-rows": 52, "Matrix rolling": 2004},
+        **{"float16 reduce": 72, "float16 scan-transposed": 20, "float16 plan-rows": 60, "Matrix rolling": 2004},
     },
-    (100,): {"scan-transposed": 40, "cached-atomics": 8, "move": 60},
-    (120,): {"scan": 28, "scan-transposed": 40, "spmv": 8, "move": 60, "matmul": 4},
+    (100,): {"scan-transposed": 40, "move": 60},
+    (120,): {"scan": 28, "scan-transposed": 40, "move": 68, "matmul": 4},
 }
 IS_TABLES_RELEASE = gpu_compiler.nvvm_release() == nvjitlink.version() == (13, 5)
 SLACK = 0 if IS_TABLES_RELEASE else 128  # other releases allocate registers a little differently

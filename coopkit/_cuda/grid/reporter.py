@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from ..._coop import ptx
 from ..._dtypes import int64, uint32, uint64
 from ..._operands.faults import Fault
-from ..._stage import Value, Var, as_value, emitter, is_within, plain_loop, repeat, when
+from ..._stage import Memory, Value, Var, as_value, emitter, is_within, plain_loop, repeat, when
 from ..._stage.function import Arguments
 from ..._stage.records import Int64
 from .memory import Global
@@ -21,18 +21,27 @@ _IS_UNCLAIMED, _PAGE = RECORD_WORDS, RECORD_WORDS + 1
 # The words of that page. A *notice* is a copy of the record, which the host is to print at once.
 FLAG, HAS_NOTICE, NOTICE = 0, 1, 2
 PAGE_WORDS = NOTICE + RECORD_WORDS
+_MOST_WARPS = 32
 _MOST_NAPS, _NAP_NANOSECONDS = 500, 1_000_000
 
 
 class Reporter(NamedTuple):
     record: Any
     ring_number: Int64 = None
-    has_reported: Any = None  # this thread
+    marks: Any = None  # whether each warp has reported. A register for that would cost some loops a load in flight.
 
     def staged(self, arguments: Arguments) -> Reporter:
-        staged = self._replace(has_reported=Var(False))
+        staged = self._replace(marks=Memory.shared(uint32, _MOST_WARPS))
+        with when(ptx.special("laneid") == 0):
+            staged._own_mark().store(0, 0)
+        ptx.warp_barrier()
         emitter().epilogue.append(staged._give_notice)
         return staged
+
+    def _own_mark(self) -> Memory:
+        """The thread's number is read anew, so that no register holds the address meanwhile."""
+        (thread,) = ptx.instruction("mov.u32 $0, %tid.x;", (uint32,))
+        return self.marks.offset(thread // ptx.WARP)  # type: ignore[no-any-return]
 
     def report(self, fault: Fault, position: Value, value: Value, limit: Value) -> None:
         place = (position.to(uint64) | int(fault) << POSITION_BITS) << PIECE_BITS
@@ -44,7 +53,7 @@ class Reporter(NamedTuple):
                 shifted = number.to(int64 if number.dtype.kind == "i" else uint64) >> PIECE_BITS * (k % PIECES)
                 piece = shifted.to(uint64) & ((1 << PIECE_BITS) - 1)
                 ptx.instruction("red.global.min.u64 [$0], $1;", (), self.record.at(k), place | piece)
-            self.has_reported.value = True
+            ptx.instruction("red.shared.or.b32 [$0], $1;", (), self._own_mark().address, as_value(1, uint32))
 
     def report_failure(self, code: Value) -> None:
         self.report(Fault.RING, code, code, self.ring_number)
@@ -61,7 +70,8 @@ class Reporter(NamedTuple):
         `report` cannot, since it runs in branches that only some lanes take. A wait there lets the other lanes run
         ahead while all share the uniform registers, and CUDA 13.0 assembled such code that crashed on sm_90.
         """
-        with when(ptx.ballot(self.has_reported.value) != 0, likely=False):
+        ptx.warp_barrier()
+        with when(self._own_mark().load(0) != 0, likely=False):
             page = Global(self.record.load(_PAGE).to(int64), uint64)
             ptx.instruction("fence.acq_rel.sys;", ())
             page.store(FLAG, 1)
