@@ -56,6 +56,11 @@ def warp_barrier() -> None:
     instruction("bar.warp.sync $0;", (), as_value(ALL_LANES, uint32))
 
 
+def keep_order() -> None:
+    """Only a profiler sees this event. Unlike at a barrier, the assembler moves no arithmetic across it."""
+    instruction("pmevent 0;", ())
+
+
 def shuffle(mode: str, state: State, lane: Int, mask: Int = ALL_LANES) -> State:
     """The state of lane `lane` (mode `idx`), or of the lane that many places `up` or `down`."""
     text = f"shfl.sync.{mode}.b32 $0, $1, $2, {0 if mode == 'up' else 31}, $3;"

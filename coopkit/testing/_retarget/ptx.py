@@ -19,7 +19,7 @@ from .listing import split_operands
 from .stand_ins import Table, Unknown, call_site, from_bits, to_bits
 
 instruction = Table()
-_WITHOUT_DESTINATION = ("st.", "red.", "bar.", "cp.", "nanosleep", "prefetch")
+_WITHOUT_DESTINATION = ("st.", "red.", "bar.", "cp.", "nanosleep", "prefetch", "pmevent")
 _QUALIFIERS = r"((?:\.[\w:]+)*?)"
 _TYPED = r"(?:\.v(\d))?\.([bufs]\d+)"
 _HALVES = {"f16": float16, "bf16": bfloat16}
@@ -103,7 +103,7 @@ instruction(r"selp\.\w+")(lambda a, b, condition: where(condition != 0, a, b))
 instruction(r"prmt\.b32")(permute_bytes)
 instruction(r"tanh\.approx\.f32")(lambda bits: call_libm("tanhf", float32, from_bits(bits, float32)))
 # One thread runs at a time, so memory is always in order, and hints have nothing to do.
-instruction(r"(?:fence|membar|griddepcontrol|nanosleep|prefetch)\..*")(lambda *_: None)
+instruction(r"(?:fence|membar|griddepcontrol|nanosleep|prefetch)\..*|pmevent")(lambda *_: None)
 
 
 @instruction(rf"setp\.({_COMPARISONS})\.([bus]\d+)")
