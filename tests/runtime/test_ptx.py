@@ -42,8 +42,9 @@ KNOWN_SPILLS = {
         **{"float16 reduce": 72, "float16 scan-transposed": 20, "float16 plan-rows": 60, "Matrix rolling": 2004},
     },
     (100,): {"scan-transposed": 40, "move": 60},
-    (120,): {"scan": 28, "scan-transposed": 40, "move": 68, "matmul": 4},
+    (120,): {"scan": 28, "scan-transposed": 40, "spmv": 8, "move": 68, "matmul": 4},
 }
+YIELD_ON_SM_90 = (0x7946).to_bytes(8, "little")
 IS_TABLES_RELEASE = gpu_compiler.nvvm_release() == nvjitlink.version() == (13, 5)
 SLACK = 0 if IS_TABLES_RELEASE else 128  # other releases allocate registers a little differently
 
@@ -76,6 +77,16 @@ def test_a_pair_of_a_min_plus_product_takes_two_instructions():
     ptx = ptx_of(all_kernels()["matmul"], 90)
     assert ptx.count("min.NaN.f32") == len(re.findall(r"add(\.rn)?\.f32", ptx)) >= 64
     assert not re.search(r"(setp\S*|selp)\.f32", ptx)
+
+
+def test_reporting_a_bad_column_makes_no_loop_yield():
+    """`Reporter.report` says why. Only a card shows the crash, but the instruction can be counted anywhere."""
+
+    def yields(name):
+        kernel, *options = all_kernels()[name]
+        return kernel.compile(90, *options)[0].count(YIELD_ON_SM_90)
+
+    assert yields("spmv") == yields("segments") > 0  # both wait for other blocks
 
 
 def test_a_kernel_short_of_registers_is_caught():

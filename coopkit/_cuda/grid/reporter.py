@@ -44,6 +44,11 @@ class Reporter(NamedTuple):
         return self.marks.offset(thread // ptx.WARP)  # type: ignore[no-any-return]
 
     def report(self, fault: Fault, position: Value, value: Value, limit: Value) -> None:
+        """It runs in loops that only some lanes take, so it must use no `atom`, shared `red` or relaxed load.
+
+        The assembler makes a loop with any of those yield, and the other lanes then run ahead. On sm_90 that has
+        crashed the kernel of `spmv`.
+        """
         place = (position.to(uint64) | int(fault) << POSITION_BITS) << PIECE_BITS
         # Millions of bad items would otherwise queue at these few words.
         with when(place < self.record.load(0)):
@@ -53,7 +58,7 @@ class Reporter(NamedTuple):
                 shifted = number.to(int64 if number.dtype.kind == "i" else uint64) >> PIECE_BITS * (k % PIECES)
                 piece = shifted.to(uint64) & ((1 << PIECE_BITS) - 1)
                 ptx.instruction("red.global.min.u64 [$0], $1;", (), self.record.at(k), place | piece)
-            ptx.instruction("red.shared.or.b32 [$0], $1;", (), self._own_mark().address, as_value(1, uint32))
+            self._own_mark().store(0, 1)
 
     def report_failure(self, code: Value) -> None:
         self.report(Fault.RING, code, code, self.ring_number)
@@ -65,11 +70,7 @@ class Reporter(NamedTuple):
         return is_good
 
     def _give_notice(self) -> None:
-        """A whole warp does this, as its last act.
-
-        `report` cannot, since it runs in branches that only some lanes take. A wait there lets the other lanes run
-        ahead while all share the uniform registers, and CUDA 13.0 assembled such code that crashed on sm_90.
-        """
+        """A whole warp does this as its last act, where it may wait."""
         ptx.warp_barrier()
         with when(self._own_mark().load(0) != 0, likely=False):
             page = Global(self.record.load(_PAGE).to(int64), uint64)

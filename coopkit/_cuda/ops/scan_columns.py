@@ -78,7 +78,8 @@ def scan_columns(tune: Tuning, arguments: Matrices) -> None:
         loaded, ends = patch.load(source.direct, source.padding), dense_ends(strip, top, held)
         if walks and tune.prefetch:
             strip.below(top + (-size if reverse else size) * tune.prefetch).prefetch(source.direct, held, length)
-            ptx.keep_order()  # or else the first loads may be awaited before the last are issued
+            if max([dtype.size for dtype in source.ring.inputs]) <= 2:
+                ptx.keep_order()  # or else the first loads are unpacked, and so awaited, before the last are issued
         if segments:
             boundaries = Boundaries(segments.offsets, segments.number, block, first, size, tune.threads * held)
             ends = [segment_end(source, boundaries, offset + k, top + k, strip.lines, direction) for k in range(held)]
