@@ -147,11 +147,45 @@ AT_THE_EDGE = [
 
 
 @on_both
-def test_slopes_at_kinks_ties_and_infinities(on_gpu):
-    formulas, points, expected = zip(*AT_THE_EDGE)
-    outputs, inputs = finishing(eval(f"lambda x, y: ({', '.join(formulas)})"), np.float64, on_gpu)
-    slopes = values_and_slopes(outputs, inputs, np.transpose(points), on_gpu)[1]
-    assert {k: tuple(slopes[k, :, k]) for k in range(len(points))} == dict(enumerate(expected))
+@pytest.mark.parametrize(("formula", "point", "expected"), AT_THE_EDGE)
+def test_slopes_at_kinks_ties_and_infinities(formula, point, expected, on_gpu):
+    outputs, inputs = finishing(eval(f"lambda x, y: {formula}"), np.float64, on_gpu)
+    assert tuple(values_and_slopes(outputs, inputs, np.transpose([point]), on_gpu)[1][0, :, 0]) == expected
+
+
+SMOOTH_WITH_KINKS = [
+    "max(x, y) + math.log1p(math.exp(min(x, y) - max(x, y)))",
+    "max(x, y) + math.log1p(math.exp(min(y, x) - max(y, x)))",
+    "max(x, y) + math.log1p(math.exp(-abs(x - y)))",
+    "max(y, x) + math.log1p(math.exp(-math.fabs(x - y)))",
+    "np.minimum(x, y) + math.log1p(math.exp(np.abs(y - x)))",
+    "(x if x > y else y) + math.log1p(math.exp(-abs(x - y)))",
+    "(x if x >= y else y) + math.log1p(math.exp(min(x, y) - (x if x >= y else y)))",
+    "np.fmax(x, y) + math.log1p(math.exp(-abs(x - y)))",
+    "x + max(y - x, 0.0) + math.log1p(math.exp(-abs(x - y)))",
+    "x - min(0, x - y) + math.log1p(math.exp(-abs(y - x)))",
+    "(max(x, 1.5) - abs(x - 1.5) / 2) + y / 2",
+    "(max(x, y) + min(x, y)) / 2",
+]
+
+
+@on_both
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("formula", SMOOTH_WITH_KINKS)
+def test_a_smooth_function_that_is_spelled_with_kinks_has_its_true_slope_at_a_tie(formula, dtype, on_gpu):
+    add = eval(f"lambda x, y: {formula}")
+    total, a, b = added(ring_of(dtype, -INF, add), dtype, on_gpu=on_gpu)
+    values, slopes = values_and_slopes(total, a + b, [[1.5, 0.0, 0.0], [1.5, 0.0, -0.0]], on_gpu)
+    np.testing.assert_allclose(values[0], [add(1.5, 1.5), add(0.0, 0.0), add(0.0, -0.0)], 1e-6)
+    np.testing.assert_allclose(slopes, 0.5, 1e-6)
+
+
+@on_both
+def test_a_maximum_beside_a_comparison_still_gives_its_tie_to_the_earlier_item(on_gpu):
+    ring = ring_of((np.float64,) * 2, (-INF, 0), lambda a, b: (max(a[0], b[0]), a[1] if a[0] > b[0] else b[1]))
+    total, a, b = added(ring, np.float64, np.float64, on_gpu=on_gpu)
+    slopes = values_and_slopes(total, a + b, [[1], [2], [1], [3]], on_gpu)[1]
+    assert slopes[..., 0].tolist() == [[1, 0, 0, 0], [0, 0, 0, 1]]
 
 
 def added(ring, *dtypes, on_gpu=False):

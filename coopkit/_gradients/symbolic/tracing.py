@@ -17,10 +17,11 @@ from ..._stage.values import llvm_type
 from .assembly import UntraceableError, blocks_of, bytes_of
 from .branches import Run
 from .expressions import Expr, is_inexact, ordered, runtime_part, symbol
-from .folding import FALSE, build, convert
+from .folding import FALSE, convert
 from .instructions import DTYPES, Evaluator, bits_behind
 from .memory import Tables
 from .reverse import sources_of
+from .ties import with_settled_ties
 
 
 def flattened(nested: Any) -> list[Any]:
@@ -88,8 +89,7 @@ def _trace(members: Members, member: str, arguments: tuple[Any, ...], gives_stat
     except UntraceableError as error:
         sources = tuple(k for k, each in enumerate(inputs) if f"%in{k}" in used and is_inexact(each))
         return [], [(dtype.name, None, str(error), sources) for dtype in dtypes], shape
-    if member == "add":
-        outputs = _with_earlier_first(outputs, inputs[: len(members.dtypes)])
+    outputs = with_settled_ties(outputs, inputs[: len(members.dtypes)] if member == "add" else ())
     fields = inputs[: len(flattened(arguments))] if member in ("add", "finish") else []
     return *_as_data(outputs, inputs, fields), shape
 
@@ -107,20 +107,6 @@ def _outputs(module: Any, text: str, inputs: dict[str, Expr], dtypes: list[DType
     fails = Run(blocks_of(text), evaluator).fails
     results = evaluator.results or [FALSE] * (len(dtypes) - 1)  # it may always fail
     return [convert(each, dtype) for each, dtype in zip([*results, fails], dtypes, strict=True)]
-
-
-def _with_earlier_first(outputs: list[Expr], earlier: Sequence[Expr]) -> list[Expr]:
-    """Puts first, in each `min` and `max`, an operand that comes from the earlier item, so that it wins a tie."""
-    from_earlier = set(earlier)
-    rebuilt: dict[Expr, Expr] = {}
-    for expr in ordered(outputs):
-        operands = expr.operands
-        if any(each in from_earlier for each in sources_of(expr)):
-            from_earlier.add(expr)
-        if expr.op in ("max", "min") and operands[1] in from_earlier and operands[0] not in from_earlier:
-            operands = operands[::-1]
-        rebuilt[expr] = build(expr.op, expr.dtype, [rebuilt[each] for each in operands], expr.detail)
-    return [rebuilt[each] for each in outputs]
 
 
 def _cause_in(output: Expr) -> str:
