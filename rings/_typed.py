@@ -44,6 +44,9 @@ class Accumulator(NamedTuple):
 
     A ring offers it as `_accumulator`. Reductions and scans then `lift` each state, `add` in this form, and `finish` to
     get a state back. It must have more fields than the state, and none of its members may fail.
+
+    `share(state, total, g)`, if it has one, is the gradient of one of the states that were added up to `total`. That
+    is in the wider form, and `g` is the gradient of the state that it finishes to. It spares a reduction its tree.
     """
 
     dt: tuple[Any, ...]
@@ -51,6 +54,7 @@ class Accumulator(NamedTuple):
     lift: Callable[[Any], Any]
     add: Callable[[Any, Any], Any]
     finish: Callable[[Any], Any]
+    share: Callable[[Any, Any, Any], Any] | None = None
 
 
 class Typed:

@@ -102,7 +102,11 @@ def _peak_and_sum(dt: Any) -> Accumulator:
     def finish(total: Any) -> Any:
         return total[0] + math.log(total[1])
 
-    return Accumulator((real, real), (-math.inf, 1), lift, add, finish)
+    def share(x: Any, total: Any, g: Any) -> Any:
+        gap = real(0) if x == total[0] else x - total[0]
+        return g * (real(0) if x == -math.inf else math.exp(gap) / total[1])
+
+    return Accumulator((real, real), (-math.inf, 1), lift, add, finish, share)
 
 
 class LogSumExp(Typed):

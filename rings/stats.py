@@ -107,7 +107,12 @@ def _precise_moments(dt: Any) -> Accumulator:
     def finish(total: Any) -> Any:
         return total[0], total[1], total[2]
 
-    return Accumulator((np.int64, real, real, real), (0, 0, 0, 0), lift, add, finish)
+    def share(state: Any, total: Any, g: Any) -> Any:
+        count, deviation = real(state[0]), (state[1] - total[1]) - total[3]
+        of_mean = g[1] * (count / real(total[0])) + g[2] * (real(2) * count * deviation)
+        return (0, real(0), real(0)) if state[0] == 0 else (0, of_mean, g[2])
+
+    return Accumulator((np.int64, real, real, real), (0, 0, 0, 0), lift, add, finish, share)
 
 
 def _statistics(dt: Any, ddof: int) -> Callable[[Any], Any]:

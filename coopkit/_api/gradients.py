@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .._dtypes import BY_NAME, as_dtype
+from .._gradients.forward import Forward
 from .._gradients.lines import Lines
-from .._gradients.rules import Backward, Forward
+from .._gradients.reductions import of_reduction
+from .._gradients.scans import of_scan
 from .._gradients.windows import of_windows
 from .._operands.backend import Backend
 from .._operands.faults import Check, Fault
@@ -113,7 +115,7 @@ def _of_scale(ring: BoundRing, x: Views, alpha: Views, cotangents: Any, layout: 
 
     def plan(backend: Backend, out: Views, is_callers: bool) -> None:
         targets = {name: _with_rank(each, len(shape)) for (name, *_), each in zip(layout, out)}
-        Backward(backend, forward, targets).of_reduction(cotangents)
+        of_reduction(backend, forward, cotangents, targets)
 
     return _described(ring, layout, plan)
 
@@ -140,8 +142,8 @@ def _of_windows(ring: BoundRing, x: Views, offsets: View | None, where: View | N
         )
         targets = {name: along_rows(each) for (name, *_), each in zip(layout, out)}
         if 0 in shape:  # it has no windows, as a scan has no totals
-            return Backward(backend, forward._replace(lines=Lines(lines.items)), targets).of_scan(
-                list(map(along_rows, cotangents))
+            return of_scan(
+                backend, forward._replace(lines=Lines(lines.items)), list(map(along_rows, cotangents)), targets
             )
         of_windows(backend, forward, window, list(map(along_rows, cotangents)), targets)
 
@@ -218,7 +220,9 @@ def _of_lines(ring: BoundRing, x: Views, initial: Views, *arguments: Any) -> Des
             own: placings.get(own.rstrip("0123456789"), lambda view: _with_rank(view, rank))(each)
             for (own, *_), each in zip(layout, out)
         }
-        rule = Backward(backend, forward, targets)
-        rule.of_scan(by_item, of_lines) if by_item else rule.of_reduction(of_lines)
+        if by_item:
+            of_scan(backend, forward, by_item, targets, of_lines)
+        else:
+            of_reduction(backend, forward, of_lines, targets)
 
     return _described(ring, layout, plan)

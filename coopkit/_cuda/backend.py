@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from .._coop.ptx import WARP
 from .._dtypes import int32
 from .._operands import groups
 from .._operands.faults import Check, Fault
@@ -32,6 +33,7 @@ from .runtime.queue import Queue
 
 
 class CudaBackend(Queue):
+    lanes = WARP
     scan = scan.scan
     scan_groups = group_tables.scan_groups
     matmul = matmul.matmul

@@ -22,6 +22,7 @@ class Tuning(NamedTuple):
 
 SMALL = Tuning(threads=256)
 EACH = Tuning(threads=256, registers=4)
+EACH_HEAVY = Tuning(threads=128, registers=1)  # for a step that loops over many items
 REDUCE = Tuning(threads=256, registers=32, resident=4)
 REDUCE_PACKED = Tuning(threads=256, registers=64, resident=3)
 REDUCE_IN_ORDER = Tuning(threads=256, registers=32, run_bytes=32, resident=3)

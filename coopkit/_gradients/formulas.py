@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from .._dtypes import DType, DTypes
 from .._stage import State, Value
-from .symbolic import Expr, emit, number, pull_back, symbol, symbols_in, value_of
+from .symbolic import Expr, emit, number, pull_back, select, symbol, symbols_in, value_of
 
 Exprs = tuple[Expr, ...]
 
@@ -57,6 +57,16 @@ def is_zero(expr: Expr) -> bool:
 
 def zeros_like(exprs: Sequence[Expr]) -> Exprs:
     return tuple(number(0, each.dtype) for each in exprs)
+
+
+def present(symbols: Exprs, are_present: Sequence[bool]) -> Exprs:
+    """The cotangents, with 0 for those that are absent."""
+    flags = are_present or [False] * len(symbols)
+    return tuple(each if flag else zero for each, flag, zero in zip(symbols, flags, zeros_like(symbols), strict=True))
+
+
+def only_if(condition: Expr, values: Sequence[Expr]) -> Exprs:
+    return tuple(select(condition, each, zero) for each, zero in zip(values, zeros_like(values)))
 
 
 def pulled(outputs: Sequence[Expr], cotangents: Sequence[Expr], inputs: Sequence[Expr]) -> Exprs:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -33,6 +34,20 @@ class Lines(NamedTuple):
     def shape(self) -> Shape:
         length = 1 if self.number is None else self.number
         return tuple([length if axis in self.along else own for axis, own in enumerate(self.items)])
+
+    @property
+    def rows(self) -> int:
+        """The length of a dense line, or of all the segments of a column together."""
+        return math.prod([self.items[axis] for axis in self.along])
+
+    @property
+    def across(self) -> Axes:
+        return tuple([axis for axis in range(len(self.items)) if axis not in self.along])
+
+    @property
+    def places(self) -> View:
+        """Each item's place in its dense line, or else its row."""
+        return View.counting(self.items, self.along)
 
     def as_seeds(self, views: Views) -> list[View]:
         """Arrays by line, as the back ends take them."""

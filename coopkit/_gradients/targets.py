@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from .._dtypes import DTypes
+from .._dtypes import DType, DTypes
 from .._operands.backend import Backend
-from .._operands.derived import sum_of
+from .._operands.derived import number_like, sum_of
 from .._operands.groups import grouped
 from .._operands.sink import Results
 from .._operands.source import Items
@@ -43,6 +43,15 @@ def stored_shares(views: Mapping[str, View]) -> Shares:
         return Items(sum_of(tuple([views[name].dtype for name in names]), dtypes), [views[name] for name in names])
 
     return shares
+
+
+def zeros(dtype: DType, shape: Shape) -> View:
+    return number_like(dtype.computed.numpy.type(0), shape, dtype.computed)
+
+
+def unchanged(cotangents: Mapping[str, View], targets: Mapping[str, View], shape: Shape) -> Shares:
+    """Each target gets the cotangent of its own name as it is, or 0 if there is none."""
+    return stored_shares({name: cotangents.get(name) or zeros(each.dtype, shape) for name, each in targets.items()})
 
 
 def deliver(

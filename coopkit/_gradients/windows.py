@@ -20,10 +20,13 @@ from .._operands.source import Items
 from .._operands.views import Through, View
 from .._stage import Int, State, Value, as_value, binary_search, minimum, when, where
 from .._stage.records import Int64
+from .forward import Cotangents, Forward, Named, named
 from .lines import Lines
-from .rules import Backward, Cotangents, Forward, Named, named, shares_of
+from .rings import shares_of
+from .scans import of_scan
 from .step import Case, joining_of
 from .targets import deliver
+from .totals import Reading, numbered, totals_of
 
 
 class Blocks(NamedTuple):
@@ -92,15 +95,25 @@ def _blocks(backend: Backend, lines: Lines, window: int) -> tuple[Lines, View, V
     return lines._replace(offsets=cuts, number=count), far, near
 
 
+def _running_totals(backend: Backend, forward: Forward, has_flag: bool) -> list[View]:
+    """The states of an inclusive scan by segments, with or without whether each holds any item."""
+    lines, item = forward.lines, forward.items
+    reading, views = Reading.of(item, item, (), lines.items)
+    stored = (*numbered("before", forward.ring.field_dtypes), *["has_before"] * has_flag)
+    ring = totals_of(forward.ring, reading, stored, forward.flips)
+    out = [backend.scratch(dtype, lines.items) for dtype in ring.outputs]
+    items = Items(ring, views, window=lines.offsets if lines.is_partial else None)
+    backend.scan(items, Results.starting(ring, out), lines.along, False, forward.reverse, lines.offsets)
+    return out
+
+
 def of_windows(backend: Backend, forward: Forward, window: int, cotangents: Cotangents, targets: Named) -> None:
     """The windows lie along axis 0, which has some rows."""
     ring, shape = forward.ring, forward.lines.items
     lines, far, near = _blocks(backend, forward.lines, window)
     of_prefixes = forward._replace(lines=lines, finishes=False)
     of_suffixes, may_be_empty = of_prefixes._replace(reverse=True, flips=True), bool(forward.mask or lines.is_partial)
-    prefixes, suffixes = (
-        Backward(backend, each, {}).running_totals(may_be_empty) for each in (of_prefixes, of_suffixes)
-    )
+    prefixes, suffixes = (_running_totals(backend, each, may_be_empty) for each in (of_prefixes, of_suffixes))
     views = (
         named("state", prefixes)
         | named("before", [each.through(far) for each in suffixes])
@@ -122,9 +135,8 @@ def of_windows(backend: Backend, forward: Forward, window: int, cotangents: Cota
     for scan, totals, side in ((of_prefixes, prefixes, "state"), (of_suffixes, suffixes, "before")):
         shown = [made.get(f"{side}{k}") for k in range(len(totals))]
         own = {name: backend.scratch(each.dtype.computed, each.shape) for name, each in targets.items()}
-        Backward(backend, scan._replace(results=totals), own).of_scan(
-            [each and each.through(near) if scan.flips else each for each in shown]
-        )
+        shown = [each and each.through(near) if scan.flips else each for each in shown]
+        of_scan(backend, scan._replace(results=totals), shown, own)
         for name, each in own.items():
             shares[name].append(each)
     for name, target in targets.items():

@@ -19,6 +19,8 @@ from .views import Axes, Shape, View, Views
 class Backend(Protocol):
     """Each method lines up work, on arrays that are not empty unless it says so. None of it runs before `finish`."""
 
+    lanes: int  # how many threads can exchange their registers
+
     def validate(self, checks: Sequence[Check], is_left_to_work: bool, protects_out: bool) -> None:
         """Makes sure of the checks. They can be left to the work that follows, unless `out` must then stay whole."""
 
@@ -60,8 +62,13 @@ class Backend(Protocol):
     def sort_pairs(self, pairs: Pairs, bits: int) -> Pairs:
         """By words of so many bits. `pairs.differences` must be 0."""
 
-    def for_each(self, step: Step, stop: int, record: tuple[Any, ...], limit: View | None = None) -> None:
-        """Takes the numbers from 0 to `stop`, in any order. `limit`, an integer in memory, may end them sooner."""
+    def for_each(
+        self, step: Step, stop: int, record: tuple[Any, ...], limit: View | None = None, weight: int = 1
+    ) -> None:
+        """Takes the numbers from 0 to `stop`, in any order. `limit`, an integer in memory, may end them sooner.
+
+        `weight` is about how many items each number stands for. The `lanes` of a warp get consecutive numbers.
+        """
 
     def scratch(self, dtype: DType, shape: Shape) -> View:
         """An array that lasts as long as one run."""

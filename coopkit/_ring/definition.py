@@ -91,7 +91,7 @@ class Definition:
         self.claims_commutative = bool(read_claim(ring, "commutative", guards))
         self.claims_associative = bool(read_claim(ring, "associative", guards))
         # It follows from `dt`, `add` and `zero`, which are guarded.
-        self._offered_accumulator = read_claim(ring, "_accumulator", Guards())
+        self.offered_accumulator = read_claim(ring, "_accumulator", Guards())
 
         holder = holder_of(ring)
         self.runtime = tuple([self._read_kind(holder, name, guards) for name in guarded_names(holder, guards)])
@@ -102,13 +102,13 @@ class Definition:
         identities = [[each.tobytes().hex() for each in identity or ()] for identity in (self.zero, self.one)]
         self.key = (
             f"{snapshot.fingerprint} {list(self.functions)} {self.dtypes} {self.is_tuple} "
-            f"{identities} {self.claims_commutative} {self.lift_takes_position} {bool(self._offered_accumulator)}"
+            f"{identities} {self.claims_commutative} {self.lift_takes_position} {bool(self.offered_accumulator)}"
         )
 
     @functools.cached_property
     def accumulator(self) -> Definition | None:
         """The ring in which states are added up, if that is not this one. `rings._typed.Accumulator` says how."""
-        return self._offered_accumulator and Definition(self._offered_accumulator, Guards())  # type: ignore[no-any-return]
+        return self.offered_accumulator and Definition(self.offered_accumulator, Guards())  # type: ignore[no-any-return]
 
     def take_functions(self, functions: dict[str, Any], holder: Any, guards: Guards) -> Snapshot:
         """Sets `self.functions` to copies of them."""

@@ -24,6 +24,7 @@ class Overrides(NamedTuple):
     definition: Definition  # it has the overrides for its functions, and none of the members
     lift_takes_position: bool
     composition: Composition | None
+    share: Definition | None = None  # its function is the `share` of the ring's accumulator
 
 
 def _read_override(ring: Any, member: str, guards: Guards) -> Any:
@@ -45,15 +46,25 @@ def with_overrides(definition: Definition, ring: Any, guards: Guards) -> Definit
     if hasattr(found["add_vjp"], "compose"):
         composition = _composition(definition, found.pop("add_vjp"), guards)
     found = {name: each for name, each in found.items() if each is not None}
-    if found or composition:
+    share = None if "add_vjp" in found else _stated_share(definition)
+    if found or composition or share:
         own = copy.copy(definition)
         snapshot = own.take_functions(found, holder_of(ring), guards)
         definition.lift_may_loop |= snapshot.has_loop  # the `lift` of a derived ring calls the overrides
         takes_position = "lift_vjp" in found and required_arguments(found["lift_vjp"]) > 2
         own.key = f"{definition.key} {snapshot.fingerprint} {list(found)} {takes_position}"
-        key = f"{own.key} {composition and composition.base.overrides.key}"
-        definition.overrides = Overrides(key, own, takes_position, composition)
+        key = f"{own.key} {composition and composition.base.overrides.key} {share and share.key}"
+        definition.overrides = Overrides(key, own, takes_position, composition, share)
     return definition
+
+
+def _stated_share(definition: Definition) -> Definition | None:
+    if not (definition.accumulator and definition.offered_accumulator.share):
+        return None
+    own = copy.copy(definition.accumulator)
+    snapshot = own.take_functions({"share": definition.offered_accumulator.share}, None, Guards())
+    own.key += f" {snapshot.fingerprint}"
+    return own
 
 
 def _composition(definition: Definition, stated: Any, guards: Guards) -> Composition | None:

@@ -43,6 +43,20 @@ class Largest(Ring):
         return (rng.choice(f32([-math.inf, -math.inf, -1, 0, 1]), shape),)
 
 
+class Extremes(Ring):
+    """The least of one field, the last largest of another, and the sum of a third."""
+
+    dt, zero, fields = (f32, f32, f32), (math.inf, -math.inf, 0), 3
+
+    def add(self, a, b):
+        return min(a[0], b[0]), a[1] if a[1] > b[1] else b[1], a[2] + b[2]
+
+    def items(self, rng, shape):
+        return tuple(rng.integers(0, 3, shape).astype(f32) for _ in range(3))
+
+    states = items
+
+
 class Pair(Ring):
     dt, zero, fields = (f32, f32), (1, 0), 2
 

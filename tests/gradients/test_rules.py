@@ -7,9 +7,11 @@ import pytest
 import coopkit
 from coopkit._api.gradients import Gradients, Operands, backward
 from coopkit._cuda import tuning
+from coopkit._gradients import tree
 
+from ..support.backends import CPU
 from ..support.backward import check
-from .own_rings import Decayed, Largest, Pair, Paths, SoftMean, Sum, Turns
+from .own_rings import Decayed, Extremes, Largest, Pair, Paths, SoftMean, Sum, Turns
 
 pytestmark = pytest.mark.sanitize
 
@@ -72,8 +74,6 @@ def test_scans_that_carry_their_totals(device_backend, rng, monkeypatch, shape, 
 
 
 def test_a_line_that_spans_the_tasks_of_the_cpu(rng):
-    from ..support.backends import CPU
-
     check(CPU, "scan", Pair(), Pair().items(rng, (140_000,)), Pair().states(rng, ()), tolerance=1e-3)
 
 
@@ -106,7 +106,15 @@ def test_sixteen_bits(backend, rng, dtype):
         (Largest, (50, 6), 0, "where"),
         (Pair, (3, 4, 5), (0, 1, 2), "initial"),
         (Pair, (0, 3), 0, "initial"),
-        (Paths, (2, 1100), 1, "initial keepdims"),
+        (Paths, (2, 7), 1, "initial keepdims"),
+        (Pair, (2, 1100), 1, "initial where"),
+        (Pair, (1100, 8), 0, "initial shared"),
+        (Pair, (3, 70, 2), 1, ""),
+        (Pair, (3, 4), (), "initial"),
+        (Turns, (33, 3, 9), (0, 2), ""),
+        (Largest, (3, 700), 1, "initial"),
+        (Extremes, (5, 300), 1, "where"),
+        (Decayed, (2, 1300), 1, "initial where"),
         (SoftMean, (5, 4, 3), (0, 2), "where initial"),
         (Decayed, (8, 60), 1, ""),
     ),
@@ -115,6 +123,19 @@ def test_reduce(backend, rng, ring, shape, axis, words):
     by_line = tuple(np.delete(shape, axis))
     options = extras(ring := ring(), rng, words, shape, by_line)
     check(backend, "reduce", ring, ring.items(rng, shape), axis=axis, **options)
+
+
+@pytest.mark.parametrize("ring", [Turns, Extremes])
+@pytest.mark.parametrize("axis", [0, 1, (0, 2)], ids=str)
+def test_a_reduction_sums_the_gradients_of_its_broadcast_fields(backend, rng, monkeypatch, ring, axis):
+    monkeypatch.setattr(tree, "_ITEMS_PER_LANE", 200 // backend_lanes(backend))  # so that lines come in batches
+    shapes = [(7, 1, 3), (1, 40, 1), (7, 40, 1), (40, 3)]
+    x = tuple(rng.uniform(0.4, 0.6, shape).astype(np.float32) for shape in shapes[: ring.fields])
+    check(backend, "reduce", ring(), x, axis=axis)
+
+
+def backend_lanes(backend):
+    return 1 if backend is CPU else 32
 
 
 @pytest.mark.parametrize("ring", [Sum, Pair])
@@ -136,6 +157,9 @@ def test_scale(backend, rng, ring):
         ("reduce", Pair, (600, 4), "initial shared where"),
         ("reduce", SoftMean, (200, 2), ""),
         ("reduce", Decayed, (300,), "partial"),
+        ("reduce", Decayed, (5000,), "partial initial"),
+        ("reduce", Turns, (2200, 8), "where"),
+        ("reduce", Extremes, (400, 3), "partial initial"),
     ),
 )
 def test_segments(backend, rng, operation, ring, shape, words):

@@ -13,8 +13,9 @@ from coopkit._cuda.backend import CudaBackend
 from coopkit._cuda.runtime.launcher import Function
 from coopkit._cuda.runtime.program import GpuProgram
 from coopkit._dtypes import as_dtype, bool_, float32, float64, int32, int64
+from coopkit._gradients.forward import Forward
 from coopkit._gradients.lines import Lines
-from coopkit._gradients.rules import Backward, Forward
+from coopkit._gradients.scans import of_scan
 from coopkit._operands.faults import Check, Fault
 from coopkit._operands.fields import field_of
 from coopkit._operands.groups import Grouping
@@ -119,7 +120,7 @@ def backward_scan(ring, shape, axis, offsets=None):
     x, results = _items(ring, *shape).x, _results(ring, *shape).out
     lines = Lines(shape, (axis,), offsets, number=offsets and offsets.shape[0] - 1)
     planner, targets = _Planner(), {f"x{k}": each for k, each in enumerate(x)}
-    Backward(planner, Forward(ring, lines, x, results=results), targets).of_scan(results)
+    of_scan(planner, Forward(ring, lines, x, results=results), results, targets)
     return planner.entries[-1]
 
 

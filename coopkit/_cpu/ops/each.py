@@ -12,23 +12,24 @@ from ..._stage.records import Int64
 from ..runtime.job import Job
 from ..runtime.launch import Loop, Task, threads_for
 
-_NUMBERS_PER_TASK = 1 << 14
+_ITEMS_PER_TASK = 1 << 14
 
 
 class Numbers(NamedTuple):
     record: Any
     stop: Int64
     limit: Any
+    per_task: Int64
 
 
 @functools.cache
 def _loop(step: Step) -> Loop:
     def define(numbers: Numbers) -> Task:
-        record, stop, limit = numbers
+        record, stop, limit, per_task = numbers
         stop = minimum(stop, limit.load(0)) if limit else stop
 
         def task(number: Value) -> None:
-            for each in loop(number * _NUMBERS_PER_TASK, minimum((number + 1) * _NUMBERS_PER_TASK, stop)):
+            for each in loop(number * per_task, minimum((number + 1) * per_task, stop)):
                 step(record, [(each, True)])
 
         return task
@@ -37,6 +38,8 @@ def _loop(step: Step) -> Loop:
     return Loop(define)
 
 
-def for_each(job: Job, step: Step, stop: int, record: tuple[Any, ...], limit: View | None = None) -> None:
-    numbers = Numbers(record, stop, limit and limit.data)
-    job.add(_loop(step), ceil_div(stop, _NUMBERS_PER_TASK), threads_for(stop), numbers)
+def for_each(
+    job: Job, step: Step, stop: int, record: tuple[Any, ...], limit: View | None = None, weight: int = 1
+) -> None:
+    numbers = Numbers(record, stop, limit and limit.data, ceil_div(_ITEMS_PER_TASK, weight))
+    job.add(_loop(step), ceil_div(stop, numbers.per_task), threads_for(stop * weight), numbers)

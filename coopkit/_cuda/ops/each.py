@@ -37,7 +37,10 @@ def _kernel(step: Step) -> Kernel:
     return Kernel(define)
 
 
-def for_each(queue: Queue, step: Step, stop: int, record: tuple[Any, ...], limit: View | None = None) -> None:
-    kernel, tune, numbers = _kernel(step), tuning.EACH, Numbers(record, stop, limit and limit.data)
+def for_each(
+    queue: Queue, step: Step, stop: int, record: tuple[Any, ...], limit: View | None = None, weight: int = 1
+) -> None:
+    kernel, numbers = _kernel(step), Numbers(record, stop, limit and limit.data)
+    tune = tuning.EACH if weight == 1 else tuning.EACH_HEAVY
     resident = queue.resident_blocks(kernel, tune, numbers)
     queue.launch(kernel, tune, min(ceil_div(stop, tune.threads * tune.registers), resident), numbers)

@@ -4,20 +4,23 @@
 """
 
 from .emission import emit
-from .expressions import Expr, number, symbol, symbols_in, value_of
-from .folding import both, convert, is_finite, negation, plus, select, times
+from .expressions import Expr, number, ordered, symbol, symbols_in, value_of
+from .folding import TRUE, both, compare, convert, is_finite, negation, plus, select, times
 from .reverse import pull_back
 from .rings import SymbolicRing, symbolic_ring
 
 __all__ = [
+    "TRUE",
     "Expr",
     "SymbolicRing",
     "both",
+    "compare",
     "convert",
     "emit",
     "is_finite",
     "negation",
     "number",
+    "ordered",
     "plus",
     "pull_back",
     "select",

@@ -67,7 +67,7 @@ class Member:
         return self.error(f"{self.name} cannot be differentiated, because it {found.cause}; {advice}")
 
 
-class _Vjp(Member):
+class Vjp(Member):
     """Its last argument is the cotangent. Arithmetic on that folds as `plus` and `times` do."""
 
     def __init__(self, members: Members, name: str, arguments: tuple[Any, ...]) -> None:
@@ -118,7 +118,7 @@ class Override:
         return [node("overridden", x.dtype, (x, own), k) if is_inexact(x) else x for k, x in enumerate(results)]
 
     @functools.cached_property
-    def _vjp(self) -> _Vjp:
+    def _vjp(self) -> Vjp:
         member = self._member
         name, given = f"{member.name}_vjp", member.arguments
         wanted = given if member.name in ("add", "mul") else given[0]
@@ -127,7 +127,7 @@ class Override:
                 raise member.error("lift_vjp takes a position, but lift does not")
             given = given[: 1 + self._takes_position]
         cotangent = shaped_like(member.graph.shape, [BY_NAME[each.dtype] for each in member.graph.results])
-        vjp = _Vjp(self._overrides, name, (*given, cotangent))
+        vjp = Vjp(self._overrides, name, (*given, cotangent))
         if vjp.graph.shape != shaped_like(wanted, [None] * self._count):
             returned = shaped_like(vjp.graph.shape, [each.dtype for each in vjp.graph.results])
             raise member.error(

@@ -12,7 +12,7 @@ from ..._ring.calls import Members
 from ..._ring.zips import split
 from .expressions import Expr, number
 from .folding import convert
-from .members import Member, Override
+from .members import Member, Override, Vjp
 from .tracing import flattened, runtime_parts, shaped_like
 
 Exprs = tuple[Expr, ...]
@@ -94,6 +94,16 @@ class SymbolicRing:
             return self._cast(state)
         return tuple(flattened(self._functions.apply("finish", self._packed(state), gives_state=False)))
 
+    def stated_shares(self, state: Exprs, precise: Exprs, cotangent: Exprs) -> tuple[Expr | None, ...]:
+        """For each field of an item's state its share of a total's cotangent, or None unless an accumulator says."""
+        ring, overrides = self._ring, self._definition.overrides
+        if not (overrides and overrides.share and len(precise) > len(state)):
+            return (None,) * len(state)
+        arguments = self._packed(state), precise, self._packed(cotangent)
+        dtypes = shaped_like(arguments, [each.dtype for each in flattened(arguments)])
+        share = Vjp(Members(overrides.share, ring.inputs, ring.on_gpu), "share", dtypes)
+        return self._cast(tuple(share.results(flattened(arguments))[:-1]))
+
     def _cast(self, item: Exprs) -> Exprs:
         return tuple(convert(each, dtype) for each, dtype in zip(item, self._definition.state, strict=True))
 
@@ -129,6 +139,13 @@ class _SymbolicZip(SymbolicRing):
 
     def finish(self, state: Exprs) -> Exprs:
         return self._by_part("finish", state)
+
+    def stated_shares(self, state: Exprs, precise: Exprs, cotangent: Exprs) -> tuple[Expr | None, ...]:
+        parts = self._ring.parts
+        states, cotangents = (split(each, [len(part.field_dtypes) for part in parts]) for each in (state, cotangent))
+        totals = split(precise, [len(part.dtypes) - part.can_fail for part in parts])
+        by_part = zip(self._parts, states, totals, cotangents)
+        return tuple(each for part, *own in by_part for each in part.stated_shares(*own))
 
 
 def symbolic_ring(ring: BoundRing, first_value: int = 0) -> SymbolicRing:

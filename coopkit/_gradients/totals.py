@@ -1,0 +1,160 @@
+"""The user's ring as a backward pass runs it again, on items that are read by name."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from .._compiler.cache import remembered
+from .._dtypes import DType, DTypes, bool_, float32, int32
+from .._operands.derived import converted, number_like, words_of
+from .._operands.lookups import all_of, probe
+from .._operands.views import Shape, Through, View
+from .._ring import BoundRing, StagedRing
+from .._stage import Int, State, Value, as_value, choose, constant, where
+from .shares import NO_WINNER, PLACE_OF_INITIAL, Sharing
+
+_PARTS_OF_TOTALS = ("before", "precise", "has_before", "winner")
+
+
+class Reading(NamedTuple):
+    """The fields of an item: named values, and then whether each of some indices is in range."""
+
+    names: tuple[str, ...]
+    streamed: DTypes  # of those that differ from one item to the next
+    checks: int
+
+    @classmethod
+    def of(
+        cls, views: Mapping[str, View], needs: Collection[str], checks: Sequence[Through], shape: Shape
+    ) -> tuple[Reading, list[View]]:
+        """It reads only what is needed, and the mask if there is one."""
+        chosen = {name: view for name, view in views.items() if name in needs or name == "mask"}
+        chosen = chosen or {"nothing": number_like(0, shape)}
+        streamed = [
+            each.dtype for name, each in chosen.items() if not (each.is_number or name in ("position", "place"))
+        ]
+        return cls(tuple(chosen), tuple(streamed), len(checks)), [
+            *chosen.values(),
+            *[probe(each, shape) for each in checks],
+        ]
+
+    @property
+    def length(self) -> int:
+        return len(self.names) + self.checks
+
+    def values(self, item: State) -> dict[str, Value]:
+        found = dict(zip(self.names, item))
+        found["is_kept"] = all_of(item[len(self.names) : self.length]) & found.get("mask", True)
+        return found
+
+
+def numbered(name: str, values: Sequence[Any]) -> dict[str, Any]:
+    return {f"{name}{k}": each for k, each in enumerate(values)}
+
+
+def _in_order(values: Mapping[str, Value], name: str) -> State:
+    return tuple(values[f"{name}{k}"] for k in range(len(values)) if f"{name}{k}" in values)
+
+
+def parts_of_totals(needs: Collection[str]) -> list[str]:
+    """Those of the names that `Totals` can store."""
+    return sorted([name for name in needs if name.startswith(_PARTS_OF_TOTALS)])
+
+
+def read_like(own: StagedRing, ring: BoundRing, reading: Reading, *details: Any) -> None:
+    """Gives a derived ring its key and its form of item."""
+    own.key, own.runtime = f"{type(own).__name__} {reading} {details}", ring.runtime
+    own.inputs, own.lift_may_loop = reading.streamed or (float32,), ring.lift_may_loop
+    own.input_words = words_of(own.inputs)
+
+
+class Totals(StagedRing):
+    """It stores some parts of each total, which are named as in the formulas.
+
+    | Part | Value |
+    |---|---|
+    | `before` | A field of the ring's own state |
+    | `precise` | A field of the state that the ring adds up in, which is its accumulator's if it has one |
+    | `has_before` | Whether the total holds any item |
+    | `winner` | For one of the `choices`, the place of the item that it picked |
+
+    A state is the precise fields, and then the last two parts if they are stored. A failure was reported by the
+    forward pass, so it is dropped here.
+    """
+
+    has_lift, has_finish = True, True
+
+    def __init__(
+        self,
+        ring: BoundRing,
+        reading: Reading,
+        stored: tuple[str, ...],
+        flips: bool = False,
+        choices: Sharing | None = None,
+        places: DType = int32,
+    ) -> None:
+        read_like(self, ring, reading, ring, stored, flips, choices and choices.case, places)
+        self._ring, self._reading, self._stored, self._flips, self._choices = ring, reading, stored, flips, choices
+        self._count, self._has_flag = len(ring.dtypes) - ring.can_fail, "has_before" in stored
+        winners = len(choices.later_wins) if choices else 0
+        extras = (bool_,) * self._has_flag + (places,) * winners
+        self._extra_names = ["has_before"] * self._has_flag + list(numbered("winner", range(winners)))
+        self._extra_zeros = [False] * self._has_flag + [NO_WINNER] * winners
+        self.of_initial = list(zip([True] * self._has_flag + [PLACE_OF_INITIAL] * winners, extras))
+
+        self.dtypes, self.field_dtypes = ring.dtypes[: self._count] + extras, ring.field_dtypes + extras
+        parts = self._by_name(ring.field_dtypes, self.dtypes)
+        self.words, self.outputs = words_of(self.dtypes), tuple(parts[name] for name in stored)
+        extra_zeros = [dtype.numpy.type(each) for dtype, each in zip(extras, self._extra_zeros)]
+        self.zero_numbers = (*(ring.zero_numbers or ()), *extra_zeros)
+        self.commutative = ring.commutative and not winners  # the order of the items settles a tie
+        self.native = ring.native[: self._count] + ("or",) * self._has_flag + (None,) * winners
+
+    def _by_name(self, own: Sequence[Any], whole: Sequence[Any]) -> dict[str, Any]:
+        extras = dict(zip(self._extra_names, whole[self._count :]))
+        return numbered("before", own) | numbered("precise", whole[: self._count]) | extras
+
+    def whole_zero(self) -> tuple[Any, ...]:
+        return *self._ring.whole_zero()[: self._count], *self._extra_zeros
+
+    def zero(self) -> State:
+        return tuple(map(constant, self.whole_zero(), self.dtypes))
+
+    def cast(self, item: State) -> State:
+        if len(item) != len(self.dtypes):
+            count = len(self._ring.field_dtypes)
+            item = self._ring.cast(item[:count])[: self._count] + item[count:]
+        return converted(item, self.dtypes)
+
+    def add(self, a: State, b: State) -> State:
+        ring, count, (a, b) = self._ring, self._count, (b, a) if self._flips else (a, b)
+        code = (constant(0, int32),) * ring.can_fail
+        total = ring.add(a[:count] + code, b[:count] + code)[:count]
+        if self._has_flag:
+            total += (a[count] | b[count],)
+        if self._choices:
+            sides = numbered("earlier", ring.final(a)) | numbered("other", ring.final(b))
+            picks = zip(self._choices.evaluate(self._choices.later_wins, sides), a[len(total) :], b[len(total) :])
+            # `zero` is no item, so it never wins a tie.
+            total += tuple(where((x == NO_WINNER) | (wins & (y != NO_WINNER)), y, x) for wins, x, y in picks)
+        return total
+
+    def lift(self, item: State, position: Int, weight: State | None = None) -> State:
+        values = self._reading.values(item)
+
+        def lifted() -> State:
+            x, factor = _in_order(values, "x"), _in_order(values, "weight")
+            state = self._ring.lift(x, values.get("position", 0), factor or None)[: self._count]
+            state += (as_value(True),) * self._has_flag
+            return state + tuple(values["place"].to(dtype) for dtype in self.dtypes[len(state) :])
+
+        is_kept = values["is_kept"]
+        return choose(is_kept, lifted, self.zero) if self.lift_may_loop else where(is_kept, lifted(), self.zero())
+
+    def finish(self, state: State) -> State:
+        parts = self._by_name(self._ring.final(state), state)
+        return tuple(parts[name] for name in self._stored)
+
+
+totals_of = remembered(Totals)
