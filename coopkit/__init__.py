@@ -1,18 +1,16 @@
 """GPU cooperative primitives over user-defined semirings."""
 
-import functools
 from typing import Any
 
 from . import atomic, block, compat, grid, testing, thread, warp
-from ._api.check_ring.laws import check_ring
 from ._api.dense import reduce, scale, scan
-from ._api.handover import Layers as _Layers
 from ._api.matrices import matmul
 from ._api.plan import ScatterPlan
 from ._api.scatter import scatter_add, scatter_reduce
 from ._api.segments import segmented_reduce, segmented_scan
 from ._api.sparse import spmv
 from ._api.windows import rolling
+from ._check_ring.laws import check_ring
 from ._cuda.runtime.gpu import synchronize
 from ._ring import RingError
 from ._ring.binding import Raw as _Raw
@@ -47,19 +45,3 @@ __all__ = [
 def raw(ring: Any, lift: bool = False) -> Any:
     """`ring` without its `finish`, and without its `lift` unless `lift=True`: the form that merges partial results."""
     return None if ring is None else _Raw(ring, bool(lift))
-
-
-@functools.cache
-def _eager_layer() -> Any:
-    from .torch._plain import eager
-
-    return eager
-
-
-def _compiled_layer() -> Any:
-    from .torch._plain import compiled
-
-    return compiled
-
-
-_Layers.eager, _Layers.compiled = _eager_layer, _compiled_layer

@@ -5,8 +5,8 @@ import os
 import numpy as np
 import pytest
 
-from coopkit._api import perform
 from coopkit._cpu.runtime import launch
+from coopkit._run import perform
 
 from .support import quick
 from .support.backends import CPU, EMULATOR, GPU, gpu_count

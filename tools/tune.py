@@ -15,8 +15,8 @@ import torch
 import benches
 import coopkit
 import rings
-from coopkit._api.perform import recordings
 from coopkit._cuda import tuning
+from coopkit._run.perform import recordings
 
 Call = Callable[[], Any]
 # For each case, a function that makes its inputs.

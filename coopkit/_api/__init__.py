@@ -1,1 +1,1 @@
-"""The whole-array operations: argument checks, then the back end that the arrays call for."""
+"""The public whole-array functions, each beside the description of its operation."""

@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from .._dtypes import bool_, int32, int64
+from .._gradients.forward import Forward
+from .._gradients.lines import Lines
 from .._operands.backend import Backend
 from .._operands.derived import by_row
 from .._operands.each import Batch
@@ -13,15 +15,21 @@ from .._operands.fields import field_of
 from .._operands.groups import Grouping, copy_into, grouped, number_segments
 from .._operands.sink import Results
 from .._operands.source import Items
-from .._operands.views import INT32_LIMIT, Through, View, Views
+from .._operands.views import INT32_LIMIT, Shape, View, Views
 from .._ring import BoundRing
-from .arguments import broadcast, mask_for_rows, whole_number
-from .description import Combined, Description, Role, results_of
-from .perform import operation
-from .segments import count_rows, describe_groups, describe_segments
+from .._run.arguments import broadcast, mask_for_rows, whole_number
+from .._run.operation import Description, Mode, OperandKind, ResultTypes, operation, results_of
+from .segments import count_rows, describe_groups, describe_segments, grouped_shape, segmented_shape
 
 
-@operation({"x": Role.ITEMS, "index": Role.INDEX, "where": Role.MASK}, widens=True, name="scatter_reduce")
+@operation(
+    {"x": OperandKind.ITEMS, "index": OperandKind.INDEX, "where": OperandKind.MASK},
+    Mode.REDUCE,
+    name="scatter_reduce",
+    shape=grouped_shape,
+    is_sized=True,
+    widens=True,
+)
 def scatter(
     ring: BoundRing,
     x: Views,
@@ -38,7 +46,8 @@ def scatter(
     def work(backend: Backend, results: Results) -> None:
         backend.scatter(items, index, results, bool(deterministic))
 
-    return describe_groups(Combined(items), groups, [Check(Fault.INDEX, index, groups, items.mask)], work, accumulate)
+    lines = Lines(x[0].shape, keys=index, number=groups)
+    return describe_groups(items, lines, [Check(Fault.INDEX, index, groups, items.mask)], work, accumulate)
 
 
 class Keeping(NamedTuple):
@@ -53,7 +62,14 @@ def flag_kept(arguments: Keeping, batch: Batch) -> None:
         kept.store(row, (group >= 0) & (mask.load(row, exists) if mask else True), exists)
 
 
-@operation({"x": Role.ITEMS, "the plan": Role.INDEX, "where": Role.MASK}, widens=True, name="plan_scatter")
+@operation(
+    {"x": OperandKind.ITEMS, "the plan": OperandKind.INDEX, "where": OperandKind.MASK},
+    Mode.REDUCE,
+    name="plan_scatter",
+    shape=grouped_shape,
+    is_sized=True,
+    widens=True,
+)
 def scatter_groups(
     ring: BoundRing, x: Views, index: View, where: View | None, size: int, drops: bool, accumulate: bool
 ) -> Description:
@@ -68,7 +84,7 @@ def scatter_groups(
             backend.for_each(flag_kept, index.size, Keeping(field_of(index), field_of(items.mask), kept.data))
         backend.scatter(items._replace(mask=kept), index, results, True)
 
-    return describe_groups(Combined(items, groups=Through(index, size)), size, [], work, accumulate)
+    return describe_groups(items, Lines(x[0].shape, keys=index, number=size), [], work, accumulate)
 
 
 def _weights_for_rows(weights: Views, x: Views, edges: int) -> list[View]:
@@ -82,8 +98,12 @@ def _weights_for_rows(weights: Views, x: Views, edges: int) -> list[View]:
     return [each.repeated(trailing, full) for each in broadcast(weights, "weights", full[: len(shape)])]
 
 
-@operation({"index": Role.INDEX}, name="plan")
-def group(ring: None, index: View, size: Any, drops: bool, copies: bool = False) -> Description:
+def _types_of_plan(index: Shape, size: int, copies: bool) -> ResultTypes:
+    return [(index, int32), ((size + 1,), int32), *[(index, int32)] * copies]
+
+
+@operation({"index": OperandKind.INDEX}, name="plan", types=_types_of_plan, is_sized=True)
+def group(ring: None, index: View, size: Any, drops: bool, copies: bool) -> Description:
     """The order, the offsets and, if it `copies`, the index as int32.
 
     If it `drops`, the rows whose index is out of range come last, and are no error.
@@ -96,20 +116,26 @@ def group(ring: None, index: View, size: Any, drops: bool, copies: bool = False)
         backend.validate([Check(Fault.INDEX, index, groups)], is_left_to_work=True, protects_out=False)
         backend.group(index, out[0], out[1], copy=out[2] if copies else None)
 
-    return Description([(index.shape, int32), ((groups + 1,), int32), *[(index.shape, int32)] * copies], plan)
+    return Description(_types_of_plan(index.shape, groups, copies), plan)
 
 
-@operation({"the plan": Role.INDEX, "the plan's offsets": Role.INDEX}, name="plan_index")
+def _types_of_index(order: Shape) -> ResultTypes:
+    return [(order, int32)]
+
+
+@operation(
+    {"the plan": OperandKind.INDEX, "the plan's offsets": OperandKind.INDEX}, name="plan_index", types=_types_of_index
+)
 def ungroup(ring: None, order: View, offsets: View) -> Description:
     def plan(backend: Backend, out: Views, is_callers: bool) -> None:
         if order.size:
             number_segments(backend, offsets, True, numbers := backend.scratch(int32, order.shape))
             backend.permute(numbers, order, out[0])
 
-    return Description([(order.shape, int32)], plan)
+    return Description(_types_of_index(order.shape), plan)
 
 
-@operation({"the plan": Role.ARRAYS})
+@operation({"the plan": OperandKind.ARRAYS})
 def copy_array(ring: None, arrays: Views) -> Description:
     def plan(backend: Backend, out: Views, is_callers: bool) -> None:
         if out[0].size:
@@ -129,28 +155,35 @@ def subtract_neighbours(arguments: Neighbours, batch: Batch) -> None:
         arguments.out.store(group, stop - start, exists)
 
 
-@operation({"the plan": Role.INDEX}, name="plan_counts")
+def _types_of_counts(offsets: Shape) -> ResultTypes:
+    return [((offsets[0] - 1,), int64)]
+
+
+@operation({"the plan": OperandKind.INDEX}, name="plan_counts", types=_types_of_counts)
 def count_groups(ring: None, offsets: View) -> Description:
     def plan(backend: Backend, out: Views, is_callers: bool) -> None:
         if out[0].size:
             backend.for_each(subtract_neighbours, out[0].size, Neighbours(field_of(offsets), out[0].data))
 
-    return Description([((offsets.shape[0] - 1,), int64)], plan)
+    return Description(_types_of_counts(offsets.shape), plan)
 
 
 @operation(
     {
-        "x": Role.ITEMS,
-        "the plan": Role.INDEX,
-        "the plan's offsets": Role.INDEX,
-        "gather": Role.OPTIONAL_INDEX,
-        "weights": Role.WEIGHTS,
-        "where": Role.MASK,
+        "x": OperandKind.ITEMS,
+        "the plan": OperandKind.INDEX,
+        "the plan's offsets": OperandKind.INDEX,
+        "gather": OperandKind.OPTIONAL_INDEX,
+        "weights": OperandKind.WEIGHTS,
+        "where": OperandKind.MASK,
+        "the plan's index": OperandKind.OPTIONAL_INDEX,
     },
-    widens=True,
+    Mode.REDUCE,
     name="plan_reduce",
+    shape=segmented_shape,
+    widens=True,
 )
-def reduce_groups(
+def reduce_plan(
     ring: BoundRing,
     x: Views,
     order: View,
@@ -158,13 +191,14 @@ def reduce_groups(
     gather: View | None,
     weights: Views,
     where: View | None,
+    index: View | None,
     accumulate: bool,
 ) -> Description:
     edges, rows = order.shape[0], count_rows(x)
     _require_length("gather" if gather else "x", gather.shape[0] if gather else rows, edges)
     weights = _weights_for_rows(weights, x, edges) if weights else ()
     return describe_segments(
-        Items(ring, x, mask_for_rows(where, edges), None, order, gather, weights), offsets, accumulate
+        Items(ring, x, mask_for_rows(where, edges), None, order, gather, weights), offsets, accumulate, index=index
     )
 
 
@@ -184,14 +218,15 @@ def _require_length(name: str, length: int, edges: int) -> None:
 
 @operation(
     {
-        "x": Role.ITEMS,
-        "the plan": Role.INDEX,
-        "the plan's offsets": Role.INDEX,
-        "where": Role.MASK,
-        "the plan's index": Role.INDEX,
+        "x": OperandKind.ITEMS,
+        "the plan": OperandKind.INDEX,
+        "the plan's offsets": OperandKind.INDEX,
+        "where": OperandKind.MASK,
+        "the plan's index": OperandKind.INDEX,
     },
-    widens=True,
+    Mode.SCAN,
     name="plan_scan",
+    widens=True,
 )
 def scan_groups(
     ring: BoundRing,
@@ -212,5 +247,6 @@ def scan_groups(
         if 0 not in shape:
             backend.scan_groups(items, Results(ring, out), groups, bool(exclusive), bool(reverse))
 
-    combined = Combined(items, groups=Through(index, groups.size))
-    return Description(results_of(ring, shape), plan, combined, may_overwrite_x=True)
+    lines = Lines(shape, (0,), offsets, True, index, order, groups.size, stay_put=True)
+    forward = Forward.of(items, lines)._replace(exclusive=bool(exclusive), reverse=bool(reverse))
+    return Description(results_of(ring, shape), plan, forward, may_overwrite_x=True)

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
+from .._gradients.forward import Forward
+from .._gradients.lines import Lines
 from .._operands.backend import Backend
 from .._operands.sink import Results
 from .._operands.source import Items
 from .._operands.views import Axes, Shape, View, Views
 from .._ring import BoundRing
-from .arguments import broadcast, checked_axes, mask_for, whole_number
-from .description import Combined, Description, Role, results_of
-from .perform import operation
+from .._run.arguments import axes_of, broadcast, checked_axes, mask_for, whole_number
+from .._run.operation import Description, Mode, OperandKind, operation, results_of
+from .door import call
 
 
 def reduce(
@@ -30,7 +32,7 @@ def reduce(
 
     `initial` combines on the left, and may be an array over the other axes. Items whose `where` is false are left out.
     """
-    return _reduce(ring, (x, initial, where), (axis, keepdims), out, stream, check)
+    return call(_reduce, ring, (x, initial, where), (axis, keepdims), out, stream, check)
 
 
 def scan(
@@ -47,12 +49,12 @@ def scan(
     stream: Any = None,
 ) -> Any:
     """Every running total along `axis`. `exclusive` leaves each item out of its own; `reverse` is flip, scan, flip."""
-    return _scan(ring, (x, initial, where), (axis, exclusive, reverse), out, stream, check)
+    return call(_scan, ring, (x, initial, where), (axis, exclusive, reverse), out, stream, check)
 
 
 def scale(x: Any, alpha: Any, ring: Any = None, *, check: bool = True, out: Any = None, stream: Any = None) -> Any:
     """`ring.mul(alpha, x[i])` for every item. `alpha` is a number, or an array of shape `()` beside `x`."""
-    return _scale(ring, (x, alpha), (), out, stream, check)
+    return call(_scale, ring, (x, alpha), (), out, stream, check)
 
 
 def _repeated_initial(initial: Views, along: Axes, shape: Shape) -> list[View]:
@@ -60,14 +62,19 @@ def _repeated_initial(initial: Views, along: Axes, shape: Shape) -> list[View]:
     return [each.repeated(along, shape) for each in broadcast(initial, "initial", kept)]
 
 
-_DENSE = {"x": Role.ITEMS, "initial": Role.STATE, "where": Role.MASK}
+_DENSE = {"x": OperandKind.ITEMS, "initial": OperandKind.STATE, "where": OperandKind.MASK}
 
 
-@operation(_DENSE, widens=True, name="reduce")
+def _reduced_shape(x: Shape, axis: Any, keepdims: bool) -> Shape:
+    along = axes_of(axis, x)
+    return tuple([1 if k in along else length for k, length in enumerate(x) if keepdims or k not in along])
+
+
+@operation(_DENSE, Mode.REDUCE, name="reduce", shape=_reduced_shape, widens=True)
 def _reduce(ring: BoundRing, x: Views, initial: Views, where: View | None, axis: Any, keepdims: bool) -> Description:
     shape = x[0].shape
     along, items = checked_axes(axis, shape), Items(ring, x, mask_for(where, shape))
-    result = tuple([1 if k in along else length for k, length in enumerate(shape) if keepdims or k not in along])
+    result = _reduced_shape(shape, along, keepdims)
     if keepdims:  # an earlier result of the same call will do
         initial = [
             broadcast([each], "initial", result)[0].without(along) if len(each.shape) == len(shape) else each
@@ -80,10 +87,10 @@ def _reduce(ring: BoundRing, x: Views, initial: Views, where: View | None, axis:
             spread = [(each.without(along) if keepdims else each).repeated(along, shape) for each in out]
             backend.reduce(items, Results.starting(ring, spread, seeds), along)
 
-    return Description(results_of(ring, result), plan, Combined(items, along))
+    return Description(results_of(ring, result), plan, Forward.of(items, Lines(shape, along), seeds))
 
 
-@operation(_DENSE, widens=True, name="scan")
+@operation(_DENSE, Mode.SCAN, name="scan", widens=True)
 def _scan(
     ring: BoundRing, x: Views, initial: Views, where: View | None, axis: Any, exclusive: bool, reverse: bool
 ) -> Description:
@@ -98,10 +105,13 @@ def _scan(
         if 0 not in shape:
             backend.scan(items, Results.starting(ring, out, seeds), (along,), bool(exclusive), bool(reverse))
 
-    return Description(results_of(ring, shape), plan, Combined(items, (along,)), may_overwrite_x=True)
+    forward = Forward.of(items, Lines(shape, (along,)), seeds)._replace(
+        exclusive=bool(exclusive), reverse=bool(reverse)
+    )
+    return Description(results_of(ring, shape), plan, forward, may_overwrite_x=True)
 
 
-@operation({"x": Role.ITEMS, "alpha": Role.STATE}, scales=True, name="scale")
+@operation({"x": OperandKind.ITEMS, "alpha": OperandKind.STATE}, Mode.MAP, name="scale")
 def _scale(ring: BoundRing, x: Views, alpha: Views) -> Description:
     if not alpha:
         raise TypeError("alpha must be an array or a number, not NoneType")
@@ -111,4 +121,5 @@ def _scale(ring: BoundRing, x: Views, alpha: Views) -> Description:
         if x[0].size:
             backend.scale(Items(ring, x), Results(ring, out), factor)
 
-    return Description(results_of(ring, x[0].shape), plan, may_overwrite_x=True)
+    forward = Forward(ring, Lines(x[0].shape, ()), x, broadcast(alpha, "alpha", x[0].shape), combines=False)
+    return Description(results_of(ring, x[0].shape), plan, forward, may_overwrite_x=True)

@@ -17,19 +17,19 @@ from .._operands.sink import Results
 from .._operands.source import Items
 from .._operands.views import View, Views
 from .._ring import BoundRing, StagedRing
-from .arguments import broadcast, broadcast_together
-from .description import Description, Role, results_of
-from .perform import operation
+from .._run.arguments import broadcast, broadcast_together
+from .._run.operation import Description, OperandKind, operation, results_of
+from .door import call
 
 
 def map_edges(ring: Any, x: tuple[Any, ...], indices: tuple[Any, ...]) -> Any:
     """`finish(lift(item))` for each edge and column."""
-    return _reduce_rows(ring, (x, _distinct(indices)), (_choices(indices), None), None, None, False)
+    return call(_reduce_rows, ring, (x, _distinct(indices)), (_choices(indices), None))
 
 
 def reduce_rows(ring: Any, x: tuple[Any, ...], indices: tuple[Any, ...], kept: int) -> Any:
     """Each edge's row, reduced over all but its first `kept` axes."""
-    return _reduce_rows(ring, (x, _distinct(indices)), (_choices(indices), kept), None, None, False)
+    return call(_reduce_rows, ring, (x, _distinct(indices)), (_choices(indices), kept))
 
 
 def reduce_edges(
@@ -37,12 +37,12 @@ def reduce_edges(
 ) -> Any:
     """The edges reduced by segments, or by the groups of a plan. `initial` broadcasts to the result."""
     operands = x, _distinct(indices), offsets, order, initial
-    return _reduce_edges(ring, operands, (_choices(indices),), None, None, False)
+    return call(_reduce_edges, ring, operands, (_choices(indices),))
 
 
 def take_rows(x: Any, index: Any, check: bool = False) -> Any:
     """`x[index]`, with zeros for a bad index. With `check` that is also reported, without waiting for a GPU."""
-    return _take_rows(None, ((x,), index), (check,), None, None, False)
+    return call(_take_rows, None, ((x,), index), (check,))
 
 
 def _distinct(indices: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -73,7 +73,7 @@ def _chosen(indices: Views, choices: tuple[Any, ...]) -> list[View | None]:
     return [None if choice is None else indices[choice] for choice in choices]
 
 
-@operation({"x": Role.FIELDS, "indices": Role.ARRAYS})
+@operation({"x": OperandKind.FIELDS, "indices": OperandKind.ARRAYS})
 def _reduce_rows(ring: BoundRing, x: Views, indices: Views, choices: Any, kept: int | None) -> Description:
     items = _items(ring, x, _chosen(indices, choices))
     shape = items.x[0].shape
@@ -91,11 +91,11 @@ def _reduce_rows(ring: BoundRing, x: Views, indices: Views, choices: Any, kept: 
 
 @operation(
     {
-        "x": Role.FIELDS,
-        "indices": Role.ARRAYS,
-        "offsets": Role.INDEX,
-        "order": Role.OPTIONAL_INDEX,
-        "initial": Role.STATE,
+        "x": OperandKind.FIELDS,
+        "indices": OperandKind.ARRAYS,
+        "offsets": OperandKind.INDEX,
+        "order": OperandKind.OPTIONAL_INDEX,
+        "initial": OperandKind.STATE,
     }
 )
 def _reduce_edges(
@@ -114,7 +114,7 @@ def _reduce_edges(
     return Description(results_of(ring, shape), plan)
 
 
-@operation({"x": Role.ARRAYS, "index": Role.INDEX})
+@operation({"x": OperandKind.ARRAYS, "index": OperandKind.INDEX})
 def _take_rows(ring: None, x: Views, index: View, check: bool) -> Description:
     items = _items(copy_of((x[0].dtype,)), x, [index])
 

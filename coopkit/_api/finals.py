@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from .._gradients.forward import Forward
 from .._gradients.lines import Lines
 from .._operands.backend import Backend
 from .._operands.derived import sum_of
@@ -12,9 +13,9 @@ from .._operands.sink import Results
 from .._operands.source import Items
 from .._operands.views import View, Views
 from .._ring import BoundRing
-from .arguments import broadcast, checked_axes
-from .description import Description, Role, results_of
-from .perform import operation
+from .._run.arguments import broadcast, checked_axes
+from .._run.operation import Description, Mode, OperandKind, operation, results_of
+from .door import call
 
 
 def scan_with_finals(
@@ -25,11 +26,11 @@ def scan_with_finals(
     `out` ends in an array for each field of the state, if it `has_finals`. Those and `initial` have the rank of `x`,
     and along the axis an entry for each segment, or just one.
     """
-    _scan(ring, (x, offsets, initial), (axis, reverse, has_finals), out, None, False)
+    call(scan_lines, ring, (x, offsets, initial), (axis, reverse, has_finals), out)
 
 
-@operation({"x": Role.ITEMS, "offsets": Role.OPTIONAL_INDEX, "initial": Role.STATE})
-def _scan(
+@operation({"x": OperandKind.ITEMS, "offsets": OperandKind.OPTIONAL_INDEX, "initial": OperandKind.STATE}, Mode.SCAN)
+def scan_lines(
     ring: BoundRing, x: Views, offsets: View | None, initial: Views, axis: int, reverse: bool, has_finals: bool
 ) -> Description:
     shape = x[0].shape
@@ -47,6 +48,5 @@ def _scan(
             results = Results(ring, out, lines.as_seeds(seeds), finals=lines.as_seeds(finals))
             backend.scan(Items(ring, x), results, lines.along, False, bool(reverse), offsets)
 
-    return Description(
-        [*results_of(ring, shape), *[(lines.shape, each) for each in ring.field_dtypes * has_finals]], plan
-    )
+    types = [*results_of(ring, shape), *[(lines.shape, each) for each in ring.field_dtypes * has_finals]]
+    return Description(types, plan, Forward(ring, lines, x, initial=seeds if initial else (), reverse=bool(reverse)))

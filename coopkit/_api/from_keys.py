@@ -21,8 +21,8 @@ from .._operands.numbering import Distinct, find_index, find_offsets
 from .._operands.sink import Results
 from .._operands.source import Items
 from .._operands.views import INT32_LIMIT, View, Views
-from .description import Description, Role
-from .perform import operation
+from .._run.operation import Description, OperandKind, operation
+from .door import call
 
 MOST_COLUMNS = 16
 _MOST_ROWS = INT32_LIMIT - 2  # so that as many groups, and one for the dropped rows, are within a plan's limit
@@ -76,13 +76,13 @@ def group_by_keys(keys: Any, dropna: bool, stream: Any) -> Grouped:
             "from_keys waits for the number of groups, so no CUDA graph can capture it; call it beforehand"
         )
     options: tuple[Any, ...] = tuple([each is not None for each in dates]), bool(dropna)
-    found = Found(*_find(None, (values, nulls), options, None, stream, False))
+    found = Found(*call(_find, None, (values, nulls), options, None, stream, False))
     counts = view(found.summary, "the summary", handle)
     on_host = counts.owner if counts.device == HOST else np.frombuffer(read_when_ready(counts, handle), np.int32)
     summary = Summary(*on_host.tolist())
     size = (summary.heads if summary.sorts_all else summary.listed) - (summary.dropped > 0)
     options = *options, size, summary.dropped > 0, bool(summary.sorts_all)
-    part, *distinct = _number(None, (values, nulls, tuple(found)), options, None, stream, False)
+    part, *distinct = call(_number, None, (values, nulls, tuple(found)), options, None, stream, False)
     distinct = list(map(KeyColumn.keys, columns, distinct))
     parts = (None, found.order, part) if summary.sorts_all else (part, None, None)
     return Grouped(tuple(distinct) if is_several else distinct[0], size, summary.dropped, *parts)
@@ -92,7 +92,7 @@ def _keys(values: Views, nulls: Sequence[View | None], are_dates: tuple[bool, ..
     return Keys(tuple(map(Column.of, values, nulls, are_dates)), drops)
 
 
-@operation({"keys": Role.ARRAYS, "the nulls": Role.ARRAYS})
+@operation({"keys": OperandKind.ARRAYS, "the nulls": OperandKind.ARRAYS})
 def _find(ring: None, values: Views, nulls: Views, *options: Any) -> Description:
     (rows,) = values[0].shape
 
@@ -106,7 +106,7 @@ def _find(ring: None, values: Views, nulls: Views, *options: Any) -> Description
     return Description([((length,), dtype) for length, dtype in zip(lengths, (int32, int32, int32, bool_))], plan)
 
 
-@operation({"keys": Role.ARRAYS, "the nulls": Role.ARRAYS, "what was found": Role.ARRAYS})
+@operation({"keys": OperandKind.ARRAYS, "the nulls": OperandKind.ARRAYS, "what was found": OperandKind.ARRAYS})
 def _number(ring: None, values: Views, nulls: Views, found: Views, *options: Any) -> Description:
     (rows,), (*of_keys, size, has_dropped, sorts_all) = values[0].shape, options
 

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
+from .._gradients.forward import Forward
+from .._gradients.lines import Lines
 from .._operands.backend import Backend
 from .._operands.products import pairs_of
 from .._operands.sink import Results
 from .._operands.source import Items
 from .._operands.views import INT32_LIMIT, Shape, Views
 from .._ring import BoundRing
-from .arguments import broadcast, require_accumulable
-from .description import Combined, Description, Role, results_of
-from .perform import operation
+from .._run.arguments import broadcast, require_accumulable
+from .._run.operation import Description, Mode, OperandKind, operation, results_of
+from .door import call
 
 
 def matmul(
@@ -31,11 +33,12 @@ def matmul(
     """
     if a is None:
         raise TypeError("a must be an array, not NoneType")
-    return _matmul(ring, (a, b), (accumulate,), out, stream, check)
+    return call(_matmul, ring, (a, b), (accumulate,), out, stream, check)
 
 
-def product_shape(a: Shape, b: Shape) -> Shape:
+def _product_shape(weights: Shape, x: Shape) -> Shape:
     """Checks how the shapes fit together. NumPy's broadcasting would pin the sizes."""
+    a, b = weights, x
     if not (a and b):
         raise ValueError(f"{'b' if a else 'a'} must have at least one dimension; coopkit.scale multiplies by a number")
     if a[-1] != (inner := b[-2:][0]):
@@ -50,9 +53,11 @@ def product_shape(a: Shape, b: Shape) -> Shape:
     return (*[other if one == 1 else one for one, other in lengths], *a[-2:-1], *b[1:][-1:])
 
 
-@operation({"a": Role.WEIGHTS, "b": Role.ITEMS}, name="matmul")
-def _matmul(ring: BoundRing, a: Views, b: Views, accumulate: bool) -> Description:
-    result = product_shape(a[0].shape, b[0].shape)
+@operation({"a": OperandKind.WEIGHTS, "b": OperandKind.ITEMS}, Mode.PRODUCT, name="matmul", shape=_product_shape)
+def _matmul(ring: BoundRing, weights: Views, x: Views, accumulate: bool) -> Description:
+    """The entries of `a` are the weights of those of `b`."""
+    a, b = weights, x
+    result = _product_shape(a[0].shape, b[0].shape)
     if accumulate:
         require_accumulable(ring)
     rows, columns, depth = a[0].shape[-2:-1], b[0].shape[1:][-1:], a[0].shape[-1:]  # a vector has no rows or columns
@@ -69,8 +74,8 @@ def _matmul(ring: BoundRing, a: Views, b: Views, accumulate: bool) -> Descriptio
             spread = [each.repeated((k_axis,), shape) for each in out]
             backend.matmul(Items(pairs, [*a, *b]), Results(pairs, spread, spread if accumulate else ()))
 
-    combined = Combined(Items(ring, b, weights=a), (k_axis,))
-    return Description(results_of(ring, result), plan, combined, needs_out=bool(accumulate))
+    forward = Forward(ring, Lines(shape, (k_axis,)), b, a)
+    return Description(results_of(ring, result), plan, forward, needs_out=bool(accumulate))
 
 
 def _swapped(numbers: Shape) -> Shape:

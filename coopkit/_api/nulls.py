@@ -10,37 +10,37 @@ import numpy as np
 from .._arrays import HOST, view
 from .._arrays.columns import Column, is_columnar, read_column, without_nulls
 from .._dtypes import bool_
-from .description import Role
+from .._run.operation import OperandKind
 
-_ITEMS = (Role.ITEMS, Role.WEIGHTS)
+_ITEMS = (OperandKind.ITEMS, OperandKind.WEIGHTS)
 
 
 def _fields(operand: Any) -> tuple[Any, ...]:
     return operand if isinstance(operand, tuple) else (operand,)
 
 
-def has_columns(roles: dict[str, Role], operands: tuple[Any, ...]) -> bool:
+def has_columns(kinds: dict[str, OperandKind], operands: tuple[Any, ...]) -> bool:
     """Whether it has any that `masking_nulls` reads. All others are read as plain arrays, and may have no nulls."""
-    return Role.MASK in roles.values() and any(
+    return OperandKind.MASK in kinds.values() and any(
         is_columnar(field)
-        for role, operand in zip(roles.values(), operands)
-        for field in (_fields(operand) if role in _ITEMS else [operand] if role is Role.MASK else [])
+        for kind, operand in zip(kinds.values(), operands)
+        for field in (_fields(operand) if kind in _ITEMS else [operand] if kind is OperandKind.MASK else [])
     )
 
 
-def masking_nulls(roles: dict[str, Role], operands: tuple[Any, ...]) -> tuple[Any, ...]:
+def masking_nulls(kinds: dict[str, OperandKind], operands: tuple[Any, ...]) -> tuple[Any, ...]:
     """An item is masked if any of its fields is null, or its weight, or its entry of `where`."""
-    named, masks = dict(zip(roles, operands)), []
-    has_rows = Role.INDEX in roles.values()  # `where` then has an entry for each row
+    named, masks = dict(zip(kinds, operands)), []
+    has_rows = OperandKind.INDEX in kinds.values()  # `where` then has an entry for each row
     for name, operand in named.items():
-        if roles[name] not in _ITEMS or not any(map(is_columnar, _fields(operand))):
+        if kinds[name] not in _ITEMS or not any(map(is_columnar, _fields(operand))):
             continue
         columns = [read_column(each, name) if is_columnar(each) else Column(each) for each in _fields(operand)]
         values, nulls = tuple([each.values for each in columns]), [each[1] for each in columns if each[1] is not None]
         named[name] = values if isinstance(operand, tuple) else values[0]
         if nulls:
             is_null = np.broadcast_to(functools.reduce(np.logical_or, nulls), _common_shape(values, name))
-            gather = named.get("gather") if roles[name] is Role.ITEMS else None
+            gather = named.get("gather") if kinds[name] is OperandKind.ITEMS else None
             masks.append(~(_null_rows(is_null, name, gather) if has_rows else is_null))
     if is_columnar(where := named["where"]):
         where, is_unknown = read_column(where, "where")

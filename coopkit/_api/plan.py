@@ -14,9 +14,9 @@ from .._arrays.streams import stream_handle
 from .._arrays.torch_internals import is_compiled
 from .._cuda import tuning
 from .._cuda.runtime.visit import hold_for_current_stream, is_captured, wait_for
-from .by_index import copy_array, count_groups, group, reduce_groups, scan_groups, scatter_groups, ungroup
+from .by_index import copy_array, count_groups, group, reduce_plan, scan_groups, scatter_groups, ungroup
+from .door import between_graphs, call
 from .from_keys import group_by_keys
-from .handover import Layers
 
 _building = threading.RLock()  # held while any plan works out a part
 
@@ -40,7 +40,7 @@ class ScatterPlan:
     _streams: frozenset[int | None] = frozenset()  # on which its arrays were allocated
 
     def __init__(self, index: Any, size: int, *, check: bool = True, stream: Any = None) -> None:
-        self._order, self._offsets, self._index = group(None, (index,), (size, False, True), None, stream, check)
+        self._order, self._offsets, self._index = call(group, None, (index,), (size, False, True), None, stream, check)
         self._note_stream(stream)
 
     @classmethod
@@ -56,7 +56,7 @@ class ScatterPlan:
         Rows with a missing key are dropped. With `dropna=False`, they sort last. It waits for a GPU.
         """
         if is_compiled():
-            return Layers.compiled().between_graphs(lambda: cls.from_keys(keys, dropna=dropna, stream=stream))  # type: ignore[no-any-return]
+            return between_graphs(lambda: cls.from_keys(keys, dropna=dropna, stream=stream))  # type: ignore[no-any-return]
         grouped = group_by_keys(keys, dropna, stream)
         plan = cls._from_parts(grouped.groups, grouped.order, grouped.offsets)
         plan._keys, plan._dropped = grouped.keys, grouped.dropped
@@ -116,7 +116,7 @@ class ScatterPlan:
         if self._index is not None:
             return self._index
         operands = self._order, self._offsets
-        return self._built(("_index",), lambda: (ungroup(None, operands, (), None, stream, False),), stream)[0]
+        return self._built(("_index",), lambda: (call(ungroup, None, operands, (), None, stream, False),), stream)[0]
 
     def _sorted(self, stream: Any = None) -> tuple[Any, ...]:
         """The order and the offsets."""
@@ -124,7 +124,7 @@ class ScatterPlan:
             return self._order, self._offsets
         operands, options = (self._index,), (self._hashed_size, self._dropped > 0, False)
         offsets, order = self._built(
-            ("_offsets", "_order"), lambda: group(None, operands, options, None, stream, False)[::-1], stream
+            ("_offsets", "_order"), lambda: call(group, None, operands, options, None, stream, False)[::-1], stream
         )
         return order, offsets
 
@@ -159,7 +159,7 @@ class ScatterPlan:
     @property
     def counts(self) -> Any:
         """The number of edges in each group, as int64."""
-        return self._after_use(count_groups(None, self._sorted()[1:], (), None, None, False))
+        return self._after_use(call(count_groups, None, self._sorted()[1:], ()))
 
     def __repr__(self) -> str:
         return f"ScatterPlan({self._any_part().shape[0]} edges, size={self.size})"
@@ -181,9 +181,14 @@ class ScatterPlan:
         # The choice never depends on what has been worked out since, or else the bits would.
         if self._hashed_size is not None and gather is None and weights is None and self._suits_tables(x):
             options = self._hashed_size, self._dropped > 0, accumulate
-            return self._after_use(scatter_groups(ring, (x, self._index, where), options, out, stream, check))
+            return self._after_use(call(scatter_groups, ring, (x, self._index, where), options, out, stream, check))
         operands = x, *self._sorted(stream), gather, weights, where
-        return self._after_use(reduce_groups(ring, operands, (accumulate,), out, stream, check, self))
+        return self._after_use(
+            call(reduce_plan, ring, operands, (accumulate,), out, stream, check, self._for_gradients)
+        )
+
+    def _for_gradients(self) -> tuple[Any, ...]:
+        return (self._indexed(),)
 
     def _suits_tables(self, x: Any) -> bool:
         """Whether a scatter of `x` sorts nothing. On a GPU, that takes many rows of single items."""
@@ -206,7 +211,7 @@ class ScatterPlan:
     ) -> Any:
         """Each row's running total within its group, in the rows' own order. A dropped row gets the total of none."""
         operands = x, *self._sorted(stream), where, self._indexed(stream)
-        return self._after_use(scan_groups(ring, operands, (exclusive, reverse), out, stream, check))
+        return self._after_use(call(scan_groups, ring, operands, (exclusive, reverse), out, stream, check))
 
 
 def _wait_for(part: Any, stream: Any) -> bool:
@@ -231,4 +236,4 @@ def _read_only(array: Any) -> Any:
         return array.clone()
     if array.dtype.kind in "mM":
         return _read_only(array.view(np.int64)).view(array.dtype)
-    return copy_array(None, ((array,),), (), None, None, False)
+    return call(copy_array, None, ((array,),), ())

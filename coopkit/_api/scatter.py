@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .by_index import scatter
-from .handover import wants_repeats
+from .door import call, wants_repeats
 from .plan import ScatterPlan as ScatterPlan  # pickles of 0.1.0 look for it here
 
 
@@ -27,7 +27,7 @@ def scatter_reduce(
     `deterministic=True` rules out float atomics, so that every run gives the same bits.
     """
     options = size, deterministic or wants_repeats(x), accumulate
-    return scatter(ring, (x, index, where), options, out, stream, check)
+    return call(scatter, ring, (x, index, where), options, out, stream, check)
 
 
 def scatter_add(
@@ -44,4 +44,4 @@ def scatter_add(
 ) -> Any:
     """`result[index[e]] += x[e]`, starting from zeros: `scatter_reduce` with plus and times."""
     options = size, deterministic or wants_repeats(x), accumulate
-    return scatter(None, (x, index, where), options, out, stream, check)
+    return call(scatter, None, (x, index, where), options, out, stream, check)

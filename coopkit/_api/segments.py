@@ -6,15 +6,17 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from .._gradients.forward import Forward
+from .._gradients.lines import Lines
 from .._operands.backend import Backend
 from .._operands.faults import Check, Fault
 from .._operands.sink import Results
 from .._operands.source import Items
-from .._operands.views import INT32_LIMIT, View, Views
+from .._operands.views import INT32_LIMIT, Shape, View, Views
 from .._ring import BoundRing
-from .arguments import broadcast, mask_for_rows, require_accumulable
-from .description import Combined, Description, Role, results_of
-from .perform import operation
+from .._run.arguments import broadcast, mask_for_rows, require_accumulable
+from .._run.operation import Description, Mode, OperandKind, operation, results_of
+from .door import call
 
 
 def segmented_reduce(
@@ -34,7 +36,7 @@ def segmented_reduce(
 
     With `partial=True` the offsets may start above 0 and end before `len(x)`.
     """
-    return _segmented_reduce(ring, (x, offsets, initial, where), (partial, accumulate), out, stream, check)
+    return call(_segmented_reduce, ring, (x, offsets, initial, where), (partial, accumulate), out, stream, check)
 
 
 def segmented_scan(
@@ -52,7 +54,7 @@ def segmented_scan(
     stream: Any = None,
 ) -> Any:
     """A scan of the rows of `x` that starts afresh in each segment. A row in none gets the total of no items."""
-    return _segmented_scan(ring, (x, offsets, initial, where), (partial, exclusive, reverse), out, stream, check)
+    return call(_segmented_scan, ring, (x, offsets, initial, where), (partial, exclusive, reverse), out, stream, check)
 
 
 def count_rows(x: Views) -> int:
@@ -75,16 +77,24 @@ def _offsets_check(items: Items, offsets: View) -> Check:
     return Check(Fault.PARTIAL_OFFSETS if items.window else Fault.OFFSETS, offsets, items.edges)
 
 
+def grouped_shape(x: Shape, size: int) -> Shape:
+    return (size, *x[1:])
+
+
+def segmented_shape(x: Shape, offsets: Shape) -> Shape:
+    return grouped_shape(x, offsets[0] - 1)
+
+
 def describe_groups(
-    combined: Combined,
-    groups: int,
+    items: Items,
+    lines: Lines,
     checks: list[Check],
     work: Callable[[Backend, Results], None],
     accumulate: bool,
     initial: Views = (),
 ) -> Description:
     """For any operation whose result has a row for each of some groups of rows."""
-    ring, shape = combined.items.ring, (groups, *combined.items.x[0].shape[1:])
+    ring, shape = items.ring, lines.shape
     if accumulate and initial:
         raise ValueError("accumulate=True starts from out, so there can be no initial")
     if accumulate:
@@ -96,11 +106,15 @@ def describe_groups(
         if 0 not in shape:
             work(backend, Results(ring, out, out if accumulate else seeds))
 
-    return Description(results_of(ring, shape), plan, combined, needs_out=bool(accumulate))
+    return Description(results_of(ring, shape), plan, Forward.of(items, lines, seeds), needs_out=bool(accumulate))
 
 
-def describe_segments(items: Items, offsets: View, accumulate: bool, initial: Views = ()) -> Description:
-    segments = count_segments(offsets)
+def describe_segments(
+    items: Items, offsets: View, accumulate: bool, initial: Views = (), index: View | None = None
+) -> Description:
+    """With an order they are the groups of a plan, whose `index` a backward pass needs."""
+    shape, is_partial = (items.edges, *items.x[0].shape[1:]), bool(items.window or items.order)  # a plan may drop rows
+    lines = Lines(shape, (0,), offsets, is_partial, index, items.order, count_segments(offsets))
     checks = [] if items.order else [_offsets_check(items, offsets)]  # a plan's offsets are our own
     if items.gather and items.gather_fault:
         if (rows := items.x[0].shape[0]) > INT32_LIMIT:
@@ -110,13 +124,18 @@ def describe_segments(items: Items, offsets: View, accumulate: bool, initial: Vi
     def work(backend: Backend, results: Results) -> None:
         backend.segmented_reduce(items, offsets, results)
 
-    return describe_groups(Combined(items, offsets=offsets), segments, checks, work, accumulate, initial)
+    return describe_groups(items, lines, checks, work, accumulate, initial)
 
 
-_SEGMENTED = {"x": Role.ITEMS, "offsets": Role.INDEX, "initial": Role.STATE, "where": Role.MASK}
+_SEGMENTED = {
+    "x": OperandKind.ITEMS,
+    "offsets": OperandKind.INDEX,
+    "initial": OperandKind.STATE,
+    "where": OperandKind.MASK,
+}
 
 
-@operation(_SEGMENTED, widens=True, name="segmented_reduce")
+@operation(_SEGMENTED, Mode.REDUCE, name="segmented_reduce", shape=segmented_shape, widens=True)
 def _segmented_reduce(
     ring: BoundRing, x: Views, offsets: View, initial: Views, where: View | None, partial: bool, accumulate: bool
 ) -> Description:
@@ -124,7 +143,7 @@ def _segmented_reduce(
     return describe_segments(items, offsets, accumulate, initial)
 
 
-@operation(_SEGMENTED, widens=True, name="segmented_scan")
+@operation(_SEGMENTED, Mode.SCAN, name="segmented_scan", widens=True)
 def _segmented_scan(
     ring: BoundRing,
     x: Views,
@@ -137,11 +156,13 @@ def _segmented_scan(
 ) -> Description:
     shape, mask = x[0].shape, mask_for_rows(where, count_rows(x))
     items = Items(ring, x, mask and mask.repeated(tuple(range(1, len(shape))), shape), offsets if partial else None)
-    seeds = broadcast(initial, "initial", (count_segments(offsets), *shape[1:]))
+    lines = Lines(shape, (0,), offsets, bool(partial), number=count_segments(offsets))
+    seeds = broadcast(initial, "initial", lines.shape)
 
     def plan(backend: Backend, out: Views, is_callers: bool) -> None:
         backend.validate([_offsets_check(items, offsets)], is_left_to_work=False, protects_out=is_callers)
         if 0 not in shape:
             backend.scan(items, Results.starting(ring, out, seeds), (0,), bool(exclusive), bool(reverse), offsets)
 
-    return Description(results_of(ring, shape), plan, Combined(items, offsets=offsets), may_overwrite_x=True)
+    forward = Forward.of(items, lines, seeds)._replace(exclusive=bool(exclusive), reverse=bool(reverse))
+    return Description(results_of(ring, shape), plan, forward, may_overwrite_x=True)

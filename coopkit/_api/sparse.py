@@ -11,9 +11,9 @@ from .._operands.faults import Fault
 from .._operands.source import Items
 from .._operands.views import View, Views
 from .._ring import BoundRing
-from .description import Description, Role
-from .perform import operation
-from .segments import count_rows, describe_segments
+from .._run.operation import Description, Mode, OperandKind, operation
+from .door import call
+from .segments import count_rows, describe_segments, segmented_shape
 
 
 def _csr_parts(matrix: Any) -> tuple[Any, Any, Any]:
@@ -67,30 +67,39 @@ def _product(A: Any, x: Any, ring: Any, pattern: bool, accumulate: bool, check: 
     if values is None and not pattern:
         raise ValueError("A has no values, so it needs pattern=True")
     options = None if isinstance(A, tuple) else A.shape[1], accumulate
-    return _spmv(ring, (x, offsets, columns, None if pattern else values), options, out, stream, check)
+    return call(_spmv, ring, (x, offsets, columns, None if pattern else values), options, out, stream, check)
 
 
 @operation(
-    {"x": Role.ITEMS, "A's offsets": Role.INDEX, "A's columns": Role.INDEX, "A's values": Role.WEIGHTS}, name="spmv"
+    {
+        "x": OperandKind.ITEMS,
+        "A's offsets": OperandKind.INDEX,
+        "A's columns": OperandKind.INDEX,
+        "A's values": OperandKind.WEIGHTS,
+    },
+    Mode.REDUCE,
+    name="spmv",
+    shape=segmented_shape,
+    is_sized=True,
 )
 def _spmv(
     ring: BoundRing,
     x: Views,
     offsets: View,
     columns: View,
-    values: Views,
+    weights: Views,
     width: int | None,
     accumulate: bool,
     batch_axes: int = 0,
 ) -> Description:
-    """`vmap` gives the values `batch_axes` more, which are the next axes of `x` too."""
+    """`weights` are the matrix's values. `vmap` gives them `batch_axes` more, which are the next axes of `x` too."""
     rows, (entries,) = count_rows(x), columns.shape
     if width not in (None, rows):
         raise ValueError(f"A has {width} columns, but x has {rows} rows")
     full, rank = (entries, *x[0].shape[1:]), 1 + int(batch_axes)
-    if values and values[0].shape != full[:rank]:
-        raise ValueError(f"A has {entries} column numbers, but values of shape {values[0].shape}")
-    weights = [each.repeated(tuple(range(rank, len(full))), full) for each in values]
+    if weights and weights[0].shape != full[:rank]:
+        raise ValueError(f"A has {entries} column numbers, but values of shape {weights[0].shape}")
+    weights = [each.repeated(tuple(range(rank, len(full))), full) for each in weights]
     return describe_segments(
         Items(ring, x, gather=columns, weights=weights, gather_fault=Fault.COLUMNS), offsets, accumulate
     )

@@ -80,10 +80,7 @@ def is_traced(torch: Any) -> bool:
     if torch.jit.is_tracing():
         return True
     proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")  # slow to import, and loaded by whoever traces
-    if proxies is None:
-        return False
-    current_tracer = getattr(proxies, "get_proxy_mode", None) or proxies.get_innermost_proxy_mode  # before torch 2.5
-    return current_tracer() is not None
+    return proxies is not None and proxies.get_proxy_mode() is not None
 
 
 def eagerness_test(torch: Any) -> Callable[[], bool]:

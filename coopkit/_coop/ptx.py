@@ -100,8 +100,8 @@ def highest_bit_or_none(word: Value) -> Value:
     return 31 - Value(emitter().builder.ctlz(word.llvm, as_value(False).llvm), int32)
 
 
-def lanes_with_same(word: Value) -> Value:
-    """It takes longer the more different words there are."""
+def match_any(word: Value) -> Value:
+    """The mask of the lanes that hold the same word as this one. It is slower with more distinct words."""
     return instruction("match.any.sync.b32 $0, $1, 0xffffffff;", (uint32,), word)[0]
 
 

@@ -71,7 +71,7 @@ class Ranking:
         ptx.warp_barrier()
         has_peers = is_present() & (self._counters.load(digit).to(int32) > rank.value + 1)
         with when(ptx.ballot(has_peers) != 0):
-            peers = ptx.lanes_with_same(where(has_peers, digit, -1))
+            peers = ptx.match_any(where(has_peers, digit, -1))
             rank.value += where(has_peers, ptx.count_bits(peers & lanes_below), 0)
         found: Value = rank.value
         return found

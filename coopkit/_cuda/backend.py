@@ -50,11 +50,11 @@ class CudaBackend(Queue):
         self.settle()
 
     def reduce(self, items: Items, results: Results, along: Axes) -> None:
-        if not (any(each.detour for each in items.x) and map_rows.try_reduce(self, items, results, along)):
+        if not (any(each.indirection for each in items.x) and map_rows.try_reduce(self, items, results, along)):
             reduce.reduce(self, items, results, along)
 
     def scale(self, items: Items, results: Results, alpha: Views = ()) -> None:
-        if items.columns > 1 and any(each.detour for each in items.x):
+        if items.columns > 1 and any(each.indirection for each in items.x):
             return map_rows.map_rows(self, items, results)
         elementwise.scale(self, items, results, alpha)
 

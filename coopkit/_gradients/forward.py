@@ -1,4 +1,4 @@
-"""The call that a backward pass differentiates: its items by name, and the totals that can be worked out again."""
+"""What a call combines: its items by name, and the totals that can be worked out again."""
 
 from __future__ import annotations
 
@@ -8,7 +8,9 @@ from typing import NamedTuple
 from .._dtypes import int32, int64
 from .._operands.backend import Backend
 from .._operands.derived import by_row, number_like
+from .._operands.faults import Fault
 from .._operands.sink import Results
+from .._operands.source import Items
 from .._operands.views import INT32_LIMIT, Through, View, Views
 from .._ring import BoundRing
 from .lines import Lines
@@ -48,6 +50,15 @@ class Forward(NamedTuple):
     results: Cotangents = ()  # those of a scan, if they are at hand
     finishes: bool = True  # these two are as in a `Case`
     flips: bool = False
+    window: int = 0
+
+    @classmethod
+    def of(cls, items: Items, lines: Lines, initial: Views = ()) -> Forward:
+        """`initial` has the shape of the lines, or repeats along a dense line."""
+        assert isinstance(items.ring, BoundRing)
+        by_line = [each._replace(shape=lines.shape) for each in initial]
+        is_matrix = items.gather_fault is Fault.COLUMNS
+        return cls(items.ring, lines, items.x, items.weights, by_line, items.mask, items.gather, is_matrix)
 
     @property
     def row_mask(self) -> View | None:

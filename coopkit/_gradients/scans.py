@@ -60,7 +60,7 @@ def _from_results(forward: Forward, step: Step, names: Collection[str]) -> Named
         result = None if place is None else forward.results[place]
         if result is None or (result.dtype.is_half and not step.may_round_before):
             return None
-        found[name] = result._replace(detour=lag)
+        found[name] = result._replace(indirection=lag)
     return found
 
 

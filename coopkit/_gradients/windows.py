@@ -107,10 +107,23 @@ def _running_totals(backend: Backend, forward: Forward, has_flag: bool) -> list[
     return out
 
 
-def of_windows(backend: Backend, forward: Forward, window: int, cotangents: Cotangents, targets: Named) -> None:
+def of_windows(backend: Backend, forward: Forward, cotangents: Cotangents, targets: Named) -> None:
+    (axis,), mask = forward.lines.along, forward.mask
+    x = [each.with_first(axis) for each in forward.x]
+    forward = forward._replace(lines=forward.lines._replace(items=x[0].shape, along=(0,)), x=x, results=())
+    forward = forward._replace(mask=mask and mask.with_first(axis))
+    cotangents = [each and each.with_first(axis) for each in cotangents]
+    targets = {name: each.with_first(axis) for name, each in targets.items()}
+    if 0 in x[0].shape:  # it has no windows, as a scan has no totals
+        of_scan(backend, forward._replace(lines=Lines(x[0].shape)), cotangents, targets)
+    else:
+        _down_rows(backend, forward, cotangents, targets)
+
+
+def _down_rows(backend: Backend, forward: Forward, cotangents: Cotangents, targets: Named) -> None:
     """The windows lie along axis 0, which has some rows."""
     ring, shape = forward.ring, forward.lines.items
-    lines, far, near = _blocks(backend, forward.lines, window)
+    lines, far, near = _blocks(backend, forward.lines, forward.window)
     of_prefixes = forward._replace(lines=lines, finishes=False)
     of_suffixes, may_be_empty = of_prefixes._replace(reverse=True, flips=True), bool(forward.mask or lines.is_partial)
     prefixes, suffixes = (_running_totals(backend, each, may_be_empty) for each in (of_prefixes, of_suffixes))

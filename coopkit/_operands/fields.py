@@ -18,7 +18,7 @@ from .._stage.function import Arguments
 from .._stage.memory import Counting
 from .._stage.records import Fixed, Int32
 from .._stage.sizes import gcd
-from .detours import Lagging, Probing
+from .indirections import Lagging, Probing
 from .views import Axes, Lag, Probe, Through, View, Views
 from .walks import Lookup, Walk, as_stride, merged_axes, plus, times, walk_of
 
@@ -138,7 +138,7 @@ class Fields(NamedTuple):
     layouts: tuple[tuple[Walk, ...], ...]
     choices: tuple[Fixed | None, ...]  # of a layout for each array; None for a number
     longest_run: Int32
-    detours: tuple[Lagging | Probing, ...] = ()
+    indirections: tuple[Lagging | Probing, ...] = ()
 
     def has_vectors(self, run: int) -> bool:
         """Whether each run of this length takes one access in each array."""
@@ -149,8 +149,8 @@ class Fields(NamedTuple):
             Field(data) if choice is None else Field(data, self.layouts[choice], self.longest_run)
             for data, choice in zip(self.data, self.choices)
         ]
-        for detour in self.detours:
-            fields[detour.number] = detour.wrap(fields[detour.number])
+        for indirection in self.indirections:
+            fields[indirection.number] = indirection.wrap(fields[indirection.number])
         return tuple(fields)
 
 
@@ -180,26 +180,28 @@ def fields_of(views: Views, *groups: Axes) -> Fields:
     seen: list[Any] = []  # not a dict, which would pin the strides
     layouts: list[tuple[Walk, ...]] = []
     merged: list[list[list[tuple[int, Any]]]] = []
-    detours: list[Lagging | Probing] = []
+    indirections: list[Lagging | Probing] = []
     choices: list[Fixed | None] = []
     longest_run = _ANY_RUN
     for view in views:
         if view.is_number:
             choices.append(None)
             continue
-        through = view.detour if type(view.detour) is Through else None
-        if type(view.detour) is Lag:
-            detours += Lagging.of(len(choices), view.shape, view.detour, groups)
-        elif type(view.detour) is Probe:
-            detours.append(Probing(Fixed(len(choices)), view.detour.rows))
-            through = view.detour.through
+        through = view.indirection if type(view.indirection) is Through else None
+        if type(view.indirection) is Lag:
+            indirections += Lagging.of(len(choices), view.shape, view.indirection, groups)
+        elif type(view.indirection) is Probe:
+            indirections.append(Probing(Fixed(len(choices)), view.indirection.rows))
+            through = view.indirection.through
         if (layout := (view.strides, through)) not in seen:
             seen.append(layout)
             merged.append(own := _merged_groups(view, through, groups))
             layouts.append((*map(walk_of, own[:-1]), walk_of(own[-1], is_last=True)))
         choices.append(choice := Fixed(seen.index(layout)))
         longest_run = min(longest_run, _longest_run(view, merged[choice]))
-    return Fields(tuple([view.data for view in views]), tuple(layouts), tuple(choices), longest_run, tuple(detours))
+    return Fields(
+        tuple([view.data for view in views]), tuple(layouts), tuple(choices), longest_run, tuple(indirections)
+    )
 
 
 def field_of(view: View | None, *groups: Axes) -> Any:

@@ -74,41 +74,41 @@ def all_of(flags: Sequence[Value]) -> Value:
     return functools.reduce(operator.and_, flags, as_value(True))
 
 
-def probe(detour: Through, shape: Shape) -> View:
+def probe(indirection: Through, shape: Shape) -> View:
     """For each item, whether its row's index is in range."""
-    return by_row(detour.index, shape)._replace(detour=Probe(detour.rows))
+    return by_row(indirection.index, shape)._replace(indirection=Probe(indirection.rows))
 
 
 def by_index(ring: StagedRing, x: Views) -> Items:
-    shape, detours = x[0].shape, []
+    shape, indirections = x[0].shape, []
     for each in x:
-        if isinstance(each.detour, Through) and each.detour not in detours:
-            detours.append(each.detour)
+        if isinstance(each.indirection, Through) and each.indirection not in indirections:
+            indirections.append(each.indirection)
     positions = View.counting(shape, (0,)) if ring.lift_takes_position else number_like(0, shape)
-    return Items(_indexed(ring, len(detours)), [*x, positions, *[probe(each, shape) for each in detours]])
+    return Items(_indexed(ring, len(indirections)), [*x, positions, *[probe(each, shape) for each in indirections]])
 
 
 def as_gather(items: Items) -> Items:
     """The same items, with the index that leads to the most bytes as their `gather`, which kernels fetch ahead."""
-    routed = [each for each in items.x if isinstance(each.detour, Through) and not each.is_number]
+    routed = [each for each in items.x if isinstance(each.indirection, Through) and not each.is_number]
     if not routed or items.edges > INT32_LIMIT:
         return items
-    detour = max(routed, key=_row_bytes).detour
-    assert isinstance(detour, Through)
-    if detour.rows > INT32_LIMIT:
+    indirection = max(routed, key=_row_bytes).indirection
+    assert isinstance(indirection, Through)
+    if indirection.rows > INT32_LIMIT:
         return items
-    shape, own_probe = (detour.rows, *items.x[0].shape[1:]), probe(detour, items.x[0].shape)
+    shape, own_probe = (indirection.rows, *items.x[0].shape[1:]), probe(indirection, items.x[0].shape)
 
     def route_of(view: View) -> str:
-        if view.is_number or (isinstance(view.detour, Through) and view.detour == detour):
+        if view.is_number or (isinstance(view.indirection, Through) and view.indirection == indirection):
             return "item"
-        return "known" if isinstance(view.detour, Probe) and view == own_probe else "weight"
+        return "known" if isinstance(view.indirection, Probe) and view == own_probe else "weight"
 
     routes = tuple(map(route_of, items.x))
-    x = [each._replace(shape=shape, detour=None) for each, route in zip(items.x, routes) if route == "item"]
+    x = [each._replace(shape=shape, indirection=None) for each, route in zip(items.x, routes) if route == "item"]
     weights = [each for each, route in zip(items.x, routes) if route == "weight"]
     return items._replace(
-        ring=_gathered(items.ring, routes), x=x, gather=detour.index, weights=weights, gather_fault=None
+        ring=_gathered(items.ring, routes), x=x, gather=indirection.index, weights=weights, gather_fault=None
     )
 
 

@@ -11,13 +11,12 @@ from .._ring import StagedRing
 from .._stage import Value, Var, as_value, plain_loop, when, where
 from .._stage.records import Fixed, Int64
 from .backend import Backend
-from .derived import by_row, converted
+from .derived import converted
 from .each import Batch
-from .faults import Fault
 from .fields import field_of, fields_of, load, store
-from .lookups import all_of, probe
+from .lookups import all_of
 from .source import Items, Source, Window
-from .views import Axes, Through, View, Views
+from .views import Axes, Views
 
 CASES = 32
 ITEMS = 3  # of a case. They take its first slots, `zero` takes the next, and the sums take the rest.
@@ -72,26 +71,15 @@ def result_dtypes(ring: StagedRing) -> DTypes:
 
 
 def sample(
-    backend: Backend,
-    items: Items,
-    along: Axes,
-    offsets: View | None,
-    groups: Through | None,
-    sums: Sequence[tuple[int, int]],
-    out: Views,
+    backend: Backend, items: Items, conditions: Views, along: Axes, sums: Sequence[tuple[int, int]], out: Views
 ) -> None:
-    """`out` has an array for each field of a state, and then for each of `result_dtypes`. There must be some items."""
-    shape = shape_of(items)
+    """`out` has an array for each field of a state, and then for each of `result_dtypes`.
+
+    There must be some items. One counts if all its `conditions` hold, and has `positions` of the items' shape.
+    """
+    shape, offsets = items.x[0].shape, items.window
     across = tuple([axis for axis in range(len(shape)) if axis not in along])
-    x, positions, conditions = items.x, View.counting(shape, along), []
-    if items.gather:
-        x = [each.through(items.gather) for each in x]
-        conditions.append(probe(Through(items.gather, items.x[0].shape[0]), shape))
-        positions = by_row(items.gather, shape) if items.gather_fault is Fault.COLUMNS else positions
-    if items.mask:
-        conditions.append(items.mask if len(items.mask.shape) == len(shape) else by_row(items.mask, shape))
-    if groups:
-        conditions.append(probe(groups, shape))
+    assert items.positions
 
     def fields(views: Views) -> Any:
         return fields_of([each.through(items.order) if items.order else each for each in views], along, across)
@@ -99,8 +87,8 @@ def sample(
     window = offsets and Window(field_of(offsets), offsets.shape[0] - 1)
     count, (length, lines) = len(items.ring.dtypes), (math.prod([shape[k] for k in each]) for each in (along, across))
     arguments = Sampling(
-        Source(items.ring, fields(x), window=window, weights=fields(items.weights)),
-        fields([positions]),
+        Source(items.ring, fields(items.x), window=window, weights=fields(items.weights)),
+        fields([items.positions]),
         fields(conditions),
         length,
         lines,
@@ -108,7 +96,3 @@ def sample(
         *[tuple([each.data for each in views]) for views in (out[:count], out[count:])],
     )
     backend.for_each(sample_sums, CASES, arguments)
-
-
-def shape_of(items: Items) -> tuple[int, ...]:
-    return (items.edges, *items.x[0].shape[1:]) if items.gather else items.x[0].shape

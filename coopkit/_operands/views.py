@@ -60,7 +60,7 @@ class View(NamedTuple):
     shape: Shape
     strides: tuple[int, ...]
     alignment: int = VECTOR_BYTES  # of the first item, in bytes
-    detour: Through | Probe | Lag | None = None
+    indirection: Through | Probe | Lag | None = None
 
     @classmethod
     def dense(cls, buffer: int, dtype: DType, shape: Shape, offset: int = 0) -> View:
@@ -112,6 +112,10 @@ class View(NamedTuple):
         shape, strides = tuple([self.shape[axis] for axis in kept]), tuple([self.strides[axis] for axis in kept])
         return View(self.data, self.dtype, shape, strides, self.alignment)
 
+    def compact(self) -> View:
+        """With length 1 along each axis that only repeats its items."""
+        return self._replace(shape=tuple([length if step else 1 for length, step in zip(self.shape, self.strides)]))
+
     def with_first(self, axis: int) -> View:
         """The same items, with this axis moved to the front."""
         shape, strides = ((each[axis], *each[:axis], *each[axis + 1 :]) for each in (self.shape, self.strides))
@@ -122,13 +126,15 @@ class View(NamedTuple):
         shape = (index.shape[0], *self.shape[1:])
         if self.is_number:
             return self._replace(shape=shape)
-        if isinstance(self.detour, Probe):
-            plain = self._replace(detour=self.detour.through).through(index)
-            return plain._replace(detour=Probe(self.detour.rows, plain.detour))  # type: ignore[arg-type]
-        if isinstance(self.detour, Through):
-            return self._replace(shape=shape, detour=Through(self.detour.index.through(index), self.detour.rows))
+        if isinstance(self.indirection, Probe):
+            plain = self._replace(indirection=self.indirection.through).through(index)
+            return plain._replace(indirection=Probe(self.indirection.rows, plain.indirection))  # type: ignore[arg-type]
+        if isinstance(self.indirection, Through):
+            return self._replace(
+                shape=shape, indirection=Through(self.indirection.index.through(index), self.indirection.rows)
+            )
         data = self.data if self.shape[0] else self.dtype.computed.numpy.type(0)  # there is no other row to read
-        return self._replace(data=data, shape=shape, detour=Through(index, self.shape[0]))
+        return self._replace(data=data, shape=shape, indirection=Through(index, self.shape[0]))
 
     def rows(self, first: int, count: int) -> View:
         """`view[first : first + count]`."""

@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 
 from .._api.edges import map_edges, reduce_edges
-from ..torch._batching import along
-from ..torch._operator import operator, ops
+from .._torch.registration import operator, ops
+from .._torch.vmap import along
 from ..torch._rings import Exponentials, RealSum, sum_in, wide
 from ._graph import STRUCTURE
 

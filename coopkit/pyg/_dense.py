@@ -14,7 +14,7 @@ from torch.nn import functional
 from .._api.dense import reduce
 from .._api.edges import map_edges
 from .._arrays.torch_memory import has_address
-from ..torch._operator import runs_eagerly
+from .._torch.registration import runs_eagerly
 from ..torch._rings import RealSum, typed
 
 

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from .._api.edges import reduce_edges
-from ..torch._batching import along
+from .._torch.registration import operator, ops
+from .._torch.vmap import along
 from ..torch._groups import with_dense_rows
-from ..torch._operator import operator, ops
 from ..torch._rings import RealSum, typed
 from ._graph import STRUCTURE
 

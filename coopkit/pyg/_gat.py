@@ -9,10 +9,10 @@ from torch.nn.functional import dropout, linear
 from torch_geometric.typing import Adj, OptPairTensor, OptTensor, Size
 from torch_geometric.utils import add_self_loops, remove_self_loops, scatter
 
+from .._torch.registration import runs_eagerly
 from ..torch import gather
 from ..torch._arguments import require_one_device
 from ..torch._groups import joined, within
-from ..torch._operator import runs_eagerly
 from ._attention import graph_attention
 from ._dense import with_logits
 from ._graph import Graph, Shape, graph_of, is_capturing, places_in_pyg, plain

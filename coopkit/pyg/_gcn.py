@@ -8,10 +8,10 @@ from torch import Tensor
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.typing import Adj, OptTensor
 
+from .._torch.registration import runs_eagerly
 from ..torch import gather, scatter
 from ..torch._arguments import require_one_device
 from ..torch._groups import joined, widened, within
-from ..torch._operator import runs_eagerly
 from ._dense import linear
 from ._graph import Graph, Shape, graph_of, is_capturing, lasting_graph, plain, require_nodes
 from ._layer import Fusing, is_autocast, is_bare, is_real

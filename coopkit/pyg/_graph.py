@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 from torch_geometric import EdgeIndex
 
+from .._api.door import call
 from .._api.edges import take_rows
-from ..torch._operator import operator, runs_eagerly
-from ..torch._tracing import is_unguarded
+from .._torch.registration import operator, runs_eagerly
+from .._torch.tracing import is_unguarded
 from ._sorting import lengths_of, sort_edges
 
 
@@ -64,7 +65,7 @@ def is_capturing(tensor: Tensor) -> bool:
 def _sorted(edge_index: Tensor, shape: Shape, scaling: str, dtype: Any, has_back: bool, check: bool) -> list[Tensor]:
     name = "float64" if dtype is torch.float64 else "float32"
     options = bool(shape.source_row), *shape[1:], scaling, name, has_back
-    return list(sort_edges(None, ((edge_index,),), options, None, None, check))
+    return list(call(sort_edges, None, ((edge_index,),), options, check=check))
 
 
 def _read(options: tuple[Any, ...]) -> tuple[Shape, str, torch.dtype, bool]:

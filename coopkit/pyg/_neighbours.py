@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from .._api.edges import reduce_edges, reduce_rows
-from ..torch._batching import along
+from .._torch.registration import operator, ops
+from .._torch.vmap import along
 from ..torch._groups import with_dense_rows
-from ..torch._operator import operator, ops
 from ..torch._rings import sum_in, sum_of_products
 from ._dense import sum_of_rows
 from ._graph import STRUCTURE, Graph

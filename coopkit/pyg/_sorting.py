@@ -7,8 +7,6 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from .._api.description import Description, Role
-from .._api.perform import operation
 from .._dtypes import BY_NAME, bool_, int32
 from .._operands.backend import Backend
 from .._operands.derived import sum_of
@@ -18,6 +16,7 @@ from .._operands.fields import Field, field_of
 from .._operands.sink import Results
 from .._operands.source import Items
 from .._operands.views import INT32_LIMIT, Views
+from .._run.operation import Description, OperandKind, operation
 from .._stage import Value, emitter, is_within, maximum, where
 from .._stage.records import Int64
 
@@ -109,7 +108,7 @@ def lengths_of(edges: Any, sources: Any, targets: Any, has_back: bool) -> list[A
     return [targets + 1, edges, edges, sources + 1 if has_back else 0, back, back, edges, edges, back]
 
 
-@operation({"edge_index": Role.ARRAYS})
+@operation({"edge_index": OperandKind.ARRAYS})
 def sort_edges(ring: None, arrays: Views, *options: Any) -> Description:
     """The arrays of a `Graph`. Those in the order of sources are empty unless it `has_back`."""
     (edge_index,), (is_reversed, sources, targets, has_loops, scaling, dtype, has_back) = arrays, options

@@ -1,8 +1,7 @@
 """Differentiable operations for PyTorch, with the names and signatures of torch-scatter."""
 
-from . import _version  # noqa: F401
+from .._torch import operators as _operators  # noqa: F401  (a saved program needs them)
 from ._composite import scatter_log_softmax, scatter_logsumexp, scatter_softmax, scatter_std
-from ._plain import operators as _plain_operators  # noqa: F401  (a saved program needs them)
 from ._recurrence import linear_recurrence
 from ._scatter import (
     ScatterAdd,

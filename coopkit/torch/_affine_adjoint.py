@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._operator import ops
+from .._torch.registration import ops
 from ._rings import wide
 
 

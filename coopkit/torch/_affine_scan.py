@@ -10,11 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._api.finals import scan_with_finals
-from .._api.gradients import Gradients, Operands, backward
+from .._api.finals import scan_lines, scan_with_finals
+from .._op.backward import backward
+from .._torch.registration import operator
+from .._torch.vmap import with_batch
 from ._affine_adjoint import adjoint
-from ._batching import with_batch
-from ._operator import operator
 from ._rings import Recurrence, RecurrenceWithResets, typed, wide
 
 # The slope is `a`, or without it the number `slope`. `b` has the shape and `dtype` the type of the result.
@@ -109,15 +109,13 @@ def affine_scan_backward(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
         offsets, dim, *tensors, found[0], found[1] if wants_a else None, found[2] if wants_h0 else None
     )
     backward(
-        "scan" if offsets is None else "segmented_scan",
+        scan_lines,
         _ring(dtype, reset is not None),
         # No gradient depends on `b`, so it was not saved, and `grad` stands in for its shape.
-        Operands(_items(a, grad, reset, slope), None if h0 is None else (1, h0), offsets=offsets),
+        (_items(a, grad, reset, slope), offsets, None if h0 is None else (1, h0)),
+        (dim * (offsets is None), reverse, grad_final is not None),
         (h,),
         (grad,) if grad_final is None else (grad, None, grad_final),
-        Gradients((grad_a, grad_b), (None, grad_h0)),
-        axis=dim,
-        keepdims=True,
-        reverse=reverse,
+        [(grad_a, grad_b), (), (None, grad_h0), ()],
     )
     return found

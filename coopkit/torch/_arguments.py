@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._api.arguments import whole_number
 from .._api.plan import ScatterPlan
 from .._arrays.torch_internals import assumption_maker, is_traced
 from .._arrays.torch_memory import as_plain, has_own_operations, require_dense, require_whole_storage
+from .._run.arguments import whole_number
+from .._torch.tracing import size_in
 from ._groups import Groups
-from ._tracing import size_in
 
 Index = Tensor | ScatterPlan
 

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._batching import along
+from .._torch.registration import operator
+from .._torch.vmap import along
 from ._gathered import message_dtype
 from ._groups import GROUPS, Groups, reduce_groups, widened, with_spare_row, within
-from ._operator import operator
 from ._rings import LARGEST, SMALLEST
 
 

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from .._api.edges import reduce_rows
-from ._batching import along
+from .._torch.registration import operator, ops
+from .._torch.vmap import along
 from ._groups import Groups, reduce_groups, with_dense_rows
-from ._operator import operator, ops
 from ._rings import sum_of_products
 
 # Both ends of the edges, each an index with its plan if it has one. A gradient flows with the two swapped.

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from .._api.by_index import group
+from .._api.door import call
 from .._api.plan import ScatterPlan
 from .._api.scatter import scatter_reduce
 from .._api.segments import segmented_reduce
@@ -42,7 +43,7 @@ def reduce_groups(src: Any, ring: Any, groups: Groups, gather: Any = None, weigh
 
 def sort_index(index: Tensor, size: int) -> tuple[Tensor, Tensor]:
     """A plan's order and offsets. It does not wait for its check."""
-    return group(None, (index,), (size, False, False), None, None, False)  # type: ignore[no-any-return]
+    return call(group, None, (index,), (size, False, False))  # type: ignore[no-any-return]
 
 
 def with_dense_rows(rows: Tensor) -> Tensor:

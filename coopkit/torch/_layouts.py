@@ -13,10 +13,10 @@ import torch
 from torch import Tensor
 
 from .._api.plan import ScatterPlan
+from .._torch.registration import operator
+from .._torch.tracing import is_unguarded
 from ._arguments import Index, checked_index, checked_size, group_count, length_along, plan_groups
 from ._groups import Groups, joined, report_faults, with_spare_row, with_trailing_axes
-from ._operator import operator
-from ._tracing import is_unguarded
 
 
 class Layout:

@@ -8,7 +8,8 @@ from typing import Any
 from torch import Tensor
 
 from .._api.edges import map_edges
-from ._batching import along
+from .._torch.registration import operator, ops
+from .._torch.vmap import along
 from ._groups import (
     GROUPS,
     Groups,
@@ -18,7 +19,6 @@ from ._groups import (
     with_dense_rows,
     with_trailing_axes,
 )
-from ._operator import operator, ops
 from ._rings import RealSum, sum_in, typed, wide
 
 _LOW_BITS = (1 << 32) - 1

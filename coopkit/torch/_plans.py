@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from .._cuda import tuning
+from .._torch.registration import operator
 from ._groups import Groups, sort_index
-from ._operator import operator
 
 
 def _fake(index: Tensor, size: int) -> tuple[Tensor, Tensor]:

@@ -7,10 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._api.gradients import Gradients, Operands, backward
-from ._batching import along
+from .._api.by_index import reduce_plan, scatter
+from .._op.backward import backward
+from .._torch.registration import operator, ops
+from .._torch.vmap import along
 from ._groups import GROUPS, Groups, fake_groups, reduce_groups
-from ._operator import operator, ops
 from ._rings import Product, typed
 
 
@@ -63,9 +64,7 @@ def _parts(tensor: Tensor) -> tuple[Tensor, ...]:
 def product_gradient(src: Tensor, grad: Tensor, index: Tensor, order: Any, offsets: Any, size: int) -> Tensor:
     result = src.new_empty(src.shape)
     ring, x = typed(_ComplexProduct if src.is_complex() else Product, src.real.dtype), _parts(src)
-    operation, operands = (
-        "scatter_reduce" if order is None else "plan_reduce",
-        Operands(x, None, None, offsets, index, order),
-    )
-    backward(operation, ring, operands, (), _parts(grad), Gradients(_parts(result)), size=size)
+    operands = (x, index, None) if order is None else (x, order, offsets, None, None, None, index)
+    operation, options = (scatter, (size, True, False)) if order is None else (reduce_plan, (False,))
+    backward(operation, ring, operands, options, (), _parts(grad), [_parts(result), *[()] * len(operands)])
     return result

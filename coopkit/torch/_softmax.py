@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from .._api.edges import map_edges
-from ._batching import along
+from .._torch.registration import operator, ops
+from .._torch.vmap import along
 from ._groups import GROUPS, Groups, reduce_groups, widened, with_dense_rows
-from ._operator import operator, ops
 from ._rings import Exponentials, RealSum, sum_in, sum_of_products, typed, wide
 
 

@@ -7,9 +7,9 @@ from typing import Any
 from torch import Tensor
 
 from .._api.edges import take_rows
-from ._batching import along
+from .._torch.registration import operator, ops
+from .._torch.vmap import along
 from ._groups import GROUPS, Groups, fake_groups, group_of_each_row, reduce_groups, report_faults, with_dense_rows
-from ._operator import operator, ops
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import rings
-from coopkit._api.gradients import Gradients, Operands, backward
 from coopkit._operands.program import Program
 
 from ..support.backends import CPU, EMULATOR
+from ..support.backward import Gradients, Operands, backward
 from .own_rings import Paths
 
 f32 = np.float32

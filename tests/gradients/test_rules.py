@@ -5,12 +5,11 @@ import numpy as np
 import pytest
 
 import coopkit
-from coopkit._api.gradients import Gradients, Operands, backward
 from coopkit._cuda import tuning
 from coopkit._gradients import tree
 
 from ..support.backends import CPU
-from ..support.backward import check
+from ..support.backward import Gradients, Operands, backward, check
 from .own_rings import Decayed, Extremes, Largest, Pair, Paths, SoftMean, Sum, Turns
 
 pytestmark = pytest.mark.sanitize

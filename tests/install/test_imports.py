@@ -2,10 +2,15 @@
 
 import ast
 import graphlib
+import inspect
+import sys
 from collections import defaultdict
-from importlib.util import resolve_name
+from importlib.util import find_spec, resolve_name
 
 import pytest
+
+import coopkit
+from coopkit._run import perform
 
 from ..support.processes import ROOT
 
@@ -14,7 +19,10 @@ PACKAGES = ("coopkit", "rings", "benches")
 ON_RINGS = {("coopkit", "torch"), ("coopkit", "pyg")}
 # From the top down, below all that is public. A part imports only from later rows, and so not from its neighbours.
 LAYERS = [
-    {"_api"},
+    {"_api", "_check_ring"},
+    {"_torch"},
+    {"_op"},
+    {"_run"},
     {"_bindings", "_gradients"},
     {"_cuda", "_cpu"},
     {"_operands"},
@@ -70,14 +78,15 @@ def package_cycle(root):
     return cycle_in(pair for pair in joined if pair[0][-1] != "__init__")
 
 
-def against_the_layers(root):
-    def depth(part):
-        if part.startswith("__") or not part.startswith("_"):
-            return 0
-        found = [k for k, layer in enumerate(LAYERS, 1) if part in layer]
-        assert found, f"coopkit.{part} needs a place in LAYERS"
-        return found[0]
+def depth(part):
+    if part.startswith("__") or not part.startswith("_"):
+        return 0
+    found = [k for k, layer in enumerate(LAYERS, 1) if part in layer]
+    assert found, f"coopkit.{part} needs a place in LAYERS"
+    return found[0]
 
+
+def against_the_layers(root):
     def is_allowed(upper, lower):
         if len(upper) == 1:  # the library and the rings stand alone
             return upper == ("benches",)
@@ -112,3 +121,33 @@ def test_a_planted_fault_is_found(find, files, tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / f"{name}.py").write_text(source)
     assert find(tmp_path)
+
+
+def hooks_from_above():
+    """Code that a module or one of its classes holds at run time, and that comes from a layer above it."""
+
+    def layer_of(name):
+        package, _, inside = (name or "").partition(".")
+        return depth(inside.partition(".")[0]) if package == "coopkit" else len(LAYERS) + 1
+
+    found = []
+    for name, module in list(sys.modules.items()):
+        if name.startswith("coopkit._"):
+            classes = [each for each in vars(module).values() if inspect.isclass(each) and each.__module__ == name]
+            for owner in (module, *classes):
+                for attribute, value in vars(owner).items():
+                    code = inspect.unwrap(value) if inspect.isroutine(value) else value
+                    origin = code.__name__ if inspect.ismodule(code) else inspect.isfunction(code) and code.__module__
+                    if layer_of(origin) < layer_of(name):
+                        found.append(f"{name}: {attribute}")
+    return found
+
+
+def test_no_layer_is_handed_code_from_above_at_run_time(monkeypatch):
+    if find_spec("torch"):
+        import torch
+
+        coopkit.scan(torch.ones(2, requires_grad=True)).sum().backward()
+    assert not hooks_from_above()
+    monkeypatch.setattr(perform, "planted", coopkit.reduce, raising=False)
+    assert hooks_from_above() == ["coopkit._run.perform: planted"]

@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 import coopkit
 import rings
 from coopkit import rolling
-from coopkit._api import gradients
 
 from ..gradients.own_rings import Decayed, Largest, Pair, Paths, SoftMean, Sum, Turns
 from ..support import backward, cases, gpu_libraries, oracle
@@ -220,13 +219,13 @@ def test_where_paths_tie_the_gradient_follows_one_best_path(rng):
     x, window = Paths().items(rng, (70,)), 9
     for row in range(0, 70, 3):
         out, cotangent = tuple(map(np.empty_like, x)), np.float32(np.arange(70) == row)
-        gradients.backward(
+        backward.backward(
             "rolling",
             Paths(),
-            gradients.Operands(x),
+            backward.Operands(x),
             (),
             (None, cotangent, None, None),
-            gradients.Gradients(out),
+            backward.Gradients(out),
             window=window,
         )
         steps, moves = np.nonzero(np.transpose(out))

@@ -90,8 +90,12 @@ def test_ties_and_zeros_in_smooth_members():
     def log_add(a, b):
         return a if b == -math.inf else max(a, b) + math.log1p(math.exp(-abs(a - b)))
 
+    def with_a_kink_apart(a, b):
+        return a if b == -math.inf else max(a, b) + math.log1p(math.exp(-abs(2 * a - 2 * b) / 2))
+
+    check_ring(ring_of(np.float32, -math.inf, log_add), values=[1, 2], gradients=True)
     assert re.search(r"add\(\(.*\)\)\[\d\] has the slope \S+ in [ab]\[\d\], but", only_fault(Unaided))
-    fault = only_fault(ring_of(np.float32, -math.inf, log_add), values=[1, 2])
+    fault = only_fault(ring_of(np.float32, -math.inf, with_a_kink_apart), values=[1, 2])
     assert "add(1.0, 1.0) has the slope 0.5 in a, but its derivative gives 1" in fault
 
 

@@ -9,11 +9,11 @@ import pytest
 import coopkit
 import rings
 from coopkit import RingError
-from coopkit._api.gradients import Gradients, Operands, backward
 from coopkit._dtypes import float64
 from coopkit._gradients.symbolic import number, value_of
 from coopkit._ring import bind
 
+from ..support.backward import Gradients, Operands, backward
 from ..support.expressions import jacobian, on_both, ring_of, symbolic, symbols, values_and_slopes
 
 X, Y = INPUTS = symbols("x", np.float64, np.float64)

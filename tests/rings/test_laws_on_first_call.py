@@ -10,7 +10,7 @@ import pytest
 import coopkit
 import rings
 from coopkit import RingError, ScatterPlan
-from coopkit._api import perform
+from coopkit._run import perform
 
 from ..support.cases import run
 

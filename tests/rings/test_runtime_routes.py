@@ -307,7 +307,7 @@ def test_check_ring_takes_parameters_and_rings_that_follow_the_data():
 
 
 def test_check_ring_compares_with_plain_python_at_the_values(monkeypatch):
-    from coopkit._api.check_ring import plain
+    from coopkit._check_ring import plain
 
     seen, call = set(), plain.Interpreter.__call__
     monkeypatch.setattr(plain.Interpreter, "__call__", lambda *given: seen.add((*given[1], call(*given))))

@@ -13,13 +13,13 @@ from numba import cuda
 import coopkit
 import rings
 from coopkit import RingError, block, thread
-from coopkit._api.gradients import Gradients, Operands, backward
 from coopkit._dtypes import float32, int32
 from coopkit._ring import bind
 from rings import Zip
 
 from ..support import cases
 from ..support.backends import CPU
+from ..support.backward import Gradients, Operands, backward
 from ..support.compiles import nothing_compiled, only_replays
 from ..support.kernels import run_kernel
 from ..support.oracle import assert_same, fields

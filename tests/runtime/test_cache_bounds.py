@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import coopkit
-from coopkit._api import perform
 from coopkit._compiler import cache
 from coopkit._compiler.cpu_code import Library, NativeFunction
 from coopkit._cpu.runtime.launch import Loop
 from coopkit._ring import BoundRing
+from coopkit._run import perform
 
 from ..support.processes import output_of, start
 

@@ -11,9 +11,8 @@ import numpy as np
 import pytest
 
 import coopkit
-from coopkit._api import perform
-from coopkit._api.perform import Operation
 from coopkit._cuda.runtime.kernel import Kernel
+from coopkit._run import perform
 
 from ..support import oracle
 from ..support.cases import SUM
@@ -187,7 +186,7 @@ def test_a_first_call_may_happen_during_capture():
 def test_a_thread_that_has_no_context_gets_its_calls_replayed():
     torch = pytest.importorskip("torch")
     x, out = torch.ones(100, device="cuda"), torch.empty(100, device="cuda")
-    with mock.patch.object(Operation, "_in_full", autospec=True, side_effect=Operation._in_full) as planned:
+    with mock.patch.object(perform, "plan_and_run", autospec=True, side_effect=perform.plan_and_run) as planned:
         with ThreadPoolExecutor(1) as pool:
             pool.submit(lambda: [coopkit.scan(x, out=out) for _ in range(3)]).result()
     assert planned.call_count == 1 and out[-1].item() == 100

@@ -12,7 +12,7 @@ import pytest
 
 import coopkit
 import rings
-from coopkit._api import perform
+from coopkit._run import perform
 
 from ..support import oracle
 from ..support.cases import CHAIN, SUM, Chain

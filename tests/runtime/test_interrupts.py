@@ -10,8 +10,8 @@ import pytest
 
 import coopkit
 import rings
-from coopkit._api import perform
 from coopkit._cuda.runtime import gpu
+from coopkit._run import perform
 
 PACKAGE = coopkit.__path__[0]
 # Planning is most of a first call and touches nothing that outlasts it, so only some of its moments are tried.

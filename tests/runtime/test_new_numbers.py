@@ -9,8 +9,8 @@ import pytest
 
 import coopkit
 import rings
-from coopkit._api import perform
-from coopkit._api.planning import Described
+from coopkit._run import perform
+from coopkit._run.planning import Described
 
 KINDS = (float, int, np.float16, np.float32, np.float64, np.int8, np.uint16, np.int64, np.uint64)
 VALUES = (1, 0, -0.0, -1, 2, 0.1, 127, 128, -129, 255, 65504, 65520, 2**24 + 1, 2**31, 2**53 + 1, 2**63 - 1, -(2**63))
@@ -18,7 +18,7 @@ VALUES += (2**63, 2**64, 3.4e38, 3.5e38, 1e-46, 5e-324, math.inf, -math.inf, mat
 
 
 def only_replays():
-    return mock.patch.object(perform.Operation, "_in_full", side_effect=AssertionError("it was not replayed"))
+    return mock.patch.object(perform, "plan_and_run", side_effect=AssertionError("it was not replayed"))
 
 
 class Shifted:

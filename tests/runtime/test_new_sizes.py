@@ -9,13 +9,13 @@ import pytest
 
 import coopkit
 import rings
-from coopkit._api import perform
 from coopkit._api.edges import take_rows
-from coopkit._api.gradients import Gradients, Operands, backward
 from coopkit._cuda.runtime.program import GpuProgram
+from coopkit._run import perform
 from coopkit._stage.sizes import Trace, gcd
 
 from ..support import oracle
+from ..support.backward import Gradients, Operands, backward
 from ..support.cases import SUM
 from ..support.oracle import assert_same
 
@@ -69,9 +69,7 @@ def operands(rng, rows, columns, size):
 
 @pytest.fixture
 def plans():
-    with mock.patch.object(
-        perform.Operation, "_in_full", autospec=True, side_effect=perform.Operation._in_full
-    ) as counted:
+    with mock.patch.object(perform, "plan_and_run", autospec=True, side_effect=perform.plan_and_run) as counted:
         yield counted
 
 

@@ -9,10 +9,10 @@ import pytest
 
 import coopkit
 import rings
-from coopkit._api import perform
-from coopkit._api.planning import Described
 from coopkit._arrays import libraries
 from coopkit._cuda.ops import atomics
+from coopkit._run import perform
+from coopkit._run.planning import Described
 
 from ..support import oracle
 from ..support.backends import CPU
@@ -26,8 +26,8 @@ UNTIL_RECORDED = 1
 def long_ways(backend, monkeypatch):
     """Counts the calls that were not replayed."""
     coopkit.reduce(backend.to(np.ones(1)))  # a kind of array is only replayed once it is known
-    calls, real = [], perform.Operation._in_full
-    monkeypatch.setattr(perform.Operation, "_in_full", lambda *arguments: calls.append(1) or real(*arguments))
+    calls, real = [], perform.plan_and_run
+    monkeypatch.setattr(perform, "plan_and_run", lambda *arguments: calls.append(1) or real(*arguments))
     return calls
 
 
@@ -198,7 +198,7 @@ def test_strided_tensors_and_mixed_libraries_are_replayed(has_exchange, monkeypa
         monkeypatch.setattr(libraries.by_type[torch.Tensor], "exchange", 0)
     for view in (x[::2], x[:3], x[:, :3].T, x[:1].expand(3, 4)):
         record(coopkit.scatter_add, view, index, 2)
-        with mock.patch.object(perform.Operation, "_in_full", side_effect=AssertionError):
+        with mock.patch.object(perform, "plan_and_run", side_effect=AssertionError):
             result = coopkit.scatter_add(view, index, 2)
         assert result.tolist() == [view[0].tolist(), (view[1] + view[2]).tolist()]
     for other in (torch._neg_view(x)[::2], x.view(torch.int32)[::2]):

@@ -3,14 +3,31 @@
 import copy
 import functools
 import inspect
+from collections import namedtuple
 
 import numpy as np
 
 import coopkit
-from coopkit._api.gradients import Gradients, Operands, backward
+from coopkit._op import backward as passes
+from coopkit._run.operation import operations
 
 from .groupings import plan_parts
 from .tape import cotangents_of, pull_back, taped
+
+Operands = namedtuple("Operands", "x state where offsets index order gather weights", defaults=[None] * 7)
+Gradients = namedtuple("Gradients", "x state weights runtime", defaults=[()] * 4)
+_FIELD_FOR = {"initial": "state", "alpha": "state", "columns": "gather"}
+
+
+def backward(name, ring, operands, results, cotangents, gradients, **options):
+    """The library's, for arguments by name. An option that is left out has its default."""
+    operation = operations[name]
+    fields = [_FIELD_FOR.get(each, each) for each in operation.operands]
+    given = tuple(options.get(each, None if each in ("axis", "width") else False) for each in operation.options)
+    wanted = [gradients._asdict().get(each, ()) for each in (*fields, "runtime")]
+    passes.backward(
+        operation, ring, tuple(getattr(operands, each) for each in fields), given, results, cotangents, wanted
+    )
 
 
 def _fields(value):

@@ -7,7 +7,6 @@ import numpy as np
 import rings
 from coopkit._api import from_keys
 from coopkit._api.by_index import Neighbours, subtract_neighbours
-from coopkit._api.perform import operations
 from coopkit._cuda import tuning
 from coopkit._cuda.backend import CudaBackend
 from coopkit._cuda.runtime.launcher import Function
@@ -24,6 +23,7 @@ from coopkit._operands.sink import Results
 from coopkit._operands.source import Items
 from coopkit._operands.views import View
 from coopkit._ring import bind
+from coopkit._run.operation import operations
 
 ROWS = 1 << 16
 _OF_KEYS = (
@@ -127,7 +127,7 @@ def backward_scan(ring, shape, axis, offsets=None):
 def planned_product(ring, dtypes, a_shape, b_shape):
     dtypes, planner = tuple(map(as_dtype, dtypes)), _Planner()
     a, b = ([array(dtype, *shape) for dtype in dtypes] for shape in (a_shape, b_shape))
-    description = operations["matmul"]._describe(bind(ring, dtypes, True, dtypes), a, b, False)
+    description = operations["matmul"].describe(bind(ring, dtypes, True, dtypes), a, b, False)
     description.plan(planner, [array(dtype, *shape) for shape, dtype in description.results], False)
     return planner
 
@@ -137,7 +137,7 @@ def planned_keys(rows, size, sorts_all):
     planner, operands, options, held = _Planner(), ([array(float64, rows)], [None]), ((False,), True), []
     planner.peak_bytes = 0
     for step, more in ((from_keys._find, ()), (from_keys._number, (size, True, sorts_all))):
-        description = step.__self__._describe(None, *operands, *options, *more)
+        description = step.describe(None, *operands, *options, *more)
         held += (out := [array(dtype, *shape) for shape, dtype in description.results])
         planner.scratch_bytes, operands = 0, (*operands, out)
         description.plan(planner, out, False)

@@ -3,10 +3,10 @@
 import contextlib
 from unittest import mock
 
-from coopkit._api import perform
 from coopkit._cpu.runtime.launch import Loop
 from coopkit._cuda.runtime.kernel import Kernel
 from coopkit._ring import binding
+from coopkit._run import perform
 
 
 @contextlib.contextmanager
@@ -25,7 +25,7 @@ def nothing_compiled():
 @contextlib.contextmanager
 def only_replays():
     with (
-        mock.patch.object(perform, "Call", side_effect=AssertionError("the call was planned")),
+        mock.patch.object(perform, "OperandReader", side_effect=AssertionError("the call was planned")),
         mock.patch.object(binding, "define", side_effect=AssertionError("the ring was read again")),
     ):
         yield

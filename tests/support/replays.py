@@ -4,7 +4,7 @@ from unittest import mock
 
 import numpy as np
 
-from coopkit._api.perform import Operation
+from coopkit._run import perform
 
 _MOST_EMULATED_ITEMS = 50_000
 
@@ -39,6 +39,8 @@ def third_call(backend, operation, place):
     for array in recorded:  # kept and erased, so that an address left over in the recording shows
         backend.erase(array)
     arguments, options = place()
-    calls, in_full = [], Operation._in_full
-    with mock.patch.object(Operation, "_in_full", lambda *given, **named: calls.append(1) or in_full(*given, **named)):
+    calls, in_full = [], perform.plan_and_run
+    with mock.patch.object(
+        perform, "plan_and_run", lambda *given, **named: calls.append(1) or in_full(*given, **named)
+    ):
         return operation(*arguments, **options), not calls

@@ -17,7 +17,7 @@ from torch.utils.checkpoint import checkpoint
 
 import coopkit
 import rings
-from coopkit.torch._plain import passes
+from coopkit._op import passes
 
 from ..support.processes import ROOT
 from .plain import AFFINE, CALLS, Keys, Learnt, Positive, Power, SoftMean, added, operands, recurrence, soft_mean
@@ -82,7 +82,7 @@ def test_integers_have_no_gradient_and_unused_results_no_cotangent(monkeypatch):
     same_with_gradients(values, x.max(0).values, x)
     seen = []
     monkeypatch.setattr(
-        passes, "backward", lambda name, ring, given, results, cotangents, *_, **__: seen.append(cotangents)
+        passes, "backward", lambda operation, ring, operands, options, results, cotangents, out: seen.append(cotangents)
     )
     gradients(coopkit.scan((w, w), AFFINE)[1], w)
     assert [each is None for each in seen[0]] == [True, False]

@@ -221,7 +221,7 @@ def test_the_first_call_of_a_process_is_compiled():
 
 
 def test_a_dynamo_without_our_way_in_breaks_the_graph(compiled, monkeypatch):
-    from coopkit.torch._plain import compiled as layer
+    from coopkit._torch import compiled as layer
 
     monkeypatch.setattr(layer, "Frame", None)
     x = leaf(normal(6))

@@ -9,7 +9,7 @@ from torch.func import functional_call, functionalize, grad, hessian, jacrev, vm
 
 import coopkit
 import rings
-from coopkit.torch._plain import operators
+from coopkit._torch import operators
 
 from .plain import AFFINE, CALLS, Keys, Learnt, Power, operands, soft_mean
 from .test_torch_reference import normal, on_both_devices, same

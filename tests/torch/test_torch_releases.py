@@ -1,8 +1,8 @@
 """Releases of torch that are too old, or that have dropped a private name."""
 
-import importlib
 import os
 import re
+import runpy
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -19,10 +19,11 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import coopkit
 import coopkit.torch as ct
-from coopkit._api import handover
+from coopkit._api import door
 from coopkit._arrays import libraries, torch_internals
 from coopkit._arrays.tensors import Torch
-from coopkit.torch import _arguments, _autograd, _operator, _tracing
+from coopkit._torch import autograd, registration, tracing, version
+from coopkit.torch import _arguments
 
 from .test_torch_reference import leaf, needs_cuda
 from .test_torch_unusual import TRACERS
@@ -70,11 +71,11 @@ def hide(monkeypatch):
         with pytest.MonkeyPatch.context() as hidden:
             hidden.delattr(PRIVATE[name], name, raising=False)
             monkeypatch.setitem(libraries.by_type, torch.Tensor, Torch(torch))
-            monkeypatch.setattr(_operator, "_is_eager", torch_internals.eagerness_test(torch))
+            monkeypatch.setattr(registration, "_is_eager", torch_internals.eagerness_test(torch))
             is_eager = torch_internals.eagerness_test(torch)
-            monkeypatch.setattr(handover, "_eagerness_test", lambda torch: is_eager)
+            monkeypatch.setattr(door, "_eagerness_test", lambda torch: is_eager)
             monkeypatch.setattr(_arguments, "_assume", torch_internals.assumption_maker(torch))
-            monkeypatch.setattr(_tracing, "_is_exporting", torch_internals.export_test(torch))
+            monkeypatch.setattr(tracing, "_is_exporting", torch_internals.export_test(torch))
 
     return without
 
@@ -105,12 +106,12 @@ def test_results_and_refusals_need_no_private_name(hide, name):
 def test_an_operator_has_gradients_without_a_kernel_of_our_own(monkeypatch):
     with pytest.MonkeyPatch.context() as hidden:
         hidden.delattr(torch.autograd.function, "_SingleLevelFunction")
-        monkeypatch.setattr(_autograd, "_parts", torch_internals.autograd_parts(torch))
+        monkeypatch.setattr(autograd, "_parts", torch_internals.autograd_parts(torch))
     library = torch.library.Library("coopkit_test", "FRAGMENT")
     library.define("double(Tensor x) -> Tensor")
     library.impl("double", lambda x: 2 * x, "CPU")
     double = torch.ops.coopkit_test.double.default
-    _autograd.register_autograd(library, double, lambda ctx, grad: 3 * grad, None)
+    autograd.register_autograd(library, double, lambda ctx, grad: 3 * grad, None)
     assert torch.autograd.grad(double(x := leaf(torch.ones(()))), x)[0] == 3
 
 
@@ -147,18 +148,25 @@ def test_both_ways_find_the_same_stream(hide, device):
 
 
 @pytest.mark.parametrize(
-    ("version", "is_old"), [("1.13.1", True), ("2.4.1+cu121", True), ("2.5.0a0+git1", False), ("2.10.0", False)]
+    ("name", "is_old"), [("1.13.1", True), ("2.10.0+cu128", True), ("2.11.0a0+git1", False), ("3.0.0", False)]
 )
-def test_an_old_torch_is_named(monkeypatch, version, is_old):
-    monkeypatch.setattr(torch, "__version__", version)
-    for module in ("coopkit.torch", "coopkit.torch._version"):
-        monkeypatch.delitem(sys.modules, module)
-    monkeypatch.setattr(coopkit, "torch", ct)  # so that it is put back
+def test_an_old_torch_is_named(monkeypatch, name, is_old):
+    monkeypatch.setattr(torch, "__version__", name)
     if is_old:
-        with pytest.raises(ImportError, match=rf"needs torch 2\.5 or newer, but this is {re.escape(version)}"):
-            importlib.import_module("coopkit.torch")
+        with pytest.raises(ImportError, match=rf"needs torch 2\.11 or newer here, but this is {re.escape(name)}"):
+            runpy.run_path(version.__file__)
     else:
-        assert importlib.import_module("coopkit.torch").scatter is ct.scatter
+        assert runpy.run_path(version.__file__)["RELEASE"] >= version.OLDEST
+
+
+def test_a_newer_dynamo_runs_the_plain_api_between_two_graphs(monkeypatch):
+    monkeypatch.setattr(version, "RELEASE", (version.NEWEST[0], version.NEWEST[1] + 1))
+    graphs, x = [], leaf(torch.ones(3))
+    torch.compiler.reset()
+    result = torch.compile(lambda x: coopkit.scan(x + 1) * 2, backend=lambda graph, _: graphs.append(graph) or graph)(x)
+    torch.compiler.reset()
+    assert result.tolist() == [4, 8, 12] and torch.autograd.grad(result.sum(), x)[0].tolist() == [6, 4, 2]
+    assert len(graphs) == 2 and not any("coopkit" in each.code for each in graphs)
 
 
 def test_a_module_called_rings_does_not_get_in_the_way(tmp_path):

@@ -8,7 +8,7 @@ import torch
 from torch.func import functionalize, grad, hessian, jacrev, jvp, vmap
 
 import coopkit.torch as ct
-from coopkit.torch._batching import along
+from coopkit._torch.vmap import along
 
 from .test_torch_integration import CALLS, Keys, compiled, operands  # noqa: F401
 from .test_torch_reference import integers, normal, on_both_devices, reference, same

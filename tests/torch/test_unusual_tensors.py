@@ -10,8 +10,8 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.flop_counter import FlopCounterMode
 
 import coopkit
-from coopkit._api import perform
 from coopkit._arrays import view
+from coopkit._run import perform
 
 from ..support.gpu_libraries import Torch
 from . import unusual

@@ -45,7 +45,7 @@ def scale(job: Job, items: Items, results: Results, alpha: Views = ()) -> None:
     axes, shape, arrays = fastest_last(results.out), items.x[0].shape, [*items.x, *results.out]
     # A row is as many of the fastest axes as every array passes through at one stride.
     # An index is best read once for each row, and not for each item.
-    least = int(axes[:1] == (0,) and len(axes) > 1 and any(each.detour for each in arrays))
+    least = int(axes[:1] == (0,) and len(axes) > 1 and any(each.indirection for each in arrays))
     split = next(
         k
         for k in range(least, len(axes) + 1)

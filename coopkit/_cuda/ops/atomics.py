@@ -167,7 +167,7 @@ class Pieces(NamedTuple):
         """The whole warp calls this. Of 32 indices from all over, how many also stand in an earlier lane."""
         thread, edges = ptx.special("tid.x"), self.per_row.divmod(self.pieces)[0]
         edge = (thread.to(uint32) * _GOLDEN_RATIO).to(int64) * edges >> 32
-        peers = ptx.lanes_with_same(self.keys.load(edge).to(int32))
+        peers = ptx.match_any(self.keys.load(edge).to(int32))
         return ptx.count_bits(ptx.ballot(ptx.lowest_bit(peers) != thread & (WARP - 1)))
 
     def add(self, target: Value, values: State) -> None:

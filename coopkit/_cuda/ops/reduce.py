@@ -198,7 +198,7 @@ def _launch_rows(queue: Queue, items: Items, results: Results, axes: Arrangement
         tune = tuning.REDUCE_SHORT_SPREAD if length <= tuning.SHORT_ROW_ITEMS else tuning.REDUCE_SPREAD
         run, runs = _geometry(tune, ring)
     streams = (
-        not any(each.detour for each in items.x)
+        not any(each.indirection for each in items.x)
         and rows * length * sum([dtype.size for dtype in ring.inputs]) <= tuning.STREAMED_BYTES
     )
     # Many single items to a lane would need a register for each one's offset, unless the width is compiled in.

@@ -186,7 +186,7 @@ def reduce(queue: Queue, items: Items, offsets: View, results: Results) -> None:
     tune, (monoid, _, most_lanes) = tuning.SEGMENT_ROWS, columns_of(tuning.SEGMENT_ROWS, items.ring)
     is_small = monoid.count * items.ring.words * most_lanes <= _SMALL_ROW_WORDS
     source = items.by_rows(_MORE_WEIGHT_BYTES if is_small else _SHARED_WEIGHT_BYTES)
-    if any(each.detour for each in items.weights) and any(any(each.strides[1:]) for each in items.weights):
+    if any(each.indirection for each in items.weights) and any(any(each.strides[1:]) for each in items.weights):
         tune = tuning.SEGMENT_ROWS_LOOKED_UP  # each row in flight needs the addresses of its weights too
     if items.columns % monoid.count or not source.x.has_vectors(monoid.count):
         tune = tuning.SEGMENT_ROWS_NARROW if items.columns <= ptx.WARP else tuning.SEGMENT_ROWS_SPREAD

@@ -5,8 +5,8 @@ import functools
 
 from numba import cuda
 
-from coopkit._api import perform
 from coopkit._cuda.runtime import gpu
+from coopkit._run import perform
 from coopkit.testing._launch import EmulatedKernel
 
 from .device import ARCH, ORDINAL, EmulatedArray, EmulatedDevice, to_device

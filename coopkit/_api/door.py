@@ -1,0 +1,128 @@
+"""The front door, through which every call goes. It chooses who runs the call: a replay, torch, or the planner.
+
+torch has to take part in a call that needs a gradient, or that it traces or transforms. None of those can be replayed,
+so a warm call is asked only whether it `is_compiled`.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, TypeAlias
+
+from .._arrays.torch_internals import eagerness_test, is_compiled
+from .._arrays.torch_memory import runs_for_real
+from .._ring.captured import runtime_values
+from .._run import perform
+from .._run.operation import Operation
+from .._run.perform import Arguments, replay
+from .nulls import has_columns, masking_nulls
+
+MoreOperands: TypeAlias = Callable[[], Arguments] | None
+
+_eagerness_test = functools.cache(eagerness_test)
+
+
+def call(
+    operation: Operation,
+    ring: Any,
+    operands: Arguments,
+    options: Arguments,
+    out: Any = None,
+    stream: Any = None,
+    check: bool = False,
+    for_gradients: MoreOperands = None,
+) -> Any:
+    """`for_gradients` gives the operation's last operands, which only a backward pass reads."""
+    if is_compiled():
+        return _call_compiled(operation, ring, operands, options, out, stream, check, for_gradients)
+    if (result := replay(operation, ring, operands, options, out, stream, check)) is not None:
+        return result
+    if has_columns(operation.kinds, operands):
+        operands = masking_nulls(operation.kinds, operands)
+        return call(operation, ring, operands, options, out, stream, check, for_gradients)
+    if operation.name and out is None and stream is None and (found := _part_of_torch(ring, operands)):
+        run, values = found
+        return run(operation, ring, operands + for_gradients() if for_gradients else operands, values, options, check)
+    return perform.plan_and_run(operation, ring, operands, options, out, stream, check)
+
+
+def _call_compiled(
+    operation: Operation,
+    ring: Any,
+    operands: Arguments,
+    options: Arguments,
+    out: Any,
+    stream: Any,
+    check: bool,
+    for_gradients: MoreOperands,
+) -> Any:
+    from .._torch import compiled
+
+    if operation.name is not None:
+        whole = operands if for_gradients is None else operands + for_gradients()
+        result = compiled.in_graph(operation.name, ring, whole, options, out is None and stream is None, check)
+        if result is not None:
+            return result
+    return compiled.between_graphs(call, operation, ring, operands, options, out, stream, check, for_gradients)
+
+
+def between_graphs(work: Callable[[], Any]) -> Any:
+    """For a call that `is_compiled`, and cannot be part of a graph."""
+    from .._torch import compiled
+
+    return compiled.between_graphs(work)
+
+
+@functools.cache
+def _eager_layer() -> ModuleType:
+    from .._torch import eager
+
+    return eager
+
+
+def _part_of_torch(ring: Any, operands: Arguments) -> tuple[Callable[..., Any], Arguments] | None:
+    """The function that takes the call to torch, and the ring's `runtime` values. None if torch has no part in it."""
+    torch = sys.modules.get("torch")
+    if torch is None or not _starts_with(operands[0], torch.Tensor):
+        return None
+    is_eager, has_gradients = _eagerness_test(torch)(), torch.is_grad_enabled()
+    if is_eager and not has_gradients:
+        return None
+    try:
+        values = () if ring is None else runtime_values(ring)
+    except Exception:  # it runs the user's code, and reading the ring in full will say what is wrong
+        values = ()
+    tensors = _tensors_in((*operands, values), torch.Tensor)
+    if not (is_eager or runs_for_real(torch, tensors)):
+        return _eager_layer().run_traced, values
+    if has_gradients:
+        for tensor in tensors:
+            if tensor.requires_grad:
+                return _eager_layer().run_recorded, values
+    return None
+
+
+def _tensors_in(values: Arguments, kind: type) -> list[Any]:
+    found = []
+    for value in values:
+        if isinstance(value, tuple):
+            found += [each for each in value if isinstance(each, kind)]
+        elif value is not None and isinstance(value, kind):
+            found.append(value)
+    return found
+
+
+def _starts_with(x: object, kind: type) -> bool:
+    """The first array of `x` decides what kind of array the result is."""
+    if isinstance(x, tuple):
+        x = next((each for each in x if isinstance(each, kind | list) or getattr(each, "shape", False)), None)
+    return isinstance(x, kind)
+
+
+def wants_repeats(x: object) -> bool:
+    """Whether `x` is torch's, under `torch.use_deterministic_algorithms`. A compiled graph asks when it runs."""
+    torch = None if is_compiled() else sys.modules.get("torch")
+    return torch is not None and torch.are_deterministic_algorithms_enabled() and _starts_with(x, torch.Tensor)

@@ -1,0 +1,119 @@
+"""The record of a call. Its arrays travel beside it in a flat list, which is what a framework can follow."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from .._dtypes import as_dtype, complex128, float64
+from .._ring.captured import CapturedRing, Setting, blank_of
+from .._run.operation import Mode, OperandKind, Operation
+from .._run.perform import Arguments
+
+ARRAY = ...  # where the next array of the list goes
+T = TypeVar("T")
+
+_as_dtype = functools.cache(as_dtype)
+
+
+class Op(NamedTuple):
+    operation: Operation
+    layout: Arguments  # the operands and then the tuple of `runtime` values, with `ARRAY` for each array
+    options: Arguments
+    check: bool
+    ring: CapturedRing | None
+    results: str | tuple[str, ...] | None = None  # for a graph, the name of the result's dtype, or a tuple of them
+
+    @property
+    def keeps_results(self) -> bool:
+        """They spare a scan's backward pass some work. A sum has no use for them, so its result may be changed."""
+        return self.ring is not None and self.operation.mode is Mode.SCAN and "order" not in self.operation.operands
+
+    def names(self) -> list[str]:
+        """For each array, the operand that it is part of."""
+        pairs = zip((*self.operation.operands, "runtime"), self.layout)
+        return [name for name, operand in pairs for each in fields_of(operand) if each is ARRAY]
+
+    def named(self, arrays: Sequence[object]) -> dict[str, Any]:
+        return dict(zip((*self.operation.operands, "runtime"), filled(self.layout, iter(arrays))))
+
+    def option(self, name: str) -> Any:
+        """None if the operation has no such option."""
+        return dict(zip(self.operation.options, self.options)).get(name)
+
+    def with_option(self, name: str, value: object) -> Op:
+        options = dict(zip(self.operation.options, self.options)) | {name: value}
+        return self._replace(options=tuple(options.values()))
+
+    def with_length(self, length: int) -> Op:
+        """The reverse of `split_length`."""
+        is_open = self.operation.is_sized and self.options[0] is not None
+        return self._replace(options=(length, *self.options[1:])) if is_open else self
+
+
+def split_length(operation: Operation, options: Arguments) -> tuple[Any, Arguments]:
+    """The length among the options, which a graph takes as an argument, and the options without it."""
+    if not operation.is_sized or options[0] is None:
+        return 0, options
+    return options[0], (0, *options[1:])
+
+
+def fields_of(operand: Any) -> Arguments:
+    return operand if type(operand) is tuple else () if operand is None else (operand,)
+
+
+def filled(layout: Arguments, arrays: Iterator[object]) -> Arguments:
+    operands = []
+    for each in layout:
+        operands.append(next(arrays) if each is ARRAY else filled(each, arrays) if type(each) is tuple else each)
+    return tuple(operands)
+
+
+def flattened(
+    operation: Operation,
+    operands: Arguments,
+    values: Arguments,
+    array_type: type[T],
+    convert: Callable[[Any, str, OperandKind], Any],
+) -> tuple[Arguments, list[T]]:
+    """The layout and the arrays. `convert` turns any other object into an array or a constant."""
+    arrays: list[T] = []
+
+    def place(value: Any, name: str, kind: OperandKind) -> Any:
+        if value is None:
+            return None
+        if isinstance(value, tuple) and _has_fields(value, kind, array_type):
+            return tuple([place(each, name, kind) for each in value])
+        if not isinstance(value, (array_type, int, float, complex)):  # Dynamo cannot read a union here
+            value = convert(value, name, kind)
+        if isinstance(value, array_type):
+            arrays.append(value)
+            return ARRAY
+        return value
+
+    layout = [place(value, name, kind) for value, (name, kind) in zip(operands, operation.kinds.items())]
+    return (*layout, place(values, "runtime", OperandKind.ARRAYS)), arrays
+
+
+def _has_fields(value: Arguments, kind: OperandKind, array_type: type) -> bool:
+    """A tuple of numbers is otherwise one array."""
+    if kind is OperandKind.WEIGHTS:
+        return any(isinstance(each, array_type) or np.ndim(each) for each in value)
+    return kind not in (OperandKind.MASK, OperandKind.INDEX, OperandKind.OPTIONAL_INDEX)
+
+
+def setting_of(operation: Operation, operands: Arguments, values: Arguments) -> Setting:
+    """All of a call that has a say in what its ring means."""
+    fields: Arguments = ()
+    for name in ("x", "weights"):
+        if name in operation.operands and (operand := operands[operation.operands.index(name)]) is not None:
+            fields += operand if isinstance(operand, tuple) else (operand,)
+    dtypes = [_as_dtype(each.dtype) for each in fields if hasattr(each, "dtype")]
+    if len(dtypes) < len(fields):  # a Python number counts only if it is of a wider kind
+        kinds = {dtype.kind for dtype in dtypes}
+        dtypes += [float64] * (float in map(type, fields) and kinds.isdisjoint("fc"))
+        dtypes += [complex128] * (complex in map(type, fields) and "c" not in kinds)
+    return Setting(tuple(dtypes), operation.mode is Mode.MAP, tuple(map(blank_of, values)) if values else ())

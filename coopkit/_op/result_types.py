@@ -1,0 +1,49 @@
+"""The dtypes and the shapes of a call's results, for a tracer. The call itself checks the rest when it runs."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from .._arrays import Array
+from .._operands.views import Shape
+from .._run.perform import applied_ring
+from .record import Op, fields_of, filled
+
+T = TypeVar("T")
+
+
+def with_result_dtypes(op: Op, stand_ins: Sequence[Array]) -> Op:
+    """Only the dtypes, the ranks and the devices of the `stand_ins` count."""
+    if op.operation.types:
+        dtypes = [dtype for _, dtype in _apply(op.operation.types, op, [each.shape for each in stand_ins], max)]
+        is_tuple = len(dtypes) > 1
+    else:
+        ring = applied_ring(op.operation, op.ring and op.ring.blank(), filled(op.layout[:-1], iter(stand_ins)))
+        assert ring is not None
+        dtypes, is_tuple = list(ring.outputs), ring.returns_tuple
+    names = tuple([dtype.name for dtype in dtypes])
+    return op._replace(results=names if is_tuple else names[0])
+
+
+def result_shapes(op: Op, shapes: Sequence[Shape], broadcast: Callable[..., Shape]) -> list[Shape]:
+    """From the `shapes` of its arrays, whose lengths may be a framework's symbols, which it can `broadcast`."""
+    if op.operation.types:
+        return [shape for shape, _ in _apply(op.operation.types, op, shapes, broadcast)]
+    return [_apply(op.operation.shape, op, shapes, broadcast)] * len(fields_of(op.results))
+
+
+def _apply(rule: Callable[..., T], op: Op, shapes: Sequence[Shape], broadcast: Callable[..., Shape]) -> T:
+    """A rule's parameters name the options that it takes, and the operands whose shapes it takes."""
+    by_operand: dict[str, list[Shape]] = {}
+    for name, shape in zip(op.names(), shapes):
+        by_operand.setdefault(name, []).append(shape)
+
+    def argument(name: str) -> Any:
+        if name in op.operation.options:
+            return op.option(name)
+        own = by_operand.get(name, [()])
+        return tuple(own[0] if len(own) == 1 else broadcast(*own))
+
+    return rule(*map(argument, inspect.signature(rule).parameters))

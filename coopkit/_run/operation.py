@@ -1,0 +1,120 @@
+"""What an operation declares. All else about it, from its replay to its gradient, follows from this."""
+
+from __future__ import annotations
+
+import enum
+import inspect
+import itertools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
+
+from .._dtypes import DType
+from .._gradients.forward import Forward
+from .._operands.backend import Backend
+from .._operands.views import Shape, Views
+from .._ring import StagedRing
+
+ResultTypes: TypeAlias = Sequence[tuple[Shape, DType]]
+
+
+class OperandKind(enum.Enum):
+    """What an operand is for, which says how it is read. All but `ITEMS`, `FIELDS` and `INDEX` may be None."""
+
+    ITEMS = enum.auto()  # an array, or a tuple of arrays and numbers that broadcast; it picks the ring's dtype
+    FIELDS = enum.auto()  # the same, but each keeps its own shape
+    ARRAYS = enum.auto()  # a tuple of arrays of any kind, and of Nones
+    WEIGHTS = enum.auto()  # arrays that multiply the items, and so have a say in the dtype
+    STATE = enum.auto()  # for each of the ring's fields, a number or an array
+    MASK = enum.auto()  # one bool array
+    INDEX = enum.auto()  # one integer vector
+    OPTIONAL_INDEX = enum.auto()
+
+
+class Mode(enum.Enum):
+    """What an operation does with its items."""
+
+    MAP = enum.auto()  # multiplies each, and uses neither the ring's `lift` nor its `finish`
+    REDUCE = enum.auto()
+    SCAN = enum.auto()
+    WINDOW = enum.auto()
+    PRODUCT = enum.auto()  # reduces the products of two stacks of matrices
+
+
+class Description(NamedTuple):
+    """One call of an operation, which has seen neither an address nor a stream."""
+
+    results: ResultTypes | None  # None stands for those of `out`, whatever they are
+    plan: Callable[[Backend, Views, bool], None]  # takes the results, and whether they are the caller's `out`
+    forward: Forward | None = (
+        None  # what it combines. A ring's laws are tried on that, and the gradient follows from it.
+    )
+    may_overwrite_x: bool = False
+    needs_out: bool = False
+
+
+def results_of(ring: StagedRing, shape: Shape) -> list[tuple[Shape, DType]]:
+    return [(shape, dtype) for dtype in ring.outputs]
+
+
+def _shape_of_x(x: Shape) -> Shape:
+    return x
+
+
+_numbers = itertools.count()
+operations: dict[str, Operation] = {}  # those that have a name
+
+
+class Operation:
+    """`describe(ring, *operands, *options)` checks how its arguments fit together, and returns a `Description`.
+
+    It sees views, which have no addresses, and may depend on nothing but its arguments. So what it plans serves every
+    later call with the same signature. Their lengths and the integers among the options may be `Size`s. Rules know an
+    operand or an option by the name of its parameter.
+
+    | Argument | Meaning |
+    |---|---|
+    | `kinds` | How each operand is read, by the name that errors give it. Operands at the end may be left out. |
+    | `name` | A framework can differentiate, batch and trace an operation that has one. |
+    | `shape` | Gives the results' shape for a tracer, from any of the options and of the operands' shapes |
+    | `types` | Likewise their shapes and dtypes, for an operation that has no ring |
+    | `is_sized` | The first option is a length, which a traced graph may leave open. |
+    | `widens` | Integers are summed in a wider dtype, as NumPy's `sum` does. |
+    | `differentiates` | The ring comes with its overrides. |
+    """
+
+    def __init__(
+        self,
+        describe: Callable[..., Description],
+        kinds: dict[str, OperandKind],
+        mode: Mode | None = None,
+        name: str | None = None,
+        shape: Callable[..., Shape] = _shape_of_x,
+        types: Callable[..., ResultTypes] | None = None,
+        is_sized: bool = False,
+        widens: bool = False,
+        differentiates: bool = False,
+    ) -> None:
+        self.describe, self.kinds, self.mode, self.name = describe, kinds, mode, name
+        self.shape, self.types, self.is_sized = shape, types, is_sized
+        self.widens, self.differentiates = widens, differentiates
+        parameters = tuple(inspect.signature(describe).parameters)[1:]
+        self.operands, self.options = parameters[: len(kinds)], parameters[len(kinds) :]
+        self.has_ring = OperandKind.ITEMS in kinds.values() or OperandKind.FIELDS in kinds.values()
+        self.has_rows = OperandKind.INDEX in kinds.values()  # whose groups it combines, in place of axes
+        self.number = next(_numbers)
+        if name is not None:
+            operations[name] = self
+
+
+def operation(
+    kinds: dict[str, OperandKind],
+    mode: Mode | None = None,
+    *,
+    name: str | None = None,
+    shape: Callable[..., Shape] = _shape_of_x,
+    types: Callable[..., ResultTypes] | None = None,
+    is_sized: bool = False,
+    widens: bool = False,
+) -> Callable[[Callable[..., Description]], Operation]:
+    """Makes an `Operation` of its `describe`."""
+    return lambda describe: Operation(describe, kinds, mode, name, shape, types, is_sized, widens)

@@ -1,0 +1,191 @@
+"""Runs an operation: by the program of an earlier call like it if there is one, or else by planning a new one."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any, TypeAlias
+
+from .._arrays import HOST, Library
+from .._arrays.libraries import by_type
+from .._arrays.streams import stream_handle
+from .._dtypes import int64
+from .._ring import BoundRing, bind
+from .._ring.binding import Raw, sameness_test
+from .._ring.forms import Widening
+from .._stage.sizes import Trace
+from .lawfulness import try_laws
+from .operation import Mode, Operation, ResultTypes
+from .planning import Described
+from .reading import OperandReader
+from .recordings import Plan, Recording, recordings, traced_arguments
+from .runtime_values import read_values, replay_key
+from .signature import reader
+
+Arguments: TypeAlias = tuple[Any, ...]  # a call's operands or options, in the order of its operation's
+
+
+def _read(operands: Arguments | None, options: Arguments, rest: object) -> tuple[Any, Any, Any]:
+    """It replaces itself with the native reader, so that nothing is compiled on import."""
+    global _read
+    _read = reader()  # type: ignore[assignment]
+    return _read(operands, options, rest)
+
+
+def run(
+    operation: Operation, ring: Any, operands: Arguments, options: Arguments, out: Any = None, check: bool = False
+) -> Any:
+    """For a call that no framework has to see."""
+    result = replay(operation, ring, operands, options, out, None, check)
+    return plan_and_run(operation, ring, operands, options, out, None, check) if result is None else result
+
+
+def replay(
+    operation: Operation, ring: Any, operands: Arguments, options: Arguments, out: Any, stream: Any, check: bool
+) -> Any:
+    """The result, or None if no earlier call's program serves. Every warm call pays for each line of this."""
+    signature, sizes, addresses = _read(operands, options, (operation.number, not check, out))
+    entry = recordings.get(signature)
+    if entry is None or not entry.may_replay():
+        return None
+    (latest, is_unchanged, recording), values = entry.latest, None
+    if ring is not latest or not (ring is None or is_unchanged()):  # nobody can edit the default ring
+        recording, addresses, values = entry.find(ring, addresses)
+    ready = recording and (recording.by_sizes.get(sizes) or recording.derive(sizes))
+    if not ready or (usual := ready[0].usual_stream()) is None:
+        return None
+    program, words, makers, clashes = ready
+    if recording.numbers:
+        for place, word_for in recording.numbers:
+            addresses[place] = word = word_for[addresses[place]]
+            if word is None:
+                return None
+    if out is not None:
+        for one, other, least, most, may_coincide in clashes:
+            distance = addresses[one] - addresses[other]
+            if least < distance < most and (distance or not may_coincide):
+                return None
+        if stream is None:
+            program.run(words, addresses, usual)
+        elif not program.run_on_chosen(words, addresses, stream_handle(stream), usual, (operands, out, values)):
+            return None
+        if entry.marks_writes:
+            for each in out if type(out) is tuple else (out,):
+                by_type[type(each)].mark_written(each)
+        return out
+    if stream is not None:
+        return None
+    library = recording.library
+    if recording.returns_tuple:
+        results = [make() for make in makers]
+        program.run(words, [*addresses, *map(library.address, results)], usual)
+        return tuple(map(library.result, results))
+    addresses.append(library.address(result := makers[0]()))
+    program.run(words, addresses, usual)
+    return library.result(result)
+
+
+def plan_and_run(
+    operation: Operation, ring: Any, operands: Arguments, options: Arguments, out: Any, stream: Any, check: bool
+) -> Any:
+    """Checks the call in full, and records its program for `replay`."""
+    stream = None if stream is None else stream_handle(stream)
+    signature, sizes, addresses = _read(operands, options, (operation.number, not check, out))
+    call = OperandReader(operation.kinds, operands, stream)
+    binding, bound, applied = _bind(operation, ring, call, out)
+    values = read_values(ring, bound) if bound and bound.runtime else []
+
+    def describe(call: OperandReader, options: Arguments, out: Any) -> Described:
+        if bound and values:
+            call.admit_runtime(bound, values)
+        description = operation.describe(applied, *(views := call.views(applied)), *options)
+        if description.needs_out and out is None:
+            raise ValueError("accumulate=True combines into out, so it needs one")
+        return Described(call, views, description, () if out is None else call.admit_out(out, description))
+
+    described, (*spelled, hidden_arrays) = describe(call, options, out), _read(None, options, operation.number)
+    _require_held(call.first.library, described.new_results, applied)
+    forward = described.description.forward
+    is_on_trial = bool(forward and forward.combines and not forward.ring.is_lawful)
+    may_record = not is_on_trial or try_laws(ring, binding, described, stream)
+    program, results, new_backend = described.run(
+        stream, bool(check), (applied, *spelled) if hidden_arrays == [] else None
+    )
+    library = call.first.library
+    returns_tuple = applied.returns_tuple if applied else len(results) > 1
+    key, words = replay_key(bound, values, library) if bound and values and signature else (bound, [])
+    # A library may have handed over a copy, as torch does of a lazily conjugated tensor.
+    if may_record and new_backend and signature and key != () and call.has_buffers(words + addresses):
+        arrays = [each for k, each in enumerate(call.arrays) if k >= len(words) and k not in call.numbers]
+
+        def plan_again(trace: Trace) -> Plan:
+            (own_operands, own_out), own_options = traced_arguments(trace, (operands, out), arrays, options)
+            traced = OperandReader(operation.kinds, own_operands, stream)
+            return describe(traced, own_options, own_out).plan_for_aligned_results(new_backend)
+
+        entry, plan = recordings.entry_for(signature, binding, arrays), described.recordable(program)
+        if entry.may_replay():
+            fresh = Recording(call.first, sizes, plan, returns_tuple, tuple(call.numbers.items()))
+            recording = entry.by_ring.setdefault(key, fresh)
+            # Other sizes must come this way while they might be the first with enough items for a trial.
+            recording.add(sizes, plan, None if is_on_trial and applied and not applied.is_lawful else plan_again)
+            if not values and (is_unchanged := sameness_test(ring, *binding) if binding else None):
+                entry.latest = ring, is_unchanged, recording
+    if out is not None:
+        for array in call.arrays[-len(described.out) :]:
+            array.library.mark_written(array.owner)
+        return out
+    finished = [library.result(array.owner) for array in results]
+    return tuple(finished) if returns_tuple else finished[0]
+
+
+def applied_ring(operation: Operation, ring: Any, operands: Arguments) -> BoundRing | None:
+    """The bound ring that a call would apply, which knows the dtypes of the results."""
+    return _bind(operation, ring, OperandReader(operation.kinds, operands, None), None)[2]
+
+
+def _bind(
+    operation: Operation, ring: Any, call: OperandReader, out: Any
+) -> tuple[Any, BoundRing | None, BoundRing | None]:
+    """The arguments of `bind`, what it gives, and the ring to apply."""
+    if not operation.has_ring:
+        return None, None, None
+    on_gpu, scales = call.first.device != HOST, operation.mode is Mode.MAP
+    binding: Any = call.item_dtypes(ring), on_gpu, call.weight_dtypes(), scales, operation.differentiates
+    binding += (_widening(ring, call, out, binding) if operation.widens else (),)
+    bound = applied = bind(ring, *binding)
+    if scales and (bound.has_lift or bound.has_finish):
+        applied = bind(Raw(ring, keeps_lift=False), *binding)
+    elif isinstance(ring, Raw) and out is not None and any(each.is_half for each in call.out_dtypes(out)):
+        # The caller asks for rounded states.
+        applied = bind(Raw(ring.ring, ring.keeps_lift, rounds=True), *binding)
+    if scales:
+        applied.require_mul()
+    if binding[2]:
+        applied.require_weights(binding[2])
+    return binding, bound, applied
+
+
+def _widening(ring: Any, call: OperandReader, out: Any, binding: Any) -> Widening:
+    """Integers are totalled as their library does it, unless `out` asks for another integer dtype."""
+    if not any(dtype.kind in "biu" for dtype in binding[0]):
+        return ()
+    usual = call.first.library.sum_dtypes()
+    if out is None:
+        return usual
+    asked = call.out_dtypes(out)
+    if len(asked) > 1:  # the other rings of a Zip have results too
+        binding += (usual,)
+        asked = tuple([own for own, got in zip(asked, bind(ring, *binding).outputs) if own is not got])
+    return asked[:1] * 2 if asked and asked[0].kind in "biu" else usual
+
+
+def _require_held(library: Library, results: ResultTypes, ring: BoundRing | None) -> None:
+    """An int64 counts as a position or a count, which may be narrowed, unless it is the only result of a ring."""
+    parts = ring.leaves if ring else ()
+    are_alone = [len(part.outputs) == 1 for part in parts for _ in part.outputs]
+    for (_, dtype), is_alone in itertools.zip_longest(results, are_alone[: len(results)]):
+        if not library.holds(dtype) and (dtype is not int64 or is_alone):
+            owner = f"ring {ring.name}" if ring else "this call"
+            raise TypeError(
+                f"{owner} gives {dtype}, which JAX holds only with jax_enable_x64; set that, or use a 32-bit dtype"
+            )

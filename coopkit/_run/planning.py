@@ -1,0 +1,95 @@
+"""Plans a call that has been checked and described, and runs it, for whichever libraries and streams it involves."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._arrays import HOST, Arrays, Library
+from .._coop.load_store import VECTOR_BYTES
+from .._cpu.backend import CpuBackend
+from .._cuda.backend import CudaBackend
+from .._cuda.runtime.gpu import Gpu
+from .._cuda.runtime.program import GpuProgram
+from .._cuda.runtime.visit import visit
+from .._operands.backend import Backend
+from .._operands.views import View, Views
+from .operation import Description, ResultTypes
+from .reading import OperandReader
+from .recordings import Plan, clashes_of, recordings
+
+NewBackend = Callable[[tuple[Any, ...]], Backend]  # from the records of the ring's `runtime` values
+
+
+@dataclass(frozen=True)
+class _OnGpu:
+    gpu: Gpu
+    library: Library
+    waits: bool
+
+    def __call__(self, runtime: tuple[Any, ...]) -> Backend:
+        return CudaBackend(GpuProgram(self.gpu, self.library, runtime), self.waits)
+
+
+def _spelled(operand: Any) -> Any:
+    """Numbers that are part of the program go by their bits, since 0.0 == -0.0."""
+    if type(operand) is not View:
+        return None if operand is None else tuple(map(_spelled, operand))
+    return (
+        (type(operand.data), operand.data.tobytes(), *operand[1:]) if isinstance(operand.data, np.generic) else operand
+    )
+
+
+class Described(NamedTuple):
+    call: OperandReader
+    operands: list[Any]  # as views
+    description: Description
+    out: Views  # none unless the caller gives `out`
+
+    def _plan(self, new_backend: NewBackend, results: Views) -> Any:
+        backend = new_backend(self.call.runtime)
+        self.description.plan(backend, self.out or results, bool(self.out))
+        return backend.finish()
+
+    @property
+    def new_results(self) -> ResultTypes:
+        return () if self.out else self.description.results or ()
+
+    def recordable(self, program: Any) -> Plan:
+        arrays = self.call.arrays
+        return Plan(program, self.new_results, clashes_of(arrays, len(arrays) - len(self.out)))
+
+    def plan_for_aligned_results(self, new_backend: NewBackend) -> Plan:
+        results = enumerate(self.new_results, len(self.call.arrays))
+        return self.recordable(self._plan(new_backend, [View.dense(k, dtype, shape) for k, (shape, dtype) in results]))
+
+    def _program(self, new_backend: NewBackend, results: Arrays, key: Any) -> Any:
+        """A call that cannot be replayed, such as one on Numba's arrays, is still planned only once for its views."""
+        views = [View.of_array(k, array) for k, array in enumerate(results, len(self.call.arrays))]
+        if key is None:
+            return self._plan(new_backend, views)
+        key = key, new_backend, self.call.runtime, _spelled(self.operands), (*self.out,), (*views,)
+        return recordings.programs.get(key) or recordings.keep_program(key, self._plan(new_backend, views))
+
+    def run(self, stream: int | None, check: bool, key: Any) -> tuple[Any, Arrays, NewBackend | None]:
+        """Gives the program, the new results and, if the program may be replayed, the way to plan another.
+
+        `key` is all that the description depends on besides the operands, or None if that is not known.
+        """
+        first, given = self.call.first, self.call.arrays
+        if first.device == HOST:
+            results = [first.library.empty(shape, dtype, HOST, 0) for shape, dtype in self.new_results]
+            program = self._program(CpuBackend, results, key)
+            program.run(program.words(), [array.address for array in (*given, *results)])
+            return program, results, CpuBackend
+        with visit(first, stream) as here:
+            new_backend = _OnGpu(here.gpu, first.library, check and not here.is_captured)
+            results = [here.empty(shape, dtype) for shape, dtype in self.new_results]
+            program = self._program(new_backend, results, key)
+            here.run(program, [*given, *results], len(given))
+        # A program that is planned for a graph does not wait, and one for odd results needs such again.
+        is_reusable = not (check and here.is_captured) and not any(each.address % VECTOR_BYTES for each in results)
+        return program, results, new_backend if is_reusable else None
