@@ -11,7 +11,7 @@ from .runtime.job import Job
 
 
 class CpuBackend(Job):
-    lanes = 1
+    on_gpu, lanes = False, 1
     segmented_reduce = reduce.segmented_reduce
     reduce = reduce.reduce
     scan = scan.scan

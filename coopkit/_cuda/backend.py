@@ -33,7 +33,7 @@ from .runtime.queue import Queue
 
 
 class CudaBackend(Queue):
-    lanes = WARP
+    on_gpu, lanes = True, WARP
     scan = scan.scan
     scan_groups = group_tables.scan_groups
     matmul = matmul.matmul

@@ -98,6 +98,7 @@ class Forward(NamedTuple):
             self.combines,
             self.finishes,
             self.flips,
+            places=int64 if self.lines.rows > INT32_LIMIT else int32,
         )
 
     def sorted(self, backend: Backend) -> Forward:
@@ -113,8 +114,7 @@ class Forward(NamedTuple):
         if choices:
             views["place"] = lines.places
         reading, fields = Reading.of(views, views, self.checks, lines.items)
-        places = int64 if choices and lines.rows > INT32_LIMIT else int32
-        ring = totals_of(self.ring, reading, tuple(names), self.flips, choices, places)
+        ring = totals_of(self.ring, reading, tuple(names), self.flips, choices)
         initial = list(self.initial)
         if initial:
             initial += [number_like(dtype.numpy.type(each), lines.shape, dtype) for each, dtype in ring.of_initial]

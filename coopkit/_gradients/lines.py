@@ -9,6 +9,7 @@ from typing import NamedTuple
 from .._dtypes import int32
 from .._operands.backend import Backend
 from .._operands.groups import Grouping, grouped, number_segments
+from .._operands.products import reduce_in_tiles
 from .._operands.sink import Results
 from .._operands.source import Items
 from .._operands.views import Axes, Shape, View, Views
@@ -69,7 +70,7 @@ class Lines(NamedTuple):
         """The lines must be sorted, and there must be some."""
         results = Results(ring, self.as_seeds(out), self.as_seeds(initial))
         if self.offsets is None:
-            return backend.reduce(Items(ring, fields), results, self.along)
+            return reduce_in_tiles(backend, Items(ring, fields), results, self.along)
         window = self.offsets if self.is_partial and not self.order else None
         backend.segmented_reduce(Items(ring, fields, None, window, self.order), self.offsets, results)
 

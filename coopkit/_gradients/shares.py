@@ -15,7 +15,7 @@ that `totals.py` lists.
 from __future__ import annotations
 
 from .._compiler.cache import remembered
-from .._dtypes import bool_, int64
+from .._dtypes import bool_
 from .formulas import Exprs, Formulas, is_zero, only_if, present, pulled
 from .step import Case, learnt_values, lifted_item
 from .symbolic import TRUE, Expr, compare, number, ordered, select, symbolic_ring
@@ -68,8 +68,10 @@ class Sharing(Formulas):
             return None
         if (wins := compare("une", slopes[other[field]], 0)) not in self.later_wins:
             self.later_wins.append(wins)
-        winner = self.given(f"winner{self.later_wins.index(wins)}", int64)
-        return select(compare("eq", winner, self.given("place", int64)), cotangent, number(0, cotangent.dtype))
+        winner = self.given(f"winner{self.later_wins.index(wins)}", self.case.places)
+        return select(
+            compare("eq", winner, self.given("place", self.case.places)), cotangent, number(0, cotangent.dtype)
+        )
 
 
 sharing_of = remembered(Sharing)

@@ -23,7 +23,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .._compiler.cache import remembered
-from .._dtypes import DTypes, bool_, int64
+from .._dtypes import DType, DTypes, bool_, int32, int64
 from .._ring import BoundRing
 from .formulas import Exprs, Formulas, is_zero, only_if, present, pulled, zeros_like
 from .symbolic import TRUE, Expr, SymbolicRing, both, is_finite, negation, number, plus, select, symbolic_ring
@@ -44,6 +44,7 @@ class Case(NamedTuple):
     finishes: bool = True  # if not, a scan shows its totals as they are
     flips: bool = False  # whether each item goes on the left of the total before it
     lifts: bool = True  # if not, the items are states
+    places: DType = int32  # holds the place of any item in its line
 
 
 def learnt_values(ring: SymbolicRing, wanted: Sequence[str]) -> dict[str, Expr]:

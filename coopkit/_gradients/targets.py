@@ -9,6 +9,7 @@ from .._dtypes import DType, DTypes
 from .._operands.backend import Backend
 from .._operands.derived import number_like, sum_of
 from .._operands.groups import grouped
+from .._operands.products import reduce_in_tiles
 from .._operands.sink import Results
 from .._operands.source import Items
 from .._operands.views import Axes, Shape, View, Views
@@ -33,7 +34,7 @@ def sum_into(backend: Backend, items: Items, targets: Views, earlier: Views = ()
     shape = items.x[0].shape
     out, initial = ([each.broadcast(shape) or each for each in views] for views in (targets, earlier))
     if targets[0].size and ((along := summed_axes(targets[0], shape)) or earlier):
-        backend.reduce(items, Results(items.ring, out, initial), along)
+        reduce_in_tiles(backend, items, Results(items.ring, out, initial), along)
     elif targets[0].size:
         backend.scale(items, Results(items.ring, out))
 

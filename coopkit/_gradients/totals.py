@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .._compiler.cache import remembered
-from .._dtypes import DType, DTypes, bool_, float32, int32
+from .._dtypes import DTypes, bool_, float32, int32
 from .._operands.derived import converted, number_like, words_of
 from .._operands.lookups import all_of, probe
 from .._operands.views import Shape, Through, View
@@ -92,13 +92,12 @@ class Totals(StagedRing):
         stored: tuple[str, ...],
         flips: bool = False,
         choices: Sharing | None = None,
-        places: DType = int32,
     ) -> None:
-        read_like(self, ring, reading, ring, stored, flips, choices and choices.case, places)
+        read_like(self, ring, reading, ring, stored, flips, choices and choices.case)
         self._ring, self._reading, self._stored, self._flips, self._choices = ring, reading, stored, flips, choices
         self._count, self._has_flag = len(ring.dtypes) - ring.can_fail, "has_before" in stored
-        winners = len(choices.later_wins) if choices else 0
-        extras = (bool_,) * self._has_flag + (places,) * winners
+        places = (choices.case.places,) * len(choices.later_wins) if choices else ()
+        extras, winners = (bool_,) * self._has_flag + places, len(places)
         self._extra_names = ["has_before"] * self._has_flag + list(numbered("winner", range(winners)))
         self._extra_zeros = [False] * self._has_flag + [NO_WINNER] * winners
         self.of_initial = list(zip([True] * self._has_flag + [PLACE_OF_INITIAL] * winners, extras))

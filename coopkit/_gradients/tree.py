@@ -74,7 +74,7 @@ class _Tree:
         outer, _, self._inner = arrange(forward.x, lines.along) if lines.number is None else ((), (), lines.across)
         self._columns = outer + self._inner
         run, team = longest_run(self._ring(False)), 1
-        if backend.lanes > 1 and self._length(self._inner) < _FEWEST_COLUMNS_FOR_LANES:
+        if backend.on_gpu and self._length(self._inner) < _FEWEST_COLUMNS_FOR_LANES:
             short, usual = min(run, _RUN_IN_A_TEAM), ceil_div(lines.rows, lines.number or 1)
             # Segments may be far longer than is usual, and narrow tiles would then store much.
             team = min(backend.lanes, max(run // short, 1 << (ceil_div(usual, short) - 1).bit_length()))

@@ -19,6 +19,7 @@ from .views import Axes, Shape, View, Views
 class Backend(Protocol):
     """Each method lines up work, on arrays that are not empty unless it says so. None of it runs before `finish`."""
 
+    on_gpu: bool
     lanes: int  # how many threads can exchange their registers
 
     def validate(self, checks: Sequence[Check], is_left_to_work: bool, protects_out: bool) -> None:

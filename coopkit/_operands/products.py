@@ -3,48 +3,48 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import re
 from typing import Any, NamedTuple
 
 from .._compiler import optimised_ir
 from .._compiler.cache import cached, remembered
-from .._dtypes import DTypes, int64
-from .._ring import BoundRing
+from .._dtypes import DType, DTypes, int32, int64
+from .._ring import BoundRing, StagedRing
 from .._ring.runtime import leave_unknown
 from .._stage import Int, State, ceil_div
 from .._stage.function import Arguments
+from .backend import Backend
 from .derived import copy_of, words_of
-from .fields import load, store
+from .fields import fields_of, load, store
 from .lookups import Relifted
 from .sink import Results
 from .source import Items
 from .stored import subtotals_of
-from .views import INT32_LIMIT, Axes, View, Views, fastest_last
+from .views import INT32_LIMIT, Axes, Counter, View, Views, fastest_last
 
 _NOT_ARITHMETIC = re.compile(r"= (load|getelementptr|inttoptr|bitcast|[sz]ext|trunc|phi)\b")
+_SHORTEST_SIDE = 16  # below this a tile reuses too little
 _SCRATCH_BYTES = 15 << 20
 _LONGEST_PART = 1 << 16  # of `k`, which keeps long float sums accurate
 _INSTRUCTIONS_PER_CALL = 20  # of a function such as `exp`
 
 
 class Pairs(Relifted):
-    """`ring`, for items that have the fields of an entry of `a`, and then those of an entry of `b`."""
+    """`ring`, for items that have the fields of an entry of `a`, then those of an entry of `b`, and last any others.
 
-    def __init__(self, ring: BoundRing, a_dtypes: DTypes) -> None:
-        super().__init__(ring, a_dtypes)
-        self.split, self.on_gpu = len(a_dtypes), ring.on_gpu
-        self.inputs = a_dtypes + ring.inputs
-        self.input_words = words_of(self.inputs)
-        self._factor_dtypes = tuple([each.computed for each in self.inputs]) if ring.has_lift else ring.field_dtypes * 2
-        self.lift_takes_position = ring.lift_takes_position
+    Those *own* fields belong to an entry of the result, and so are the same for every `k`.
+    """
+
+    def __init__(self, ring: StagedRing, details: object, sides: tuple[DTypes, DTypes, DTypes], on_gpu: bool) -> None:
+        """An entry is converted to the dtypes of its side once, and not in each of its pairs."""
+        super().__init__(ring, (details, sides))
+        self._sides, self.own, self.on_gpu = sides, sides[2], on_gpu
+        self.split, self.length = len(sides[0]), len(sides[0] + sides[1])
 
     def factors(self, of_a: bool) -> DTypes:
-        """What `mul` takes of one operand. An entry is converted to this once, and not in each of its pairs."""
-        return self._factor_dtypes[: self.split] if of_a else self._factor_dtypes[self.split :]
-
-    def lift(self, item: State, position: Int, weight: State | None = None) -> State:
-        return self._ring.lift(item[self.split :], position, item[: self.split])
+        return self._sides[not of_a]
 
     @functools.cached_property
     def cost(self) -> int:
@@ -52,7 +52,7 @@ class Pairs(Relifted):
 
         def body(arguments: Arguments) -> None:
             leave_unknown(arguments, self.runtime)
-            totals, pair = arguments.arrays(self.dtypes), load(arguments.arrays(self._factor_dtypes), 0)
+            totals, pair = arguments.arrays(self.dtypes), load(arguments.arrays(sum(self._sides, ())), 0)
             store(totals, 0, self.add(load(totals, 0), self.lift(pair, arguments.integer(int64))))
 
         def count() -> int:
@@ -63,7 +63,67 @@ class Pairs(Relifted):
         return int(cached(f"cost {self.key}", count))
 
 
-pairs_of = remembered(Pairs)
+class _Multiplied(Pairs):
+    """The item of `matmul` is the ring's `mul` of the two entries."""
+
+    def __init__(self, ring: BoundRing, a_dtypes: DTypes) -> None:
+        a, b = (tuple([each.computed for each in side]) for side in (a_dtypes, ring.inputs))
+        super().__init__(
+            ring, a_dtypes, (a, b, ()) if ring.has_lift else (ring.field_dtypes, ring.field_dtypes, ()), ring.on_gpu
+        )
+        self.inputs = a_dtypes + ring.inputs
+        self.input_words, self.lift_takes_position = words_of(self.inputs), ring.lift_takes_position
+
+    def lift(self, item: State, position: Int, weight: State | None = None) -> State:
+        return self._ring.lift(item[self.split :], position, item[: self.split])
+
+
+class _Sorted(Pairs):
+    """Any ring's item, with its fields sorted by side. Field `k` is then field `order[k]` of the ring's own item."""
+
+    def __init__(
+        self, ring: StagedRing, order: tuple[int, ...], sides: tuple[DTypes, DTypes, DTypes], on_gpu: bool
+    ) -> None:
+        super().__init__(ring, order, sides, on_gpu)
+        self._order, self.lift_takes_position = order, ring.lift_takes_position
+
+    def lift(self, item: State, position: Int, weight: State | None = None) -> State:
+        return self._ring.lift(tuple(item[self._order.index(k)] for k in range(len(item))), position)
+
+
+pairs_of, _sorted_pairs = remembered(_Multiplied), remembered(_Sorted)
+
+
+def _sides(x: Views, rows: int, columns: int, k: int) -> list[list[int]] | None:
+    """Which fields change down the rows alone, which do not change down them, and which change both ways."""
+    sides: list[list[int]] = [[], [], []]
+    for number, each in enumerate(x):
+        sides[1 if not each.strides[rows] else 2 if each.strides[columns] else 0].append(number)
+    is_shared = sides[0] and any(x[each].strides[columns] for each in sides[1])
+    return sides if is_shared and not any(x[each].strides[k] for each in sides[2]) else None
+
+
+def reduce_in_tiles(backend: Backend, items: Items, results: Results, along: Axes) -> None:
+    """`backend.reduce`, by the tiles of `matmul` where the items are pairs of a row and a column, as there."""
+    x, shape = items.x, items.x[0].shape
+    large = [axis for axis, length in enumerate(shape) if _SHORTEST_SIDE <= length <= INT32_LIMIT]
+    if len(along) == 1 and along[0] in large and 0 not in shape and not any(each.indirection for each in x):
+        for rows, columns in itertools.combinations([axis for axis in large[::-1] if axis not in along], 2):
+            if sides := _sides(x, rows, columns, along[0]):
+                order = tuple(itertools.chain(*sides))
+                a, b, own = (tuple([_dtype_in_tiles(x[each]) for each in side]) for side in sides)
+                ring = _sorted_pairs(items.ring, order, (a, b, own), backend.on_gpu)
+                fields, out, initial = (
+                    [each.with_last(along[0]) for each in views] for views in ([x[k] for k in order], *results[1:3])
+                )
+                return backend.matmul(Items(ring, fields), Results(ring, out, initial))
+    backend.reduce(items, results, along)
+
+
+def _dtype_in_tiles(view: View) -> DType:
+    """Places along one axis fit in 32 bits."""
+    is_place = type(view.data) is Counter and sum([step != 0 for step in view.strides]) == 1
+    return int32 if is_place and view.compact().size <= INT32_LIMIT else view.dtype.computed
 
 
 class Side(NamedTuple):
@@ -94,13 +154,15 @@ class Product(NamedTuple):
     batch: Axes
     rows: Side
     columns: Side
+    own: Views
 
     @classmethod
     def of(cls, items: Items, results: Results) -> Product:
         ring, shape = items.ring, items.x[0].shape
         assert isinstance(ring, Pairs)
         axes = [axis for axis in fastest_last(results.out) if axis != len(shape) - 1]
-        sides, batch = [Side(items.x[: ring.split], (), True), Side(items.x[ring.split :], (), False)], list[int]()
+        a, b, own = items.x[: ring.split], items.x[ring.split : ring.length], items.x[ring.length :]
+        sides, batch = [Side(a, (), True), Side(b, (), False)], list[int]()
         for axis in reversed(axes):
             for number, (side, other) in enumerate(zip(sides, sides[::-1])):
                 if not any(each.strides[axis] for each in other.views) and side.length * shape[axis] <= INT32_LIMIT:
@@ -109,7 +171,7 @@ class Product(NamedTuple):
             else:
                 batch.insert(0, axis)
         is_transposed = bool(axes) and axes[-1] in sides[0].axes
-        return cls(ring, results, tuple(batch), *sides[:: -1 if is_transposed else 1])
+        return cls(ring, results, tuple(batch), sides[is_transposed], sides[not is_transposed], own)
 
     @property
     def k_axis(self) -> Axes:
@@ -144,6 +206,10 @@ class Product(NamedTuple):
         """By part of `k`, matrix, row and column. It leads to the `subtotals` if there are any."""
         results = Results(copy_of(self.ring.dtypes), subtotals) if subtotals else self.results
         return results.sink(backend, self.k_axis if subtotals else (), self.batch, self.rows.axes, self.columns.axes)
+
+    def own_fields(self) -> Any:
+        """By matrix, row and column."""
+        return fields_of(self.own, self.batch, self.rows.axes, self.columns.axes) if self.own else ()
 
     def subtotals(self, backend: Any, parts: int) -> list[View]:
         """Scratch memory for the total of each part of `k`, or none if there is one part."""

@@ -121,6 +121,11 @@ class View(NamedTuple):
         shape, strides = ((each[axis], *each[:axis], *each[axis + 1 :]) for each in (self.shape, self.strides))
         return self._replace(shape=shape, strides=strides)
 
+    def with_last(self, axis: int) -> View:
+        """The same items, with this axis moved to the end."""
+        shape, strides = ((*each[:axis], *each[axis + 1 :], each[axis]) for each in (self.shape, self.strides))
+        return self._replace(shape=shape, strides=strides)
+
     def through(self, index: View) -> View:
         """`view[index]`. Of the methods that change a view's shape, none may follow."""
         shape = (index.shape[0], *self.shape[1:])

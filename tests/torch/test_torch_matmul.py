@@ -1,4 +1,4 @@
-"""`coopkit.matmul` of tensors: eager, compiled and mapped, and its refusal of gradients."""
+"""`coopkit.matmul` of tensors: eager, compiled and mapped, with its gradients."""
 
 import pytest
 
@@ -11,7 +11,7 @@ import rings
 
 from ..ops.test_matmul import Cheapest
 from .test_torch_integration import compiled  # noqa: F401
-from .test_torch_reference import on_both_devices
+from .test_torch_reference import leaf, on_both_devices, same, same_with_gradients
 
 # ruff: noqa: F811
 
@@ -55,17 +55,37 @@ def test_vmap(device):
     assert torch.equal(torch.vmap(min_plus, (0, None))(a[0], b[0]), expected(a[0], b[0]).values)
 
 
+PRODUCTS = {
+    "sum": (None, torch.matmul),
+    "min-plus": (rings.MinPlus(), lambda a, b: expected(a, b).values),
+    "max-min": (rings.MaxMin(), lambda a, b: torch.minimum(a[..., None], b[..., None, :, :]).max(-2).values),
+    "log": (rings.LogSumExp(), lambda a, b: (a[..., None] + b[..., None, :, :]).logsumexp(-2)),
+}
+
+
 @on_both_devices
-@pytest.mark.parametrize("needy", [0, 1], ids=["a", "b"])
-def test_a_tensor_that_needs_a_gradient_is_refused(device, needy):
-    operands = draw(device, (9, 7), (7, 11))
-    for _ in range(3):  # so that there is a call to replay
-        plain = min_plus(*operands)
-    operands[needy].requires_grad_()
-    for function in (min_plus, torch.compile(min_plus, backend="aot_eager")):
-        with pytest.raises(Exception, match=r"coopkit\.matmul has no gradient"):
-            function(*operands)
+@pytest.mark.parametrize("name", PRODUCTS)
+@pytest.mark.parametrize("shapes", [[(33, 70), (70, 21)], [(2, 1, 17, 19), (3, 19, 18)], [(3, 2), (2, 1)]], ids=str)
+def test_gradients(device, name, shapes):
+    (ring, theirs), (a, b) = PRODUCTS[name], (leaf(each.double()) for each in draw(device, *shapes))
+    same_with_gradients(coopkit.matmul(a, b, ring), theirs(a, b), a, b)
+    same_with_gradients(coopkit.matmul(a.detach(), b, ring), theirs(a.detach(), b), b)
+
+
+@on_both_devices
+def test_gradients_of_vectors_in_a_graph_and_for_each_sample(device, compiled):
+    a, b, v = (leaf(each.double()) for each in draw(device, (2, 9, 7), (7, 11), (7,)))
+    same_with_gradients(coopkit.matmul(a, v) + coopkit.matmul(v, b)[:9], a @ v + (v @ b)[:9], a, b, v)
+    same_with_gradients(compiled(min_plus)(a, b), expected(a, b).values, a, b)
+    by_sample = [
+        torch.vmap(torch.func.grad(lambda a, b, product=product: product(a, b).sin().sum(), 1), (0, None))(a, b)
+        for product in (min_plus, PRODUCTS["min-plus"][1])
+    ]
+    same(*by_sample)
+
+
+@on_both_devices
+def test_out_is_refused_beside_a_gradient(device):
+    a, b = draw(device, (9, 7), (7, 11))
     with pytest.raises(ValueError, match="grad"):
-        coopkit.matmul(*operands, out=plain.clone())
-    with torch.no_grad():
-        assert torch.equal(min_plus(*operands), plain)
+        coopkit.matmul(leaf(a), b, out=min_plus(a, b))

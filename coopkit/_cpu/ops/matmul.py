@@ -34,6 +34,7 @@ class Tiles(NamedTuple):
     ring: Pairs
     lefts: Any  # by matrix, row and `k`
     rights: Any  # by matrix, `k` and column
+    own: Any  # by matrix, row and column
     rows_are_a: bool
     rights_run_along_k: bool
     sink: Sink  # by part, matrix, row and column
@@ -47,16 +48,19 @@ class Tiles(NamedTuple):
 
 
 def _tile_columns(ring: Pairs) -> int:
-    size = max(sum([each.size for each in dtypes]) for dtypes in (ring.dtypes, *map(ring.factors, (True, False))))
+    size = max(
+        sum([each.size for each in dtypes]) for dtypes in (ring.dtypes + ring.own, *map(ring.factors, (True, False)))
+    )
     return max(1, _TILE_ROW_BYTES // size // _VECTOR_ITEMS) * _VECTOR_ITEMS
 
 
 @Loop
 def multiply_tiles(arguments: Tiles) -> Task:
-    ring, lefts, rights, rows_are_a, rights_run_along_k, sink, rows, columns, depth, span, *counts = arguments
+    ring, lefts, rights, own, rows_are_a, rights_run_along_k, sink, rows, columns, depth, span, *counts = arguments
     (across, down, parts), tiles, tiles_per_task = counts
     pitch, right_dtypes = _tile_columns(ring), ring.factors(not rows_are_a)
     totals, panel = local_arrays(ring.dtypes, _TILE_ROWS * pitch), local_arrays(right_dtypes, _PANEL_DEPTH * pitch)
+    of_results = local_arrays(ring.own, _TILE_ROWS * pitch)
     batch = _PAIRS_PER_STORE if ring.cost <= _CHEAP_PAIR else 1
 
     def multiply_tile(number: Value) -> None:
@@ -84,12 +88,15 @@ def multiply_tiles(arguments: Tiles) -> Task:
                 total = load(totals, row * pitch + column)
                 for k, factor in zip(steps, factors):
                     other = load(panel, k * pitch + column)
-                    total = add(ring, total, ring.lift(factor + other if rows_are_a else other + factor, start + k))
+                    pair = factor + other if rows_are_a else other + factor
+                    total = add(ring, total, ring.lift(pair + load(of_results, row * pitch + column), start + k))
                 store(totals, row * pitch + column, total)
 
         for row in plain_loop(0, height):
             for column in loop(0, width):
                 store(totals, row * pitch + column, ring.zero())
+                item = load(each_at(own, matrix), (top + row, left + column))
+                store(of_results, row * pitch + column, converted(item, ring.own))
         for start in plain_loop(first, stop, _PANEL_DEPTH):
             leave_if_interrupted()
             copy_panel(start, count := minimum(stop - start, _PANEL_DEPTH))
@@ -126,6 +133,7 @@ def matmul(job: Job, items: Items, results: Results) -> None:
         ring,
         fields_of(rows.views, product.batch, rows.axes, product.k_axis),
         fields_of(columns.views, product.batch, product.k_axis, columns.axes),
+        product.own_fields(),
         rows.is_a,
         columns.runs_along_k,
         product.sink(job, subtotals),

@@ -103,6 +103,10 @@ class Panels:
             arriving = Var(tuple(constant(0, field.dtype) for field in self._fields for _ in range(run)))
             self._runs.append((top + minimum(line, last), k, k * self._pitch + line, arriving))
 
+    def held(self) -> list[Value]:
+        """This thread's lines."""
+        return [first + minimum(left - 1, k) for first, left in self.groups for k in range(self.vector)]
+
     def _place(self, line: Int, k: Int) -> tuple[Int, Int]:
         return (line, k) if self._layout.is_along_k else (k, line)
 

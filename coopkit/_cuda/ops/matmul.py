@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..._compiler.cache import remembered
 from ..._coop import ptx
 from ..._coop.load_store import VECTOR_BYTES
 from ..._coop.ptx import WARP
 from ..._dtypes import int32, int64, uint32
-from ..._operands.derived import words_of
-from ..._operands.fields import fields_of
+from ..._operands.derived import converted, words_of
+from ..._operands.fields import each_at, fields_of, load
 from ..._operands.products import Pairs, Product, Side
 from ..._operands.sink import Results, Sink
 from ..._operands.source import Items
@@ -37,6 +37,7 @@ class Tiles(NamedTuple):
     ring: Pairs
     rows: Operand
     columns: Operand
+    own: Any  # by matrix, row and column
     rows_are_a: bool
     sink: Sink  # by part, matrix, row and column
     step: Int32  # the depth of a panel, compiled in
@@ -49,7 +50,7 @@ class Tiles(NamedTuple):
 
 @Kernel
 def multiply_tiles(tune: Tuning, arguments: Tiles) -> None:
-    ring, rows, columns, rows_are_a, sink, step, unroll, depth, span, parts, tiles = arguments
+    ring, rows, columns, own, rows_are_a, sink, step, unroll, depth, span, parts, tiles = arguments
     size, thread = rows.layout.lanes * columns.layout.lanes, ptx.special("tid.x")
     team = Team(size, thread % size, thread // size if size < tune.threads else as_value(0), tune.threads // size)
     barrier = ptx.warp_barrier if size <= WARP else ptx.barrier
@@ -64,6 +65,10 @@ def multiply_tiles(tune: Tuning, arguments: Tiles) -> None:
         Panels(columns, ring.factors(not rows_are_a), team, column_lane, matrix, column_tile, step, _STAGES),
     ]
     totals = [[Var(ring.zero()) for _ in range(columns.layout.held)] for _ in range(rows.layout.held)]
+    own = each_at(own, matrix)
+    of_results = [
+        [converted(load(own, (row, column)), ring.own) for column in sides[1].held()] for row in sides[0].held()
+    ]
     first = part.to(int32) * span
     length = minimum(depth - first, span)
 
@@ -71,10 +76,10 @@ def multiply_tiles(tune: Tuning, arguments: Tiles) -> None:
         for k in plain_loop(0, count, unroll=unroll):
             lefts, rights = (side.read(stage, k) for side in sides)
             position = (start + k).to(uint32)
-            for left, row in zip(lefts, totals):
-                for right, total in zip(rights, row):
+            for left, row, of_row in zip(lefts, totals, of_results):
+                for right, total, of_result in zip(rights, row, of_row):
                     pair = left + right if rows_are_a else right + left
-                    total.value = ring.add(total.value, ring.lift(pair, position))
+                    total.value = ring.add(total.value, ring.lift(pair + of_result, position))
 
     for side in sides:
         side.fetch(first, length)
@@ -126,7 +131,9 @@ def _layouts(tune: Tuning, ring: Pairs, down: Outline, across: Outline) -> tuple
     """A thread holds a square of totals, or nearly. It is smaller for a large state, or for a ring with much code."""
     rows, columns = down.lines, across.lines
     held = power_of_two_below(
-        min(tune.registers // ring.words, tuning.PRODUCT_INSTRUCTIONS // ring.cost, rows, columns)
+        min(
+            tune.registers // (ring.words + words_of(ring.own)), tuning.PRODUCT_INSTRUCTIONS // ring.cost, rows, columns
+        )
     )
     while rows * columns > held * _MOST_TEAM_THREADS:
         rows, columns = (rows // 2, columns) if rows >= columns else (rows, columns // 2)
@@ -186,6 +193,6 @@ def matmul(queue: Queue, items: Items, results: Results) -> None:
     subtotals, tiles = product.subtotals(queue, parts), tiles * parts
     rows, columns = (_operand(product, *each, step, tiles) for each in zip(sides, layouts))
     sizes = Fixed(step), Fixed(unroll), depth, span, Divisor.of(parts, tiles), tiles
-    arguments = Tiles(ring, rows, columns, sides[0].is_a, product.sink(queue, subtotals), *sizes)
+    arguments = Tiles(ring, rows, columns, product.own_fields(), sides[0].is_a, product.sink(queue, subtotals), *sizes)
     queue.launch(multiply_tiles, tune, ceil_div(tiles, teams), arguments)
     product.join(queue, subtotals)
