@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .._dtypes import bool_, int32, int64
@@ -87,7 +88,7 @@ def scatter_groups(
     return describe_groups(items, Lines(x[0].shape, keys=index, number=size), [], work, accumulate)
 
 
-def _weights_for_rows(weights: Views, x: Views, edges: int) -> list[View]:
+def weights_for_rows(weights: Views, x: Views, edges: int) -> list[View]:
     shape, full = weights[0].shape, (edges, *x[0].shape[1:])
     leading = shape
     while len(leading) > 1 and leading[-1] == 1:
@@ -177,6 +178,7 @@ def count_groups(ring: None, offsets: View) -> Description:
         "weights": OperandKind.WEIGHTS,
         "where": OperandKind.MASK,
         "the plan's index": OperandKind.OPTIONAL_INDEX,
+        "the plan of gather": OperandKind.INDICES,
     },
     Mode.REDUCE,
     name="plan_reduce",
@@ -192,13 +194,19 @@ def reduce_plan(
     weights: Views,
     where: View | None,
     index: View | None,
+    sorting: Sequence[View | None],
     accumulate: bool,
 ) -> Description:
     edges, rows = order.shape[0], count_rows(x)
     _require_length("gather" if gather else "x", gather.shape[0] if gather else rows, edges)
-    weights = _weights_for_rows(weights, x, edges) if weights else ()
+    weights = weights_for_rows(weights, x, edges) if weights else ()
     return describe_segments(
-        Items(ring, x, mask_for_rows(where, edges), None, order, gather, weights), offsets, accumulate, index=index
+        Items(ring, x, mask_for_rows(where, edges), None, order, gather, weights),
+        offsets,
+        accumulate,
+        (),
+        index,
+        sorting,
     )
 
 

@@ -1,7 +1,7 @@
 """Operations whose items are rows of several arrays, each read through an index of its own. None is public.
 
 `indices` has an index or None for each array of `x`, and the item of edge `e` is `(x[0][indices[0][e]], x[1][e], ...)`.
-The arrays have one rank, and their rows broadcast. An edge with an index out of range counts as `zero`, silently.
+The rows broadcast. An edge with an index out of range counts as `zero`, silently.
 """
 
 from __future__ import annotations
@@ -17,27 +17,29 @@ from .._operands.sink import Results
 from .._operands.source import Items
 from .._operands.views import View, Views
 from .._ring import BoundRing, StagedRing
-from .._run.arguments import broadcast, broadcast_together
+from .._run.arguments import broadcast
 from .._run.operation import Description, OperandKind, operation, results_of
 from .door import call
+from .gathers import distinct, with_one_row_shape
 
 
 def map_edges(ring: Any, x: tuple[Any, ...], indices: tuple[Any, ...]) -> Any:
     """`finish(lift(item))` for each edge and column."""
-    return call(_reduce_rows, ring, (x, _distinct(indices)), (_choices(indices), None))
+    return reduce_rows(ring, x, indices, None)
 
 
-def reduce_rows(ring: Any, x: tuple[Any, ...], indices: tuple[Any, ...], kept: int) -> Any:
+def reduce_rows(ring: Any, x: tuple[Any, ...], indices: tuple[Any, ...], kept: int | None) -> Any:
     """Each edge's row, reduced over all but its first `kept` axes."""
-    return call(_reduce_rows, ring, (x, _distinct(indices)), (_choices(indices), kept))
+    indices, choices = distinct(indices)
+    return call(_reduce_rows, ring, (x, indices), (choices, kept))
 
 
 def reduce_edges(
     ring: Any, x: tuple[Any, ...], indices: tuple[Any, ...], offsets: Any, order: Any = None, initial: Any = None
 ) -> Any:
     """The edges reduced by segments, or by the groups of a plan. `initial` broadcasts to the result."""
-    operands = x, _distinct(indices), offsets, order, initial
-    return call(_reduce_edges, ring, operands, (_choices(indices),))
+    indices, choices = distinct(indices)
+    return call(_reduce_edges, ring, (x, indices, offsets, order, initial), (choices,))
 
 
 def take_rows(x: Any, index: Any, check: bool = False) -> Any:
@@ -45,28 +47,12 @@ def take_rows(x: Any, index: Any, check: bool = False) -> Any:
     return call(_take_rows, None, ((x,), index), (check,))
 
 
-def _distinct(indices: tuple[Any, ...]) -> tuple[Any, ...]:
-    """An index that serves several arrays is read once."""
-    return tuple({id(each): each for each in indices if each is not None}.values())
-
-
-def _choices(indices: tuple[Any, ...]) -> tuple[Any, ...]:
-    known = [id(each) for each in _distinct(indices)]
-    return tuple([None if each is None else known.index(id(each)) for each in indices])
-
-
 def _items(ring: StagedRing, x: Views, indices: Sequence[View | None]) -> Items:
     lengths = [(index or each).shape[0] for each, index in zip(x, indices, strict=True) if not each.is_number]
     if any(length != lengths[0] for length in lengths):
         raise ValueError(f"the arrays and their indices have different numbers of edges: {lengths}")
-    row = broadcast_together([each if each.is_number else each.without((0,)) for each in x], "x")[0].shape
-    shape, fields = (lengths[0], *row), []
-    for each, index in zip(x, indices):
-        spread = each.broadcast(shape if each.is_number else (each.shape[0], *row))
-        if spread is None:
-            raise ValueError(f"the arrays of x have different ranks: {[each.shape for each in x]}")
-        fields.append(spread.through(index) if index else spread)
-    return by_index(ring, fields)
+    fields = zip(with_one_row_shape(x, lengths[0]), indices)
+    return by_index(ring, [each.through(index) if index else each for each, index in fields])
 
 
 def _chosen(indices: Views, choices: tuple[Any, ...]) -> list[View | None]:

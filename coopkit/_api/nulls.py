@@ -12,7 +12,7 @@ from .._arrays.columns import Column, is_columnar, read_column, without_nulls
 from .._dtypes import bool_
 from .._run.operation import OperandKind
 
-_ITEMS = (OperandKind.ITEMS, OperandKind.WEIGHTS)
+_ITEMS = (OperandKind.ITEMS, OperandKind.FIELDS, OperandKind.WEIGHTS)
 
 
 def _fields(operand: Any) -> tuple[Any, ...]:
@@ -28,8 +28,13 @@ def has_columns(kinds: dict[str, OperandKind], operands: tuple[Any, ...]) -> boo
     )
 
 
-def masking_nulls(kinds: dict[str, OperandKind], operands: tuple[Any, ...]) -> tuple[Any, ...]:
-    """An item is masked if any of its fields is null, or its weight, or its entry of `where`."""
+def masking_nulls(
+    kinds: dict[str, OperandKind], operands: tuple[Any, ...], options: tuple[Any, ...]
+) -> tuple[Any, ...]:
+    """An item is masked if any of its fields is null, or its weight, or its entry of `where`.
+
+    Where each field has a gather of its own, the first of the `options` says which.
+    """
     named, masks = dict(zip(kinds, operands)), []
     has_rows = OperandKind.INDEX in kinds.values()  # `where` then has an entry for each row
     for name, operand in named.items():
@@ -38,7 +43,10 @@ def masking_nulls(kinds: dict[str, OperandKind], operands: tuple[Any, ...]) -> t
         columns = [read_column(each, name) if is_columnar(each) else Column(each) for each in _fields(operand)]
         values, nulls = tuple([each.values for each in columns]), [each[1] for each in columns if each[1] is not None]
         named[name] = values if isinstance(operand, tuple) else values[0]
-        if nulls:
+        if kinds[name] is OperandKind.FIELDS:
+            gathers = [None if each is None else named["gather"][each] for each in options[0]]
+            masks += [~_null_rows(own[1], name, gather) for own, gather in zip(columns, gathers) if own[1] is not None]
+        elif nulls:
             is_null = np.broadcast_to(functools.reduce(np.logical_or, nulls), _common_shape(values, name))
             gather = named.get("gather") if kinds[name] is OperandKind.ITEMS else None
             masks.append(~(_null_rows(is_null, name, gather) if has_rows else is_null))

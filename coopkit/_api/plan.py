@@ -17,6 +17,7 @@ from .._cuda.runtime.visit import hold_for_current_stream, is_captured, wait_for
 from .by_index import copy_array, count_groups, group, reduce_plan, scan_groups, scatter_groups, ungroup
 from .door import between_graphs, call
 from .from_keys import group_by_keys
+from .gathers import distinct, reduce_fields
 
 _building = threading.RLock()  # held while any plan works out a part
 
@@ -177,18 +178,49 @@ class ScatterPlan:
         out: Any = None,
         stream: Any = None,
     ) -> Any:
-        """`scatter_reduce` of the rows `ring.mul(weights[e], x[gather[e]])`, which are never stored."""
+        """`scatter_reduce` of the rows `ring.mul(weights[e], x[gather[e]])`, which are never stored.
+
+        `gather` is an index or its plan, or else a tuple with one of those or None for each field of `x`.
+        """
         # The choice never depends on what has been worked out since, or else the bits would.
         if self._hashed_size is not None and gather is None and weights is None and self._suits_tables(x):
             options = self._hashed_size, self._dropped > 0, accumulate
             return self._after_use(call(scatter_groups, ring, (x, self._index, where), options, out, stream, check))
+        if gather is not None and isinstance(gather, (tuple, ScatterPlan)) and not _is_of_numbers(gather):
+            return self._reduce_through(x, ring, gather, weights, where, accumulate, check, out, stream)
         operands = x, *self._sorted(stream), gather, weights, where
         return self._after_use(
             call(reduce_plan, ring, operands, (accumulate,), out, stream, check, self._for_gradients)
         )
 
-    def _for_gradients(self) -> tuple[Any, ...]:
-        return (self._indexed(),)
+    def _reduce_through(
+        self,
+        x: Any,
+        ring: Any,
+        gather: Any,
+        weights: Any,
+        where: Any,
+        accumulate: bool,
+        check: bool,
+        out: Any,
+        stream: Any,
+    ) -> Any:
+        """For a `gather` that is a plan, or a tuple with an entry for each field."""
+        is_by_field = isinstance(gather, tuple)
+        sources, choices = distinct(gather if is_by_field else (gather,))
+        indices = tuple([each._indexed(stream) if isinstance(each, ScatterPlan) else each for each in sources])
+        operands = x, *self._sorted(stream), indices if is_by_field else indices[0], weights, where
+        operation, options = (reduce_fields, (choices, accumulate)) if is_by_field else (reduce_plan, (accumulate,))
+        result = call(operation, ring, operands, options, out, stream, check, lambda: self._for_gradients(sources))
+        for each in sources:
+            if isinstance(each, ScatterPlan):
+                each._after_use()
+        return self._after_use(result)
+
+    def _for_gradients(self, sources: tuple[Any, ...] = ()) -> tuple[Any, ...]:
+        """Each row's group, and the order and the offsets of each gather that is a plan."""
+        sortings = [each._sorted() if isinstance(each, ScatterPlan) else (None, None) for each in sources]
+        return self._indexed(), tuple([part for each in sortings for part in each])
 
     def _suits_tables(self, x: Any) -> bool:
         """Whether a scatter of `x` sorts nothing. On a GPU, that takes many rows of single items."""
@@ -212,6 +244,11 @@ class ScatterPlan:
         """Each row's running total within its group, in the rows' own order. A dropped row gets the total of none."""
         operands = x, *self._sorted(stream), where, self._indexed(stream)
         return self._after_use(call(scan_groups, ring, operands, (exclusive, reverse), out, stream, check))
+
+
+def _is_of_numbers(gather: object) -> bool:
+    """Such a tuple is one index."""
+    return isinstance(gather, tuple) and all(isinstance(each, (int, np.integer)) for each in gather)
 
 
 def _wait_for(part: Any, stream: Any) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._gradients.forward import Forward
@@ -92,6 +92,7 @@ def describe_groups(
     work: Callable[[Backend, Results], None],
     accumulate: bool,
     initial: Views = (),
+    sorting: Sequence[View | None] = (),
 ) -> Description:
     """For any operation whose result has a row for each of some groups of rows."""
     ring, shape = items.ring, lines.shape
@@ -106,13 +107,20 @@ def describe_groups(
         if 0 not in shape:
             work(backend, Results(ring, out, out if accumulate else seeds))
 
-    return Description(results_of(ring, shape), plan, Forward.of(items, lines, seeds), needs_out=bool(accumulate))
+    return Description(
+        results_of(ring, shape), plan, Forward.of(items, lines, seeds, sorting), needs_out=bool(accumulate)
+    )
 
 
 def describe_segments(
-    items: Items, offsets: View, accumulate: bool, initial: Views = (), index: View | None = None
+    items: Items,
+    offsets: View,
+    accumulate: bool,
+    initial: Views = (),
+    index: View | None = None,
+    sorting: Sequence[View | None] = (),
 ) -> Description:
-    """With an order they are the groups of a plan, whose `index` a backward pass needs."""
+    """With an order they are the groups of a plan, whose `index` a backward pass needs, as it may the `sorting`."""
     shape, is_partial = (items.edges, *items.x[0].shape[1:]), bool(items.window or items.order)  # a plan may drop rows
     lines = Lines(shape, (0,), offsets, is_partial, index, items.order, count_segments(offsets))
     checks = [] if items.order else [_offsets_check(items, offsets)]  # a plan's offsets are our own
@@ -124,7 +132,7 @@ def describe_segments(
     def work(backend: Backend, results: Results) -> None:
         backend.segmented_reduce(items, offsets, results)
 
-    return describe_groups(items, lines, checks, work, accumulate, initial)
+    return describe_groups(items, lines, checks, work, accumulate, initial, sorting)
 
 
 _SEGMENTED = {

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from .._dtypes import int32, int64
@@ -16,7 +16,7 @@ from .._ring import BoundRing
 from .lines import Lines
 from .shares import Sharing
 from .step import Case
-from .targets import Gather
+from .targets import NO_GATHERS, Gather
 from .totals import Reading, totals_of
 
 Cotangents = Sequence[View | None]
@@ -34,7 +34,7 @@ def split_targets(targets: Named) -> tuple[Named, Named]:
 
 
 class Forward(NamedTuple):
-    """A call that was made. `x` has its own rows if it is gathered; the weights have the shape of the items."""
+    """A field of `x` that is gathered has its own rows. The weights have the shape of the items."""
 
     ring: BoundRing
     lines: Lines
@@ -42,8 +42,8 @@ class Forward(NamedTuple):
     weights: Views = ()
     initial: Views = ()  # by line
     mask: View | None = None  # by item, or by row if the lines are not dense
-    gather: View | None = None
-    position_is_gathered: bool = False
+    gathers: Mapping[str, Gather] = NO_GATHERS  # by the names of the fields
+    positions: View | None = None  # what `lift` is told of each row, in place of its number
     combines: bool = True  # if not, each item is a line, and `add` is not used
     exclusive: bool = False
     reverse: bool = False
@@ -53,34 +53,33 @@ class Forward(NamedTuple):
     window: int = 0
 
     @classmethod
-    def of(cls, items: Items, lines: Lines, initial: Views = ()) -> Forward:
-        """`initial` has the shape of the lines, or repeats along a dense line."""
+    def of(cls, items: Items, lines: Lines, initial: Views = (), sorting: Cotangents = ()) -> Forward:
+        """`initial` has the shape of the lines, or repeats along a dense line. `sorting` is the gather's plan."""
         assert isinstance(items.ring, BoundRing)
         by_line = [each._replace(shape=lines.shape) for each in initial]
-        is_matrix = items.gather_fault is Fault.COLUMNS
-        return cls(items.ring, lines, items.x, items.weights, by_line, items.mask, items.gather, is_matrix)
+        gather = items.gather and Gather.of(items.gather, items.x[0].shape, items.mask, sorting)
+        gathers = dict.fromkeys(named("x", items.x), gather) if gather else NO_GATHERS
+        positions = items.gather if items.gather_fault is Fault.COLUMNS else None
+        return cls(items.ring, lines, items.x, items.weights, by_line, items.mask, gathers, positions)
 
     @property
     def row_mask(self) -> View | None:
         return self.mask if self.lines.number is not None and self.mask and len(self.mask.shape) == 1 else None
 
     @property
-    def gathering(self) -> Gather | None:
-        return self.gather and Gather(self.gather, self.x[0].shape, self.mask)
-
-    @property
     def checks(self) -> list[Through]:
         """The indices that must be in range for an item to count."""
-        return [Through(self.gather, self.x[0].shape[0])] if self.gather else []
+        every = [Through(each.rows, each.shape[0]) for each in self.gathers.values()]
+        return [each for k, each in enumerate(every) if each not in every[:k]]
 
     @property
     def items(self) -> Named:
         """All that is read of an item, by the names that formulas have for it."""
-        shape, gather = self.lines.items, self.gather
-        views = named("x", [each.through(gather) if gather else each for each in self.x])
+        shape, views = self.lines.items, named("x", self.x)
+        views |= {name: views[name].through(gather.rows) for name, gather in self.gathers.items()}
         views |= named("weight", self.weights)
         if self.ring.lift_takes_position:
-            views["position"] = by_row(gather, shape) if gather and self.position_is_gathered else self.lines.places
+            views["position"] = by_row(self.positions, shape) if self.positions else self.lines.places
         if self.mask:
             views["mask"] = by_row(self.mask, shape) if self.row_mask else self.mask
         return views
@@ -93,7 +92,7 @@ class Forward(NamedTuple):
             tuple(map(bool, shown)),
             tuple(map(bool, of_totals)) or (False,) * len(self.ring.field_dtypes),
             self.exclusive,
-            bool(self.mask or self.gather or self.lines.keys or self.lines.is_partial),
+            bool(self.mask or self.gathers or self.lines.keys or self.lines.is_partial),
             bool(self.initial),
             self.combines,
             self.finishes,

@@ -49,7 +49,7 @@ def of_reduction(backend: Backend, forward: Forward, cotangents: Cotangents, tar
     lines = forward.lines
     if not sharing.is_possible:
         by_tree(backend, forward, cotangents, targets, earlier)
-    elif lines.offsets and not (lines.keys or forward.weights or forward.gather or parts_of_totals(map_needs)):
+    elif lines.offsets and not (lines.keys or forward.weights or forward.gathers or parts_of_totals(map_needs)):
         # A scan finds each row's segment by itself, which spares a sum the array of their numbers.
         of_scan(backend, forward, (), targets, cotangents, earlier)
     else:
@@ -80,4 +80,4 @@ def _by_map(backend: Backend, forward: Forward, sharing: Sharing, by_line: Named
     else:
         views = dict(zip(by_line, lines.as_seeds(list(by_line.values()))))
     shares = shares_of(sharing, forward.items | views | {"place": lines.places}, checks, lines.items)
-    deliver(backend, shares, lines.items, out, forward.gathering, earlier)
+    deliver(backend, shares, lines.items, out, forward.gathers, earlier)

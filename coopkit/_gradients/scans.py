@@ -39,13 +39,13 @@ def of_scan(
     indirect = {
         name: each
         for name, each in of_items.items()
-        if summed_axes(each, shape) or name in earlier or (forward.gather and name.startswith("x"))
+        if summed_axes(each, shape) or name in earlier or name in forward.gathers
     }
     out = of_items | {name: backend.scratch(each.dtype.computed, shape) for name, each in indirect.items()}
     if 0 not in shape:
         stored = out or {"nothing": backend.scratch(float32, shape)}
         _scan(backend, forward.sorted(backend), step, named("shown", cotangents), of_finals, stored, finals)
-    deliver(backend, stored_shares(out), shape, indirect, forward.gathering, earlier)
+    deliver(backend, stored_shares(out), shape, indirect, forward.gathers, earlier)
     summed = {name: each for name, each in of_initial.items() if each is not finals[name]}
     deliver(backend, stored_shares(finals), lines.shape, summed)
 

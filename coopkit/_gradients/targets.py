@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 from .._dtypes import DType, DTypes
@@ -23,6 +24,17 @@ class Gather(NamedTuple):
     rows: View
     shape: Shape  # of `x`
     mask: View | None
+    order: View | None = None  # these two are those of a plan of `rows`
+    offsets: View | None = None
+
+    @classmethod
+    def of(cls, rows: View, shape: Shape, mask: View | None, plan: Sequence[View | None] = ()) -> Gather:
+        """A plan's order and offsets spare the backward pass a sort, if it has a group for each row of `x`."""
+        fits = plan and plan[1] and plan[1].shape[0] == shape[0] + 1
+        return cls(rows, shape, mask, *(plan if fits else ()))
+
+
+NO_GATHERS: Mapping[str, Gather] = MappingProxyType({})
 
 
 def summed_axes(target: View, shape: Shape) -> Axes:
@@ -60,13 +72,15 @@ def deliver(
     shares: Shares,
     shape: Shape,
     targets: Mapping[str, View],
-    gather: Gather | None = None,
+    gathers: Mapping[str, Gather] = NO_GATHERS,
     earlier: Mapping[str, View] | None = None,
 ) -> None:
     """Gradients that are summed alike share a pass. `earlier` has what some of them hold already."""
-    gathered = {name: each for name, each in targets.items() if gather and name.startswith("x")}
-    if gather and gathered:
-        _deliver_by_row(backend, shares, gathered, gather)
+    gathered = [name for name in targets if name in gathers]
+    for k, name in enumerate(gathered):
+        if not any(gathers[other] == gathers[name] for other in gathered[:k]):
+            alike = {other: targets[other] for other in gathered if gathers[other] == gathers[name]}
+            _deliver_by_row(backend, shares, alike, gathers[name])
     earlier, passes = earlier or {}, dict[tuple[Axes, bool], list[str]]()
     for name in (each for each in targets if each not in gathered):
         passes.setdefault((summed_axes(targets[name], shape), name in earlier), []).append(name)
@@ -76,11 +90,12 @@ def deliver(
 
 
 def _deliver_by_row(backend: Backend, shares: Shares, targets: Mapping[str, View], gather: Gather) -> None:
-    index, shape, mask = gather
+    index, shape, mask, order, offsets = gather
     broadcast = {name: each for name, each in targets.items() if summed_axes(each, shape)}
     rows = dict(targets) | {name: backend.scratch(each.dtype.computed, shape) for name, each in broadcast.items()}
     if 0 not in shape:
-        order, offsets = grouped(backend, index, shape[0], mask)
+        if not (order and offsets):
+            order, offsets = grouped(backend, index, shape[0], mask)
         items = shares(tuple(rows), _dtypes(out := list(rows.values())))
         backend.segmented_reduce(items._replace(order=order), offsets, Results(items.ring, out))
     deliver(backend, stored_shares(rows), shape, broadcast)

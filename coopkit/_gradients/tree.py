@@ -49,7 +49,7 @@ def by_tree(backend: Backend, forward: Forward, cotangents: Cotangents, targets:
     lines, (of_items, of_initial) = forward.lines, split_targets(targets)
     of_lines = named("before", cotangents)
     if 0 in lines.items or 0 in lines.shape:
-        deliver(backend, unchanged({}, of_items, lines.items), lines.items, of_items, forward.gathering, earlier)
+        deliver(backend, unchanged({}, of_items, lines.items), lines.items, of_items, forward.gathers, earlier)
     else:
         of_lines = _Tree(backend, forward, cotangents, of_items, earlier).run(bool(of_initial))
     deliver(backend, unchanged(of_lines, of_initial, lines.shape), lines.shape, of_initial)
@@ -174,7 +174,7 @@ class _Tree:
         passes: dict[Axes, Named] = {(): {}}
         by_tile: Named = {}
         for name, target in self._targets.items():
-            is_gathered = bool(self._forward.gather) and name.startswith("x")
+            is_gathered = name in self._forward.gathers
             summed = () if is_gathered else summed_axes(target, shape)
             if name in self._learnt or (not is_gathered and all(target.shape[axis] == 1 for axis in lines.along)):
                 by_tile[name] = self._scratch(target.dtype.computed, self._tiles(0))
@@ -205,4 +205,4 @@ class _Tree:
     def _deliver(self, stored: Named, targets: Named) -> None:
         if targets:
             shape = next(iter(stored.values())).shape
-            deliver(self._backend, stored_shares(stored), shape, targets, self._forward.gathering, self._earlier)
+            deliver(self._backend, stored_shares(stored), shape, targets, self._forward.gathers, self._earlier)

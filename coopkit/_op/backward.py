@@ -74,7 +74,7 @@ def _require_differentiable(forward: Forward) -> None:
     ring, lines = forward.ring, forward.lines
     if any(dtype.kind == "c" for dtype in (*ring.inputs, *ring.field_dtypes, *ring.outputs)):
         raise RingError(f"ring {ring.name} has complex values, which have no gradient here; use two real fields")
-    if max(lines.items[0] if forward.gather else 0, lines.number or 0) >= INT32_LIMIT:
+    if max(lines.items[0] if forward.gathers else 0, lines.number or 0) >= INT32_LIMIT:
         raise ValueError(f"a backward pass takes fewer than {INT32_LIMIT} groups, and as many gathered rows")
     if forward.window and (columns := math.prod([lines.items[axis] for axis in lines.across])) > INT32_LIMIT:
         raise ValueError(f"a row of x has {columns} items; the limit is {INT32_LIMIT}")

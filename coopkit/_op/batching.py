@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from .._operands.views import Shape
 from .._run.arguments import axes_of
-from .._run.operation import Mode
+from .._run.operation import Mode, OperandKind
 from .record import Op, fields_of
 
 
@@ -23,6 +23,8 @@ def _ranks(op: Op, shapes: dict[str, list[Shape]], needs_batch: set[str]) -> dic
     """For each operand that gets the batch, the rank of one sample once its fields are lined up."""
     mode, shape = op.operation.mode, max(shapes["x"], key=len)
     rank, weight_rank = len(shape), max(map(len, shapes.get("weights", [()])))
+    if op.operation.kind_of("x") is OperandKind.FIELDS and any(len(each) != rank for each in shapes["x"]):
+        return {}  # leading axes would push a field's rows aside
     if op.operation.has_rows:
         # A weight for each edge serves all its columns as it is.
         has_weights = "weights" in shapes and (weight_rank > 1 or "weights" in needs_batch)

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from .._arrays import Array
 from .._operands.views import Shape
+from .._run.operation import OperandKind
 from .._run.perform import applied_ring
 from .record import Op, fields_of, filled
 
@@ -44,6 +45,8 @@ def _apply(rule: Callable[..., T], op: Op, shapes: Sequence[Shape], broadcast: C
         if name in op.operation.options:
             return op.option(name)
         own = by_operand.get(name, [()])
+        if op.operation.kind_of(name) is OperandKind.FIELDS:  # how many rows they have is no matter to any result
+            own = [(1, *broadcast((), *[each[1:] for each in own]))]
         return tuple(own[0] if len(own) == 1 else broadcast(*own))
 
     return rule(*map(argument, inspect.signature(rule).parameters))

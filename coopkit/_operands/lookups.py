@@ -37,18 +37,18 @@ class Relifted(StagedRing):
 
 
 class _Indexed(Relifted):
-    """Its items end in a position, and then in `count` probes."""
+    """Its items end in the fields of a weight, then in a position, and then in `count` probes."""
 
-    def __init__(self, ring: StagedRing, count: int) -> None:
-        super().__init__(ring, count)
-        self._count = count
+    def __init__(self, ring: StagedRing, weights: int, count: int) -> None:
+        super().__init__(ring, (weights, count))
+        self._weights, self._count = weights, count
 
     def lift(self, item: State, position: Int, weight: State | None = None) -> State:
-        ring, first = self._ring, len(item) - self._count
-        is_found = all_of(item[first:])
+        ring, place = self._ring, len(item) - self._count - 1
+        is_found, split = all_of(item[place + 1 :]), place - self._weights
 
         def lifted() -> State:
-            return ring.lift(item[: first - 1], item[first - 1])
+            return ring.lift(item[:split], item[place], item[split:place] or None)
 
         return choose(is_found, lifted, ring.zero) if ring.lift_may_loop else where(is_found, lifted(), ring.zero())
 
@@ -79,13 +79,14 @@ def probe(indirection: Through, shape: Shape) -> View:
     return by_row(indirection.index, shape)._replace(indirection=Probe(indirection.rows))
 
 
-def by_index(ring: StagedRing, x: Views) -> Items:
+def by_index(ring: StagedRing, x: Views, weights: Views = ()) -> Items:
     shape, indirections = x[0].shape, []
     for each in x:
         if isinstance(each.indirection, Through) and each.indirection not in indirections:
             indirections.append(each.indirection)
     positions = View.counting(shape, (0,)) if ring.lift_takes_position else number_like(0, shape)
-    return Items(_indexed(ring, len(indirections)), [*x, positions, *[probe(each, shape) for each in indirections]])
+    probes = [probe(each, shape) for each in indirections]
+    return Items(_indexed(ring, len(weights), len(probes)), [*x, *weights, positions, *probes])
 
 
 def as_gather(items: Items) -> Items:

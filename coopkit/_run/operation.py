@@ -21,13 +21,14 @@ class OperandKind(enum.Enum):
     """What an operand is for, which says how it is read. All but `ITEMS`, `FIELDS` and `INDEX` may be None."""
 
     ITEMS = enum.auto()  # an array, or a tuple of arrays and numbers that broadcast; it picks the ring's dtype
-    FIELDS = enum.auto()  # the same, but each keeps its own shape
+    FIELDS = enum.auto()  # the same, but each has rows of its own, and only the rows broadcast
     ARRAYS = enum.auto()  # a tuple of arrays of any kind, and of Nones
     WEIGHTS = enum.auto()  # arrays that multiply the items, and so have a say in the dtype
     STATE = enum.auto()  # for each of the ring's fields, a number or an array
     MASK = enum.auto()  # one bool array
     INDEX = enum.auto()  # one integer vector
     OPTIONAL_INDEX = enum.auto()
+    INDICES = enum.auto()  # a tuple of such vectors, and of Nones
 
 
 class Mode(enum.Enum):
@@ -104,6 +105,9 @@ class Operation:
         self.number = next(_numbers)
         if name is not None:
             operations[name] = self
+
+    def kind_of(self, operand: str) -> OperandKind:
+        return list(self.kinds.values())[self.operands.index(operand)]
 
 
 def operation(

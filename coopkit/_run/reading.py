@@ -68,6 +68,8 @@ class OperandReader:
             return None
         if kind in _INDICES:
             return [self._index(value, name)]
+        if kind is OperandKind.INDICES:
+            return [None if each is None else self._index(each, name) for each in value]
         if kind is OperandKind.ARRAYS:
             return [None if each is None else view(each, name, self._stream) for each in value]
         if kind is OperandKind.MASK:
@@ -163,7 +165,7 @@ class OperandReader:
             elif kind is OperandKind.MASK or kind in _INDICES:
                 is_array = type(read[0]) is Array
                 operands.append(self._admit(read[0], name) if is_array else View.of_number(np.bool_(read[0]), bool_))
-            elif kind is OperandKind.ARRAYS:
+            elif kind in (OperandKind.ARRAYS, OperandKind.INDICES):
                 operands.append([each and self._admit(each, name) for each in read])
             else:
                 assert ring is not None

@@ -66,9 +66,13 @@ def _require_tensors(op: Op) -> None:
     for (name, kind), operand in zip(op.operation.kinds.items(), op.layout):
         fields, is_mask = fields_of(operand), kind is OperandKind.MASK and type(operand) is bool
         is_item = kind in (OperandKind.ITEMS, OperandKind.FIELDS) and ARRAY in fields
-        constants = NUMBERS if is_item else type(None) if kind is OperandKind.ARRAYS else ()
+        constants = NUMBERS if is_item else type(None) if kind is OperandKind.INDICES else ()
         others = [each for each in fields if each is not ARRAY and not isinstance(each, constants)]
-        if kind is not OperandKind.STATE and not is_mask and (others or operand == ()):
+        if (
+            kind is not OperandKind.STATE
+            and not is_mask
+            and (others or (operand == () and kind is not OperandKind.INDICES))
+        ):
             raise TypeError(f"{name} is not a tensor")
 
 

@@ -64,7 +64,7 @@ def _parts(tensor: Tensor) -> tuple[Tensor, ...]:
 def product_gradient(src: Tensor, grad: Tensor, index: Tensor, order: Any, offsets: Any, size: int) -> Tensor:
     result = src.new_empty(src.shape)
     ring, x = typed(_ComplexProduct if src.is_complex() else Product, src.real.dtype), _parts(src)
-    operands = (x, index, None) if order is None else (x, order, offsets, None, None, None, index)
+    operands = (x, index, None) if order is None else (x, order, offsets, None, None, None, index, None)
     operation, options = (scatter, (size, True, False)) if order is None else (reduce_plan, (False,))
     backward(operation, ring, operands, options, (), _parts(grad), [_parts(result), *[()] * len(operands)])
     return result

@@ -25,9 +25,7 @@ def backward(name, ring, operands, results, cotangents, gradients, **options):
     fields = [_FIELD_FOR.get(each, each) for each in operation.operands]
     given = tuple(options.get(each, None if each in ("axis", "width") else False) for each in operation.options)
     wanted = [gradients._asdict().get(each, ()) for each in (*fields, "runtime")]
-    passes.backward(
-        operation, ring, tuple(getattr(operands, each) for each in fields), given, results, cotangents, wanted
-    )
+    passes.backward(operation, ring, tuple(map(operands._asdict().get, fields)), given, results, cotangents, wanted)
 
 
 def _fields(value):

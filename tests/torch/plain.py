@@ -82,6 +82,7 @@ class Keys:
         self.segment = torch.tensor([0, 0, 1, 2, 2, 2], device=device)
         self.mask = torch.tensor([True, False, True, True, True, True], device=device)
         self.plan = coopkit.ScatterPlan(self.index, 3)
+        self.sources = coopkit.ScatterPlan(self.gather, 6)
 
 
 def operands(device, seed=0):
@@ -90,6 +91,16 @@ def operands(device, seed=0):
 
 def added(rows, index):
     return rows.new_zeros((3, 2)).index_add(0, index, rows)
+
+
+class Products:
+    dt, zero = np.float64, 0
+
+    def lift(item):
+        return item[0] * item[1] * item[2]
+
+    def add(a, b):
+        return a + b
 
 
 AFFINE = rings.Affine()
@@ -124,6 +135,18 @@ CALLS = {
     "plan": (
         lambda x, w, k: k.plan.reduce(x, gather=k.gather, weights=w),
         lambda x, w, k: added(x[k.gather] * w[:, None], k.index),
+    ),
+    "plan_of_gather": (
+        lambda x, w, k: k.plan.reduce(x, gather=k.sources, weights=w),
+        lambda x, w, k: added(x[k.gather] * w[:, None], k.index),
+    ),
+    "gather_by_field": (
+        lambda x, w, k: k.plan.reduce((x, w[:3, None], x), Products, gather=(k.sources, k.plan, None)),
+        lambda x, w, k: added(x[k.gather] * w[k.index, None] * x, k.index),
+    ),
+    "matmul": (
+        lambda x, w, k: coopkit.matmul(w.reshape(1, 6), x, rings.LogSumExp()),
+        lambda x, w, k: (w[:, None] + x).logsumexp(0, keepdim=True),
     ),
     "plan_scan": (
         lambda x, w, k: k.plan.scan((w[:, None], x), AFFINE)[1],

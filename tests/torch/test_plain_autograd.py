@@ -92,7 +92,7 @@ def test_integers_have_no_gradient_and_unused_results_no_cotangent(monkeypatch):
 def test_only_inputs_and_the_results_of_scans_are_saved(name):
     (x, w), keys, saved = operands("cpu"), Keys("cpu"), []
     result = CALLS[name][0](x, w, keys)
-    known = [x, w, *vars(keys).values(), keys.plan._index, keys.plan._order, keys.plan._offsets]
+    known = [x, w, *vars(keys).values(), *vars(keys.plan).values(), *vars(keys.sources).values()]
     addresses = {each.untyped_storage().data_ptr() for each in known if isinstance(each, torch.Tensor)}
     saved = [each for each in result.grad_fn.saved_tensors if each.untyped_storage().data_ptr() not in addresses]
     assert len(saved) == {"scan": 2, "segmented_scan": 2, "scatter": 1}.get(name, 0)  # the scatter is of a product
