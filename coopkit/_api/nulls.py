@@ -21,11 +21,11 @@ def _fields(operand: Any) -> tuple[Any, ...]:
 
 def has_columns(kinds: dict[str, OperandKind], operands: tuple[Any, ...]) -> bool:
     """Whether it has any that `masking_nulls` reads. All others are read as plain arrays, and may have no nulls."""
-    return OperandKind.MASK in kinds.values() and any(
-        is_columnar(field)
-        for kind, operand in zip(kinds.values(), operands)
-        for field in (_fields(operand) if kind in _ITEMS else [operand] if kind is OperandKind.MASK else [])
-    )
+    for operand, kind in zip(operands, kinds.values()):
+        is_read = operand is not None and (kind in _ITEMS or kind is OperandKind.MASK)
+        if is_read and any(map(is_columnar, _fields(operand) if kind in _ITEMS else (operand,))):
+            return OperandKind.MASK in kinds.values()
+    return False
 
 
 def masking_nulls(

@@ -5,10 +5,19 @@ None of the three is imported until a column of it is seen.
 
 from __future__ import annotations
 
+import functools
 import sys
 from typing import Any, NamedTuple
 
 import numpy as np
+
+_COLUMNAR = {
+    "pandas": ("Series", "Index", "DataFrame"),
+    "pandas.api.extensions": ("ExtensionArray",),
+    "polars": ("Series", "DataFrame"),
+    "pyarrow": ("Array", "ChunkedArray", "Table", "RecordBatch"),
+    "numpy.ma": ("MaskedArray",),
+}
 
 
 class Column(NamedTuple):
@@ -36,13 +45,14 @@ def columns_of(table: Any) -> list[Any] | None:
 
 def is_columnar(value: Any) -> bool:
     """Whether it is a column, a table or a masked array, any of which may hold nulls."""
-    return (
-        _is_pandas(value)
-        or _is(value, "pandas", "DataFrame")
-        or _is(value, "polars", "Series", "DataFrame")
-        or _is(value, "pyarrow", "Array", "ChunkedArray", "Table", "RecordBatch")
-        or _is(value, "numpy.ma", "MaskedArray")
-    )
+    kind: type = type(value)
+    return _is_columnar_class(kind)
+
+
+@functools.lru_cache(maxsize=256)
+def _is_columnar_class(kind: type) -> bool:
+    modules = [(sys.modules.get(module), names) for module, names in _COLUMNAR.items()]
+    return any(issubclass(kind, getattr(module, name)) for module, names in modules if module for name in names)
 
 
 def held_by_numpy(column: Any) -> Column | None:

@@ -66,7 +66,7 @@ class Frame:
     def _guard(self, variable: Any, test: Callable[[Any], bool]) -> None:
         """The test goes at the root: Dynamo skips one on a module's attribute while its dicts are unchanged."""
         guards = self._dynamo.guards
-        helpers = getattr(guards, "CLOSURE_VARS", None) or guards._get_closure_vars()
+        helpers = guards._get_closure_vars()
 
         def coopkit_guard(builder: Any, guard: Any) -> None:
             code = [f"is_same_to_coopkit({builder.arg_ref(guard)})"]
@@ -75,13 +75,11 @@ class Frame:
         guards.install_guard(variable.source.make_guard(coopkit_guard))
 
     def _is_new(self, variable: Any) -> bool:
-        origin = getattr(variable, "mutation_type", None) or getattr(variable, "mutable_local", None)
-        return type(origin).__name__ == "AttributeMutationNew"
+        return type(variable.mutation_type).__name__ == "AttributeMutationNew"
 
     def _assigned(self, variable: Any) -> dict[str, Any]:
         """The attributes that the traced function has set. The real object gets them only after the graph has run."""
-        assigned = self._effects.store_attr_mutations
-        return assigned.get(variable) or assigned.get(getattr(variable, "mutable_local", None), {})  # type: ignore[no-any-return]
+        return self._effects.store_attr_mutations.get(variable, {})  # type: ignore[no-any-return]
 
     def _object(self, variable: Any) -> Any:
         if isinstance(variable, self._dynamo.variables.NNModuleVariable):

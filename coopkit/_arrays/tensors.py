@@ -30,7 +30,6 @@ class Torch(Library):
         self.may_replay = self._is_eager = eagerness_test(torch)  # type: ignore[method-assign]
         self.exchange = exchange_entry(torch.Tensor)
         self._allocator = allocator(torch)
-        # `torch.compile` 2.5 would run the unbound method on a fake tensor, where this makes it leave its graph.
         self.address = operator.methodcaller("data_ptr")  # type: ignore[method-assign, assignment]
         self.current_stream = stream_reader(torch)  # type: ignore[method-assign, assignment]
 

@@ -111,11 +111,11 @@ def eagerness_test(torch: Any) -> Callable[[], bool]:
 def export_test(torch: Any) -> Callable[[], bool]:
     """Tells an export from a compilation, or says yes to both, which makes a slower graph that is still right.
 
-    The public function arrived in torch 2.7, and in its first releases says yes inside `torch.compile` too.
+    In some releases the public function says yes inside `torch.compile` too.
     """
     if hasattr(torch.compiler, "_is_exporting_flag"):
         return lambda: torch.compiler._is_exporting_flag
-    return getattr(torch.compiler, "is_exporting", torch.compiler.is_compiling)
+    return torch.compiler.is_exporting
 
 
 def assumption_maker(torch: Any) -> Callable[[Any], None]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any, TypeAlias
 
 from .._gradients.forward import Cotangents, Forward, Named, named
@@ -15,11 +16,28 @@ from .._operands.backend import Backend
 from .._operands.faults import Check, Fault
 from .._operands.views import INT32_LIMIT, View, Views
 from .._ring import BoundRing, RingError
-from .._run.arguments import broadcast
 from .._run.operation import Description, Mode, OperandKind, Operation
 from .._run.perform import Arguments, run
 
 Wanted: TypeAlias = tuple[tuple[bool, ...], ...]  # for each field of each operand, and then of the `runtime` values
+
+
+def gradients(
+    operation: Operation,
+    ring: Any,
+    operands: Arguments,
+    options: Arguments,
+    results: Arguments,
+    cotangents: Arguments,
+    wanted: Wanted,
+    out: Arguments | None = None,
+) -> Any:
+    """A tuple of those that are `wanted`, given an array or None for each result's cotangent. There must be one.
+
+    A broadcast operand gets the sum. `results` may spare a scan working its totals out again. It never waits, and its
+    bits repeat.
+    """
+    return run(_backward_of(operation), ring, (*operands, results, cotangents), (wanted, out is None, *options), out)
 
 
 def backward(
@@ -27,30 +45,21 @@ def backward(
     ring: Any,
     operands: Arguments,
     options: Arguments,
-    results: Sequence[object],
-    cotangents: Sequence[object],
-    gradients: Sequence[Sequence[object]],
+    results: Arguments,
+    cotangents: Arguments,
+    targets: Sequence[Sequence[object]],
 ) -> None:
-    """Writes the `gradients`, given an array or None for each result's cotangent. It never waits, and its bits repeat.
-
-    `gradients` has a sequence for each operand and then for the `runtime` values, with None or an array like the
-    operand's for each field. A broadcast operand gets the sum. `results` may spare a scan working its totals out again.
-    """
-    if out := tuple([each for fields in gradients for each in fields if each is not None]):
-        wanted = tuple([tuple([each is not None for each in fields]) for fields in gradients])
-        run(_backward_of(operation), ring, (*operands, tuple(results), tuple(cotangents)), (wanted, *options), out)
+    """`gradients` into the `targets`, which are laid out as `Wanted` is, with None or an array of any float dtype."""
+    if out := tuple([each for fields in targets for each in fields if each is not None]):
+        wanted = tuple([tuple([each is not None for each in fields]) for fields in targets])
+        gradients(operation, ring, operands, options, results, cotangents, wanted, out)
 
 
 @functools.cache
 def _backward_of(operation: Operation) -> Operation:
     def describe(ring: BoundRing, *arguments: Any) -> Description:
-        count = len(operation.kinds)
-        operands, (results, cotangents, wanted), options = (
-            arguments[:count],
-            arguments[count:][:3],
-            arguments[count + 3 :],
-        )
-        types, _, forward, *_ = operation.describe(ring, *operands, *options)
+        operands, (results, cotangents, wanted, are_new, *options) = arguments[:count], arguments[count:]
+        types, _, forward, *_ = operation.description(ring, operands, options)
         assert types is not None and forward is not None
         _require_differentiable(forward)
         for given in (results, cotangents):
@@ -61,13 +70,17 @@ def _backward_of(operation: Operation) -> Operation:
                     )
 
         def plan(backend: Backend, out: Views, is_callers: bool) -> None:
-            targets = _targets(operation, ring, operands, options, wanted, out)
-            _differentiate(backend, operation.mode, forward._replace(results=results), cotangents, targets)
+            if targets := _targets(operation, ring, operands, options, wanted, out):
+                _differentiate(backend, operation.mode, forward._replace(results=results), cotangents, targets)
 
-        return Description(None, plan)
+        values = [View.of_number(0, each.dtype) for each in ring.runtime]
+        chosen = [
+            each for fields, flags in zip((*operands, values), wanted) if any(flags) for each in compress(fields, flags)
+        ]
+        return Description([(each.shape, each.dtype) for each in chosen] if are_new else None, plan)
 
-    kinds = operation.kinds | dict.fromkeys(("the results", "the cotangents"), OperandKind.ARRAYS)
-    return Operation(describe, kinds, operation.mode, differentiates=True)
+    count, extra = len(operation.kinds), dict.fromkeys(("the results", "the cotangents"), OperandKind.ARRAYS)
+    return Operation(describe, operation.kinds | extra, operation.mode, differentiates=True)
 
 
 def _require_differentiable(forward: Forward) -> None:
@@ -81,7 +94,7 @@ def _require_differentiable(forward: Forward) -> None:
 
 
 def _targets(
-    operation: Operation, ring: BoundRing, operands: Arguments, options: Arguments, wanted: Wanted, out: Views
+    operation: Operation, ring: BoundRing, operands: Arguments, options: Sequence[Any], wanted: Wanted, out: Views
 ) -> Named:
     """The gradients by name, each with the rank of the items, and with length 1 where its operand is broadcast.
 
@@ -96,12 +109,13 @@ def _targets(
         if not any(flags):
             return operand
         pairs = zip(operand, (*flags, *[False] * len(operand)))
-        return [broadcast([next(remaining)], "a gradient", own.shape)[0] if flag else own for own, flag in pairs]
+        return [next(remaining) if flag else own for own, flag in pairs]
 
-    placed = operation.describe(ring, *map(replaced, operands, wanted), *options).forward
+    placed = operation.description(ring, list(map(replaced, operands, wanted)), options).forward
     assert placed is not None
     views = named("x", placed.x) | named("weight", placed.weights) | named("before", placed.initial)
-    pointers, ones = [each.data for each in out], (1,) * len(placed.lines.items)
+    # An empty gradient has nothing to write, and its strides do not tell where it was broadcast.
+    pointers, ones = [each.data for each in out if each.size], (1,) * len(placed.lines.items)
     targets = {name: each.compact() for name, each in views.items() if not each.is_number and each.data in pointers}
     learnt = [next(remaining).broadcast(ones) if flag else None for flag in wanted[len(operands)]]
     return targets | named("runtime", learnt)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from .._run.perform import Arguments, run
-from .backward import backward
-from .record import ARRAY, Op
+from .backward import gradients
+from .record import ARRAY, Op, filled
 
 T = TypeVar("T")
 
@@ -20,31 +20,19 @@ def forward_pass(op: Op, operands: Arguments, values: Arguments) -> Any:
 
 
 def backward_pass(
-    op: Op,
-    arrays: Sequence[T],
-    results: Sequence[T],
-    cotangents: Sequence[T | None],
-    wanted: Sequence[bool],
-    empty_like: Callable[[T], T],
+    op: Op, arrays: Sequence[T], results: tuple[T, ...], cotangents: tuple[T | None, ...], wanted: Sequence[bool]
 ) -> list[T | None]:
-    """For each array, its gradient if that is wanted. `results` are those that the call `keeps_results` for."""
-    found: list[T | None] = []
-    operands, gradients = [], []
-    for operand in op.layout:
-        fields, own = [], []
-        for field in operand if type(operand) is tuple else (operand,):
-            gradient = None
-            if field is ARRAY:
-                field = arrays[len(found)]
-                found.append(gradient := empty_like(field) if wanted[len(found)] else None)
-            fields.append(field)
-            own.append(gradient)
-        operands.append(tuple(fields) if type(operand) is tuple else fields[0])
-        gradients.append(own)
-    values = operands.pop()
-    arguments = tuple(operands), op.options, results, cotangents, gradients
+    """For each array, its gradient if that is wanted, as one must be. `results` are those that the call keeps."""
+    operands, flags = filled(op.layout, iter(arrays)), iter(wanted)
+    by_field = [
+        tuple([each is ARRAY and next(flags) for each in operand])
+        if type(operand) is tuple
+        else (operand is ARRAY and next(flags),)
+        for operand in op.layout
+    ]
+    arguments = operands[:-1], op.options, results, cotangents, tuple(by_field)
     if op.ring is None:
-        backward(op.operation, None, *arguments)
+        found = iter(gradients(op.operation, None, *arguments))
     else:
-        op.ring.run(values, lambda ring: backward(op.operation, ring, *arguments))
-    return found
+        found = iter(op.ring.run(operands[-1], lambda ring: gradients(op.operation, ring, *arguments)))
+    return [next(found) if is_wanted else None for is_wanted in wanted]

@@ -15,6 +15,7 @@ from .._run.perform import Arguments
 
 ARRAY = ...  # where the next array of the list goes
 T = TypeVar("T")
+Convert = Callable[[Any, str, OperandKind], Any]
 
 _as_dtype = functools.cache(as_dtype)
 
@@ -77,25 +78,30 @@ def flattened(
     operands: Arguments,
     values: Arguments,
     array_type: type[T],
-    convert: Callable[[Any, str, OperandKind], Any],
+    convert: Convert,
 ) -> tuple[Arguments, list[T]]:
     """The layout and the arrays. `convert` turns any other object into an array or a constant."""
     arrays: list[T] = []
+    layout = [
+        value if value is None else _placed(value, *about, arrays, array_type, convert)
+        for value, about in zip(operands, operation.kinds.items())
+    ]
+    layout.append(_placed(values, "runtime", OperandKind.ARRAYS, arrays, array_type, convert) if values else ())
+    return tuple(layout), arrays
 
-    def place(value: Any, name: str, kind: OperandKind) -> Any:
-        if value is None:
-            return None
+
+def _placed(value: Any, name: str, kind: OperandKind, arrays: list[T], array_type: type[T], convert: Convert) -> Any:
+    """The operand's part of a layout. Its arrays are added to `arrays`."""
+    if not isinstance(value, (array_type, int, float, complex)):  # Dynamo cannot read a union here
         if isinstance(value, tuple) and _has_fields(value, kind, array_type):
-            return tuple([place(each, name, kind) for each in value])
-        if not isinstance(value, (array_type, int, float, complex)):  # Dynamo cannot read a union here
-            value = convert(value, name, kind)
-        if isinstance(value, array_type):
-            arrays.append(value)
-            return ARRAY
-        return value
-
-    layout = [place(value, name, kind) for value, (name, kind) in zip(operands, operation.kinds.items())]
-    return (*layout, place(values, "runtime", OperandKind.ARRAYS)), arrays
+            return tuple(
+                [each if each is None else _placed(each, name, kind, arrays, array_type, convert) for each in value]
+            )
+        value = convert(value, name, kind)
+    if isinstance(value, array_type):
+        arrays.append(value)
+        return ARRAY
+    return value
 
 
 def _has_fields(value: Arguments, kind: OperandKind, array_type: type) -> bool:

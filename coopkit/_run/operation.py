@@ -6,13 +6,14 @@ import enum
 import inspect
 import itertools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from .._dtypes import DType
 from .._gradients.forward import Forward
 from .._operands.backend import Backend
 from .._operands.views import Shape, Views
 from .._ring import StagedRing
+from .arguments import broadcast_together
 
 ResultTypes: TypeAlias = Sequence[tuple[Shape, DType]]
 
@@ -61,6 +62,7 @@ def _shape_of_x(x: Shape) -> Shape:
     return x
 
 
+_BROADCAST = (OperandKind.ITEMS, OperandKind.WEIGHTS)
 _numbers = itertools.count()
 operations: dict[str, Operation] = {}  # those that have a name
 
@@ -80,7 +82,7 @@ class Operation:
     | `types` | Likewise their shapes and dtypes, for an operation that has no ring |
     | `is_sized` | The first option is a length, which a traced graph may leave open. |
     | `widens` | Integers are summed in a wider dtype, as NumPy's `sum` does. |
-    | `differentiates` | The ring comes with its overrides. |
+    | `differentiates` | A backward pass, which gets overrides and fields as they are, and gives a tuple |
     """
 
     def __init__(
@@ -105,6 +107,14 @@ class Operation:
         self.number = next(_numbers)
         if name is not None:
             operations[name] = self
+
+    def description(self, ring: StagedRing | None, operands: Sequence[Any], options: Sequence[Any]) -> Description:
+        """`describe`, once the fields of the items, and those of the weights, are broadcast against each other."""
+        views = [
+            broadcast_together(each, name) if each and kind in _BROADCAST and not self.differentiates else each
+            for each, (name, kind) in zip(operands, self.kinds.items())
+        ]
+        return self.describe(ring, *views, *options)
 
     def kind_of(self, operand: str) -> OperandKind:
         return list(self.kinds.values())[self.operands.index(operand)]

@@ -97,7 +97,7 @@ def plan_and_run(
     def describe(call: OperandReader, options: Arguments, out: Any) -> Described:
         if bound and values:
             call.admit_runtime(bound, values)
-        description = operation.describe(applied, *(views := call.views(applied)), *options)
+        description = operation.description(applied, views := call.views(applied), options)
         if description.needs_out and out is None:
             raise ValueError("accumulate=True combines into out, so it needs one")
         return Described(call, views, description, () if out is None else call.admit_out(out, description))
@@ -111,7 +111,7 @@ def plan_and_run(
         stream, bool(check), (applied, *spelled) if hidden_arrays == [] else None
     )
     library = call.first.library
-    returns_tuple = applied.returns_tuple if applied else len(results) > 1
+    returns_tuple = operation.differentiates or (applied.returns_tuple if applied else len(results) > 1)
     key, words = replay_key(bound, values, library) if bound and values and signature else (bound, [])
     # A library may have handed over a copy, as torch does of a lazily conjugated tensor.
     if may_record and new_backend and signature and key != () and call.has_buffers(words + addresses):

@@ -15,7 +15,6 @@ from .._ring import BoundRing, describe
 from .._ring.runtime import NUMBERS, Cell, Number, Table
 from .._stage.function import scalar_words
 from .._stage.records import Supplied, SuppliedScalar
-from .arguments import broadcast_together
 from .operation import Description, OperandKind
 from .overlap import is_same, overlap, overlaps_itself
 from .runtime_values import number_words
@@ -169,10 +168,7 @@ class OperandReader:
                 operands.append([each and self._admit(each, name) for each in read])
             else:
                 assert ring is not None
-                views = (self._state if kind is OperandKind.STATE else self._fields)(read, name, ring)
-                operands.append(
-                    views if kind in (OperandKind.STATE, OperandKind.FIELDS) else broadcast_together(views, name)
-                )
+                operands.append((self._state if kind is OperandKind.STATE else self._fields)(read, name, ring))
         return operands
 
     def _admit(self, array: Array, name: str) -> View:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,7 +21,6 @@ from .._run.operation import OperandKind
 from .._run.perform import Arguments
 
 _LIBRARY = Torch(torch)
-_empty_like = functools.partial(torch.empty_like, memory_format=torch.contiguous_format)
 
 
 def copy_as_tensor(value: Any, name: str, kind: OperandKind) -> Any:
@@ -64,10 +62,13 @@ def forward_pass(op: Op, operands: Arguments, values: Arguments) -> Any:
 
 
 def backward_pass(
-    op: Op, tensors: Sequence[Tensor], results: Sequence[Tensor], cotangents: Sequence[Any], wanted: Sequence[bool]
+    op: Op, tensors: Sequence[Tensor], results: tuple[Tensor, ...], cotangents: Arguments, wanted: Sequence[bool]
 ) -> list[Tensor | None]:
-    inputs = _plain(tensors) if op.layout[-1] else tensors
-    return passes.backward_pass(op, inputs, results, cotangents, wanted, _empty_like)
+    if not op.layout[-1]:
+        return passes.backward_pass(op, tensors, results, cotangents, wanted)
+    found = passes.backward_pass(op, _plain(tensors), results, cotangents, wanted)
+    # A `runtime` value of 16 bits has its gradient in float32.
+    return [each if each is None else each.to(tensor.dtype) for each, tensor in zip(found, tensors)]
 
 
 def require_differentiable(op: Op, tensors: Sequence[Tensor], values: Sequence[Any]) -> None:

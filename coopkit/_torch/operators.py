@@ -135,7 +135,7 @@ def _plain_backward(
     remaining = iter(tensors[first_cotangent:])
     cotangents = [next(remaining) if is_given else None for is_given in given]
     inputs, results = tensors[:first_result], tensors[first_result:first_cotangent]
-    gradients = backward_pass(_op(text, length), inputs, results, cotangents, wanted)
+    gradients = backward_pass(_op(text, length), inputs, tuple(results), tuple(cotangents), wanted)
     return [each for each in gradients if each is not None]
 
 

@@ -26,7 +26,10 @@ def _offsets(rows, groups):
 
 def _gradient(on, operation, ring, x, rows, results=False, **others):
     """Of `x`, for a result of this many `rows`."""
-    x, options = x.astype(np.float32), {name: others.pop(name) for name in ("size", "axis") if name in others}
+    x, options = (
+        x.astype(np.float32),
+        {name: others.pop(name) for name in ("size", "axis", "keepdims") if name in others},
+    )
     cotangent, out = on(np.ones((rows, *x.shape[1:]), np.float32)), on(np.empty_like(x))
     operands = Operands(on(x), **{name: on(each) for name, each in others.items()})
     backward(operation, ring, operands, (on(x),) * results, (cotangent,), Gradients((out,)), **options)
@@ -56,6 +59,12 @@ CALLS = {
     "scan's gradient": lambda on, x, index, size: _gradient(on, "scan", rings.Max, x, len(x), True, axis=0),
     "scatter's gradient": lambda on, x, index, size: _gradient(
         on, "scatter_reduce", rings.Max, x, size, index=index, size=size
+    ),
+    "a tree's gradient": lambda on, x, index, size: _gradient(
+        on, "segmented_reduce", rings.Product, 1 + x / 99, size, offsets=_offsets(len(x), size)
+    ),
+    "a dense tree's gradient": lambda on, x, index, size: _gradient(
+        on, "reduce", rings.Product, 1 + x / 9999, 1, axis=0, keepdims=True
     ),
     "spmv's gradient": lambda on, x, index, size: _gradient(
         on, "spmv", None, x[:size], size, offsets=_offsets(len(x), size), gather=index

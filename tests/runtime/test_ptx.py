@@ -17,7 +17,7 @@ from coopkit._compiler import gpu as gpu_compiler
 from coopkit._dtypes import float32, float64, int32
 
 from ..support.assembled import ptx_of, resources_of_ptx
-from ..support.catalogue import ROWS, all_kernels, array, bound, ring_kernels, segments
+from ..support.catalogue import ROWS, all_kernels, array, backward_reduction, bound, ring_kernels, segments
 
 ARCHS = [75, 80, 86, 89, 90, 100, 120]
 VECTOR_LOAD, VECTOR_STORE = r"ld\.global(\.cs)?\.v4", r"st\.global(\.cs)?\.v4"
@@ -71,6 +71,17 @@ def test_every_kernel_assembles_with_vectors_and_no_local_memory(arch):
         assert name not in READS_VECTORS + WRITES_VECTORS or re.search(VECTOR_LOAD, ptx), name
         assert name not in WRITES_VECTORS or re.search(VECTOR_STORE, ptx), name
         assert name != "atomics" or ("red.global.add.v4.f32" in ptx) == (arch >= 90)
+
+
+@pytest.mark.parametrize("arch", [75, 90, 120])
+def test_the_tree_of_a_reduction_assembles_without_spills(arch):
+    """Its stacks of totals are in local memory by design."""
+    ring = bound(rings.Affine(), np.float32, np.float32)
+    entries = {*backward_reduction(ring, (3000, 11111), 1), *backward_reduction(ring, (ROWS, 48), 0, array(int32, 101))}
+    assert {kernel.name for kernel, *_ in entries} == {"total_tiles", "share_tiles"}
+    for entry in entries:
+        used = resources_of_ptx(ptx_of(entry, arch), arch)
+        assert not used.spills and used.stack <= 512, used
 
 
 def test_a_pair_of_a_min_plus_product_takes_two_instructions():

@@ -14,6 +14,7 @@ from coopkit._cuda.runtime.program import GpuProgram
 from coopkit._dtypes import as_dtype, bool_, float32, float64, int32, int64
 from coopkit._gradients.forward import Forward
 from coopkit._gradients.lines import Lines
+from coopkit._gradients.reductions import of_reduction
 from coopkit._gradients.scans import of_scan
 from coopkit._operands.faults import Check, Fault
 from coopkit._operands.fields import field_of
@@ -122,6 +123,15 @@ def backward_scan(ring, shape, axis, offsets=None):
     planner, targets = _Planner(), {f"x{k}": each for k, each in enumerate(x)}
     of_scan(planner, Forward(ring, lines, x, results=results), results, targets)
     return planner.entries[-1]
+
+
+def backward_reduction(ring, shape, axis, offsets=None):
+    """The kernels that give the gradient of all its float fields."""
+    lines = Lines(shape, (axis,), offsets, number=offsets and offsets.shape[0] - 1)
+    x, planner = _items(ring, *shape).x, _Planner()
+    cotangents = [array(each, *lines.shape) if each.kind == "f" else None for each in ring.outputs]
+    of_reduction(planner, Forward(ring, lines, x), cotangents, {f"x{k}": each for k, each in enumerate(x)})
+    return planner.entries
 
 
 def planned_product(ring, dtypes, a_shape, b_shape):

@@ -82,7 +82,7 @@ def test_integers_have_no_gradient_and_unused_results_no_cotangent(monkeypatch):
     same_with_gradients(values, x.max(0).values, x)
     seen = []
     monkeypatch.setattr(
-        passes, "backward", lambda operation, ring, operands, options, results, cotangents, out: seen.append(cotangents)
+        passes, "gradients", lambda *arguments, real=passes.gradients: seen.append(arguments[5]) or real(*arguments)
     )
     gradients(coopkit.scan((w, w), AFFINE)[1], w)
     assert [each is None for each in seen[0]] == [True, False]
