@@ -17,6 +17,7 @@ A gradient goes by the name of its operand: `x`, `weight` or `runtime`.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Sequence
@@ -24,9 +25,22 @@ from typing import NamedTuple
 
 from .._compiler.cache import remembered
 from .._dtypes import DType, DTypes, bool_, int32, int64
-from .._ring import BoundRing
+from .._ring import BoundRing, RingError
 from .formulas import Exprs, Formulas, is_zero, only_if, present, pulled, zeros_like
-from .symbolic import TRUE, Expr, SymbolicRing, both, is_finite, negation, number, plus, select, symbolic_ring
+from .symbolic import (
+    TRUE,
+    Expr,
+    SymbolicRing,
+    both,
+    compare,
+    either,
+    is_finite,
+    negation,
+    number,
+    plus,
+    select,
+    symbolic_ring,
+)
 
 
 class Case(NamedTuple):
@@ -70,6 +84,21 @@ def _through_finish(
         for name, each in zip(learnt, found[len(total) :])
     }
     return found[: len(total)], by_name
+
+
+def _after_zero(ring: SymbolicRing, case: Case, state: Exprs, cotangent: Exprs) -> Exprs:
+    """The total of a line's first item.
+
+    That is its state, unless `add` changes the form of an item, as `hypot` drops its sign. Only then does the gradient
+    pass through the addition to `zero`, which must not win a tie.
+    """
+    zero = tuple(map(number, case.ring.zero_numbers or (), case.ring.field_dtypes))
+    added, floats = ring.add(*(zero, state)[:: -1 if case.flips else 1]), [each.dtype.kind == "f" for each in state]
+    with contextlib.suppress(RingError):  # a field with no derivative matters only if a cotangent reaches it
+        if not case.lifts or pulled(added, given := present(cotangent, floats), state) == given:
+            return state
+    changes = [compare("one", *pair) for pair in itertools.compress(zip(added, state), floats)]
+    return tuple(select(functools.reduce(either, changes), *pair) for pair in zip(added, state))
 
 
 class Finishing(Formulas):
@@ -128,10 +157,11 @@ class Step(Formulas):
 
         state = self.define("state", lifted)
         self._added = added = ring.add(*(before, state)[:: -1 if case.flips else 1])
+        first = _after_zero(ring, case, state, self.fields("later", fields))
         self._finished = before if not case.finishes else ring.finish(before) if case.shown else ()
         own, by_finish = zeros_like(before), dict[str, Expr]()
         if any(case.shown):
-            after = [select(is_kept, select(has_before, *each[:2]), each[2]) for each in zip(added, state, before)]
+            after = [select(is_kept, select(has_before, *each[:2]), each[2]) for each in zip(added, first, before)]
             total = self.define("total", before if case.exclusive else after)
             has_items = has_before if case.exclusive else negation(both(negation(has_before), negation(is_kept)))
             own = present(self.fields("shown", case.ring.outputs if case.finishes else fields), case.shown)
@@ -144,7 +174,7 @@ class Step(Formulas):
 
         of_after = self._later if case.exclusive else tuple(map(plus, self._later, own))
         by_add = pulled(added, of_after, [*state, *learnt.values()])
-        of_state = [select(has_before, *each) for each in zip(by_add, of_after)]
+        of_state = [select(has_before, *each) for each in zip(by_add, pulled(first, of_after, state))]
         leaves = operands | learnt
         self.gradients = dict(zip(leaves, only_if(is_kept, pulled(lifted, of_state, list(leaves.values())))))
         for name, each in zip(learnt, only_if(both(is_kept, has_before), by_add[len(state) :])):

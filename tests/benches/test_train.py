@@ -58,7 +58,7 @@ def test_it_runs_only_when_asked_for():
 
 @pytest.mark.parametrize("name", CASES)
 def test_ours_is_right(name):
-    assert checked(small(name), "ours")
+    assert checked(case := small(name), "ours") and checked(case, "ours_with_defaults")
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -67,7 +67,7 @@ def test_eager_peers_are_right(name):
     assert sum(checked(case, method) for method in ("eager", "pyg"))
 
 
-@pytest.mark.parametrize("name", ["recurrence-middle-bf16", "matrix-ragged", "mean-zipf", "gcn-uniform"])
+@pytest.mark.parametrize("name", ["recurrence-middle-bf16", "matrix-ragged", "mean-zipf", "gcn-uniform", "pna"])
 def test_compiled_peers_are_right(name, monkeypatch):
     compile_ = torch.compile
     monkeypatch.setattr(torch, "compile", lambda function, **_: compile_(function, backend="eager", dynamic=False))

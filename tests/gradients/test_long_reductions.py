@@ -104,6 +104,35 @@ def test_a_subclass_with_its_own_derivative_keeps_it(backend):
     assert gradients(backend, Unweighted(), (f32([1, 2, 3]),), (2,))[0].tolist() == [2, 2, 2]
 
 
+class Norm:
+    dt, zero = f32, 0
+
+    def add(a, b):
+        return math.hypot(a, b)
+
+
+class LargestSize(Norm):
+    def add(a, b):
+        return max(abs(a), abs(b))
+
+    def finish(total):
+        return total * total * total
+
+
+def test_an_add_that_drops_the_signs_of_its_items(backend, rng):
+    x = -rng.uniform(1, 2, 700).astype(f32)
+    assert_close(gradients(backend, Norm, (x,), (1,))[0], x / np.linalg.norm(x))
+    assert gradients(backend, LargestSize, (f32([-2, 1]),), (1,))[0].tolist() == [-12, 0]
+    for operation, ring, options, expected in (
+        ("scan", Norm, {}, [-1.6, -0.8]),
+        ("scan", LargestSize, {"reverse": True}, [0, -96]),
+        ("rolling", Norm, {"window": 2}, [-1.6, -0.8]),
+    ):
+        x, ones, out = backend.to((f32([-3, -4]), f32([1, 1]), f32([0, 0])))
+        backward(operation, ring, Operands(x), (), (ones,), Gradients((out,)), **options)
+        assert_close(backend.back(out), f32(expected))
+
+
 def test_among_tied_paths_the_gradient_follows_one_of_the_best(backend, rng):
     x = Paths().items(rng, (1100,))
     found = np.stack(gradients(backend, Paths(), x, (None, 1, None, None)), 1)

@@ -30,14 +30,14 @@ OLDER_SPILLS = {
     **{"scan": 192, "scan-rows": 96, "scan-segments": 96, "scan-warp-rows": 124, "move-first": 128, "move": 152},
     **{"scan-columns": 152, "scan-columns-spread": 100, "scan-transposed": 244},
     **{"segments": 188, "plan-rows": 168, "spmv": 196, "spmv-rows": 168},
-    **{"backward": 400, "backward-warp-rows": 64, "backward-columns": 520},
+    **{"backward": 132, "backward-columns": 196},
 }
 KNOWN_SPILLS = {
     (75,): OLDER_SPILLS | {"move_pairs": 76},
     (80, 89): OLDER_SPILLS | {"cached-atomics": 24, "scan-groups": 16},
     (86,): OLDER_SPILLS | {"cached-atomics": 24},
     (90,): {
-        **{"scan-transposed": 60, "cached-atomics": 24, "backward-columns": 8},
+        **{"scan-transposed": 60, "cached-atomics": 24},
         **{"uint8 scan-columns": 16, "uint8 scan-transposed": 12, "uint8 plan-rows": 76},
         **{"float16 reduce": 72, "float16 scan-transposed": 20, "float16 plan-rows": 60, "Matrix rolling": 2004},
     },

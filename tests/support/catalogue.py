@@ -176,7 +176,7 @@ def ring_kernels(ring):
 def all_kernels(arch=90):
     """Only the atomics are planned differently for each `arch`."""
     sums, factor = bound(rings.PlusTimes(), np.float32), [View.of_number(np.float32(2), float32)]
-    bytes_, maps = bound(None, np.int8), bound(rings.Affine(), np.float32, np.float32)
+    bytes_, maps = bound(None, np.int8), bind(rings.Affine(), (float32, float32), True, differentiates=True)
     values, index = array(float32, ROWS), array(int32, ROWS)
     matrix = {"gather": index, "gather_fault": Fault.COLUMNS}
     fill, atomics, spills = planned("scatter", _items(sums, ROWS, 4), index, _results(sums, 100, 4), False, arch=arch)

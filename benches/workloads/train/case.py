@@ -1,5 +1,6 @@
 """What the cases share: a step of both passes, the implementations that a case may have, and the check."""
 
+import copy
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -61,6 +62,8 @@ class Case:
     bytes_read = bytes_written = 0
     # Whether rounding can put an item on the other side of a kink, and so change a few rows of a gradient.
     has_kinks = False
+    # What our calls get as `check`. Their default waits for a GPU, so only the wall clock can time it.
+    checks = False
 
     def __init__(self, device: torch.device) -> None:
         self.device, self.generator = device, torch.Generator(device).manual_seed(0)
@@ -81,6 +84,11 @@ class Case:
 
     def ours(self) -> Step:
         raise NotImplementedError
+
+    def ours_with_defaults(self) -> Step:
+        twin = copy.copy(self)
+        twin.checks = True
+        return twin.ours()
 
     def eager(self) -> Step:
         return self._lacks()

@@ -56,9 +56,31 @@ def _graphs() -> Iterator[tuple[str, Entry]]:
         small = {"Nodes": nodes // CPU_SHRINK, "Edges": edges // CPU_SHRINK, "Width": width}
         for targets in ("uniform", "zipf"):
             yield f"{name}-{targets}", Entry("graphs", kind, large, small, {**options, "zipf": targets == "zipf"})
+    sampled = {"Nodes": 20_000, "Edges": 100_000, "Width": 128}
+    for name in ("gcn", "sage", "gat"):
+        options = {**shapes[name][2], "zipf": False, "is_fixed": False}
+        yield f"{name}-sampled", Entry("graphs", "Layer", sampled, sampled | {"Nodes": 2000, "Edges": 10_000}, options)
 
 
-CASES = dict([*_recurrences(), *_users_rings(), *_graphs()])
+def _reductions() -> Iterator[tuple[str, Entry]]:
+    def entry(kind: str, options: dict[str, Any] | None = None, **sizes: tuple[int, int]) -> Entry:
+        """Each size has a value on a GPU, and one on the CPU."""
+        on_gpu, on_cpu = ({axis: pair[k] for axis, pair in sizes.items()} for k in range(2))
+        return Entry("reductions", kind, on_gpu, on_cpu, options or {})
+
+    for ring in ("welford", "logsumexp", "max", "norm", "hypot"):
+        yield f"rows-{ring}", entry("Rows", {"ring": ring}, Batch=(3000, 100), Length=(11111, 11111))
+    yield "cross-entropy", entry("CrossEntropy", Batch=(4096, 16), Width=(128256, 128256))
+    yield "soft-minimum", entry("SoftMinimum", Nodes=(16384, 1024))
+    yield "scatter-max", entry("ScatterMax", Nodes=(120_000, 4000), Edges=(1_500_000, 50_000), Width=(48, 48))
+    yield "pna", entry("Neighbourhoods", Nodes=(169_343, 5000), Edges=(1_166_272, 35_000), Width=(128, 128))
+    yield "rolling-max", entry("RollingMax", Batch=(7000, 200), Length=(5003, 5003))
+    yield "matmul", entry("MinPlusProduct", Length=(768, 192))
+    for count in (1, 20):
+        yield f"small-scan-{count}", entry("SmallScans", {"count": count}, Batch=(64, 64), Length=(32, 32))
+
+
+CASES = dict([*_recurrences(), *_users_rings(), *_graphs(), *_reductions()])
 
 
 def build(name: str, device: Any = "cuda", **sizes: int) -> Any:

@@ -95,15 +95,20 @@ class Softmax(_OfEdges):
 
 
 class Layer(_OnGraph):
-    """Its inputs are the features and then the parameters. Both sides get the arguments that suit PyG best."""
+    """Its inputs are the features and then the parameters. Both sides get the arguments that suit PyG best.
 
-    def __init__(self, device: torch.device, nodes: int, edges: int, width: int, zipf: bool, name: str) -> None:
+    Unless the graph `is_fixed`, nothing about it is kept from one step to the next.
+    """
+
+    def __init__(
+        self, device: torch.device, nodes: int, edges: int, width: int, zipf: bool, name: str, is_fixed: bool = True
+    ) -> None:
         super().__init__(device, nodes, edges, width, zipf)
         sources = torch.randint(nodes, (edges,), generator=self.generator, device=device)
         self.name, self.edge_index = name, torch.stack((sources, self.index))
         self.arguments: dict[str, Any] = {"in_channels": width, "out_channels": width}
         if name == "GCNConv":
-            self.arguments.update(cached=True)
+            self.arguments.update(cached=is_fixed)
         elif name == "GATConv":
             if width % HEADS:
                 raise Skip(f"the Width of attention must be a multiple of its {HEADS} heads")

@@ -169,4 +169,4 @@ class RingSegments(_UsersRing):
         return tuple(field.flatten(0, 1).index_select(0, inside) for field in _one_by_one(self.ring.add, tables, 1))
 
     def ours(self) -> Step:
-        return self.step(lambda *x: coopkit.segmented_scan(x, self.offsets, self.ring, check=False))
+        return self.step(lambda *x: coopkit.segmented_scan(x, self.offsets, self.ring, check=self.checks))

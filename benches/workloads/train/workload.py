@@ -26,8 +26,8 @@ from benches.workloads.train.catalogue import CASES, SIZE_AXES, build
 WALL_CLOCK = "wall clock"
 # By the wall clock, a sample is a batch of steps that takes about this many seconds, with one wait at its end.
 _BATCH_SECONDS, _MOST_IN_A_BATCH, _BATCHES = 0.03, 20, 7
-# These compile nothing that another does not, and the eager ones need too much memory to run side by side.
-_UNREHEARSED = ("coopkit-wall", "torch", "pyg", YARDSTICK)
+# Names that end so compile nothing that another does not, and the eager ones need too much memory to run side by side.
+_UNREHEARSED = ("-wall", "torch", "pyg", YARDSTICK)
 _PATIENCE = 150.0
 
 
@@ -45,7 +45,7 @@ class Train(Workload):
         if "JAX_COMPILATION_CACHE_DIR" not in os.environ:  # unlike the others, JAX has no disk cache by default
             folder = os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp(prefix="coopkit-benches-")
             atexit.register(shutil.rmtree, folder, ignore_errors=True)
-        rehearsed = [point for point in points if point["Impl"] not in _UNREHEARSED]
+        rehearsed = [point for point in points if not str(point["Impl"]).endswith(_UNREHEARSED)]
         # The peers take seconds to load, which the rehearsal hides. If one does not load, its states will say so.
         with Rehearsal(cls, machine, rehearsed, _PATIENCE) as rehearsal, contextlib.suppress(Exception):
             in_torch(machine)
@@ -84,9 +84,7 @@ class Train(Workload):
 
     @impl("coopkit-wall", form=WALL_CLOCK)
     def ours_by_wall_clock(self) -> Candidate:
-        if CASES[self._point["Case"]].module != "scans":
-            raise Skip("no peer of the case needs the wall clock")
-        return self._candidate("coopkit", self._case.ours, wall_clock=True)
+        return self._candidate("coopkit", self._case.ours_with_defaults, wall_clock=True)
 
     @impl("torch")
     def eager(self) -> Candidate:
@@ -115,6 +113,26 @@ class Train(Workload):
     @impl("jax", form=WALL_CLOCK)
     def jax(self) -> Candidate:
         return self._candidate("jax", self._case.jax, wall_clock=True)
+
+    @impl("torch-wall", form=WALL_CLOCK)
+    def eager_by_wall_clock(self) -> Candidate:
+        return self._candidate("torch", self._case.eager, wall_clock=True)
+
+    @impl("torch-compile-wall", form=WALL_CLOCK, cpu=False)
+    def compiled_by_wall_clock(self) -> Candidate:
+        return self._candidate("torch-compile", self._case.compiled, wall_clock=True)
+
+    @impl("pyg-wall", form=WALL_CLOCK)
+    def pyg_by_wall_clock(self) -> Candidate:
+        return self._candidate("pyg", self._case.pyg, wall_clock=True)
+
+    @impl("pyg-compile-wall", form=WALL_CLOCK, cpu=False)
+    def pyg_compiled_by_wall_clock(self) -> Candidate:
+        return self._candidate("pyg-compile", self._case.pyg_compiled, wall_clock=True)
+
+    @impl("accelerated-scan-wall", form=WALL_CLOCK, cpu=False)
+    def accelerated_scan_by_wall_clock(self) -> Candidate:
+        return self._candidate("accelerated-scan", self._case.accelerated_scan, wall_clock=True)
 
     @impl(YARDSTICK)
     def copy(self) -> Candidate:

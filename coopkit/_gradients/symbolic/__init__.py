@@ -5,7 +5,7 @@
 
 from .emission import emit
 from .expressions import Expr, number, ordered, symbol, symbols_in, value_of
-from .folding import TRUE, both, compare, convert, is_finite, negation, plus, select, times
+from .folding import TRUE, both, compare, convert, either, is_finite, negation, plus, select, times
 from .reverse import pull_back
 from .rings import SymbolicRing, symbolic_ring
 
@@ -16,6 +16,7 @@ __all__ = [
     "both",
     "compare",
     "convert",
+    "either",
     "emit",
     "is_finite",
     "negation",
