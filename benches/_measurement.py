@@ -13,7 +13,7 @@ READ, WRITTEN, FORM, WALL_TIME = "Read", "Written", "Form", "Wall time (s)"
 LABEL, PART, MEMORY = "Label", "Part", "Peak memory (B)"
 TOTAL, WALL_SPREAD, CHECKED = "Bytes", "Wall time IQR (s)", "Checked"
 # Which side of the ratio a state is on. Where it does not say, the names that start with "coopkit" are ours.
-ROLE, OURS, PEER = "OperandKind", "ours", "peer"
+ROLE, OURS, PEER = "Role", "ours", "peer"
 # The implementation of `train` that only moves a case's bytes, and so is no peer.
 YARDSTICK = "copy"
 

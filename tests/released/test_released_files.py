@@ -45,6 +45,8 @@ def test_result_files(name, device, line, tmp_path):
         ]
         assert [measurement.seconds] == (times or [None])
         assert measurement.note == state.get("skip_reason", "")
+        roles = [each["data"][0]["value"] for each in state["summaries"] or () if each["tag"] == "nv/python/Role"]
+        assert [measurement.role] == (roles or [""])
 
     results.save(tmp_path / "again.json")
     assert json.loads((tmp_path / "again.json").read_bytes()) == document
