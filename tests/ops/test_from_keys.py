@@ -186,7 +186,7 @@ def test_any_small_table(rows, dropna, is_hashed):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(distinct, "FEWEST_HASHED_ROWS", 4 if is_hashed else 99)
         patch.setattr(distinct, "ROWS_PER_SLOT", 1)
-        coopkit._api.perform.recordings.clear()
+        coopkit._run.perform.recordings.clear()
         check(CPU, keys, dropna)
 
 
