@@ -41,7 +41,7 @@ def call(
     if (result := replay(operation, ring, operands, options, out, stream, check)) is not None:
         return result
     if has_columns(operation.kinds, operands):
-        operands = masking_nulls(operation.kinds, operands, options)
+        operands = masking_nulls(operation, operands, options)
         return call(operation, ring, operands, options, out, stream, check, for_gradients)
     if operation.name and out is None and stream is None and (found := _part_of_torch(ring, operands)):
         run, values = found

@@ -17,10 +17,10 @@ from .._operands.sink import Results
 from .._operands.source import Items
 from .._operands.views import View, Views
 from .._ring import BoundRing, StagedRing
-from .._run.arguments import broadcast
+from .._run.arguments import broadcast, chosen, distinct
 from .._run.operation import Description, OperandKind, operation, results_of
 from .door import call
-from .gathers import distinct, with_one_row_shape
+from .gathers import with_one_row_shape
 
 
 def map_edges(ring: Any, x: tuple[Any, ...], indices: tuple[Any, ...]) -> Any:
@@ -55,13 +55,9 @@ def _items(ring: StagedRing, x: Views, indices: Sequence[View | None]) -> Items:
     return by_index(ring, [each.through(index) if index else each for each, index in fields])
 
 
-def _chosen(indices: Views, choices: tuple[Any, ...]) -> list[View | None]:
-    return [None if choice is None else indices[choice] for choice in choices]
-
-
 @operation({"x": OperandKind.FIELDS, "indices": OperandKind.ARRAYS})
 def _reduce_rows(ring: BoundRing, x: Views, indices: Views, choices: Any, kept: int | None) -> Description:
-    items = _items(ring, x, _chosen(indices, choices))
+    items = _items(ring, x, chosen(indices, choices))
     shape = items.x[0].shape
     along = () if kept is None else tuple(range(1 + kept, len(shape)))
     result = shape[: len(shape) - len(along)]
@@ -87,7 +83,7 @@ def _reduce_rows(ring: BoundRing, x: Views, indices: Views, choices: Any, kept: 
 def _reduce_edges(
     ring: BoundRing, x: Views, indices: Views, offsets: View, order: View | None, initial: Views, choices: Any
 ) -> Description:
-    items = _items(ring, x, _chosen(indices, choices))._replace(order=order)
+    items = _items(ring, x, chosen(indices, choices))._replace(order=order)
     shape = (offsets.shape[0] - 1, *items.x[0].shape[1:])
     seeds = broadcast(initial, "initial", shape)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TypeVar
 
 from .._gradients.forward import Forward
 from .._gradients.lines import Lines
@@ -14,24 +13,10 @@ from .._operands.lookups import by_index
 from .._operands.sink import Results
 from .._operands.views import INT32_LIMIT, Shape, View, Views
 from .._ring import BoundRing
-from .._run.arguments import broadcast_together, mask_for_rows, require_accumulable
+from .._run.arguments import broadcast_together, chosen, mask_for_rows, require_accumulable
 from .._run.operation import Description, Mode, OperandKind, operation, results_of
 from .by_index import weights_for_rows
 from .segments import count_rows, segmented_shape
-
-T = TypeVar("T")
-
-
-def distinct(indices: Sequence[T | None]) -> tuple[tuple[T, ...], tuple[int | None, ...]]:
-    """Each index once, so that it is read and sorted once, and for each field its place among those."""
-    found: list[T] = []
-    choices: list[int | None] = []
-    for each in indices:
-        places = [k for k, other in enumerate(found) if other is each]
-        if each is not None and not places:
-            found.append(each)
-        choices.append(None if each is None else places[0] if places else len(found) - 1)
-    return tuple(found), tuple(choices)
 
 
 def with_one_row_shape(x: Views, edges: int) -> list[View]:
@@ -88,7 +73,7 @@ def reduce_fields(
         raise ValueError(f"gather has {len(choices)} entries, but needs one for each of the {len(x)} fields of x")
     if accumulate:
         require_accumulable(ring)
-    edges, indices = order.shape[0], [None if each is None else gather[each] for each in choices]
+    edges, indices = order.shape[0], chosen(gather, choices)
     for k, (field, own) in enumerate(zip(x, indices)):
         _require_edges(k, field.shape, own, edges)
     x, mask = with_one_row_shape(x, edges), mask_for_rows(where, edges)

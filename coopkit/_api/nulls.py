@@ -10,7 +10,8 @@ import numpy as np
 from .._arrays import HOST, view
 from .._arrays.columns import Column, is_columnar, read_column, without_nulls
 from .._dtypes import bool_
-from .._run.operation import OperandKind
+from .._run.arguments import chosen
+from .._run.operation import OperandKind, Operation
 
 _ITEMS = (OperandKind.ITEMS, OperandKind.FIELDS, OperandKind.WEIGHTS)
 
@@ -28,15 +29,13 @@ def has_columns(kinds: dict[str, OperandKind], operands: tuple[Any, ...]) -> boo
     return False
 
 
-def masking_nulls(
-    kinds: dict[str, OperandKind], operands: tuple[Any, ...], options: tuple[Any, ...]
-) -> tuple[Any, ...]:
+def masking_nulls(operation: Operation, operands: tuple[Any, ...], options: tuple[Any, ...]) -> tuple[Any, ...]:
     """An item is masked if any of its fields is null, or its weight, or its entry of `where`.
 
     Where each field has a gather of its own, the first of the `options` says which.
     """
+    kinds, has_rows = operation.kinds, operation.has_rows  # `where` then has an entry for each row
     named, masks = dict(zip(kinds, operands)), []
-    has_rows = OperandKind.INDEX in kinds.values()  # `where` then has an entry for each row
     for name, operand in named.items():
         if kinds[name] not in _ITEMS or not any(map(is_columnar, _fields(operand))):
             continue
@@ -44,7 +43,7 @@ def masking_nulls(
         values, nulls = tuple([each.values for each in columns]), [each[1] for each in columns if each[1] is not None]
         named[name] = values if isinstance(operand, tuple) else values[0]
         if kinds[name] is OperandKind.FIELDS:
-            gathers = [None if each is None else named["gather"][each] for each in options[0]]
+            gathers = chosen(named["gather"], options[0])
             masks += [~_null_rows(own[1], name, gather) for own, gather in zip(columns, gathers) if own[1] is not None]
         elif nulls:
             is_null = np.broadcast_to(functools.reduce(np.logical_or, nulls), _common_shape(values, name))

@@ -14,10 +14,11 @@ from .._arrays.streams import stream_handle
 from .._arrays.torch_internals import is_compiled
 from .._cuda import tuning
 from .._cuda.runtime.visit import hold_for_current_stream, is_captured, wait_for
+from .._run.arguments import distinct
 from .by_index import copy_array, count_groups, group, reduce_plan, scan_groups, scatter_groups, ungroup
 from .door import between_graphs, call
 from .from_keys import group_by_keys
-from .gathers import distinct, reduce_fields
+from .gathers import reduce_fields
 
 _building = threading.RLock()  # held while any plan works out a part
 

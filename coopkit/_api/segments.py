@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._gradients.forward import Forward
 from .._gradients.lines import Lines
 from .._operands.backend import Backend
-from .._operands.faults import Check, Fault
+from .._operands.faults import Check
 from .._operands.sink import Results
 from .._operands.source import Items
 from .._operands.views import INT32_LIMIT, Shape, View, Views
@@ -62,8 +61,7 @@ def count_rows(x: Views) -> int:
     shape = x[0].shape
     if not shape:
         raise ValueError("x must have at least one dimension")
-    if (columns := math.prod(shape[1:])) > INT32_LIMIT:
-        raise ValueError(f"a row of x has {columns} items; the limit is {INT32_LIMIT}")
+    Lines(shape).require_columns_within_limit()
     return shape[0]
 
 
@@ -71,10 +69,6 @@ def count_segments(offsets: View) -> int:
     if not offsets.shape[0]:
         raise ValueError("offsets is empty, but needs one entry more than there are segments")
     return offsets.shape[0] - 1
-
-
-def _offsets_check(items: Items, offsets: View) -> Check:
-    return Check(Fault.PARTIAL_OFFSETS if items.window else Fault.OFFSETS, offsets, items.edges)
 
 
 def grouped_shape(x: Shape, size: int) -> Shape:
@@ -123,7 +117,7 @@ def describe_segments(
     """With an order they are the groups of a plan, whose `index` a backward pass needs, as it may the `sorting`."""
     shape, is_partial = (items.edges, *items.x[0].shape[1:]), bool(items.window or items.order)  # a plan may drop rows
     lines = Lines(shape, (0,), offsets, is_partial, index, items.order, count_segments(offsets))
-    checks = [] if items.order else [_offsets_check(items, offsets)]  # a plan's offsets are our own
+    checks = lines.offsets_checks
     if items.gather and items.gather_fault:
         if (rows := items.x[0].shape[0]) > INT32_LIMIT:
             raise ValueError(f"x has {rows} rows; at most {INT32_LIMIT} can be gathered from")
@@ -168,7 +162,7 @@ def _segmented_scan(
     seeds = broadcast(initial, "initial", lines.shape)
 
     def plan(backend: Backend, out: Views, is_callers: bool) -> None:
-        backend.validate([_offsets_check(items, offsets)], is_left_to_work=False, protects_out=is_callers)
+        backend.validate(lines.offsets_checks, is_left_to_work=False, protects_out=is_callers)
         if 0 not in shape:
             backend.scan(items, Results.starting(ring, out, seeds), (0,), bool(exclusive), bool(reverse), offsets)
 

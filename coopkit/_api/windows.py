@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from .._gradients.forward import Forward
 from .._gradients.lines import Lines
 from .._operands.backend import Backend
-from .._operands.faults import Check, Fault
 from .._operands.sink import Results
 from .._operands.source import Items
-from .._operands.views import INT32_LIMIT, View, Views
+from .._operands.views import View, Views
 from .._ring import BoundRing
 from .._run.arguments import checked_axes, mask_for, mask_for_rows, whole_number
 from .._run.operation import Description, Mode, OperandKind, operation, results_of
@@ -60,16 +58,14 @@ def _rolling(
     lines = Lines(shape, checked_axes(0 if axis is None else whole_number(axis, "axis"), shape), offsets, bool(partial))
     if offsets:
         count_segments(offsets)
-        if (columns := math.prod([shape[k] for k in lines.across])) > INT32_LIMIT:
-            raise ValueError(f"a row of x has {columns} items; the limit is {INT32_LIMIT}")
+        lines.require_columns_within_limit()
         if where and len(where.shape) == 1:
             where = (mask_for_rows(where, lines.rows) or where).repeated(lines.across, shape)
     items, window = Items(ring, x, mask_for(where, shape), offsets if partial else None), min(window, lines.rows)
 
     def plan(backend: Backend, out: Views, is_callers: bool) -> None:
         if offsets:
-            check = Check(Fault.PARTIAL_OFFSETS if partial else Fault.OFFSETS, offsets, lines.rows)
-            backend.validate([check], is_left_to_work=False, protects_out=is_callers)
+            backend.validate(lines.offsets_checks, is_left_to_work=False, protects_out=is_callers)
         if 0 not in shape:
             backend.rolling(items, Results(ring, out), lines.along[0], window, offsets)
 

@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from .._dtypes import DType, DTypes
 from .._stage import State, Value
 from .symbolic import Expr, emit, number, pull_back, select, symbol, symbols_in, value_of
 
 Exprs = tuple[Expr, ...]
+
+
+def named(name: str, fields: Sequence[Any]) -> dict[str, Any]:
+    """The fields that are present, by the names that formulas have for them."""
+    return {f"{name}{k}": each for k, each in enumerate(fields) if each is not None}
 
 
 class Formulas:

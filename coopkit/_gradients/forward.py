@@ -9,10 +9,12 @@ from .._dtypes import int32, int64
 from .._operands.backend import Backend
 from .._operands.derived import by_row, number_like
 from .._operands.faults import Fault
+from .._operands.lookups import without_repeats
 from .._operands.sink import Results
 from .._operands.source import Items
 from .._operands.views import INT32_LIMIT, Through, View, Views
 from .._ring import BoundRing
+from .formulas import named
 from .lines import Lines
 from .shares import Sharing
 from .step import Case
@@ -21,10 +23,6 @@ from .totals import Reading, totals_of
 
 Cotangents = Sequence[View | None]
 Named = dict[str, View]
-
-
-def named(name: str, views: Cotangents) -> Named:
-    return {f"{name}{k}": each for k, each in enumerate(views) if each}
 
 
 def split_targets(targets: Named) -> tuple[Named, Named]:
@@ -69,8 +67,7 @@ class Forward(NamedTuple):
     @property
     def checks(self) -> list[Through]:
         """The indices that must be in range for an item to count."""
-        every = [Through(each.rows, each.shape[0]) for each in self.gathers.values()]
-        return [each for k, each in enumerate(every) if each not in every[:k]]
+        return without_repeats([Through(each.rows, each.shape[0]) for each in self.gathers.values()])
 
     @property
     def items(self) -> Named:

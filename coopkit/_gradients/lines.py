@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 from .._dtypes import int32
 from .._operands.backend import Backend
+from .._operands.faults import Check, Fault
 from .._operands.groups import Grouping, grouped, number_segments
 from .._operands.products import reduce_in_tiles
 from .._operands.sink import Results
 from .._operands.source import Items
-from .._operands.views import Axes, Shape, View, Views
+from .._operands.views import INT32_LIMIT, Axes, Shape, View, Views
 from .._ring import StagedRing
 
 
@@ -49,6 +50,17 @@ class Lines(NamedTuple):
     def places(self) -> View:
         """Each item's place in its dense line, or else its row."""
         return View.counting(self.items, self.along)
+
+    @property
+    def offsets_checks(self) -> list[Check]:
+        """A plan's offsets are our own, and need none."""
+        if not self.offsets or self.order:
+            return []
+        return [Check(Fault.PARTIAL_OFFSETS if self.is_partial else Fault.OFFSETS, self.offsets, self.rows)]
+
+    def require_columns_within_limit(self) -> None:
+        if (columns := math.prod([self.items[axis] for axis in self.across])) > INT32_LIMIT:
+            raise ValueError(f"a row of x has {columns} items; the limit is {INT32_LIMIT}")
 
     def as_seeds(self, views: Views) -> list[View]:
         """Arrays by line, as the back ends take them."""

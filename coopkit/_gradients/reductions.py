@@ -10,7 +10,8 @@ from .._dtypes import int64
 from .._operands.backend import Backend
 from .._operands.derived import number_like
 from .._operands.views import Through, View
-from .forward import Cotangents, Forward, Named, named, split_targets
+from .formulas import named
+from .forward import Cotangents, Forward, Named, split_targets
 from .rings import shares_of
 from .scans import of_scan
 from .shares import PLACE_OF_INITIAL, Sharing, sharing_of

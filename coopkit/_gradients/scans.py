@@ -11,7 +11,8 @@ from .._dtypes import float32
 from .._operands.backend import Backend
 from .._operands.sink import Results
 from .._operands.views import Lag
-from .forward import Cotangents, Forward, Named, named, split_targets
+from .formulas import named
+from .forward import Cotangents, Forward, Named, split_targets
 from .rings import backwards_of
 from .step import Step, step_of
 from .targets import deliver, stored_shares, summed_axes, unchanged

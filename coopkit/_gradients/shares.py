@@ -45,7 +45,7 @@ class Sharing(Formulas):
         shares: list[Expr | None] = list(later)
         if case.combines:
             self._sides = self.fields("earlier", fields), self.fields("other", fields)
-            precise = self.fields("precise", case.ring.dtypes[: len(case.ring.dtypes) - case.ring.can_fail])
+            precise = self.fields("precise", case.ring.precise_dtypes)
             added, stated = ring.add(*self._sides), ring.stated_shares(state, precise, later)
             for k, own in enumerate(stated):
                 shares[k] = own or self._share(k, added[k], later[k], tuple(learnt.values()))

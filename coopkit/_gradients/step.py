@@ -26,7 +26,7 @@ from typing import NamedTuple
 from .._compiler.cache import remembered
 from .._dtypes import DType, DTypes, bool_, int32, int64
 from .._ring import BoundRing, RingError
-from .formulas import Exprs, Formulas, is_zero, only_if, present, pulled, zeros_like
+from .formulas import Exprs, Formulas, is_zero, named, only_if, present, pulled, zeros_like
 from .symbolic import (
     TRUE,
     Expr,
@@ -70,8 +70,8 @@ def lifted_item(formulas: Formulas, ring: SymbolicRing, case: Case) -> tuple[Exp
     x = formulas.fields("x", case.ring.inputs if case.lifts else case.ring.field_dtypes)
     weight = formulas.fields("weight", case.weights)
     lifted = ring.lift(x, formulas.given("position", int64), weight or None) if case.lifts else x
-    named = {f"{name}{k}": each for name, group in (("x", x), ("weight", weight)) for k, each in enumerate(group)}
-    return lifted, {name: each for name, each in named.items() if name in case.wanted}
+    operands = named("x", x) | named("weight", weight)
+    return lifted, {name: each for name, each in operands.items() if name in case.wanted}
 
 
 def _through_finish(

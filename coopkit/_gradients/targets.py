@@ -10,6 +10,7 @@ from .._dtypes import DType, DTypes
 from .._operands.backend import Backend
 from .._operands.derived import number_like, sum_of
 from .._operands.groups import grouped
+from .._operands.lookups import without_repeats
 from .._operands.products import reduce_in_tiles
 from .._operands.sink import Results
 from .._operands.source import Items
@@ -77,10 +78,8 @@ def deliver(
 ) -> None:
     """Gradients that are summed alike share a pass. `earlier` has what some of them hold already."""
     gathered = [name for name in targets if name in gathers]
-    for k, name in enumerate(gathered):
-        if not any(gathers[other] == gathers[name] for other in gathered[:k]):
-            alike = {other: targets[other] for other in gathered if gathers[other] == gathers[name]}
-            _deliver_by_row(backend, shares, alike, gathers[name])
+    for gather in without_repeats([gathers[name] for name in gathered]):
+        _deliver_by_row(backend, shares, {name: targets[name] for name in gathered if gathers[name] == gather}, gather)
     earlier, passes = earlier or {}, dict[tuple[Axes, bool], list[str]]()
     for name in (each for each in targets if each not in gathered):
         passes.setdefault((summed_axes(targets[name], shape), name in earlier), []).append(name)

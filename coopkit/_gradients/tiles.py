@@ -33,8 +33,9 @@ from .._stage import (
     where,
 )
 from .._stage.records import Int32, Int64
+from .formulas import named
 from .step import Step
-from .totals import Reading, Totals, numbered
+from .totals import Reading, Totals
 
 LONGEST_RUN = 32
 _MOST_STACK_WORDS = 256  # for the totals before the children of a run
@@ -51,7 +52,7 @@ class Descent(Totals):
         self, step: Step, joining: Step, reading: Reading, by_child: tuple[str, ...], by_tile: tuple[str, ...]
     ) -> None:
         ring = step.case.ring
-        super().__init__(ring, reading, (*numbered("before", ring.field_dtypes), "has_before"))
+        super().__init__(ring, reading, (*named("before", ring.field_dtypes), "has_before"))
         self.key += f" {step.case} {joining.case} {by_child} {by_tile}"
         self.step, self.joining, self.by_child, self.by_tile = step, joining, by_child, by_tile
 
@@ -71,12 +72,12 @@ def longest_run(ring: Totals) -> int:
 
 
 def _as_operand(total: State) -> dict[str, Value]:
-    return numbered("x", total[:-1]) | {"is_kept": total[-1]}
+    return named("x", total[:-1]) | {"is_kept": total[-1]}
 
 
 def _as_before(total: State, step: Step, later: State) -> dict[str, Value]:
     cotangents = {f"later{field}": each for field, each in zip(step.live, later)}
-    return numbered("before", total[:-1]) | {"has_before": total[-1]} | cotangents
+    return named("before", total[:-1]) | {"has_before": total[-1]} | cotangents
 
 
 class Lane(NamedTuple):

@@ -12,6 +12,7 @@ from .._operands.lookups import all_of, probe
 from .._operands.views import Shape, Through, View
 from .._ring import BoundRing, StagedRing
 from .._stage import Int, State, Value, as_value, choose, constant, where
+from .formulas import named
 from .shares import NO_WINNER, PLACE_OF_INITIAL, Sharing
 
 _PARTS_OF_TOTALS = ("before", "precise", "has_before", "winner")
@@ -47,10 +48,6 @@ class Reading(NamedTuple):
         found = dict(zip(self.names, item))
         found["is_kept"] = all_of(item[len(self.names) : self.length]) & found.get("mask", True)
         return found
-
-
-def numbered(name: str, values: Sequence[Any]) -> dict[str, Any]:
-    return {f"{name}{k}": each for k, each in enumerate(values)}
 
 
 def _in_order(values: Mapping[str, Value], name: str) -> State:
@@ -95,14 +92,14 @@ class Totals(StagedRing):
     ) -> None:
         read_like(self, ring, reading, ring, stored, flips, choices and choices.case)
         self._ring, self._reading, self._stored, self._flips, self._choices = ring, reading, stored, flips, choices
-        self._count, self._has_flag = len(ring.dtypes) - ring.can_fail, "has_before" in stored
+        self._count, self._has_flag = len(ring.precise_dtypes), "has_before" in stored
         places = (choices.case.places,) * len(choices.later_wins) if choices else ()
         extras, winners = (bool_,) * self._has_flag + places, len(places)
-        self._extra_names = ["has_before"] * self._has_flag + list(numbered("winner", range(winners)))
+        self._extra_names = ["has_before"] * self._has_flag + list(named("winner", range(winners)))
         self._extra_zeros = [False] * self._has_flag + [NO_WINNER] * winners
         self.of_initial = list(zip([True] * self._has_flag + [PLACE_OF_INITIAL] * winners, extras))
 
-        self.dtypes, self.field_dtypes = ring.dtypes[: self._count] + extras, ring.field_dtypes + extras
+        self.dtypes, self.field_dtypes = ring.precise_dtypes + extras, ring.field_dtypes + extras
         parts = self._by_name(ring.field_dtypes, self.dtypes)
         self.words, self.outputs = words_of(self.dtypes), tuple(parts[name] for name in stored)
         extra_zeros = [dtype.numpy.type(each) for dtype, each in zip(extras, self._extra_zeros)]
@@ -112,7 +109,7 @@ class Totals(StagedRing):
 
     def _by_name(self, own: Sequence[Any], whole: Sequence[Any]) -> dict[str, Any]:
         extras = dict(zip(self._extra_names, whole[self._count :]))
-        return numbered("before", own) | numbered("precise", whole[: self._count]) | extras
+        return named("before", own) | named("precise", whole[: self._count]) | extras
 
     def whole_zero(self) -> tuple[Any, ...]:
         return *self._ring.whole_zero()[: self._count], *self._extra_zeros
@@ -133,7 +130,7 @@ class Totals(StagedRing):
         if self._has_flag:
             total += (a[count] | b[count],)
         if self._choices:
-            sides = numbered("earlier", ring.final(a)) | numbered("other", ring.final(b))
+            sides = named("earlier", ring.final(a)) | named("other", ring.final(b))
             picks = zip(self._choices.evaluate(self._choices.later_wins, sides), a[len(total) :], b[len(total) :])
             # `zero` is no item, so it never wins a tie.
             total += tuple(where((x == NO_WINNER) | (wins & (y != NO_WINNER)), y, x) for wins, x, y in picks)

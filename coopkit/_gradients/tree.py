@@ -16,7 +16,8 @@ from .._operands.fields import Fields, field_of, fields_of
 from .._operands.views import Axes, Shape, View, Views, arrange
 from .._operands.walks import Divisor
 from .._stage import ceil_div
-from .forward import Cotangents, Forward, Named, named, split_targets
+from .formulas import named
+from .forward import Cotangents, Forward, Named, split_targets
 from .step import Case, Step, step_of
 from .targets import deliver, stored_shares, summed_axes, unchanged, zeros
 from .tiles import Descent, Downwards, Level, Upwards, descent_of, longest_run, share_tiles, total_tiles
@@ -65,7 +66,8 @@ class _Tree:
         case = forward.case(targets, (), cotangents)
         self._joining = joining = _joining(case, self._learnt)
         self._step = step_of(case._replace(seeded=joining.case.seeded, has_initial=False))
-        self._reading, fields = Reading.of(forward.items, forward.items, forward.checks, lines.items)
+        item = forward.items
+        self._reading, fields = Reading.of(item, item, forward.checks, lines.items)
         self._items = lines.in_order(fields)
         self._dtypes = [forward.ring.field_dtypes[k] for k in joining.live]
         self._of_lines = [cotangents[k] or zeros(dtype, lines.shape) for k, dtype in zip(joining.live, self._dtypes)]

@@ -20,13 +20,14 @@ from .._operands.source import Items
 from .._operands.views import Through, View
 from .._stage import Int, State, Value, as_value, binary_search, minimum, when, where
 from .._stage.records import Int64
-from .forward import Cotangents, Forward, Named, named
+from .formulas import named
+from .forward import Cotangents, Forward, Named
 from .lines import Lines
 from .rings import shares_of
 from .scans import of_scan
 from .step import Case, joining_of
 from .targets import deliver
-from .totals import Reading, numbered, totals_of
+from .totals import Reading, totals_of
 
 
 class Blocks(NamedTuple):
@@ -99,7 +100,7 @@ def _running_totals(backend: Backend, forward: Forward, has_flag: bool) -> list[
     """The states of an inclusive scan by segments, with or without whether each holds any item."""
     lines, item = forward.lines, forward.items
     reading, views = Reading.of(item, item, (), lines.items)
-    stored = (*numbered("before", forward.ring.field_dtypes), *["has_before"] * has_flag)
+    stored = (*named("before", forward.ring.field_dtypes), *["has_before"] * has_flag)
     ring = totals_of(forward.ring, reading, stored, forward.flips)
     out = [backend.scratch(dtype, lines.items) for dtype in ring.outputs]
     items = Items(ring, views, window=lines.offsets if lines.is_partial else None)

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Sequence
 from itertools import compress
 from typing import Any, TypeAlias
 
-from .._gradients.forward import Cotangents, Forward, Named, named
+from .._gradients.formulas import named
+from .._gradients.forward import Cotangents, Forward, Named
 from .._gradients.reductions import of_reduction
 from .._gradients.scans import of_scan
 from .._gradients.windows import of_windows
 from .._operands.backend import Backend
-from .._operands.faults import Check, Fault
 from .._operands.views import INT32_LIMIT, View, Views
 from .._ring import BoundRing, RingError
 from .._run.operation import Description, Mode, OperandKind, Operation
@@ -89,8 +88,8 @@ def _require_differentiable(forward: Forward) -> None:
         raise RingError(f"ring {ring.name} has complex values, which have no gradient here; use two real fields")
     if max(lines.items[0] if forward.gathers else 0, lines.number or 0) >= INT32_LIMIT:
         raise ValueError(f"a backward pass takes fewer than {INT32_LIMIT} groups, and as many gathered rows")
-    if forward.window and (columns := math.prod([lines.items[axis] for axis in lines.across])) > INT32_LIMIT:
-        raise ValueError(f"a row of x has {columns} items; the limit is {INT32_LIMIT}")
+    if forward.window:
+        lines.require_columns_within_limit()
 
 
 def _targets(
@@ -123,9 +122,8 @@ def _targets(
 
 def _differentiate(backend: Backend, mode: Mode | None, forward: Forward, given: Cotangents, targets: Named) -> None:
     lines = forward.lines
-    if lines.offsets and not lines.order:  # a plan's are our own
-        check = Check(Fault.PARTIAL_OFFSETS if lines.is_partial else Fault.OFFSETS, lines.offsets, lines.rows)
-        backend.validate([check], is_left_to_work=True, protects_out=False)
+    if checks := lines.offsets_checks:
+        backend.validate(checks, is_left_to_work=True, protects_out=False)
 
     def by_line(view: View | None) -> View | None:
         """A dense operation's result usually lacks the axes that it combines along."""

@@ -6,6 +6,7 @@ import functools
 import math
 import operator
 from collections.abc import Sequence
+from typing import TypeVar
 
 from .._compiler.cache import remembered
 from .._ring import StagedRing
@@ -13,6 +14,8 @@ from .._stage import Int, State, Value, as_value, choose, where
 from .derived import by_row, number_like
 from .source import Items
 from .views import INT32_LIMIT, Probe, Shape, Through, View, Views
+
+T = TypeVar("T")
 
 
 class Relifted(StagedRing):
@@ -79,11 +82,14 @@ def probe(indirection: Through, shape: Shape) -> View:
     return by_row(indirection.index, shape)._replace(indirection=Probe(indirection.rows))
 
 
+def without_repeats(values: Sequence[T]) -> list[T]:
+    """In their order. A set would hash their sizes, and so pin them."""
+    return [each for k, each in enumerate(values) if each not in values[:k]]
+
+
 def by_index(ring: StagedRing, x: Views, weights: Views = ()) -> Items:
-    shape, indirections = x[0].shape, []
-    for each in x:
-        if isinstance(each.indirection, Through) and each.indirection not in indirections:
-            indirections.append(each.indirection)
+    shape = x[0].shape
+    indirections = without_repeats([each.indirection for each in x if isinstance(each.indirection, Through)])
     positions = View.counting(shape, (0,)) if ring.lift_takes_position else number_like(0, shape)
     probes = [probe(each, shape) for each in indirections]
     return Items(_indexed(ring, len(weights), len(probes)), [*x, *weights, positions, *probes])

@@ -88,6 +88,11 @@ class BoundRing(StagedRing):
         return [each for part in self.parts for each in part.leaves] or [self]
 
     @property
+    def precise_dtypes(self) -> DTypes:
+        """The fields of the state that it adds up in, without a failure code."""
+        return self.dtypes[: len(self.dtypes) - self.can_fail]
+
+    @property
     def is_lawful(self) -> bool:
         """Whether the laws of `add` were proven, or are vouched for, or have held on some call's items."""
         return self._is_lawful

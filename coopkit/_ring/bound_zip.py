@@ -17,7 +17,7 @@ class BoundZip(BoundRing):
 
     def __init__(self, definition: ZipDefinition, inputs: DTypes, parts: tuple[BoundRing, ...]) -> None:
         self._adopt(definition, inputs, parts[0].on_gpu)
-        self.parts, self._counts = parts, [len(part.dtypes) - part.can_fail for part in parts]
+        self.parts, self._counts = parts, [len(part.precise_dtypes) for part in parts]
         self.key = f"zip {self.has_lift} {[part.key for part in parts]}"
         self.lift_may_loop = any(part.lift_may_loop for part in parts)
         self.commutative = all(part.commutative for part in parts)

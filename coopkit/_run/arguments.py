@@ -5,13 +5,16 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
 from .._operands.views import INT32_LIMIT, Axes, Shape, View, Views
 from .._ring import StagedRing
 from .._stage.sizes import Size
+
+T = TypeVar("T")
 
 
 def whole_number(value: Any, name: str) -> int:
@@ -83,3 +86,20 @@ def checked_axes(axis: Any, shape: Shape) -> Axes:
     if math.prod([shape[k] for k in range(min(axes, default=len(shape)), len(shape)) if k not in axes]) > INT32_LIMIT:
         raise ValueError(f"the axes after axis {axes[0]} of {shape} hold more than {INT32_LIMIT} items")
     return tuple(axes)
+
+
+def distinct(indices: Sequence[T | None]) -> tuple[tuple[T, ...], tuple[int | None, ...]]:
+    """Each index once, so that it is read and sorted once, and for each field its place among those."""
+    found: list[T] = []
+    choices: list[int | None] = []
+    for each in indices:
+        places = [k for k, other in enumerate(found) if other is each]
+        if each is not None and not places:
+            found.append(each)
+        choices.append(None if each is None else places[0] if places else len(found) - 1)
+    return tuple(found), tuple(choices)
+
+
+def chosen(indices: Sequence[T], choices: Sequence[int | None]) -> list[T | None]:
+    """The reverse of `distinct`."""
+    return [None if choice is None else indices[choice] for choice in choices]

@@ -99,7 +99,7 @@ def try_laws(ring: Any, binding: Any, described: Described, stream: int | None) 
     states, results = by_slot[: len(tried.dtypes)], by_slot[len(tried.dtypes) :]
     has_failed = results[-1] != 0 if tried.can_fail else np.zeros((len(terms), CASES), bool)
     for part in tried.leaves:
-        width, outputs = len(part.dtypes) - part.can_fail, len(part.outputs)
+        width, outputs = len(part.precise_dtypes), len(part.outputs)
         if not part.is_lawful:
             _judge(part, laws, terms, states[:width], results[:outputs], has_failed)
         states, results = states[width:], results[outputs:]

@@ -47,9 +47,7 @@ class Description(NamedTuple):
 
     results: ResultTypes | None  # None stands for those of `out`, whatever they are
     plan: Callable[[Backend, Views, bool], None]  # takes the results, and whether they are the caller's `out`
-    forward: Forward | None = (
-        None  # what it combines. A ring's laws are tried on that, and the gradient follows from it.
-    )
+    forward: Forward | None = None  # what it combines, for the trial of a ring's laws and for the gradient
     may_overwrite_x: bool = False
     needs_out: bool = False
 

@@ -143,7 +143,7 @@ class _SymbolicZip(SymbolicRing):
     def stated_shares(self, state: Exprs, precise: Exprs, cotangent: Exprs) -> tuple[Expr | None, ...]:
         parts = self._ring.parts
         states, cotangents = (split(each, [len(part.field_dtypes) for part in parts]) for each in (state, cotangent))
-        totals = split(precise, [len(part.dtypes) - part.can_fail for part in parts])
+        totals = split(precise, [len(part.precise_dtypes) for part in parts])
         by_part = zip(self._parts, states, totals, cotangents)
         return tuple(each for part, *own in by_part for each in part.stated_shares(*own))
 
