@@ -104,7 +104,7 @@ def _peak_and_sum(dt: Any) -> Accumulator:
 
     def share(x: Any, total: Any, g: Any) -> Any:
         gap = real(0) if x == total[0] else x - total[0]
-        return g * (real(0) if x == -math.inf else math.exp(gap) / total[1])
+        return g / total[1] * (real(0) if x == -math.inf else math.exp(gap))
 
     return Accumulator((real, real), (-math.inf, 1), lift, add, finish, share)
 

@@ -1,25 +1,39 @@
-"""A plan's reduction in which each field of `x` is read through an index of its own."""
+"""Operations on edges, whose fields are each read through an index of their own, or as they lie.
+
+`gather` has each distinct index once, and `choices` says which of them each field takes. `sortings` has the order and
+the offsets of a plan of each, or None. An edge with an index out of range counts as `zero`. Only the reduction is
+public, as a method of a plan.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
+from .._compiler.cache import remembered
+from .._gradients.formulas import named
 from .._gradients.forward import Forward
 from .._gradients.lines import Lines
 from .._gradients.targets import Gather
+from .._gradients.totals import Reading, dtypes_of_parts, fields_named, read_like
 from .._operands.backend import Backend
+from .._operands.derived import Sum
 from .._operands.faults import Check, Fault
-from .._operands.lookups import by_index
+from .._operands.lookups import by_index, without_repeats
 from .._operands.sink import Results
-from .._operands.views import INT32_LIMIT, Shape, View, Views
+from .._operands.source import Items
+from .._operands.views import INT32_LIMIT, Shape, Through, View, Views
 from .._ring import BoundRing
-from .._run.arguments import broadcast_together, chosen, mask_for_rows, require_accumulable
+from .._run.arguments import broadcast, broadcast_together, chosen, mask_for_rows, require_accumulable
 from .._run.operation import Description, Mode, OperandKind, operation, results_of
+from .._stage import Int, State, where
 from .by_index import weights_for_rows
 from .segments import count_rows, segmented_shape
 
+Choices = tuple[int | None, ...]
+Sortings = Sequence[View | None]
 
-def with_one_row_shape(x: Views, edges: int) -> list[View]:
+
+def _with_one_row_shape(x: Views, edges: int) -> list[View]:
     """The rows of the fields broadcast against each other. A number serves every edge."""
     rows = broadcast_together([each.without((0,)) if each.shape else each for each in x], "x")
     return [
@@ -39,60 +53,169 @@ def _require_edges(k: int, field: Shape, index: View | None, edges: int) -> None
         raise ValueError(f"x[{k}] has {field[0]} rows; at most {INT32_LIMIT} can be gathered from")
 
 
+def _read(
+    ring: BoundRing, x: Views, gather: Views, choices: Choices, sortings: Sortings, edges: int, mask: View | None = None
+) -> Forward:
+    """The call, as if each item were a line."""
+    if len(choices) != len(x):
+        raise ValueError(f"gather has {len(choices)} entries, but needs one for each of the {len(x)} fields of x")
+    for k, (field, own) in enumerate(zip(x, chosen(gather, choices))):
+        _require_edges(k, field.shape, own, edges)
+    count_rows(x := _with_one_row_shape(x, edges))
+    gathers = {
+        f"x{k}": Gather.of(gather[choice], x[k].shape, mask, sortings[2 * choice :][:2])
+        for k, choice in enumerate(choices)
+        if choice is not None
+    }
+    return Forward(ring, Lines((edges, *x[0].shape[1:]), ()), x, mask=mask, gathers=gathers, combines=False)
+
+
+def _in_groups(forward: Forward, index: View | None, order: View | None, offsets: View) -> Forward:
+    """Without an order, the edges are sorted already."""
+    lines = Lines(forward.lines.items, (0,), offsets, bool(order), index, order, offsets.shape[0] - 1)
+    return forward._replace(lines=lines, combines=True)
+
+
+def _items(forward: Forward) -> Items:
+    views = forward.items
+    items = by_index(forward.ring, [views[name] for name in named("x", forward.x)], forward.weights)
+    return items._replace(order=forward.lines.order, mask=forward.mask)
+
+
+def _shape_of_edges(x: Shape, gather: Shape) -> Shape:
+    return (*(gather or x)[:1], *x[1:])
+
+
+_FIELDS = {"x": OperandKind.FIELDS, "gather": OperandKind.INDICES, "the plans of gather": OperandKind.INDICES}
+_GROUPS = {"the plan": OperandKind.OPTIONAL_INDEX, "the plan's offsets": OperandKind.INDEX}
+
+
+@operation(_FIELDS, Mode.LIFT, name="lift_fields", shape=_shape_of_edges)
+def lift_fields(
+    ring: BoundRing, x: Views, gather: Views, sortings: Sortings, choices: Choices, reports: bool, deterministic: bool
+) -> Description:
+    """If it `reports`, a bad index is an error, and so are bad offsets in a sorting that has no order."""
+    edges = next(each for each in (*gather, *x) if each.shape).shape[0]
+    forward = _read(ring, x, gather, choices, sortings, edges)
+    gathers = {name: each._replace(repeats=bool(deterministic)) for name, each in forward.gathers.items()}
+
+    def plan(backend: Backend, out: Views, is_callers: bool) -> None:
+        checks = [
+            Check(Fault.OFFSETS, each.offsets, edges) if each.offsets else Check(Fault.INDEX, each.rows, each.shape[0])
+            for each in gathers.values()
+            if reports and not each.order
+        ]
+        backend.validate(checks, is_left_to_work=False, protects_out=False)
+        if out[0].size:
+            backend.scale(items := _items(forward), Results(items.ring, out))
+
+    return Description(results_of(ring, forward.lines.items), plan, forward._replace(gathers=gathers))
+
+
 @operation(
     {
         "x": OperandKind.FIELDS,
-        "the plan": OperandKind.INDEX,
-        "the plan's offsets": OperandKind.INDEX,
+        **_GROUPS,
         "gather": OperandKind.INDICES,
         "weights": OperandKind.WEIGHTS,
         "where": OperandKind.MASK,
+        "initial": OperandKind.STATE,
         "the plan's index": OperandKind.OPTIONAL_INDEX,
         "the plans of gather": OperandKind.INDICES,
     },
     Mode.REDUCE,
-    name="plan_reduce_fields",
+    name="reduce_fields",
     shape=segmented_shape,
     widens=True,
 )
 def reduce_fields(
     ring: BoundRing,
     x: Views,
-    order: View,
+    order: View | None,
     offsets: View,
     gather: Views,
     weights: Views,
     where: View | None,
+    initial: Views,
     index: View | None,
-    sortings: Sequence[View | None],
-    choices: tuple[int | None, ...],
+    sortings: Sortings,
+    choices: Choices,
+    reports: bool,
     accumulate: bool,
 ) -> Description:
-    """`gather` has each distinct index once, and `choices` says which of them each field takes."""
-    if len(choices) != len(x):
-        raise ValueError(f"gather has {len(choices)} entries, but needs one for each of the {len(x)} fields of x")
+    """If it `reports`, a bad index in `gather` is an error."""
+    edges = (order or gather[0]).shape[0]
+    forward = _read(ring, x, gather, choices, sortings, edges, mask_for_rows(where, edges))
+    forward = _in_groups(forward, index, order, offsets)
+    forward = forward._replace(weights=weights_for_rows(weights, forward.x, edges) if weights else ())
+    forward = forward._replace(initial=broadcast(initial, "initial", shape := forward.lines.shape))
     if accumulate:
         require_accumulable(ring)
-    edges, indices = order.shape[0], chosen(gather, choices)
-    for k, (field, own) in enumerate(zip(x, indices)):
-        _require_edges(k, field.shape, own, edges)
-    x, mask = with_one_row_shape(x, edges), mask_for_rows(where, edges)
-    count_rows(x)
-    weights = weights_for_rows(weights, x, edges) if weights else ()
-    gathers = {
-        f"x{k}": Gather.of(gather[choice], x[k].shape, mask, sortings[2 * choice :][:2])
-        for k, choice in enumerate(choices)
-        if choice is not None
-    }
-    lines = Lines((edges, *x[0].shape[1:]), (0,), offsets, True, index, order, offsets.shape[0] - 1)
-    forward = Forward(ring, lines, x, weights, mask=mask, gathers=gathers)
-    fields = [each.through(own) if own else each for each, own in zip(x, indices)]
-    items = by_index(ring, fields, weights)._replace(order=order, mask=mask)
 
     def plan(backend: Backend, out: Views, is_callers: bool) -> None:
-        checks = [Check(Fault.GATHER, each.index, each.rows, mask) for each in forward.checks]
+        checks = [Check(Fault.GATHER, each.index, each.rows, forward.mask) for each in forward.checks if reports]
         backend.validate(checks, is_left_to_work=False, protects_out=is_callers)
-        if 0 not in lines.shape:
-            backend.segmented_reduce(items, offsets, Results(items.ring, out, out if accumulate else ()))
+        if 0 not in shape:
+            items = _items(forward)
+            backend.segmented_reduce(items, offsets, Results(items.ring, out, out if accumulate else forward.initial))
 
-    return Description(results_of(ring, lines.shape), plan, forward, needs_out=bool(accumulate))
+    return Description(results_of(ring, shape), plan, forward, needs_out=bool(accumulate))
+
+
+class _Normalized(Sum):
+    """Its items end in the total of their group."""
+
+    def __init__(self, ring: BoundRing, reading: Reading) -> None:
+        super().__init__((), ring.outputs)
+        read_like(self, ring, reading, ring)
+        self._ring, self._reading = ring, reading
+
+    def lift(self, item: State, position: Int, weight: State | None = None) -> State:
+        ring, values = self._ring, self._reading.values(item)
+        relative = ring.mul(fields_named(values, "precise"), ring.lift(fields_named(values, "x"), 0))
+        return where(values["is_kept"], self.cast(ring.finish(relative)), self.zero())
+
+
+_normalized = remembered(_Normalized)
+
+
+@operation(
+    _FIELDS | _GROUPS | {"the plan's index": OperandKind.INDEX},
+    Mode.NORMALIZE,
+    name="normalize_fields",
+    shape=_shape_of_edges,
+    line_shape=segmented_shape,
+)
+def normalize_fields(
+    ring: BoundRing,
+    x: Views,
+    gather: Views,
+    sortings: Sortings,
+    order: View | None,
+    offsets: View,
+    index: View,
+    choices: Choices,
+    parts: tuple[str, ...] = (),
+) -> Description:
+    """Each edge relative to its group, as in a softmax, or 0 if it does not count. The ring must not fail or loop.
+
+    Its results end in these `parts` of the totals.
+    """
+    forward = _in_groups(_read(ring, x, gather, choices, sortings, index.shape[0]), index, order, offsets)
+    forward, lines, precise = (
+        forward._replace(normalizes=True),
+        forward.lines,
+        tuple(named("precise", ring.precise_dtypes)),
+    )
+
+    def plan(backend: Backend, out: Views, is_callers: bool) -> None:
+        backend.validate([], is_left_to_work=False, protects_out=False)
+        totals = forward.totals(backend, parts or precise, out=out[len(ring.outputs) :])
+        if out[0].size:
+            views = forward.items | {name: totals[name].through(index) for name in precise}
+            checks = without_repeats([*forward.checks, Through(index, lines.shape[0])])
+            reading, fields = Reading.of(views, views, checks, lines.items)
+            backend.scale(Items(own := _normalized(ring, reading), fields), Results(own, out[: len(ring.outputs)]))
+
+    kept = [(lines.shape, dtype) for dtype in dtypes_of_parts(ring, parts)]
+    return Description(results_of(ring, lines.items) + kept, plan, forward)

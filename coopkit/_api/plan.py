@@ -211,7 +211,10 @@ class ScatterPlan:
         sources, choices = distinct(gather if is_by_field else (gather,))
         indices = tuple([each._indexed(stream) if isinstance(each, ScatterPlan) else each for each in sources])
         operands = x, *self._sorted(stream), indices if is_by_field else indices[0], weights, where
-        operation, options = (reduce_fields, (choices, accumulate)) if is_by_field else (reduce_plan, (accumulate,))
+        operation, options = (
+            (reduce_fields, (choices, True, accumulate)) if is_by_field else (reduce_plan, (accumulate,))
+        )
+        operands += (None,) * is_by_field  # no initial state
         result = call(operation, ring, operands, options, out, stream, check, lambda: self._for_gradients(sources))
         for each in sources:
             if isinstance(each, ScatterPlan):

@@ -35,7 +35,7 @@ def segmented_reduce(
 
     With `partial=True` the offsets may start above 0 and end before `len(x)`.
     """
-    return call(_segmented_reduce, ring, (x, offsets, initial, where), (partial, accumulate), out, stream, check)
+    return call(reduce_segments, ring, (x, offsets, initial, where), (partial, accumulate), out, stream, check)
 
 
 def segmented_scan(
@@ -138,7 +138,7 @@ _SEGMENTED = {
 
 
 @operation(_SEGMENTED, Mode.REDUCE, name="segmented_reduce", shape=segmented_shape, widens=True)
-def _segmented_reduce(
+def reduce_segments(
     ring: BoundRing, x: Views, offsets: View, initial: Views, where: View | None, partial: bool, accumulate: bool
 ) -> Description:
     items = Items(ring, x, mask_for_rows(where, count_rows(x)), offsets if partial else None)

@@ -17,42 +17,50 @@ def named(name: str, fields: Sequence[Any]) -> dict[str, Any]:
     return {f"{name}{k}": each for k, each in enumerate(fields) if each is not None}
 
 
+def given(name: str, dtype: DType) -> Expr:
+    """A value that whoever evaluates a formula supplies by this name."""
+    return symbol(name, dtype.computed)
+
+
+def given_fields(name: str, dtypes: DTypes) -> Exprs:
+    """They are called `name` and their number."""
+    return tuple(given(f"{name}{k}", dtype) for k, dtype in enumerate(dtypes))
+
+
 class Formulas:
-    """A derivative is taken with respect to a symbol. So a value within a chain gets one, and a definition."""
+    """A derivative is taken with respect to a symbol. So a value within a chain gets one, and a definition.
 
-    def __init__(self) -> None:
-        self._names: dict[Expr, str] = {}
+    `key` tells it from all others, in any process.
+    """
+
+    def __init__(self, key: object) -> None:
+        self.key = f"{type(self).__name__} {key}"
+        self.gradients: dict[str, Expr] = {}
         self._definitions: list[dict[Expr, Expr]] = []
-
-    def given(self, name: str, dtype: DType) -> Expr:
-        self._names[made := symbol(name, dtype.computed)] = name
-        return made
-
-    def fields(self, name: str, dtypes: DTypes) -> Exprs:
-        """They are called `name` and their number."""
-        return tuple(self.given(f"{name}{k}", dtype) for k, dtype in enumerate(dtypes))
 
     def define(self, name: str, values: Sequence[Expr]) -> Exprs:
         self._definitions.append({symbol(f"{name}{k}", each.dtype): each for k, each in enumerate(values)})
         return tuple(self._definitions[-1])
 
-    def _symbols_behind(self, exprs: Sequence[Expr]) -> set[Expr]:
-        found = set(symbols_in(exprs))
+    def _symbols_behind(self, exprs: Sequence[Expr]) -> tuple[set[Expr], set[Expr]]:
+        """Those that are given, and those that are defined."""
+        found, defined = set(symbols_in(exprs)), set[Expr]()
         for group in reversed(self._definitions):
+            defined |= found.intersection(group)
             found |= symbols_in([value for each, value in group.items() if each in found])
-        return found
+        return {each for each in found - defined if each.op == "symbol"}, defined
 
-    def needs(self, exprs: Sequence[Expr]) -> set[str]:
-        """The names of the given values that they depend on."""
-        return {self._names[each] for each in self._symbols_behind(exprs) if each in self._names}
+    def needs(self, exprs: Sequence[Expr] | None = None) -> set[str]:
+        """The names of the given values that these depend on, or else all the `gradients`."""
+        return {each.detail for each in self._symbols_behind([*self.gradients.values()] if exprs is None else exprs)[0]}
 
-    def evaluate(self, exprs: Sequence[Expr], given: Mapping[str, Value]) -> State:
-        needed = self._symbols_behind(exprs)
-        values = {each: given[name].to(each.dtype) for each, name in self._names.items() if each in needed}
-        has_item = given.get("is_kept", True)
-        has_total = has_item | given.get("has_before", False)
+    def evaluate(self, exprs: Sequence[Expr], by_name: Mapping[str, Value]) -> State:
+        supplied, defined = self._symbols_behind(exprs)
+        values = {each: by_name[each.detail] for each in supplied}
+        has_item = by_name.get("is_kept", True)
+        has_total = has_item | by_name.get("has_before", False)
         for group in self._definitions:
-            own = [each for each in group if each in needed]
+            own = [each for each in group if each in defined]
             values.update(zip(own, emit([group[each] for each in own], values, has_item, has_total)))
         return emit(exprs, values, has_item, has_total)
 

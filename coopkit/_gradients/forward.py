@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
+from types import MappingProxyType
+from typing import Any, NamedTuple, cast
 
-from .._dtypes import int32, int64
 from .._operands.backend import Backend
-from .._operands.derived import by_row, number_like
+from .._operands.derived import by_row
 from .._operands.faults import Fault
 from .._operands.lookups import without_repeats
 from .._operands.sink import Results
 from .._operands.source import Items
-from .._operands.views import INT32_LIMIT, Through, View, Views
+from .._operands.views import Shape, Through, View, Views
 from .._ring import BoundRing
 from .formulas import named
 from .lines import Lines
-from .shares import Sharing
 from .step import Case
 from .targets import NO_GATHERS, Gather
 from .totals import Reading, totals_of
@@ -49,20 +48,25 @@ class Forward(NamedTuple):
     finishes: bool = True  # these two are as in a `Case`
     flips: bool = False
     window: int = 0
+    normalizes: bool = False
+    kept: Mapping[str, View] = MappingProxyType({})  # parts of the lines' totals, which the forward pass stored
 
     @classmethod
     def of(cls, items: Items, lines: Lines, initial: Views = (), sorting: Cotangents = ()) -> Forward:
         """`initial` has the shape of the lines, or repeats along a dense line. `sorting` is the gather's plan."""
-        assert isinstance(items.ring, BoundRing)
         by_line = [each._replace(shape=lines.shape) for each in initial]
         gather = items.gather and Gather.of(items.gather, items.x[0].shape, items.mask, sorting)
         gathers = dict.fromkeys(named("x", items.x), gather) if gather else NO_GATHERS
         positions = items.gather if items.gather_fault is Fault.COLUMNS else None
-        return cls(items.ring, lines, items.x, items.weights, by_line, items.mask, gathers, positions)
+        return cls(cast(BoundRing, items.ring), lines, items.x, items.weights, by_line, items.mask, gathers, positions)
 
     @property
     def row_mask(self) -> View | None:
         return self.mask if self.lines.number is not None and self.mask and len(self.mask.shape) == 1 else None
+
+    @property
+    def shape_of_totals(self) -> Shape:
+        return self.lines.items if self.window else self.lines.shape
 
     @property
     def checks(self) -> list[Through]:
@@ -94,29 +98,50 @@ class Forward(NamedTuple):
             self.combines,
             self.finishes,
             self.flips,
-            places=int64 if self.lines.rows > INT32_LIMIT else int32,
+            normalizes=self.normalizes,
+            places=self.lines.place_dtype,
         )
 
     def sorted(self, backend: Backend) -> Forward:
         """The same call, with an order for a scatter's rows."""
         return self._replace(lines=self.lines.sorted(backend, self.row_mask))
 
-    def totals(self, backend: Backend, names: Sequence[str], is_running: bool, sharing: Sharing | None = None) -> Named:
-        """These parts of each line's total, or of the total before each item in order. The lines must be sorted."""
-        if not names:
-            return {}
-        lines, views = self.lines, self.items
-        choices = sharing if any(name.startswith("winner") for name in names) else None
-        if choices:
+    def along_rows(self) -> Forward:
+        """The same call on dense items, with its one axis moved to the front."""
+        (axis,), lines = self.lines.along, self.lines
+        x, initial, results = (with_first(each, axis) for each in (self.x, self.initial, self.results))
+        kept = dict(zip(self.kept, with_first([*self.kept.values()], axis)))
+        return self._replace(
+            lines=lines._replace(items=x[0].shape, along=(0,)),
+            x=x,
+            initial=initial,
+            mask=self.mask and self.mask.with_first(axis),
+            results=results,
+            kept=kept,
+        )
+
+    def totals(self, backend: Backend, names: Sequence[str], is_running: bool = False, out: Views = ()) -> Named:
+        """These parts of each line's or window's total, or of the total before each item of sorted lines, in order."""
+        if set(names) <= set(self.kept):
+            return {name: self.kept[name] for name in names}
+        lines, views = self.sorted(backend).lines, self.items
+        if any(name.startswith("winner") for name in names):
             views["place"] = lines.places
         reading, fields = Reading.of(views, views, self.checks, lines.items)
-        ring = totals_of(self.ring, reading, tuple(names), self.flips, choices)
-        initial = list(self.initial)
-        if initial:
-            initial += [number_like(dtype.numpy.type(each), lines.shape, dtype) for each, dtype in ring.of_initial]
-        out = [backend.scratch(dtype, lines.items if is_running else lines.shape) for dtype in ring.outputs]
+        ring = totals_of(self.ring, reading, tuple(names), self.flips, lines.place_dtype)
+        initial = ring.starting(self.initial, lines.shape)
+        shape = lines.items if is_running else self.shape_of_totals
+        out = out or [backend.scratch(dtype, shape) for dtype in ring.outputs]
         if is_running:
             lines.scan(backend, lines.in_order(fields), Results(ring, out, initial), self.reverse)
+        elif self.window:
+            items = Items(ring, fields, window=lines.offsets if lines.is_partial else None)
+            backend.rolling(items, Results(ring, out), lines.along[0], self.window, lines.offsets)
         elif out[0].size:
             lines.reduce(backend, ring, fields, out, initial)
         return dict(zip(names, out))
+
+
+def with_first(views: Sequence[Any], axis: int) -> list[Any]:
+    """Each view with this axis moved to the front. Some may be None."""
+    return [each and each.with_first(axis) for each in views]

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .._dtypes import int32
+from .._dtypes import DType, int32, int64
 from .._operands.backend import Backend
 from .._operands.faults import Check, Fault
 from .._operands.groups import Grouping, grouped, number_segments
@@ -52,9 +52,13 @@ class Lines(NamedTuple):
         return View.counting(self.items, self.along)
 
     @property
+    def place_dtype(self) -> DType:
+        return int64 if self.rows > INT32_LIMIT else int32
+
+    @property
     def offsets_checks(self) -> list[Check]:
         """A plan's offsets are our own, and need none."""
-        if not self.offsets or self.order:
+        if not self.offsets or self.order or self.keys:
             return []
         return [Check(Fault.PARTIAL_OFFSETS if self.is_partial else Fault.OFFSETS, self.offsets, self.rows)]
 
@@ -67,7 +71,7 @@ class Lines(NamedTuple):
         return [each.broadcast(self.items if self.number is None else self.shape) or each for each in views]
 
     def sorted(self, backend: Backend, mask: View | None) -> Lines:
-        if self.keys is None or self.order:
+        if self.keys is None or self.offsets:
             return self
         order, offsets = grouped(backend, self.keys, self.shape[0], mask)
         return self._replace(order=order, offsets=offsets, is_partial=True)

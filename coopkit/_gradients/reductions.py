@@ -6,79 +6,111 @@ a broadcast or a gather. Otherwise the cotangent is sent down a tree of subtotal
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from .._dtypes import int64
 from .._operands.backend import Backend
 from .._operands.derived import number_like
-from .._operands.views import Through, View
+from .._operands.lookups import without_repeats
+from .._operands.views import Through
 from .formulas import named
 from .forward import Cotangents, Forward, Named, split_targets
-from .rings import shares_of
+from .rings import Local, shares_of
 from .scans import of_scan
-from .shares import PLACE_OF_INITIAL, Sharing, sharing_of
-from .step import Case, Finishing, finishing_of
-from .targets import deliver
+from .shares import PLACE_OF_INITIAL, Finishing, Sharing, finishing_of, sharing_of
+from .targets import Gather, Shares, add_up, deliver, scratch_like
 from .totals import parts_of_totals
 from .tree import by_tree
 
 
 def of_reduction(backend: Backend, forward: Forward, cotangents: Cotangents, targets: Named) -> None:
     """`targets` are the gradients by name. Each has the rank of the items, with length 1 where it was broadcast."""
-    ring, (of_items, of_initial) = forward.ring, split_targets(targets)
-    fields = range(len(ring.field_dtypes))
-    finishing, seeded, needs = None, tuple(map(bool, cotangents)), set[str]()
-    if ring.has_finish:
-        learnt = tuple([name for name in of_items if name.startswith("runtime")])
-        finishing = finishing_of(Case(ring, learnt, shown=seeded))
-        seeded = tuple([f"later{k}" in finishing.gradients for k in fields])
-        needs = finishing.needs(list(finishing.gradients.values()))
-
-    case = forward.case(of_items)._replace(seeded=seeded)
+    lines, (of_items, of_initial) = forward.lines, split_targets(targets)
+    case, shown = forward.case(of_items, cotangents), named("shown", cotangents)
     sharing = sharing_of(case)
-    # The initial state is one more item, which is not lifted.
     wanted = tuple([name.replace("before", "x") for name in of_initial])
-    first = sharing_of(case._replace(wanted=wanted, weights=(), may_skip=False, lifts=False)) if wanted else None
-    map_needs = {name for each in (sharing, first) if each for name in each.needs(list(each.gradients.values()))}
-    parts = parts_of_totals(needs | map_needs if sharing.is_possible else needs)
-    if parts or not sharing.is_possible:
+    first = sharing_of(case.of_initial(wanted)) if wanted else None
+    if not all(each.is_possible for each in (sharing, first) if each):
         forward = forward.sorted(backend)
-    totals, earlier = forward.totals(backend, parts, False, sharing), dict[str, View]()
-    if finishing:
-        made = _through_finish(backend, forward, finishing, totals | named("shown", cotangents), of_items)
-        cotangents = [made.pop(f"later{k}", None) for k in fields]
-        earlier = made
-
-    lines = forward.lines
-    if not sharing.is_possible:
-        by_tree(backend, forward, cotangents, targets, earlier)
-    elif lines.offsets and not (lines.keys or forward.weights or forward.gathers or parts_of_totals(map_needs)):
+        later, earlier = _through_finish(backend, forward, finishing_of(case), shown, of_items)
+        return by_tree(backend, forward, later, targets, earlier)
+    needs = sharing.needs() | sharing.by_line.needs() | (first.needs() if first else set())
+    if lines.offsets and not (lines.keys or forward.weights or forward.gathers or parts_of_totals(needs)):
         # A scan finds each row's segment by itself, which spares a sum the array of their numbers.
-        of_scan(backend, forward, (), targets, cotangents, earlier)
-    else:
-        by_line = totals | named("later", cotangents)
-        _by_map(backend, forward, sharing, by_line, of_items, earlier)
-        if first:
-            place = number_like(int64.numpy.type(PLACE_OF_INITIAL), lines.shape)
-            shares = shares_of(first, by_line | named("x", forward.initial) | {"place": place}, [], lines.shape)
-            deliver(backend, shares, lines.shape, dict(zip(wanted, of_initial.values())))
+        later, earlier = _through_finish(backend, forward, finishing_of(case), shown, of_items)
+        return of_scan(backend, forward, (), targets, later, earlier)
+    by_line = shown | forward.totals(backend, parts_of_totals(needs))
+    made, earlier = once_by_line(backend, forward, sharing.by_line, by_line, of_items)
+    deliver(
+        backend, _by_item(backend, forward, sharing, by_line | made), lines.items, of_items, forward.gathers, earlier
+    )
+    if first:
+        place = number_like(int64.numpy.type(PLACE_OF_INITIAL), lines.shape)
+        shares = shares_of(first, by_line | named("x", forward.initial) | {"place": place}, [], lines.shape)
+        deliver(backend, shares, lines.shape, dict(zip(wanted, of_initial.values())))
 
 
-def _through_finish(backend: Backend, forward: Forward, finishing: Finishing, by_line: Named, targets: Named) -> Named:
-    """The cotangents of the totals, and the shares of `finish` in the gradients of the `runtime` values."""
-    shape = forward.lines.shape
-    made = {
-        name: backend.scratch(formula.dtype, targets[name].shape if name in targets else shape)
-        for name, formula in finishing.gradients.items()
+def of_normalization(backend: Backend, forward: Forward, cotangents: Cotangents, targets: Named) -> None:
+    """The items' terms are first summed to the cotangent of each total. The lines must have keys and offsets."""
+    lines, case, shown = forward.lines, forward.case(targets, cotangents), named("shown", cotangents)
+    sharing, finishing = sharing_of(case), finishing_of(case)
+    needs = sharing.needs() | sharing.by_line.needs() if sharing.is_possible else set(finishing.gradients)
+    by_line = forward.totals(backend, parts_of_totals(needs | finishing.needs()))
+    terms = _by_item(backend, forward, finishing, by_line, shown)
+    later = {
+        name: backend.scratch(each.dtype, lines.shape)
+        for name, each in named("later", finishing.later).items()
+        if name in needs
     }
-    deliver(backend, shares_of(finishing, by_line, [], shape), shape, made)
-    return made
+    assert lines.keys
+    by_group = Gather(lines.keys, lines.shape, None, lines.order, lines.offsets)
+    deliver(backend, terms, lines.items, later, dict.fromkeys(later, by_group))
+    if sharing.is_possible:
+        by_line |= later | once_by_line(backend, forward, sharing.by_line, by_line | later, targets)[0]
+        return deliver(
+            backend, _by_item(backend, forward, sharing, by_line, shown), lines.items, targets, forward.gathers
+        )
+    direct, by_total = scratch_like(backend, targets), scratch_like(backend, targets)
+    deliver(backend, terms, lines.items, direct, forward.gathers)
+    of_totals = [later.get(name) for name in named("later", finishing.later)]
+    by_tree(backend, forward._replace(normalizes=False), of_totals, by_total, {})
+    add_up(backend, [direct, by_total], targets)
 
 
-def _by_map(backend: Backend, forward: Forward, sharing: Sharing, by_line: Named, out: Named, earlier: Named) -> None:
+def once_by_line(
+    backend: Backend, forward: Forward, formulas: Local, by_line: Named, targets: Collection[str]
+) -> tuple[Named, Named]:
+    """The values of the formulas for each line, and apart from those the sums that are terms of some `targets`."""
+    shape = forward.shape_of_totals
+    made = {
+        name: backend.scratch(each.dtype, (1,) * len(shape) if name in targets else shape)
+        for name, each in formulas.gradients.items()
+    }
+    deliver(backend, shares_of(formulas, by_line, [], shape), shape, made)
+    earlier = {name: made.pop(name) for name in targets if name in made}
+    return made, earlier
+
+
+def _through_finish(
+    backend: Backend, forward: Forward, finishing: Finishing, shown: Named, targets: Named
+) -> tuple[Cotangents, Named]:
+    """The cotangents of the totals, and the terms of `finish` in the gradients of the `runtime` values."""
+    if all(each.op == "symbol" and each.detail in shown for each in finishing.gradients.values()):
+        made, earlier = {name: shown[each.detail] for name, each in finishing.gradients.items()}, {}
+    else:
+        by_line = shown | forward.totals(backend, parts_of_totals(finishing.needs()))
+        made, earlier = once_by_line(backend, forward, finishing, by_line, targets)
+    return [made.get(name) for name in named("later", finishing.later)], earlier
+
+
+def _by_item(
+    backend: Backend, forward: Forward, formulas: Sharing | Finishing, by_line: Named, others: Named | None = None
+) -> Shares:
+    """For formulas that read each item, the values of its line, and any `others` that have the shape of the items."""
     lines, checks = forward.lines.with_keys(backend), forward.checks
     if lines.keys:
         views = {name: each.through(lines.keys) for name, each in by_line.items()}
-        checks.append(Through(lines.keys, lines.shape[0]))
+        checks = without_repeats([*checks, Through(lines.keys, lines.shape[0])])
     else:
         views = dict(zip(by_line, lines.as_seeds(list(by_line.values()))))
-    shares = shares_of(sharing, forward.items | views | {"place": lines.places}, checks, lines.items)
-    deliver(backend, shares, lines.items, out, forward.gathers, earlier)
+    return shares_of(formulas, forward.items | views | (others or {}) | {"place": lines.places}, checks, lines.items)

@@ -5,20 +5,21 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from .._compiler.cache import remembered
-from .._dtypes import DType, DTypes, float32
+from .._dtypes import DType, DTypes, bool_, float32
 from .._operands.derived import Sum, converted, number_like, words_of
 from .._operands.source import Items
 from .._operands.views import Shape, Through, View
 from .._ring import RingError, StagedRing
 from .._stage import Int, State, Value, constant, where
 from .affine_maps import AffineMaps
-from .shares import Sharing
-from .step import Finishing, Joining, Step
-from .symbolic import number
-from .targets import Shares
+from .formulas import given
+from .shares import ByLine, Finishing, Sharing
+from .step import Joining, Step
+from .symbolic import TRUE, number, substituted
+from .targets import Shares, stored_shares
 from .totals import Reading, read_like
 
-Local = Sharing | Finishing | Joining  # formulas whose gradients need no other item
+Local = Sharing | ByLine | Finishing | Joining  # formulas whose gradients need no other item
 
 _MOST_WORDS = 512  # of a backward scan's state. Its `add` grows with the cube of the fields, and so does its compile.
 
@@ -28,7 +29,7 @@ class Pulled(Sum):
 
     def __init__(self, formulas: Local, reading: Reading, names: tuple[str, ...], outputs: DTypes) -> None:
         super().__init__((), outputs)
-        read_like(self, formulas.case.ring, reading, type(formulas).__name__, formulas.case, names, outputs)
+        read_like(self, formulas.case.ring, reading, formulas.key, names, outputs)
         self._formulas, self._reading = formulas, reading
         self._gradients = [formulas.gradients[name] for name in names]
 
@@ -119,9 +120,13 @@ pulled_of, backwards_of = remembered(Pulled), remembered(Backwards)
 def shares_of(formulas: Local, views: Mapping[str, View], checks: Sequence[Through], shape: Shape) -> Shares:
     """The items' shares of the gradients that `formulas` give, from the `views` that they need."""
 
-    def shares(names: tuple[str, ...], dtypes: DTypes) -> Items:
-        needs = formulas.needs([formulas.gradients[name] for name in names])
-        reading, fields = Reading.of(views, needs, checks, shape)
+    def shares(names: tuple[str, ...], dtypes: DTypes, in_range: Through | None = None) -> Items:
+        gradients, open_checks = [formulas.gradients[name] for name in names], [x for x in checks if x != in_range]
+        if not (open_checks or "mask" in views):
+            plain = substituted(gradients, {given("is_kept", bool_): TRUE})
+            if all(each.op == "symbol" and each.detail in views for each in plain):
+                return stored_shares(views)(tuple([each.detail for each in plain]), dtypes)
+        reading, fields = Reading.of(views, formulas.needs(gradients), open_checks, shape)
         return Items(pulled_of(formulas, reading, names, dtypes), fields)
 
     return shares

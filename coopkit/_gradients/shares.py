@@ -1,13 +1,6 @@
 """Formulas for a reduction in which an item's gradient follows from that item and its line's total alone.
 
-That holds if each field of the total that has a cotangent is of one of three kinds.
-
-| `add` | An item's share of the cotangent |
-|---|---|
-| Sums the field | All of it |
-| Picks it from one operand, as `max` does | All of it if the item is the *winner*, and otherwise none |
-| Has an accumulator that states the share | What that gives |
-
+That holds if each field that has a cotangent is of a kind in `adding.py`, or has an accumulator that states the share.
 Beside the values that `step.py` lists, they read the item's `place` in its line, and the parts of the line's total
 that `totals.py` lists.
 """
@@ -16,62 +9,126 @@ from __future__ import annotations
 
 from .._compiler.cache import remembered
 from .._dtypes import bool_
-from .formulas import Exprs, Formulas, is_zero, only_if, present, pulled
-from .step import Case, learnt_values, lifted_item
-from .symbolic import TRUE, Expr, compare, number, ordered, select, symbolic_ring
+from .adding import adding_of
+from .formulas import Exprs, Formulas, given, given_fields, is_zero, named, only_if, present, pulled, zeros_like
+from .step import Case, learnt_values, lifted_item, through_finish
+from .symbolic import TRUE, Expr, compare, needed_by, number, ordered, plus, substituted, symbolic_ring
 
 PLACE_OF_INITIAL, NO_WINNER = -1, -2
+PARTS_OF_TOTALS = ("before", "precise", "has_before", "winner")
 
 
-def _candidates(expr: Expr) -> Exprs:
-    """The values that `expr` picks one of."""
-    return expr.operands[-2:] if expr.op in ("select", "max", "min") else ()
+def _total(case: Case) -> tuple[Exprs, Exprs]:
+    """A line's total as it is added up, and in the ring's own fields."""
+    precise = given_fields("precise", case.ring.precise_dtypes)
+    return precise, symbolic_ring(case.ring).narrowed(precise)
 
 
-class Sharing(Formulas):
-    """`gradients` has the items' gradients if `is_possible`.
+def _is_kept(case: Case) -> Expr:
+    return given("is_kept", bool_) if case.may_skip else TRUE
 
-    `later_wins` has a condition for each choice that `add` makes, on its operands `earlier` and `other`.
+
+class Finishing(Formulas):
+    """From the cotangents of the results to that of the total, `later`, and to those of the `runtime` values.
+
+    If the case `normalizes`, these are each item's terms of them, and the item gets a gradient this way too.
     """
 
     def __init__(self, case: Case) -> None:
-        super().__init__()
-        ring, fields, self.case = symbolic_ring(case.ring), case.ring.field_dtypes, case
-        lifted, operands = lifted_item(self, ring, case)
-        state, learnt = self.define("state", lifted), learnt_values(ring, case.wanted)
-        later = present(self.fields("later", fields), case.seeded)
-        self.later_wins: list[Expr] = []
-        self.gradients: dict[str, Expr] = {}
-        shares: list[Expr | None] = list(later)
-        if case.combines:
-            self._sides = self.fields("earlier", fields), self.fields("other", fields)
-            precise = self.fields("precise", case.ring.precise_dtypes)
-            added, stated = ring.add(*self._sides), ring.stated_shares(state, precise, later)
-            for k, own in enumerate(stated):
-                shares[k] = own or self._share(k, added[k], later[k], tuple(learnt.values()))
-        found = [each for each in shares if each is not None]
-        self.is_possible = len(found) == len(shares)
-        if self.is_possible:
-            leaves, is_kept = operands | learnt, self.given("is_kept", bool_) if case.may_skip else TRUE
-            self.gradients = dict(zip(leaves, only_if(is_kept, pulled(lifted, found, list(leaves.values())))))
+        super().__init__(case)
+        ring, self.case = symbolic_ring(case.ring), case
+        total, learnt = given_fields("before", case.ring.field_dtypes), learnt_values(ring, case.wanted)
+        shown = present(given_fields("shown", case.ring.outputs), case.shown)
+        if case.normalizes:
+            lifted, leaves = lifted_item(ring, case)
+            inputs = [*total, *leaves.values()]
+            terms = only_if(_is_kept(case), pulled(ring.finish(ring.mul(total, lifted)), shown, inputs))
+            later, others = terms[: len(total)], dict(zip(leaves, terms[len(total) :]))
+        else:
+            later, others = through_finish(ring, total, shown, learnt, given("has_before", bool_))
+        found = named("later", later) | others
+        found = {
+            name: each for name, each in found.items() if not is_zero(each) or (case.normalizes and name in others)
+        }
+        self.gradients = dict(zip(found, substituted([*found.values()], dict(zip(total, _total(case)[1])))))
+        self.later = tuple(self.gradients.get(f"later{k}", zero) for k, zero in enumerate(zeros_like(total)))
 
-    def _share(self, field: int, added: Expr, cotangent: Expr, learnt: Exprs) -> Expr | None:
-        """None if `add` neither sums nor picks the field."""
-        if is_zero(cotangent):
-            return cotangent
-        (earlier, other), one = self._sides, number(1, added.dtype)
-        own, inputs = {earlier[field], other[field]}, (*earlier, *other, *learnt)
-        slopes = dict(zip(inputs, pulled([added], [one], inputs)))
-        if all(slope is one if each in own else is_zero(slope) for each, slope in slopes.items()):
-            return cotangent
-        if not own.issuperset(each for each in ordered([added], _candidates) if not _candidates(each)):
-            return None
-        if (wins := compare("une", slopes[other[field]], 0)) not in self.later_wins:
-            self.later_wins.append(wins)
-        winner = self.given(f"winner{self.later_wins.index(wins)}", self.case.places)
-        return select(
-            compare("eq", winner, self.given("place", self.case.places)), cotangent, number(0, cotangent.dtype)
-        )
+
+finishing_of = remembered(Finishing)
+
+
+class ByLine(Formulas):
+    """What is worked out once for each line: costly parts of the items' formulas, and gradients by way of `finish`."""
+
+    def __init__(self, case: Case, values: dict[str, Expr]) -> None:
+        super().__init__(case)
+        self.case, self.gradients = case, values
+
+
+class Sharing(Formulas):
+    """`gradients` has the items' gradients if `is_possible`. They read the values of `by_line` too."""
+
+    def __init__(self, case: Case) -> None:
+        super().__init__(case)
+        ring, finishing, self.case = symbolic_ring(case.ring), finishing_of(case), case
+        lifted, operands = lifted_item(ring, case)
+        self._leaves = leaves = operands | learnt_values(ring, case.wanted)
+        later, by_finish = finishing.later, {name: finishing.gradients.get(name) for name in leaves}
+        if case.normalizes:
+            later = present(given_fields("later", case.ring.field_dtypes), [not is_zero(each) for each in later])
+        shares = self._shares(lifted, later) if case.combines else later
+        self.is_possible, values = shares is not None, dict[str, Expr]()
+        if shares is not None:
+            found = only_if(_is_kept(case), pulled(lifted, shares, list(leaves.values())))
+            if case.normalizes:
+                found = tuple(
+                    plus(each, by_finish.pop(name) or zeros_like([each])[0]) for name, each in zip(leaves, found)
+                )
+            if case.combines and case.lifts:
+                values = named("line", _costly_by_line(found, "later" if case.normalizes else "shown"))
+            names = {each: given(name, each.dtype) for name, each in values.items()}
+            self.gradients = dict(zip(leaves, substituted(found, names)))
+        self.by_line = ByLine(case, values | {name: each for name, each in by_finish.items() if each})
+
+    def _shares(self, state: Exprs, later: Exprs) -> Exprs | None:
+        """The cotangent of an item's state."""
+        case, adding, (precise, total) = self.case, adding_of(self.case.ring), _total(self.case)
+        stated = symbolic_ring(case.ring).stated_shares(state, precise, later)
+        shares, to_winner, by_slope = (list(zeros_like(later)) for _ in range(3))
+        for k, cotangent in enumerate(later):
+            if stated[k] is not None or is_zero(cotangent):
+                shares[k] = stated[k] or cotangent
+            else:
+                (to_winner if k in adding.winners else shares if adding.sums(k) else by_slope)[k] = cotangent
+        if others := [k for k, each in enumerate(by_slope) if not is_zero(each)]:
+            if (found := adding.by_slope(tuple(by_slope), state, total)) is None:
+                return None
+            for k, extra in enumerate(found[1]):
+                if not is_zero(extra) and self._varies(state[k]) and adding.has_kink_at_winner(k, others):
+                    return None
+            shares, to_winner = list(map(plus, shares, found[0])), list(map(plus, to_winner, found[1]))
+        for k, name in adding.winners.items():
+            has_won = compare("eq", given(name, case.places), given("place", case.places))
+            shares[k] = plus(shares[k], *only_if(has_won, [to_winner[k]]))
+        return tuple(shares)
+
+    def _varies(self, field: Expr) -> bool:
+        return not all(map(is_zero, pulled([field], [number(1, field.dtype)], list(self._leaves.values()))))
 
 
 sharing_of = remembered(Sharing)
+
+
+def _costly_by_line(exprs: Exprs, cotangents: str) -> list[Expr]:
+    """The largest parts that are the same for a whole line, if they take more than a few instructions."""
+    is_costly: dict[Expr, bool] = {}  # it has only those that are the same for a whole line
+    order = ordered(exprs)
+    for expr in order:
+        parts = needed_by(expr)
+        is_of_item = expr.op == "symbol" and not expr.detail.startswith((cotangents, *PARTS_OF_TOTALS))
+        if not is_of_item and all(each in is_costly for each in parts):
+            is_slow = expr.op in ("fdiv", "opaque") or (expr.op == "call" and expr.detail != "fabs")
+            is_costly[expr] = is_slow or any(is_costly[each] for each in parts)
+    uses = [*exprs, *[each for expr in order if expr not in is_costly for each in needed_by(expr)]]
+    reads_line = [each for each in dict.fromkeys(uses) if any(part.op == "symbol" for part in ordered([each]))]
+    return [each for each in reads_line if is_costly.get(each)]

@@ -26,7 +26,7 @@ from typing import NamedTuple
 from .._compiler.cache import remembered
 from .._dtypes import DType, DTypes, bool_, int32, int64
 from .._ring import BoundRing, RingError
-from .formulas import Exprs, Formulas, is_zero, named, only_if, present, pulled, zeros_like
+from .formulas import Exprs, Formulas, given, given_fields, is_zero, named, only_if, present, pulled, zeros_like
 from .symbolic import (
     TRUE,
     Expr,
@@ -58,23 +58,28 @@ class Case(NamedTuple):
     finishes: bool = True  # if not, a scan shows its totals as they are
     flips: bool = False  # whether each item goes on the left of the total before it
     lifts: bool = True  # if not, the items are states
+    normalizes: bool = False  # whether each item shows `finish(mul(total, state))`, with the total of its whole line
     places: DType = int32  # holds the place of any item in its line
+
+    def of_initial(self, wanted: Sequence[str]) -> Case:
+        """The initial state is one more item, which is not lifted."""
+        return self._replace(wanted=tuple(wanted), weights=(), may_skip=False, lifts=False)
 
 
 def learnt_values(ring: SymbolicRing, wanted: Sequence[str]) -> dict[str, Expr]:
     return {f"runtime{k}": each for k, each in enumerate(ring.runtime) if each is not None and f"runtime{k}" in wanted}
 
 
-def lifted_item(formulas: Formulas, ring: SymbolicRing, case: Case) -> tuple[Exprs, dict[str, Expr]]:
+def lifted_item(ring: SymbolicRing, case: Case) -> tuple[Exprs, dict[str, Expr]]:
     """An item's state, and those of its operands whose gradients are wanted."""
-    x = formulas.fields("x", case.ring.inputs if case.lifts else case.ring.field_dtypes)
-    weight = formulas.fields("weight", case.weights)
-    lifted = ring.lift(x, formulas.given("position", int64), weight or None) if case.lifts else x
+    x = given_fields("x", case.ring.inputs if case.lifts else case.ring.field_dtypes)
+    weight = given_fields("weight", case.weights)
+    lifted = ring.lift(x, given("position", int64), weight or None) if case.lifts else x
     operands = named("x", x) | named("weight", weight)
     return lifted, {name: each for name, each in operands.items() if name in case.wanted}
 
 
-def _through_finish(
+def through_finish(
     ring: SymbolicRing, total: Exprs, shown: Exprs, learnt: dict[str, Expr], has_items: Expr
 ) -> tuple[Exprs, dict[str, Expr]]:
     """The cotangents of a total and of the runtime values. A total of nothing, such as 0 / 0, gives them no NaN."""
@@ -86,7 +91,7 @@ def _through_finish(
     return found[: len(total)], by_name
 
 
-def _after_zero(ring: SymbolicRing, case: Case, state: Exprs, cotangent: Exprs) -> Exprs:
+def after_zero(ring: SymbolicRing, case: Case, state: Exprs) -> Exprs:
     """The total of a line's first item.
 
     That is its state, unless `add` changes the form of an item, as `hypot` drops its sign. Only then does the gradient
@@ -94,24 +99,12 @@ def _after_zero(ring: SymbolicRing, case: Case, state: Exprs, cotangent: Exprs) 
     """
     zero = tuple(map(number, case.ring.zero_numbers or (), case.ring.field_dtypes))
     added, floats = ring.add(*(zero, state)[:: -1 if case.flips else 1]), [each.dtype.kind == "f" for each in state]
+    cotangent = given_fields("later", case.ring.field_dtypes)
     with contextlib.suppress(RingError):  # a field with no derivative matters only if a cotangent reaches it
-        if not case.lifts or pulled(added, given := present(cotangent, floats), state) == given:
+        if not case.lifts or pulled(added, own := present(cotangent, floats), state) == own:
             return state
     changes = [compare("one", *pair) for pair in itertools.compress(zip(added, state), floats)]
     return tuple(select(functools.reduce(either, changes), *pair) for pair in zip(added, state))
-
-
-class Finishing(Formulas):
-    """For a reduction, which shows only its last total: here that is `before`."""
-
-    def __init__(self, case: Case) -> None:
-        super().__init__()
-        ring, self.case = symbolic_ring(case.ring), case
-        total, shown = self.fields("before", case.ring.field_dtypes), self.fields("shown", case.ring.outputs)
-        cotangents, self.gradients = _through_finish(
-            ring, total, present(shown, case.shown), learnt_values(ring, case.wanted), self.given("has_before", bool_)
-        )
-        self.gradients |= {f"later{k}": each for k, each in enumerate(cotangents) if not is_zero(each)}
 
 
 class Joining(Formulas):
@@ -121,18 +114,18 @@ class Joining(Formulas):
     """
 
     def __init__(self, case: Case) -> None:
-        super().__init__()
+        super().__init__(case)
         ring, fields, self.case = symbolic_ring(case.ring), case.ring.field_dtypes, case
-        sides = before, state = self.fields("before", fields), self.fields("state", fields)
-        has_before, has_state = self.given("has_before", bool_), TRUE
+        sides = before, state = given_fields("before", fields), given_fields("state", fields)
+        has_before, has_state = given("has_before", bool_), TRUE
         if case.may_skip:
-            has_before, has_state = both(has_before, self.given("is_filled", bool_)), self.given("is_kept", bool_)
+            has_before, has_state = both(has_before, given("is_filled", bool_)), given("is_kept", bool_)
         flags = has_before, has_state
         added, learnt = ring.add(before, state), learnt_values(ring, case.wanted)
         joined = [select(has_before, select(has_state, *each[:2]), each[2]) for each in zip(added, before, state)]
-        shown = present(self.fields("shown", case.ring.outputs), case.shown)
+        shown = present(given_fields("shown", case.ring.outputs), case.shown)
         has_items = negation(both(*map(negation, flags)))
-        own, self.gradients = _through_finish(ring, self.define("total", joined), shown, learnt, has_items)
+        own, self.gradients = through_finish(ring, self.define("total", joined), shown, learnt, has_items)
         for name, side, has_own, has_other in zip(("before", "state"), sides, flags, flags[::-1]):
             found = only_if(has_own, [select(has_other, *each) for each in zip(pulled(added, own, side), own)])
             self.gradients |= {f"{name}{k}": each for k, each in enumerate(found) if not is_zero(each)}
@@ -148,25 +141,25 @@ class Step(Formulas):
     """
 
     def __init__(self, case: Case) -> None:
-        super().__init__()
+        super().__init__(case)
         ring, fields, self.case = symbolic_ring(case.ring), case.ring.field_dtypes, case
-        self._before = before = self.fields("before", fields)
-        self._is_kept = is_kept = self.given("is_kept", bool_) if case.may_skip else TRUE
-        has_before = TRUE if case.has_initial and not case.may_skip else self.given("has_before", bool_)
-        learnt, (lifted, operands) = learnt_values(ring, case.wanted), lifted_item(self, ring, case)
+        self._before = before = given_fields("before", fields)
+        self._is_kept = is_kept = given("is_kept", bool_) if case.may_skip else TRUE
+        has_before = TRUE if case.has_initial and not case.may_skip else given("has_before", bool_)
+        learnt, (lifted, operands) = learnt_values(ring, case.wanted), lifted_item(ring, case)
 
         state = self.define("state", lifted)
         self._added = added = ring.add(*(before, state)[:: -1 if case.flips else 1])
-        first = _after_zero(ring, case, state, self.fields("later", fields))
+        first = after_zero(ring, case, state)
         self._finished = before if not case.finishes else ring.finish(before) if case.shown else ()
         own, by_finish = zeros_like(before), dict[str, Expr]()
         if any(case.shown):
             after = [select(is_kept, select(has_before, *each[:2]), each[2]) for each in zip(added, first, before)]
             total = self.define("total", before if case.exclusive else after)
             has_items = has_before if case.exclusive else negation(both(negation(has_before), negation(is_kept)))
-            own = present(self.fields("shown", case.ring.outputs if case.finishes else fields), case.shown)
+            own = present(given_fields("shown", case.ring.outputs if case.finishes else fields), case.shown)
             if case.finishes:
-                own, by_finish = _through_finish(ring, total, own, learnt, has_items)
+                own, by_finish = through_finish(ring, total, own, learnt, has_items)
 
         self._later = self._reached([not is_zero(each) or is_seeded for each, is_seeded in zip(own, case.seeded)])
         self.live = [k for k, each in enumerate(self._later) if not is_zero(each)]
@@ -184,7 +177,7 @@ class Step(Formulas):
 
     def _reached(self, starts: list[bool]) -> Exprs:
         """The cotangent of `after`, in each field that one can reach from the fields `starts`."""
-        later = present(self.fields("later", self.case.ring.field_dtypes), starts)
+        later = present(given_fields("later", self.case.ring.field_dtypes), starts)
         reached = [start or not is_zero(each) for start, each in zip(starts, pulled(self._added, later, self._before))]
         return later if reached == starts else self._reached(reached)
 
@@ -219,4 +212,4 @@ class Step(Formulas):
         return not any(name.startswith("before") for name in self.needs([*itertools.chain(*self.jacobian), *self.own]))
 
 
-finishing_of, joining_of, step_of = remembered(Finishing), remembered(Joining), remembered(Step)
+joining_of, step_of = remembered(Joining), remembered(Step)

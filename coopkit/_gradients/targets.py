@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
+from .._compiler.cache import remembered
 from .._dtypes import DType, DTypes
 from .._operands.backend import Backend
-from .._operands.derived import number_like, sum_of
+from .._operands.derived import Sum, number_like, sum_of
 from .._operands.groups import grouped
 from .._operands.lookups import without_repeats
 from .._operands.products import reduce_in_tiles
 from .._operands.sink import Results
 from .._operands.source import Items
-from .._operands.views import Axes, Shape, View, Views
+from .._operands.views import Axes, Shape, Through, View, Views
+from .._stage import Int, State
 
-Shares = Callable[[tuple[str, ...], DTypes], Items]  # the items' shares of some gradients, to be stored in these dtypes
+
+class Shares(Protocol):
+    def __call__(self, names: tuple[str, ...], dtypes: DTypes, in_range: Through | None = None) -> Items:
+        """The items' shares of some gradients, to be stored in these dtypes. An index may be known to be `in_range`."""
 
 
 class Gather(NamedTuple):
@@ -25,14 +30,16 @@ class Gather(NamedTuple):
     rows: View
     shape: Shape  # of `x`
     mask: View | None
-    order: View | None = None  # these two are those of a plan of `rows`
+    order: View | None = None  # these two are those of a plan of `rows`, which has no order if they are sorted
     offsets: View | None = None
+    repeats: bool = True  # whether the gradient must have the same bits on every run
 
     @classmethod
     def of(cls, rows: View, shape: Shape, mask: View | None, plan: Sequence[View | None] = ()) -> Gather:
         """A plan's order and offsets spare the backward pass a sort, if it has a group for each row of `x`."""
-        fits = plan and plan[1] and plan[1].shape[0] == shape[0] + 1
-        return cls(rows, shape, mask, *(plan if fits else ()))
+        if plan and plan[1] and plan[1].shape[0] > shape[0]:
+            return cls(rows, shape, mask, plan[0], plan[1].rows(0, shape[0] + 1))
+        return cls(rows, shape, mask)
 
 
 NO_GATHERS: Mapping[str, Gather] = MappingProxyType({})
@@ -53,7 +60,7 @@ def sum_into(backend: Backend, items: Items, targets: Views, earlier: Views = ()
 
 
 def stored_shares(views: Mapping[str, View]) -> Shares:
-    def shares(names: tuple[str, ...], dtypes: DTypes) -> Items:
+    def shares(names: tuple[str, ...], dtypes: DTypes, in_range: Through | None = None) -> Items:
         return Items(sum_of(tuple([views[name].dtype for name in names]), dtypes), [views[name] for name in names])
 
     return shares
@@ -89,16 +96,41 @@ def deliver(
 
 
 def _deliver_by_row(backend: Backend, shares: Shares, targets: Mapping[str, View], gather: Gather) -> None:
-    index, shape, mask, order, offsets = gather
+    index, shape, mask, order, offsets, repeats = gather
     broadcast = {name: each for name, each in targets.items() if summed_axes(each, shape)}
     rows = dict(targets) | {name: backend.scratch(each.dtype.computed, shape) for name, each in broadcast.items()}
     if 0 not in shape:
-        if not (order and offsets):
-            order, offsets = grouped(backend, index, shape[0], mask)
-        items = shares(tuple(rows), _dtypes(out := list(rows.values())))
-        backend.segmented_reduce(items._replace(order=order), offsets, Results(items.ring, out))
+        items = shares(tuple(rows), _dtypes(out := list(rows.values())), Through(index, shape[0]))
+        if not (offsets or repeats or any(each.indirection for each in items.x)):
+            backend.scatter(items._replace(mask=mask), index, Results(items.ring, out), False)
+        else:
+            order, offsets = (order, offsets) if offsets else grouped(backend, index, shape[0], mask)
+            backend.segmented_reduce(items._replace(order=order), offsets, Results(items.ring, out))
     deliver(backend, stored_shares(rows), shape, broadcast)
 
 
 def _dtypes(views: Sequence[View]) -> DTypes:
     return tuple([each.dtype for each in views])
+
+
+class _SumOfFields(Sum):
+    def __init__(self, out: DType) -> None:
+        super().__init__((out.computed,), (out,))
+        self.key = f"sum of fields {out}"
+
+    def lift(self, item: State, position: Int, weight: State | None = None) -> State:
+        return (sum(item[1:], item[0]),)
+
+
+_sum_of_fields = remembered(_SumOfFields)
+
+
+def scratch_like(backend: Backend, targets: Mapping[str, View]) -> dict[str, View]:
+    return {name: backend.scratch(each.dtype.computed, each.shape) for name, each in targets.items()}
+
+
+def add_up(backend: Backend, terms: Sequence[Mapping[str, View]], targets: Mapping[str, View]) -> None:
+    """Each target gets the sum of the terms that have its name."""
+    for name, target in targets.items():
+        total = _sum_of_fields(target.dtype)
+        sum_into(backend, Items(total, [each[name] for each in terms if name in each]), [target])

@@ -6,16 +6,15 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .._compiler.cache import remembered
-from .._dtypes import DTypes, bool_, float32, int32
+from .._dtypes import DType, DTypes, bool_, float32, int32
 from .._operands.derived import converted, number_like, words_of
 from .._operands.lookups import all_of, probe
 from .._operands.views import Shape, Through, View
 from .._ring import BoundRing, StagedRing
 from .._stage import Int, State, Value, as_value, choose, constant, where
+from .adding import adding_of
 from .formulas import named
-from .shares import NO_WINNER, PLACE_OF_INITIAL, Sharing
-
-_PARTS_OF_TOTALS = ("before", "precise", "has_before", "winner")
+from .shares import NO_WINNER, PARTS_OF_TOTALS, PLACE_OF_INITIAL
 
 
 class Reading(NamedTuple):
@@ -50,13 +49,13 @@ class Reading(NamedTuple):
         return found
 
 
-def _in_order(values: Mapping[str, Value], name: str) -> State:
+def fields_named(values: Mapping[str, Value], name: str) -> State:
     return tuple(values[f"{name}{k}"] for k in range(len(values)) if f"{name}{k}" in values)
 
 
 def parts_of_totals(needs: Collection[str]) -> list[str]:
     """Those of the names that `Totals` can store."""
-    return sorted([name for name in needs if name.startswith(_PARTS_OF_TOTALS)])
+    return sorted([name for name in needs if name.startswith(PARTS_OF_TOTALS)])
 
 
 def read_like(own: StagedRing, ring: BoundRing, reading: Reading, *details: Any) -> None:
@@ -64,6 +63,10 @@ def read_like(own: StagedRing, ring: BoundRing, reading: Reading, *details: Any)
     own.key, own.runtime = f"{type(own).__name__} {reading} {details}", ring.runtime
     own.inputs, own.lift_may_loop = reading.streamed or (float32,), ring.lift_may_loop
     own.input_words = words_of(own.inputs)
+
+
+def dtypes_of_parts(ring: BoundRing, parts: tuple[str, ...]) -> DTypes:
+    return totals_of(ring, Reading((), (), 0), parts).outputs
 
 
 class Totals(StagedRing):
@@ -74,7 +77,7 @@ class Totals(StagedRing):
     | `before` | A field of the ring's own state |
     | `precise` | A field of the state that the ring adds up in, which is its accumulator's if it has one |
     | `has_before` | Whether the total holds any item |
-    | `winner` | For one of the `choices`, the place of the item that it picked |
+    | `winner` | For a field that `add` picks, the place of the item that it came from |
 
     A state is the precise fields, and then the last two parts if they are stored. A failure was reported by the
     forward pass, so it is dropped here.
@@ -83,21 +86,17 @@ class Totals(StagedRing):
     has_lift, has_finish = True, True
 
     def __init__(
-        self,
-        ring: BoundRing,
-        reading: Reading,
-        stored: tuple[str, ...],
-        flips: bool = False,
-        choices: Sharing | None = None,
+        self, ring: BoundRing, reading: Reading, stored: tuple[str, ...], flips: bool = False, places: DType = int32
     ) -> None:
-        read_like(self, ring, reading, ring, stored, flips, choices and choices.case)
-        self._ring, self._reading, self._stored, self._flips, self._choices = ring, reading, stored, flips, choices
+        read_like(self, ring, reading, ring, stored, flips, places)
+        self._ring, self._reading, self._stored, self._flips = ring, reading, stored, flips
         self._count, self._has_flag = len(ring.precise_dtypes), "has_before" in stored
-        places = (choices.case.places,) * len(choices.later_wins) if choices else ()
-        extras, winners = (bool_,) * self._has_flag + places, len(places)
-        self._extra_names = ["has_before"] * self._has_flag + list(named("winner", range(winners)))
+        self._winners = [name for name in stored if name.startswith("winner")]
+        winners = len(self._winners)
+        extras = (bool_,) * self._has_flag + (places,) * winners
+        self._extra_names = ["has_before"] * self._has_flag + self._winners
         self._extra_zeros = [False] * self._has_flag + [NO_WINNER] * winners
-        self.of_initial = list(zip([True] * self._has_flag + [PLACE_OF_INITIAL] * winners, extras))
+        self._of_initial = list(zip([True] * self._has_flag + [PLACE_OF_INITIAL] * winners, extras))
 
         self.dtypes, self.field_dtypes = ring.precise_dtypes + extras, ring.field_dtypes + extras
         parts = self._by_name(ring.field_dtypes, self.dtypes)
@@ -110,6 +109,11 @@ class Totals(StagedRing):
     def _by_name(self, own: Sequence[Any], whole: Sequence[Any]) -> dict[str, Any]:
         extras = dict(zip(self._extra_names, whole[self._count :]))
         return named("before", own) | named("precise", whole[: self._count]) | extras
+
+    def starting(self, initial: Sequence[View], shape: Shape = ()) -> list[View]:
+        """The ring's own initial state, if there is one, with the further fields of this ring."""
+        numbers = [number_like(dtype.numpy.type(each), shape, dtype) for each, dtype in self._of_initial]
+        return [*initial, *numbers] if initial else []
 
     def whole_zero(self) -> tuple[Any, ...]:
         return *self._ring.whole_zero()[: self._count], *self._extra_zeros
@@ -129,21 +133,35 @@ class Totals(StagedRing):
         total = ring.add(a[:count] + code, b[:count] + code)[:count]
         if self._has_flag:
             total += (a[count] | b[count],)
-        if self._choices:
-            sides = named("earlier", ring.final(a)) | named("other", ring.final(b))
-            picks = zip(self._choices.evaluate(self._choices.later_wins, sides), a[len(total) :], b[len(total) :])
-            # `zero` is no item, so it never wins a tie.
-            total += tuple(where((x == NO_WINNER) | (wins & (y != NO_WINNER)), y, x) for wins, x, y in picks)
+        if self._winners:
+            for wins, x, y in zip(self._later_wins(a, b), a[len(total) :], b[len(total) :]):
+                # `zero` is no item, so it never wins a tie.
+                total += (where((x == NO_WINNER) | (wins & (y != NO_WINNER)), y, x),)
         return total
+
+    def _later_wins(self, a: State, b: State) -> State:
+        """For each winner, whether it is that of `b`."""
+        adding, sides = adding_of(self._ring), (self._ring.final(a), self._ring.final(b))
+
+        def evaluate(earlier: State, other: State) -> State:
+            conditions = [adding.later_wins[name] for name in self._winners]
+            return adding.evaluate(conditions, named("earlier", earlier) | named("other", other))
+
+        if not self.commutative:
+            return evaluate(*sides)
+        cases = zip(evaluate(*sides), evaluate(*sides[::-1]), a[-len(self._winners) :], b[-len(self._winners) :])
+        return tuple(where(x < y, in_order, ~swapped) for in_order, swapped, x, y in cases)
+
+    def _lifted(self, x: State, position: Int, weight: State | None, place: Int) -> State:
+        state = self._ring.lift(x, position, weight)[: self._count] + (as_value(True),) * self._has_flag
+        return state + tuple(as_value(place).to(dtype) for dtype in self.dtypes[len(state) :])
 
     def lift(self, item: State, position: Int, weight: State | None = None) -> State:
         values = self._reading.values(item)
 
         def lifted() -> State:
-            x, factor = _in_order(values, "x"), _in_order(values, "weight")
-            state = self._ring.lift(x, values.get("position", 0), factor or None)[: self._count]
-            state += (as_value(True),) * self._has_flag
-            return state + tuple(values["place"].to(dtype) for dtype in self.dtypes[len(state) :])
+            x, factor = fields_named(values, "x"), fields_named(values, "weight")
+            return self._lifted(x, values.get("position", 0), factor or None, values.get("place", 0))
 
         is_kept = values["is_kept"]
         return choose(is_kept, lifted, self.zero) if self.lift_may_loop else where(is_kept, lifted(), self.zero())
@@ -153,4 +171,25 @@ class Totals(StagedRing):
         return tuple(parts[name] for name in self._stored)
 
 
-totals_of = remembered(Totals)
+class Keeper(Totals):
+    """Stands for a ring that cannot fail in a forward pass, and gives some parts of each total after its results.
+
+    With `may_reorder`, it settles a tie by the places of the winners, so that it commutes if the ring does.
+    """
+
+    def __init__(self, ring: BoundRing, parts: tuple[str, ...], may_reorder: bool) -> None:
+        super().__init__(ring, Reading((), ring.inputs, 0), parts)
+        self.key, self.name = f"{self.key} {may_reorder}", ring.name
+        self.outputs = ring.outputs + self.outputs
+        self.lift_takes_position = ring.lift_takes_position or bool(self._winners)
+        if may_reorder and ring.commutative and self._winners:
+            self.commutative, self.in_order = True, keeper_of(ring, parts, False)
+
+    def lift(self, item: State, position: Int, weight: State | None = None) -> State:
+        return self._lifted(item, position, weight, position)
+
+    def finish(self, state: State) -> State:
+        return self._ring.finish(state[: self._count]) + super().finish(state)
+
+
+totals_of, keeper_of = remembered(Totals), remembered(Keeper)

@@ -1,33 +1,40 @@
 """Plans the backward pass of `rolling`.
 
-Each segment is cut into *blocks* as long as the window, which is then a suffix of one block and a prefix of the next.
-A map takes each result's cotangent to those two, and the backward passes of two scans take them to the items.
+In a narrow window, where an item's gradient follows from that item and the total, each item adds up its shares of the
+windows that hold it.
+
+Otherwise each segment is cut into *blocks* as long as the window, which is then a suffix of one block and a prefix of
+the next. A map takes each result's cotangent to those two, and the backward passes of two scans take them to the items.
 """
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
-from .._compiler.cache import remembered
-from .._dtypes import DType, int64
+from .._dtypes import int32, int64
 from .._operands.backend import Backend
-from .._operands.derived import Sum
 from .._operands.each import Batch
-from .._operands.fields import Field, field_of
+from .._operands.fields import Field, field_of, fields_of
 from .._operands.lookups import probe
 from .._operands.sink import Results
-from .._operands.source import Items
-from .._operands.views import Through, View
-from .._stage import Int, State, Value, as_value, binary_search, minimum, when, where
-from .._stage.records import Int64
+from .._operands.source import Items, Source
+from .._operands.views import Through, View, arrange
+from .._operands.walks import Divisor
+from .._stage import Value, Var, as_value, binary_search, clamp, loop, minimum, when, where
+from .._stage.records import Int32, Int64
 from .formulas import named
 from .forward import Cotangents, Forward, Named
 from .lines import Lines
-from .rings import shares_of
+from .reductions import once_by_line
+from .rings import Pulled, pulled_of, shares_of
 from .scans import of_scan
+from .shares import Sharing, sharing_of
 from .step import Case, joining_of
-from .targets import deliver
-from .totals import Reading, totals_of
+from .targets import add_up, deliver, scratch_like, stored_shares, summed_axes
+from .totals import Reading, parts_of_totals, totals_of
+
+WIDEST_NARROW_WINDOW = 32
 
 
 class Blocks(NamedTuple):
@@ -73,18 +80,6 @@ def pair_rows(blocks: Blocks, batch: Batch) -> None:
                 array.store(row, where(has_suffix, row + other, otherwise))
 
 
-class _SumOfFields(Sum):
-    def __init__(self, out: DType) -> None:
-        super().__init__((out.computed,), (out,))
-        self.key = f"sum of fields {out}"
-
-    def lift(self, item: State, position: Int, weight: State | None = None) -> State:
-        return (sum(item[1:], item[0]),)
-
-
-_sum_of_fields = remembered(_SumOfFields)
-
-
 def _blocks(backend: Backend, lines: Lines, window: int) -> tuple[Lines, View, View]:
     """The blocks as lines, and `far` and `near`."""
     rows, segments = lines.items[0], lines.offsets.shape[0] - 1 if lines.offsets else 1
@@ -109,23 +104,88 @@ def _running_totals(backend: Backend, forward: Forward, has_flag: bool) -> list[
 
 
 def of_windows(backend: Backend, forward: Forward, cotangents: Cotangents, targets: Named) -> None:
-    (axis,), mask = forward.lines.along, forward.mask
-    x = [each.with_first(axis) for each in forward.x]
-    forward = forward._replace(lines=forward.lines._replace(items=x[0].shape, along=(0,)), x=x, results=())
-    forward = forward._replace(mask=mask and mask.with_first(axis))
-    cotangents = [each and each.with_first(axis) for each in cotangents]
-    targets = {name: each.with_first(axis) for name, each in targets.items()}
-    if 0 in x[0].shape:  # it has no windows, as a scan has no totals
-        of_scan(backend, forward._replace(lines=Lines(x[0].shape)), cotangents, targets)
+    """The windows lie along axis 0."""
+    if 0 in forward.lines.items:  # it has no windows, as a scan has no totals
+        of_scan(backend, forward._replace(lines=Lines(forward.lines.items), window=0), cotangents, targets)
+    elif (
+        forward.window <= WIDEST_NARROW_WINDOW
+        and (sharing := sharing_of(forward.case(targets, cotangents))).is_possible
+    ):
+        _by_shares(backend, forward, sharing, named("shown", cotangents), targets)
     else:
-        _down_rows(backend, forward, cotangents, targets)
+        _by_scans(backend, forward._replace(results=(), kept={}), cotangents, targets)
 
 
-def _down_rows(backend: Backend, forward: Forward, cotangents: Cotangents, targets: Named) -> None:
-    """The windows lie along axis 0, which has some rows."""
+class Sliding(NamedTuple):
+    """The arrays take three coordinates: what is slower in memory than the rows, what is faster, and the row."""
+
+    shares: Pulled
+    fields: Any
+    moves: tuple[bool, ...]  # for each field, whether it is the window's, and not the item's
+    out: Any
+    window: Int32
+    rows: Divisor
+    inner: Divisor
+    segments: Field | None  # of each row, or -1
+    offsets: Field | None
+
+
+def add_shares(sliding: Sliding, batch: Batch) -> None:
+    ring, length = sliding.shares, sliding.rows.value.to(int64)
+    places, counts, fields = [], [], []
+    for number, exists in batch:
+        rest, inner = sliding.inner.divmod(where(exists, number, 0))
+        outer, row = sliding.rows.divmod(rest)
+        stop = length
+        if sliding.offsets and sliding.segments:
+            segment = sliding.segments.load(row)
+            stop = minimum(sliding.offsets.load(segment + 1, segment >= 0).to(int64), length)
+        places.append((outer, inner, row))
+        counts.append(where(exists, clamp(stop - row, 0, sliding.window), 0).to(int32))
+        fields.append([each.moved(places[-1]) for each in sliding.fields])
+    own = [[None if moves else each.load((0, 0, 0)) for each, moves in zip(arrays, sliding.moves)] for arrays in fields]
+    totals = [Var(ring.zero()) for _ in batch]
+    for step in loop(0, sliding.window):
+        items = [
+            tuple(each.load((0, 0, step), step < count) if x is None else x for each, x in zip(arrays, values))
+            for arrays, values, count in zip(fields, own, counts)
+        ]
+        for total, item, count in zip(totals, items, counts):
+            total.value = ring.add(total.value, Source(ring, ()).lifted(step < count, item, 0))
+    for place, total, (_, exists) in zip(places, totals, batch):
+        for array, value in zip(sliding.out, ring.finish(total.value)):
+            array.store(place, value, exists)
+
+
+def _by_shares(backend: Backend, forward: Forward, sharing: Sharing, shown: Named, targets: Named) -> None:
+    lines, shape = forward.lines.with_keys(backend), forward.lines.items
+    by_window = shown | forward.totals(backend, parts_of_totals(sharing.needs() | sharing.by_line.needs()))
+    made, earlier = once_by_line(backend, forward, sharing.by_line, by_window, targets)
+    by_window |= made
+    summed = {name: each for name, each in targets.items() if summed_axes(each, shape) or name in earlier}
+    out = targets | {name: backend.scratch(each.dtype.computed, shape) for name, each in summed.items()}
+    reading, views = Reading.of(forward.items | by_window | {"place": lines.places}, sharing.needs(), [], shape)
+    ring = pulled_of(sharing, reading, tuple(out), tuple([each.dtype for each in out.values()]))
+    outer, along, inner = axes = arrange([*out.values()], (0,))
+    count, (_, rows, columns) = math.prod(shape), axes.sizes(shape)
+    sliding = Sliding(
+        ring,
+        fields_of(views, outer, inner, along),
+        tuple([name in by_window for name in reading.names]),
+        fields_of([*out.values()], outer, inner, along),
+        forward.window,
+        *[Divisor.of(each, count) for each in (rows, columns)],
+        field_of(lines.keys),
+        field_of(lines.offsets),
+    )
+    backend.for_each(add_shares, count, sliding)
+    deliver(backend, stored_shares(out), shape, summed, earlier=earlier)
+
+
+def _by_scans(backend: Backend, forward: Forward, cotangents: Cotangents, targets: Named) -> None:
     ring, shape = forward.ring, forward.lines.items
     lines, far, near = _blocks(backend, forward.lines, forward.window)
-    of_prefixes = forward._replace(lines=lines, finishes=False)
+    of_prefixes = forward._replace(lines=lines, finishes=False, window=0)
     of_suffixes, may_be_empty = of_prefixes._replace(reverse=True, flips=True), bool(forward.mask or lines.is_partial)
     prefixes, suffixes = (_running_totals(backend, each, may_be_empty) for each in (of_prefixes, of_suffixes))
     views = (
@@ -145,14 +205,10 @@ def _down_rows(backend: Backend, forward: Forward, cotangents: Cotangents, targe
     }
     deliver(backend, shares_of(joining, views, [], shape), shape, made)
 
-    shares = {name: [made[name]] if name in learnt else [] for name in targets}
+    terms = [{name: made[name] for name in learnt}]
     for scan, totals, side in ((of_prefixes, prefixes, "state"), (of_suffixes, suffixes, "before")):
         shown = [made.get(f"{side}{k}") for k in range(len(totals))]
-        own = {name: backend.scratch(each.dtype.computed, each.shape) for name, each in targets.items()}
         shown = [each and each.through(near) if scan.flips else each for each in shown]
-        of_scan(backend, scan._replace(results=totals), shown, own)
-        for name, each in own.items():
-            shares[name].append(each)
-    for name, target in targets.items():
-        total = _sum_of_fields(target.dtype)
-        backend.scale(Items(total, shares[name]), Results(total, [target]))
+        terms.append(scratch_like(backend, targets))
+        of_scan(backend, scan._replace(results=totals), shown, terms[-1])
+    add_up(backend, terms, targets)

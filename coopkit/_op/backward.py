@@ -7,79 +7,61 @@ from collections.abc import Sequence
 from itertools import compress
 from typing import Any, TypeAlias
 
+from .._dtypes import int32
 from .._gradients.formulas import named
-from .._gradients.forward import Cotangents, Forward, Named
-from .._gradients.reductions import of_reduction
+from .._gradients.forward import Cotangents, Forward, Named, with_first
+from .._gradients.lines import Lines
+from .._gradients.reductions import of_normalization, of_reduction
 from .._gradients.scans import of_scan
 from .._gradients.windows import of_windows
 from .._operands.backend import Backend
 from .._operands.views import INT32_LIMIT, View, Views
 from .._ring import BoundRing, RingError
-from .._run.operation import Description, Mode, OperandKind, Operation
-from .._run.perform import Arguments, run
+from .._run.operation import Description, Mode, Operation
+from .._run.perform import Arguments
 
 Wanted: TypeAlias = tuple[tuple[bool, ...], ...]  # for each field of each operand, and then of the `runtime` values
 
 
-def gradients(
-    operation: Operation,
-    ring: Any,
-    operands: Arguments,
-    options: Arguments,
-    results: Arguments,
-    cotangents: Arguments,
-    wanted: Wanted,
-    out: Arguments | None = None,
-) -> Any:
-    """A tuple of those that are `wanted`, given an array or None for each result's cotangent. There must be one.
-
-    A broadcast operand gets the sum. `results` may spare a scan working its totals out again. It never waits, and its
-    bits repeat.
-    """
-    return run(_backward_of(operation), ring, (*operands, results, cotangents), (wanted, out is None, *options), out)
-
-
-def backward(
-    operation: Operation,
-    ring: Any,
-    operands: Arguments,
-    options: Arguments,
-    results: Arguments,
-    cotangents: Arguments,
-    targets: Sequence[Sequence[object]],
-) -> None:
-    """`gradients` into the `targets`, which are laid out as `Wanted` is, with None or an array of any float dtype."""
-    if out := tuple([each for fields in targets for each in fields if each is not None]):
-        wanted = tuple([tuple([each is not None for each in fields]) for fields in targets])
-        gradients(operation, ring, operands, options, results, cotangents, wanted, out)
-
-
 @functools.cache
-def _backward_of(operation: Operation) -> Operation:
+def backward_of(operation: Operation, wanted: Wanted, parts: tuple[str, ...] = ()) -> Operation:
+    """It takes two more tuples, what the forward pass kept and an array or None for each result's cotangent.
+
+    What was kept is those `parts` of the totals, or else any results of a scan. It gives the gradients that are
+    `wanted`, and a broadcast operand gets the sum. It never waits, and its bits repeat.
+    """
+
     def describe(ring: BoundRing, *arguments: Any) -> Description:
-        operands, (results, cotangents, wanted, are_new, *options) = arguments[:count], arguments[count:]
+        operands, (kept, cotangents, *options) = arguments[:count], arguments[count:]
         types, _, forward, *_ = operation.description(ring, operands, options)
-        assert types is not None and forward is not None
+        assert forward is not None
         _require_differentiable(forward)
-        for given in (results, cotangents):
-            for view, (shape, _) in zip(given, types):
-                if view and view.shape != shape:
-                    raise ValueError(
-                        f"a cotangent or a result has shape {view.shape}, but the call's result has {shape}"
-                    )
+        for view, (shape, _) in (*zip(cotangents, types), *zip(() if parts else kept, types)):
+            if view and view.shape != shape:
+                raise ValueError(f"a cotangent or a result has shape {view.shape}, but the call's result has {shape}")
+        if not parts:
+            forward = forward._replace(results=kept)
+        elif forward.lines.place_dtype is int32:  # or else the places of the winners did not fit
+            forward = forward._replace(kept=dict(zip(parts, _by_line(forward.lines, kept))))
 
         def plan(backend: Backend, out: Views, is_callers: bool) -> None:
             if targets := _targets(operation, ring, operands, options, wanted, out):
-                _differentiate(backend, operation.mode, forward._replace(results=results), cotangents, targets)
+                _differentiate(backend, operation.mode, forward, cotangents, targets)
 
         values = [View.of_number(0, each.dtype) for each in ring.runtime]
         chosen = [
             each for fields, flags in zip((*operands, values), wanted) if any(flags) for each in compress(fields, flags)
         ]
-        return Description([(each.shape, each.dtype) for each in chosen] if are_new else None, plan)
+        return Description([(each.shape, each.dtype) for each in chosen], plan)
 
-    count, extra = len(operation.kinds), dict.fromkeys(("the results", "the cotangents"), OperandKind.ARRAYS)
-    return Operation(describe, operation.kinds | extra, operation.mode, differentiates=True)
+    count = len(operation.kinds)
+    return operation.derive(describe, "what was kept", "the cotangents")
+
+
+def _by_line(lines: Lines, views: Cotangents) -> list[Any]:
+    """A dense operation's result usually lacks the axes that it combines along."""
+    rank = len(lines.items)
+    return [each.repeated(lines.along, lines.shape) if each and len(each.shape) < rank else each for each in views]
 
 
 def _require_differentiable(forward: Forward) -> None:
@@ -124,15 +106,16 @@ def _differentiate(backend: Backend, mode: Mode | None, forward: Forward, given:
     lines = forward.lines
     if checks := lines.offsets_checks:
         backend.validate(checks, is_left_to_work=True, protects_out=False)
-
-    def by_line(view: View | None) -> View | None:
-        """A dense operation's result usually lacks the axes that it combines along."""
-        return view.repeated(lines.along, lines.shape) if view and len(view.shape) < len(lines.items) else view
-
+    if forward.window or (lines.offsets and lines.along != (0,)):
+        (axis,), forward = lines.along, forward.along_rows()
+        given, targets = with_first(given, axis), dict(zip(targets, with_first([*targets.values()], axis)))
     if mode is Mode.WINDOW:
         of_windows(backend, forward, given, targets)
+    elif forward.normalizes:
+        of_normalization(backend, forward, given, targets)
     elif mode is Mode.SCAN:  # one that keeps each line's last state has those after its results
         count = len(forward.ring.outputs)
-        of_scan(backend, forward, given[:count], targets, list(map(by_line, given[count:])))
+        finals = [*given[count:], *[None] * len(forward.ring.field_dtypes)][: len(forward.ring.field_dtypes)]
+        of_scan(backend, forward, given[:count], targets, _by_line(lines, finals))
     else:
-        of_reduction(backend, forward, list(map(by_line, given)), targets)
+        of_reduction(backend, forward, _by_line(lines, given), targets)

@@ -33,6 +33,8 @@ def _ranks(op: Op, shapes: dict[str, list[Shape]], needs_batch: set[str]) -> dic
         return {"x": rank}
     if mode is Mode.PRODUCT:  # with a batch, a vector would count as a matrix
         return dict.fromkeys(("x", "weights"), max(rank, weight_rank)) if min(rank, weight_rank) > 1 else {}
+    if "has_finals" in op.operation.options:
+        return {"x": rank, "initial": rank}
     if "offsets" in shapes:  # a mask may then be by row, and the axis may be left out
         return {}
     keeps_axes = op.option("keepdims") and all(len(each) in (0, rank) for each in shapes.get("initial", ()))

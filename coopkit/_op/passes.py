@@ -5,34 +5,40 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
+from .._run.operation import Operation
 from .._run.perform import Arguments, run
-from .backward import gradients
+from .backward import backward_of
+from .keeping import keeping_of
 from .record import ARRAY, Op, filled
 
 T = TypeVar("T")
 
 
+def _run(op: Op, operation: Operation, operands: Arguments, values: Arguments, check: bool) -> Any:
+    if op.ring is None:
+        return run(operation, None, operands, op.options, None, check)
+    return op.ring.run(values, lambda ring: run(operation, ring, operands, op.options, None, check))
+
+
 def forward_pass(op: Op, operands: Arguments, values: Arguments) -> Any:
     """`values` are the ring's `runtime` values."""
-    if op.ring is None:
-        return run(op.operation, None, operands, op.options, None, op.check)
-    return op.ring.run(values, lambda ring: run(op.operation, ring, operands, op.options, None, op.check))
+    return _run(op, keeping_of(op.operation, op.parts) if op.parts else op.operation, operands, values, op.check)
+
+
+def backward_for(op: Op, wanted: Sequence[bool]) -> Operation:
+    """The operation that gives the gradient of each array that is `wanted`, as one must be."""
+    flags = iter(wanted)
+    by_field = [
+        tuple([each is ARRAY and next(flags) for each in (operand if type(operand) is tuple else (operand,))])
+        for operand in op.layout
+    ]
+    return backward_of(op.operation, tuple(by_field), op.parts)
 
 
 def backward_pass(
-    op: Op, arrays: Sequence[T], results: tuple[T, ...], cotangents: tuple[T | None, ...], wanted: Sequence[bool]
-) -> list[T | None]:
-    """For each array, its gradient if that is wanted, as one must be. `results` are those that the call keeps."""
-    operands, flags = filled(op.layout, iter(arrays)), iter(wanted)
-    by_field = [
-        tuple([each is ARRAY and next(flags) for each in operand])
-        if type(operand) is tuple
-        else (operand is ARRAY and next(flags),)
-        for operand in op.layout
-    ]
-    arguments = operands[:-1], op.options, results, cotangents, tuple(by_field)
-    if op.ring is None:
-        found = iter(gradients(op.operation, None, *arguments))
-    else:
-        found = iter(op.ring.run(operands[-1], lambda ring: gradients(op.operation, ring, *arguments)))
-    return [next(found) if is_wanted else None for is_wanted in wanted]
+    op: Op, backward: Operation, arrays: Sequence[T], kept: tuple[T, ...], cotangents: tuple[T | None, ...]
+) -> tuple[T, ...]:
+    """`backward` is from `backward_for`."""
+    *operands, values = filled(op.layout, iter(arrays))
+    gradients: tuple[T, ...] = _run(op, backward, (*operands, kept, cotangents), values, False)
+    return gradients

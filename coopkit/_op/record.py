@@ -27,11 +27,13 @@ class Op(NamedTuple):
     check: bool
     ring: CapturedRing | None
     results: str | tuple[str, ...] | None = None  # for a graph, the name of the result's dtype, or a tuple of them
+    by_line: tuple[str, ...] = ()  # those of any further results, which have an entry for each line
+    parts: tuple[str, ...] = ()  # the parts of the totals that those are, if they are only for the backward pass
 
-    @property
-    def keeps_results(self) -> bool:
-        """They spare a scan's backward pass some work. A sum has no use for them, so its result may be changed."""
-        return self.ring is not None and self.operation.mode is Mode.SCAN and "order" not in self.operation.operands
+    def shown(self, results: Sequence[T]) -> Any:
+        """What the caller gets of them."""
+        own = tuple(results[: len(results) - len(self.parts)])
+        return own if len(own) > 1 or type(self.results) is tuple else own[0]
 
     def names(self) -> list[str]:
         """For each array, the operand that it is part of."""

@@ -24,6 +24,8 @@ def with_result_dtypes(op: Op, stand_ins: Sequence[Array]) -> Op:
         ring = applied_ring(op.operation, op.ring and op.ring.blank(), filled(op.layout[:-1], iter(stand_ins)))
         assert ring is not None
         dtypes, is_tuple = list(ring.outputs), ring.returns_tuple
+        if op.option("has_finals"):
+            op = op._replace(by_line=tuple([dtype.name for dtype in ring.field_dtypes]))
     names = tuple([dtype.name for dtype in dtypes])
     return op._replace(results=names if is_tuple else names[0])
 
@@ -32,7 +34,8 @@ def result_shapes(op: Op, shapes: Sequence[Shape], broadcast: Callable[..., Shap
     """From the `shapes` of its arrays, whose lengths may be a framework's symbols, which it can `broadcast`."""
     if op.operation.types:
         return [shape for shape, _ in _apply(op.operation.types, op, shapes, broadcast)]
-    return [_apply(op.operation.shape, op, shapes, broadcast)] * len(fields_of(op.results))
+    rules = [op.operation.shape] * len(fields_of(op.results)) + [op.operation.line_shape] * len(op.by_line)
+    return [_apply(rule, op, shapes, broadcast) for rule in rules]
 
 
 def _apply(rule: Callable[..., T], op: Op, shapes: Sequence[Shape], broadcast: Callable[..., Shape]) -> T:
@@ -45,8 +48,8 @@ def _apply(rule: Callable[..., T], op: Op, shapes: Sequence[Shape], broadcast: C
         if name in op.operation.options:
             return op.option(name)
         own = by_operand.get(name, [()])
-        if op.operation.kind_of(name) is OperandKind.FIELDS:  # how many rows they have is no matter to any result
-            own = [(1, *broadcast((), *[each[1:] for each in own]))]
+        if op.operation.kind_of(name) is OperandKind.FIELDS:  # only their rows broadcast
+            own = [(*own[0][:1], *broadcast((), *[each[1:] for each in own]))]
         return tuple(own[0] if len(own) == 1 else broadcast(*own))
 
     return rule(*map(argument, inspect.signature(rule).parameters))

@@ -81,7 +81,8 @@ def serialize(op: Op, array_type: type | None) -> str:
     """For a graph that may be saved, `array_type` is the framework's."""
     _traced.add(ring := op.ring)
     named = ring and {"name": ring.name, "digest": ring.digest, "pickle": array_type and _pickled(ring, array_type)}
-    return json.dumps([op.operation.name, named, *_to_json((op.layout, op.options)), bool(op.check), op.results])
+    rest = _to_json((op.layout, op.options, bool(op.check), op.results, op.by_line, op.parts))
+    return json.dumps([op.operation.name, named, rest])
 
 
 def _restored(name: str, digest: str, pickled: str | None) -> CapturedRing:
@@ -102,7 +103,7 @@ def _restored(name: str, digest: str, pickled: str | None) -> CapturedRing:
 
 @functools.lru_cache(maxsize=1024)
 def deserialize(text: str) -> Op:
-    operation, named, layout, options, check, results = json.loads(text)
+    operation, named, rest = json.loads(text)
+    layout, options, check, *results = _from_json(rest)
     ring = named and _restored(named["name"], named["digest"], named["pickle"])
-    results = results if isinstance(results, str) else tuple(results)
-    return Op(operations[operation], _from_json(layout), _from_json(options), check, ring, results)
+    return Op(operations[operation], layout, options, check, ring, *results)

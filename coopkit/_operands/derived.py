@@ -16,12 +16,12 @@ from .views import Shape, View
 class Sum(StagedRing):
     """Adds up each field. Subclasses say what they add with a `lift` of their own."""
 
-    commutative = has_lift = True
+    commutative = True
     has_finish = False
 
     def __init__(self, inputs: DTypes, outputs: DTypes) -> None:
         self.key = f"sum {inputs} {outputs}"
-        self.inputs, self.outputs = inputs, outputs
+        self.inputs, self.outputs, self.has_lift = inputs, outputs, type(self).lift is not Sum.lift
         self.dtypes = self.field_dtypes = tuple(dtype.computed for dtype in outputs)
         self.input_words, self.words = words_of(inputs), words_of(self.dtypes)
         self.zero_numbers = tuple(dtype.numpy.type(0) for dtype in self.dtypes)

@@ -29,6 +29,7 @@ class BoundRing(StagedRing):
     """
 
     parts: tuple[BoundRing, ...] = ()  # of a Zip
+    symbolic: Any = None  # its members on expressions, if it was derived from such and has no code to read them from
 
     def __init__(
         self,

@@ -28,6 +28,7 @@ class StagedRing:
     zero_numbers: tuple[Any, ...] | None  # for each of `field_dtypes`
 
     commutative: bool
+    in_order: Any = None  # a ring of the same states whose `add` is quicker, but takes its operands only in order
     native: tuple[str | None, ...]  # for each field, the one instruction that `add` is on it
     has_lift: bool
     has_finish: bool

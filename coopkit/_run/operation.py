@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import enum
 import inspect
 import itertools
@@ -36,7 +37,9 @@ class Mode(enum.Enum):
     """What an operation does with its items."""
 
     MAP = enum.auto()  # multiplies each, and uses neither the ring's `lift` nor its `finish`
+    LIFT = enum.auto()  # lifts each, with a ring that has no `finish`
     REDUCE = enum.auto()
+    NORMALIZE = enum.auto()  # reduces, and then gives `finish(mul(total, state))` for each item
     SCAN = enum.auto()
     WINDOW = enum.auto()
     PRODUCT = enum.auto()  # reduces the products of two stacks of matrices
@@ -45,7 +48,7 @@ class Mode(enum.Enum):
 class Description(NamedTuple):
     """One call of an operation, which has seen neither an address nor a stream."""
 
-    results: ResultTypes | None  # None stands for those of `out`, whatever they are
+    results: ResultTypes
     plan: Callable[[Backend, Views, bool], None]  # takes the results, and whether they are the caller's `out`
     forward: Forward | None = None  # what it combines, for the trial of a ring's laws and for the gradient
     may_overwrite_x: bool = False
@@ -77,11 +80,13 @@ class Operation:
     | `kinds` | How each operand is read, by the name that errors give it. Operands at the end may be left out. |
     | `name` | A framework can differentiate, batch and trace an operation that has one. |
     | `shape` | Gives the results' shape for a tracer, from any of the options and of the operands' shapes |
+    | `line_shape` | Likewise that of further results with an entry for each line, if it is not the same |
     | `types` | Likewise their shapes and dtypes, for an operation that has no ring |
     | `is_sized` | The first option is a length, which a traced graph may leave open. |
     | `widens` | Integers are summed in a wider dtype, as NumPy's `sum` does. |
-    | `differentiates` | A backward pass, which gets overrides and fields as they are, and gives a tuple |
     """
+
+    is_derived = False  # such an operation gets the ring's overrides, and its fields as they are, and gives a tuple
 
     def __init__(
         self,
@@ -90,18 +95,18 @@ class Operation:
         mode: Mode | None = None,
         name: str | None = None,
         shape: Callable[..., Shape] = _shape_of_x,
+        line_shape: Callable[..., Shape] | None = None,
         types: Callable[..., ResultTypes] | None = None,
         is_sized: bool = False,
         widens: bool = False,
-        differentiates: bool = False,
     ) -> None:
         self.describe, self.kinds, self.mode, self.name = describe, kinds, mode, name
-        self.shape, self.types, self.is_sized = shape, types, is_sized
-        self.widens, self.differentiates = widens, differentiates
+        self.shape, self.line_shape, self.types = shape, line_shape or shape, types
+        self.is_sized, self.widens = is_sized, widens
         parameters = tuple(inspect.signature(describe).parameters)[1:]
         self.operands, self.options = parameters[: len(kinds)], parameters[len(kinds) :]
         self.has_ring = OperandKind.ITEMS in kinds.values() or OperandKind.FIELDS in kinds.values()
-        self.has_rows = OperandKind.INDEX in kinds.values()  # whose groups it combines, in place of axes
+        self.has_rows = not {OperandKind.INDEX, OperandKind.INDICES}.isdisjoint(kinds.values())  # in place of axes
         self.number = next(_numbers)
         if name is not None:
             operations[name] = self
@@ -109,24 +114,24 @@ class Operation:
     def description(self, ring: StagedRing | None, operands: Sequence[Any], options: Sequence[Any]) -> Description:
         """`describe`, once the fields of the items, and those of the weights, are broadcast against each other."""
         views = [
-            broadcast_together(each, name) if each and kind in _BROADCAST and not self.differentiates else each
+            broadcast_together(each, name) if each and kind in _BROADCAST and not self.is_derived else each
             for each, (name, kind) in zip(operands, self.kinds.items())
         ]
         return self.describe(ring, *views, *options)
+
+    def derive(self, describe: Callable[..., Description], *arrays: str, name: str | None = None) -> Operation:
+        """A part of this operation's derivative. After the same operands it takes these tuples of `arrays`."""
+        derived = copy.copy(self)
+        derived.describe, derived.name, derived.number, derived.is_derived = describe, name, next(_numbers), True
+        derived.kinds, derived.operands = self.kinds | dict.fromkeys(arrays, OperandKind.ARRAYS), self.operands + arrays
+        return operations.setdefault(name, derived) if name else derived
 
     def kind_of(self, operand: str) -> OperandKind:
         return list(self.kinds.values())[self.operands.index(operand)]
 
 
 def operation(
-    kinds: dict[str, OperandKind],
-    mode: Mode | None = None,
-    *,
-    name: str | None = None,
-    shape: Callable[..., Shape] = _shape_of_x,
-    types: Callable[..., ResultTypes] | None = None,
-    is_sized: bool = False,
-    widens: bool = False,
+    kinds: dict[str, OperandKind], mode: Mode | None = None, **traits: Any
 ) -> Callable[[Callable[..., Description]], Operation]:
     """Makes an `Operation` of its `describe`."""
-    return lambda describe: Operation(describe, kinds, mode, name, shape, types, is_sized, widens)
+    return lambda describe: Operation(describe, kinds, mode, **traits)

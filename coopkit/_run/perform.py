@@ -111,7 +111,7 @@ def plan_and_run(
         stream, bool(check), (applied, *spelled) if hidden_arrays == [] else None
     )
     library = call.first.library
-    returns_tuple = operation.differentiates or (applied.returns_tuple if applied else len(results) > 1)
+    returns_tuple = operation.is_derived or len(results) > 1 or bool(applied and applied.returns_tuple)
     key, words = replay_key(bound, values, library) if bound and values and signature else (bound, [])
     # A library may have handed over a copy, as torch does of a lazily conjugated tensor.
     if may_record and new_backend and signature and key != () and call.has_buffers(words + addresses):
@@ -150,7 +150,7 @@ def _bind(
     if not operation.has_ring:
         return None, None, None
     on_gpu, scales = call.first.device != HOST, operation.mode is Mode.MAP
-    binding: Any = call.item_dtypes(ring), on_gpu, call.weight_dtypes(), scales, operation.differentiates
+    binding: Any = call.item_dtypes(ring), on_gpu, call.weight_dtypes(), scales, operation.is_derived
     binding += (_widening(ring, call, out, binding) if operation.widens else (),)
     bound = applied = bind(ring, *binding)
     if scales and (bound.has_lift or bound.has_finish):

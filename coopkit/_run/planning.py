@@ -56,7 +56,7 @@ class Described(NamedTuple):
 
     @property
     def new_results(self) -> ResultTypes:
-        return () if self.out else self.description.results or ()
+        return () if self.out else self.description.results
 
     def recordable(self, program: Any) -> Plan:
         arrays = self.call.arrays

@@ -239,7 +239,7 @@ class OperandReader:
 
     def admit_out(self, out: Any, description: Description) -> list[View]:
         given = self._arrays_of_out(out)
-        types = description.results or [(each.shape, each.dtype) for each in given]
+        types = description.results
         if len(given) != (count := len(types)):
             raise TypeError(f"the result has {count} field(s), so out must have as many arrays, not {len(given)}")
         x = self._of_kind(OperandKind.ITEMS) if description.may_overwrite_x else []

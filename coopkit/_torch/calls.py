@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,12 @@ from torch.nn import Parameter
 from .._arrays import HOST, Array, view
 from .._arrays.tensors import Torch
 from .._dtypes import as_dtype
-from .._op import passes
+from .._op import keeping, passes
+from .._op.keeping import Needs
 from .._op.record import Op
 from .._op.result_types import with_result_dtypes
 from .._op.serialization import serialize
-from .._run.operation import OperandKind
+from .._run.operation import Mode, OperandKind, Operation
 from .._run.perform import Arguments
 
 _LIBRARY = Torch(torch)
@@ -39,13 +41,51 @@ def copy_as_tensor(value: Any, name: str, kind: OperandKind) -> Any:
     return (torch.from_dlpack(value) if has_dlpack else torch.as_tensor(value, device=f"cuda:{array.device}")).clone()
 
 
-def with_results(op: Op, tensors: Sequence[Any]) -> Op:
-    """While Dynamo traces, the `tensors` are stand-ins with a few of their attributes."""
-    stand_ins = [
+def _stand_ins(tensors: Sequence[Any]) -> list[Array]:
+    """While Dynamo traces, the `tensors` have only a few of their attributes."""
+    return [
         Array(None, _LIBRARY, 0 if each.is_cuda else HOST, 0, (1,) * len(each.shape), as_dtype(each.dtype))
         for each in tensors
     ]
-    return with_result_dtypes(op, stand_ins)
+
+
+def needs_of(op: Op, tensors: Sequence[Any]) -> Needs:
+    return keeping.needs_of(op, _stand_ins(tensors), [each.requires_grad for each in tensors])
+
+
+def with_results(op: Op, tensors: Sequence[Any]) -> Op:
+    """If a backward pass may follow, the results end in what that would otherwise work out again."""
+    op = with_result_dtypes(op, _stand_ins(tensors))
+    if torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
+        require_differentiable(op, tensors, op.named(tensors)["runtime"])
+        needs = needs_of(op, tensors)
+        return op._replace(by_line=op.by_line or needs.dtypes, parts=needs.parts)
+    return op
+
+
+def to_save(op: Op, needs: Needs, tensors: Sequence[Tensor], results: Sequence[Tensor]) -> list[Tensor]:
+    """The inputs, with a stand-in of no size for each that will not be read, and then the results that are kept."""
+    saved = [
+        outside_inference(each)
+        if is_read
+        else torch.empty_strided(each.shape, (0,) * each.ndim, dtype=each.dtype, device=each.device)
+        for each, is_read in zip(tensors, needs.inputs)
+    ]
+    if op.parts:
+        saved += results[-len(op.parts) :]
+    elif needs.results:
+        saved += results[: len(results) - len(op.by_line)]
+    return saved
+
+
+def outside_inference(tensor: Tensor) -> Tensor:
+    """Autograd cannot keep a tensor that was made under `inference_mode`, such as a plan from a validation pass."""
+    return tensor.clone() if tensor.is_inference() else tensor
+
+
+def with_dense_rows(rows: Tensor) -> Tensor:
+    """Rows that are read at random waste most of each access unless their items are neighbours. A copy costs less."""
+    return rows if rows.is_contiguous() or rows.dim() < 2 or rows.stride(-1) <= 1 else rows.contiguous()
 
 
 def as_text(op: Op, may_be_saved: bool) -> str:
@@ -62,13 +102,17 @@ def forward_pass(op: Op, operands: Arguments, values: Arguments) -> Any:
 
 
 def backward_pass(
-    op: Op, tensors: Sequence[Tensor], results: tuple[Tensor, ...], cotangents: Arguments, wanted: Sequence[bool]
-) -> list[Tensor | None]:
+    op: Op, backward: Operation, saved: Sequence[Tensor], cotangents: Arguments, wanted: Sequence[bool]
+) -> Sequence[Tensor]:
+    """The gradients that are `wanted`. `saved` is from `to_save`."""
+    tensors, kept = saved[: len(wanted)], tuple(saved[len(wanted) :])
+    if op.operation.has_rows and op.operation.mode is not Mode.SCAN:
+        cotangents = tuple([each if each is None else with_dense_rows(each) for each in cotangents])
     if not op.layout[-1]:
-        return passes.backward_pass(op, tensors, results, cotangents, wanted)
-    found = passes.backward_pass(op, _plain(tensors), results, cotangents, wanted)
+        return passes.backward_pass(op, backward, tensors, kept, cotangents)
+    found = passes.backward_pass(op, backward, _plain(tensors), kept, cotangents)
     # A `runtime` value of 16 bits has its gradient in float32.
-    return [each if each is None else each.to(tensor.dtype) for each, tensor in zip(found, tensors)]
+    return [each.to(tensor.dtype) for each, tensor in zip(found, compress(tensors, wanted))]
 
 
 def require_differentiable(op: Op, tensors: Sequence[Tensor], values: Sequence[Any]) -> None:

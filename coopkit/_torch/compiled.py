@@ -22,7 +22,7 @@ from .._ring.zips import is_zip
 from .._run.operation import OperandKind, operations
 from .._run.perform import Arguments
 from . import version
-from .calls import as_text, require_differentiable, with_results
+from .calls import as_text, with_results
 from .operators import plain
 
 _is_exporting = export_test(torch)
@@ -97,11 +97,10 @@ def _read_call(frame: Frame) -> None:
     if (ring := frame.read_guarded("ring", is_unchanged, "operation")) is not None:
         captured = capture(wrapped(ring), setting_of(op.operation, tuple(operands), values))
         _require_unedited(frame, meaning(wrapped(ring), captured.setting)[2])
+    # This refuses a gradient that cannot be had. If the operator did, Dynamo would fail with an error of its own.
     op = with_results(op._replace(ring=captured), tensors)
-    # If the operator refused instead, Dynamo would go on to trace its kernel, and fail there with an error of its own.
-    if torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
-        require_differentiable(op, tensors, values)
-    frame.assign("is_tuple", type(op.results) is tuple)
+    count = len(fields_of(op.results)) + len(op.by_line) - len(op.parts)
+    frame.assign("count", count if count > 1 or type(op.results) is tuple else None)
     frame.assign("text", as_text(op, _is_exporting()))
 
 
@@ -127,7 +126,7 @@ def _as_it_is(value: Any, name: str, kind: OperandKind) -> Any:
 def in_graph(name: str, ring: Any, operands: Arguments, options: Arguments, is_offered: bool, check: bool) -> Any:
     """None if the graph broke. Each step out of the trace reads these locals by name, and sets those that are None."""
     operation, wrappers = operations[name], []
-    names = text = is_tuple = None
+    names = text = count = None
     while type(ring) is Raw:
         wrappers.append(ring.keeps_lift)
         ring = ring.ring
@@ -143,7 +142,7 @@ def in_graph(name: str, ring: Any, operands: Arguments, options: Arguments, is_o
     if text is None:
         return None
     results = plain(tensors, size, text)
-    return tuple(results) if is_tuple else results[0]
+    return results[0] if count is None else tuple(results[:count])
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from .._arrays.torch_internals import eagerness_test, is_traced
+from .._compiler.cache import remembered
+from .._op.keeping import Needs, is_narrow
+from .._op.passes import backward_for
 from .._op.record import Op, flattened, setting_of, split_length
 from .._ring.captured import capture
 from .._run.arguments import whole_number
-from .._run.operation import Operation
+from .._run.operation import Mode, Operation
 from .._run.perform import Arguments
-from .autograd import outside_inference, refuse_tangents
-from .calls import as_text, backward_pass, copy_as_tensor, forward_pass, require_differentiable, with_results
+from .autograd import refuse_tangents
+from .calls import as_text, backward_pass, copy_as_tensor, forward_pass, needs_of, to_save, with_results
 from .operators import plain, traced_backward
 from .tracing import size_in
 
@@ -30,8 +33,8 @@ def _record(
     return Op(operation, layout, options, check, captured), tensors
 
 
-def _for_operator(op: Op, tensors: Sequence[Tensor]) -> tuple[Any, Op, str]:
-    """The length that the operator takes, the rest of the call, and that as text."""
+def _for_operator(op: Op) -> tuple[Any, str]:
+    """The length that the operator takes, and the rest of the call as text."""
     length, options = split_length(op.operation, op.options)
     name = op.operation.options[0] if op.operation.is_sized else "size"
     if not isinstance(length, torch.SymInt):  # `torch.jit.trace` makes tensors of lengths
@@ -39,8 +42,7 @@ def _for_operator(op: Op, tensors: Sequence[Tensor]) -> tuple[Any, Op, str]:
         length = size_in(length) if is_traced_length else whole_number(length, name)
     if length < 0:
         raise ValueError(f"{name} must not be negative, but is {length}")
-    op = with_results(op._replace(options=options), tensors)
-    return length, op, as_text(op, is_traced(torch))
+    return length, as_text(op._replace(options=options), is_traced(torch))
 
 
 def run_traced(
@@ -48,40 +50,69 @@ def run_traced(
 ) -> Any:
     op, tensors = _record(operation, ring, operands, values, options, check)
     refuse_tangents(tensors)
-    length, op, text = _for_operator(op, tensors)
-    results = plain(tensors, length, text)
-    return tuple(results) if type(op.results) is tuple else results[0]
+    op = with_results(op, tensors)
+    return op.shown(plain(tensors, *_for_operator(op)))
+
+
+class _Passes(NamedTuple):
+    """What all the calls of one form have in common."""
+
+    results: tuple[Any, ...]  # the last fields of their `Op`s
+    needs: Needs
+    backward: Operation
 
 
 class Coopkit(torch.autograd.Function):
     """The same as the operator, without its trips through the dispatcher and through text."""
 
     @staticmethod
-    def forward(ctx: Any, call: tuple[Op, Arguments, Arguments], *tensors: Tensor) -> Any:
-        output = forward_pass(*call)
-        ctx.op = op = call[0]
+    def forward(ctx: Any, call: tuple[Op, _Passes, Arguments, Arguments], *tensors: Tensor) -> Any:
+        op, passes, operands, values = call
+        output = forward_pass(op, operands, values)
+        ctx.call = op, passes.backward
         ctx.set_materialize_grads(False)
-        results = () if not op.keeps_results else output if type(output) is tuple else (output,)
-        ctx.save_for_backward(*tensors, *results)
-        return output
+        ctx.save_for_backward(*to_save(op, passes.needs, tensors, output if type(output) is tuple else (output,)))
+        return op.shown(output) if op.parts else output
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
-        saved, wanted = ctx.saved_tensors, ctx.needs_input_grad[1:]
-        tensors, results = saved[: len(wanted)], saved[len(wanted) :]
-        if torch.is_grad_enabled() or not _is_eager():  # only the operator can be batched, or refuse a derivative
-            length, _, text = _for_operator(ctx.op, tensors)
-            return None, *traced_backward(saved, cotangents, wanted, length, text)
-        if all(each is None for each in cotangents):
-            return (None,) * (1 + len(wanted))
-        return None, *backward_pass(ctx.op, tensors, results, cotangents, wanted)
+        (op, backward), saved, wanted = ctx.call, ctx.saved_tensors, ctx.needs_input_grad[1:]
+        if torch.is_grad_enabled() or not _is_eager():  # only the operator can be batched or differentiated
+            return None, *traced_backward(saved, cotangents, wanted, *_for_operator(op))
+        for each in cotangents:
+            if each is not None:
+                found = iter(backward_pass(op, backward, saved, cotangents, wanted))
+                return None, *[next(found) if is_wanted else None for is_wanted in wanted]
+        return (None,) * (1 + len(wanted))
+
+
+@remembered
+def _passes_of(form: tuple[Any, ...]) -> list[_Passes]:
+    """A place for them."""
+    return []
+
+
+def _form(op: Op, tensors: Sequence[Tensor]) -> tuple[Any, ...]:
+    """All of a call that its `_Passes` depend on."""
+    operation = op.operation
+    return (
+        operation,
+        op.ring,
+        tensors[0].is_cuda,
+        is_narrow(op)
+        if operation.mode is Mode.WINDOW
+        else operation.options[-1:] == ("has_finals",) and op.options[-1],
+        *[tuple(map(type, each)) if type(each) is tuple else type(each) for each in op.layout],
+        *[(each.dtype, each.requires_grad) for each in tensors],
+    )
 
 
 def run_recorded(
     operation: Operation, ring: Any, operands: Arguments, values: Arguments, options: Arguments, check: bool
 ) -> Any:
     op, tensors = _record(operation, ring, operands, values, options, check)
-    require_differentiable(op, tensors, values)
-    if any(map(Tensor.is_inference, tensors)):
-        tensors = list(map(outside_inference, tensors))
-    return Coopkit.apply((op, operands, values), *tensors)
+    if not (place := _passes_of(_form(op, tensors))):
+        whole, wanted = with_results(op, tensors), [each.requires_grad for each in tensors]
+        place.append(_Passes(whole[-3:], needs_of(op, tensors), backward_for(whole, wanted)))
+    passes = place[0]
+    return Coopkit.apply((Op(*op[:-3], *passes.results), passes, operands, values), *tensors)

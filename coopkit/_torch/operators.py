@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import Any
 
 import torch
@@ -10,11 +11,12 @@ from torch import Tensor
 
 from .._arrays.torch_internals import is_traced
 from .._op.batching import batch
+from .._op.passes import backward_for
 from .._op.record import Op, fields_of, filled
 from .._op.result_types import result_shapes
 from .._op.serialization import deserialize
-from .autograd import outside_inference
-from .calls import as_text, backward_pass, forward_pass, require_differentiable
+from .._op.tangent import with_tangents
+from .calls import as_text, backward_pass, forward_pass, needs_of, outside_inference, require_differentiable, to_save
 from .registration import register
 from .vmap import with_batch
 
@@ -29,7 +31,8 @@ def _op(text: str, length: int) -> Op:
 
 def _fake(tensors: list[Tensor], length: int, text: str) -> list[Tensor]:
     op = deserialize(text).with_length(length)
-    pairs = zip(result_shapes(op, [each.shape for each in tensors], torch.broadcast_shapes), fields_of(op.results))
+    shapes = result_shapes(op, [each.shape for each in tensors], torch.broadcast_shapes)
+    pairs = zip(shapes, fields_of(op.results) + op.by_line)
     return [tensors[0].new_empty(shape, dtype=getattr(torch, name)) for shape, name in pairs]
 
 
@@ -39,7 +42,7 @@ def _save(ctx: Any, inputs: tuple[list[Tensor], int, str], results: list[Tensor]
     require_differentiable(op, tensors, op.named(tensors)["runtime"])
     ctx.wanted = [each.requires_grad for each in tensors]
     ctx.set_materialize_grads(False)
-    ctx.save_for_backward(*map(outside_inference, tensors), *(results if op.keeps_results else ()))
+    ctx.save_for_backward(*to_save(op, needs_of(op, tensors), tensors, results))
 
 
 def traced_backward(
@@ -55,7 +58,8 @@ def traced_backward(
 
 
 def _backward(ctx: Any, cotangents: list[Tensor | None]) -> tuple[list[Tensor | None], None, None]:
-    return traced_backward(ctx.saved_tensors, cotangents, ctx.wanted, ctx.length, ctx.text), None, None
+    shown = cotangents[: len(cotangents) - len(deserialize(ctx.text).parts)]
+    return traced_backward(ctx.saved_tensors, shown, ctx.wanted, ctx.length, ctx.text), None, None
 
 
 def _batched(
@@ -100,10 +104,29 @@ def _backward_fake(
     return [each.new_empty(each.shape) for each, is_wanted in zip(tensors, wanted) if is_wanted]
 
 
-def _refuse_second_derivative(ctx: Any, cotangents: list[Tensor | None]) -> None:
-    raise NotImplementedError(
-        "coopkit's plain API has no second derivatives; the scatters and the recurrence of coopkit.torch have them"
-    )
+def _save_backward(ctx: Any, inputs: tuple[Any, ...], gradients: list[Tensor]) -> None:
+    tensors, ctx.length, ctx.text, ctx.wanted, ctx.given = inputs
+    ctx.wanted_again = [each.requires_grad for each in tensors]
+    ctx.set_materialize_grads(False)
+    ctx.save_for_backward(*map(outside_inference, tensors))
+
+
+def _second_derivative(ctx: Any, of_gradients: list[Tensor | None]) -> tuple[Any, ...]:
+    """What the forward pass kept gets nothing, since all its part is in that of the inputs."""
+    saved, count, again, given = ctx.saved_tensors, len(ctx.wanted), ctx.wanted_again, ctx.given
+    found: list[Tensor | None] = [None] * len(saved)
+    if tangents := [each for each in of_gradients if each is not None]:
+        remaining, first_cotangent = iter(of_gradients), len(saved) - sum(given)
+        op = with_tangents(deserialize(ctx.text), [flag and next(remaining) is not None for flag in ctx.wanted])
+        text, cut = as_text(op, is_traced(torch)), count - len(op.layout[-1])
+        tensors = [*saved[:cut], *tangents, *saved[cut:count]]
+        if any(again[first_cotangent:]):
+            found[first_cotangent:] = compress(plain(tensors, ctx.length, text), given)
+        if any(again[:count]):
+            wanted = [*again[:cut], *[False] * len(tangents), *again[cut:count]]
+            gradients = iter(plain_backward([*tensors, *saved[first_cotangent:]], ctx.length, text, wanted, given))
+            found[:count] = [next(gradients) if flag else None for flag in again[:count]]
+    return found, None, None, None, None
 
 
 def _backward_batch(
@@ -131,12 +154,10 @@ def _backward_batch(
 def _plain_backward(
     tensors: list[Tensor], length: int, text: str, wanted: list[bool], given: list[bool]
 ) -> list[Tensor]:
-    first_result, first_cotangent = len(wanted), len(tensors) - sum(given)
+    op, first_cotangent = _op(text, length), len(tensors) - sum(given)
     remaining = iter(tensors[first_cotangent:])
-    cotangents = [next(remaining) if is_given else None for is_given in given]
-    inputs, results = tensors[:first_result], tensors[first_result:first_cotangent]
-    gradients = backward_pass(_op(text, length), inputs, tuple(results), tuple(cotangents), wanted)
-    return [each for each in gradients if each is not None]
+    cotangents = tuple([next(remaining) if is_given else None for is_given in given])
+    return list(backward_pass(op, backward_for(op, wanted), tensors[:first_cotangent], cotangents, wanted))
 
 
 plain_backward = register(
@@ -144,7 +165,7 @@ plain_backward = register(
     "(Tensor[] tensors, SymInt size, str request, bool[] wanted, bool[] given) -> Tensor[]",
     _plain_backward,
     _backward_fake,
-    _refuse_second_derivative,
-    None,
+    _second_derivative,
+    _save_backward,
     _backward_batch,
 )

@@ -21,24 +21,6 @@ def with_batch(tensor: Tensor, axis: int | None, size: int, target: int) -> Tens
     return (tensor.expand(size, *tensor.shape) if axis is None else tensor).movedim(axis or 0, target)
 
 
-def along(target: int, *places: int) -> Function:
-    """The rule for an operator that treats each position along `target` of these arguments, and of its results, apart.
-
-    So `along(1, 0)` makes the batch a further column of the rows in the first argument.
-    """
-
-    def batch(call: Function, size: int, axes: tuple[Any, ...], *arguments: Any) -> Any:
-        if any(axis is not None and place not in places for place, axis in enumerate(axes)):
-            return None
-        folded = [
-            with_batch(each, axes[place], size, target) if place in places and each is not None else each
-            for place, each in enumerate(arguments)
-        ]
-        return call(*folded), target
-
-    return batch
-
-
 def _sample(value: Any, axis: Any, pick: Callable[[Tensor, int], Tensor]) -> Any:
     if isinstance(value, list | tuple):
         return [_sample(each, own, pick) for each, own in zip(value, axis or [None] * len(value))]

@@ -12,10 +12,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from .._api.dense import reduce
-from .._api.edges import map_edges
 from .._arrays.torch_memory import has_address
 from .._torch.registration import runs_eagerly
-from ..torch._rings import RealSum, typed
+from ..torch._groups import lift_rows
+from ..torch._rings import FLOATS, PlusTimes, by_dtype
 
 
 def _is_last_pass(*cotangents: Tensor) -> bool:
@@ -46,7 +46,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return (_Linear.apply if bias is not None and runs_eagerly() else functional.linear)(x, weight, bias)
 
 
-class _TwoSumsOfProducts(RealSum):
+class _TwoSumsOfProducts:
     zero = (0, 0)
     commutative = associative = True
 
@@ -62,10 +62,13 @@ class _TwoSumsOfProducts(RealSum):
         return a[0] + b[0], a[1] + b[1]
 
 
-class _PlusTwoProducts(RealSum):
+class _PlusTwoProducts(PlusTimes):
     @staticmethod
     def lift(item: Any) -> Any:
         return item[0] + item[1] * item[2] + item[3] * item[4]
+
+
+_TWO_SUMS, _PLUS_TWO = by_dtype(_TwoSumsOfProducts, FLOATS), by_dtype(_PlusTwoProducts, FLOATS)
 
 
 class _Logits(torch.autograd.Function):
@@ -74,7 +77,7 @@ class _Logits(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, features: Tensor, first: Tensor, second: Tensor) -> tuple[Tensor, ...]:
         ctx.save_for_backward(features, first, second)
-        ring = typed(_TwoSumsOfProducts, torch.promote_types(features.dtype, first.dtype))
+        ring = _TWO_SUMS[torch.promote_types(features.dtype, first.dtype)]
         return features, *reduce((features, first, second), ring, axis=2)
 
     @staticmethod
@@ -83,9 +86,9 @@ class _Logits(torch.autograd.Function):
         one, other = (each.unsqueeze(2) for each in of_logits)
         if not _is_last_pass(grad, *of_logits):
             return grad + one * first + other * second, (one * features).sum(0, True), (other * features).sum(0, True)
-        of_vectors = reduce((features, one, other), typed(_TwoSumsOfProducts, first.dtype), axis=0, keepdims=True)
+        of_vectors = reduce((features, one, other), _TWO_SUMS[first.dtype], axis=0, keepdims=True)
         terms = grad, one, first.expand_as(grad), other, second.expand_as(grad)
-        return map_edges(typed(_PlusTwoProducts, grad.dtype), terms, (None,) * 5), *of_vectors
+        return lift_rows(_PLUS_TWO[grad.dtype], *terms), *of_vectors
 
 
 def with_logits(features: Tensor, first: Tensor, second: Tensor) -> tuple[Tensor, ...]:

@@ -13,11 +13,10 @@ from .._torch.registration import runs_eagerly
 from ..torch import gather
 from ..torch._arguments import require_one_device
 from ..torch._groups import joined, within
-from ._attention import graph_attention
 from ._dense import with_logits
 from ._graph import Graph, Shape, graph_of, is_capturing, places_in_pyg, plain
 from ._layer import Fusing, is_bare, is_real
-from ._neighbours import sum_neighbours
+from ._neighbours import attention, sum_neighbours
 
 
 def _in_pyg_order(edge_index: Tensor, graph: Graph, shape: Shape, shares: Tensor) -> tuple[Tensor, Tensor]:
@@ -55,13 +54,13 @@ class GATConv(Fusing, torch_geometric.nn.GATConv):
         by_edge = None
         if edge_attr is not None and self.lin_edge is not None:
             by_edge = gather(self._edge_logits(edge_index, edge_attr, shape), graph.origins)
-        shares = graph_attention(by_source, by_target, by_edge, float(self.negative_slope), *graph.structure)
+        shares = attention(by_source, by_target, by_edge, float(self.negative_slope), graph)
         if self.training and self.dropout:
             shares = self._dropped(shares, graph, shape)
         dtype = torch.promote_types(features.dtype, self.att_src.dtype)
         if return_attention_weights:  # the result is made from these, so that its gradient passes through them
-            attention = _in_pyg_order(edge_index, graph, shape, shares.to(dtype))
-            shares = gather(attention[1], places_in_pyg(graph))
+            shown = _in_pyg_order(edge_index, graph, shape, shares.to(dtype))
+            shares = gather(shown[1], places_in_pyg(graph))
 
         graph, bias = graph._replace(weights=shares), self.bias
         if self.concat or self.heads == 1:
@@ -70,7 +69,7 @@ class GATConv(Fusing, torch_geometric.nn.GATConv):
             out = sum_neighbours(features, graph, dtype).mean(1)
             out = out if bias is None else out + bias
         out = out if residual is None else out + residual
-        return (out, attention) if return_attention_weights else out
+        return (out, shown) if return_attention_weights else out
 
     def _can_fold(self, edge_attr: Any, edge_index: Tensor) -> bool:
         """Whether the attributes of edges, if they count, can go straight to their logits."""

@@ -9,9 +9,9 @@ from torch import Tensor
 from torch_geometric import EdgeIndex
 
 from .._api.door import call
-from .._api.edges import take_rows
-from .._torch.registration import operator, runs_eagerly
+from .._torch.registration import index_operator, runs_eagerly
 from .._torch.tracing import is_unguarded
+from ..torch import gather
 from ._sorting import lengths_of, sort_edges
 
 
@@ -29,29 +29,19 @@ class Shape(NamedTuple):
 
 
 class Graph(NamedTuple):
-    """The given edges and then the added loops, in the order of their targets. `back_` arrays are in that of sources.
+    """The given edges and then the added loops, in the order of their targets.
 
     A self loop that gave way, or an edge with a bad end, stays in its place, so that no length depends on the data. It
-    has -1 in `sources` and in `back_targets`, and the kernels skip it.
+    has -1 in `sources`, and the kernels skip it.
     """
 
     offsets: Tensor
     sources: Tensor
     targets: Tensor
-    back_offsets: Tensor
-    back_order: Tensor  # each edge's place in the order of targets
-    back_targets: Tensor
     origins: Tensor  # each edge's place before it was sorted
+    back_offsets: Tensor  # these two are a plan of `sources`, with a last group for the edges that are skipped
+    back_order: Tensor
     weights: Tensor | None = None
-    back_weights: Tensor | None = None
-
-    @property
-    def structure(self) -> tuple[Any, ...]:
-        return self[:6]
-
-
-# How `Graph.structure` appears in the signature of an operator.
-STRUCTURE = ", ".join(f"Tensor {name}" for name in Graph._fields[:6])
 
 
 def plain(tensor: Tensor) -> Tensor:
@@ -76,11 +66,11 @@ def _read(options: tuple[Any, ...]) -> tuple[Shape, str, torch.dtype, bool]:
 def _fake(edge_index: Tensor, *options: Any) -> list[Tensor]:
     shape, scaling, dtype, has_back = _read(options)
     lengths = lengths_of(edge_index.shape[1] + shape.loops, shape.sources, shape.targets, has_back)
-    dtypes = [torch.int32] * 7 + [dtype] * (2 if scaling else 0)
+    dtypes = [torch.int32] * 6 + [dtype] * bool(scaling)
     return [edge_index.new_empty((length,), dtype=own) for length, own in zip(lengths, dtypes)]
 
 
-@operator(
+@index_operator(
     "(Tensor edge_index, int source_row, SymInt sources, SymInt targets, bool has_loops, str scaling, "
     "ScalarType dtype, bool has_back=True) -> Tensor[]",
     _fake,
@@ -118,5 +108,4 @@ def lasting_graph(edge_index: Tensor, weights: Tensor, shape: Shape) -> Graph:
     """For any later call, with weights that need no gradient."""
     with torch.inference_mode(False):  # or else training would have to copy it on every call
         graph = Graph(*_sorted(plain(edge_index), shape, "", None, has_back=True, check=False))
-        weights = take_rows(weights, graph.origins)
-        return graph._replace(weights=weights, back_weights=take_rows(weights, graph.back_order))
+        return graph._replace(weights=gather(weights, graph.origins))

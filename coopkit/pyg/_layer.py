@@ -13,9 +13,9 @@ from torch_geometric.nn.aggr import SumAggregation
 
 from .._arrays.torch_internals import has_global_hooks, is_in_forward_mode
 from ..torch._arguments import require_one_device
+from ..torch._rings import FLOATS
 from ._graph import Shape
 
-_FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 _STEPS = ("message", "aggregate", "message_and_aggregate", "update", "edge_update")
 _LINEAR_MAP = Linear.forward
 
@@ -25,7 +25,7 @@ def _is_dense(value: Any) -> bool:
 
 
 def is_real(value: Any, *dimensions: int) -> bool:
-    return _is_dense(value) and value.dtype in _FLOATS and value.dim() in dimensions
+    return _is_dense(value) and value.dtype in FLOATS and value.dim() in dimensions
 
 
 def is_bare(linear: Any) -> bool:

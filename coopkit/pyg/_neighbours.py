@@ -1,103 +1,84 @@
-"""Weighted sums over a graph's neighbours, and products of each edge's two ends. They are each other's gradients."""
+"""What the layers do with each target's neighbours: sums, extremes and attention. None stores a row for each edge."""
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from .._api.edges import reduce_edges, reduce_rows
-from .._torch.registration import operator, ops
-from .._torch.vmap import along
-from ..torch._groups import with_dense_rows
-from ..torch._rings import sum_in, sum_of_products
-from ._dense import sum_of_rows
-from ._graph import STRUCTURE, Graph
-
-_NO_GRADIENTS = (None,) * 6
+from .._api.gathers import normalize_fields, reduce_fields
+from .._torch.calls import with_dense_rows
+from ..torch._groups import apply, widened
+from ..torch._rings import FLOATS, PlusTimes, Softmax, Typed, by_dtype, whole_and_rest
+from ._graph import Graph
 
 
-def _sum_fake(x: Tensor, weights: Any, back_weights: Any, bias: Any, back: bool, dtype: Any, *structure: Any) -> Tensor:
-    return x.new_empty((structure[3 if back else 0].shape[0] - 1, *x.shape[1:]), dtype=dtype)
+class _Sum(PlusTimes):
+    @staticmethod
+    def lift(x: Any) -> Any:
+        """With this, the items and the weights may be wider than the result."""
+        return x
 
 
-def _sum_save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    x, weights, back_weights, _, ctx.back, _, *structure = inputs
-    ctx.dtype = x.dtype
-    ctx.save_for_backward(x if ctx.needs_input_grad[1] else None, weights, back_weights, *structure)
+class _Largest(Typed):
+    """It also counts the items that equal it, which share its gradient equally. No items give 0."""
+
+    zero = (-math.inf, 0)
+    commutative = associative = True
+    is_negated = False
+
+    def _set_dtype(self, dtype: np.dtype) -> None:
+        self.dt = dtype.type, np.int32
+
+    def lift(self, x: Any) -> Any:
+        return -x if self.is_negated else x, 1
+
+    @staticmethod
+    def add(a: Any, b: Any) -> Any:
+        return _with_ties(a, b)
+
+    @staticmethod
+    def add_vjp(a: Any, b: Any, g: Any) -> Any:
+        peak, count = _with_ties(a, b)
+        real = type(peak)
+        each = g[0] / real(count)
+        return (each * real(a[1] if a[0] == peak else 0), 0), (each * real(b[1] if b[0] == peak else 0), 0)
+
+    def finish(self, total: Any) -> Any:
+        peak, count = total
+        return type(peak)(0) if (count == 0) & (peak == peak) else -peak if self.is_negated else peak
 
 
-def _sum_backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
-    x, weights, back_weights, *structure = ctx.saved_tensors
-    grad_x = grad_weights = None
-    if ctx.needs_input_grad[0]:
-        grad_x = ops.graph_sum(grad, weights, back_weights, None, not ctx.back, ctx.dtype, *structure)
-    if ctx.needs_input_grad[1]:
-        grad_weights = ops.graph_dot(*((grad, x) if ctx.back else (x, grad)), weights.dtype, *structure)
-    return (
-        grad_x,
-        grad_weights,
-        None,
-        sum_of_rows(grad) if ctx.needs_input_grad[3] else None,
-        None,
-        None,
-        *_NO_GRADIENTS,
-    )
+def _with_ties(a: Any, b: Any) -> Any:
+    peak = max(a[0], b[0])
+    return peak, np.int32((a[1] if a[0] == peak else 0) + (b[1] if b[0] == peak else 0))
 
 
-@operator(
-    f"(Tensor x, Tensor? weights, Tensor? back_weights, Tensor? bias, bool back, ScalarType dtype, {STRUCTURE})"
-    " -> Tensor",
-    _sum_fake,
-    _sum_backward,
-    _sum_save,
-    along(1, 0, 1, 2),
-)
-def graph_sum(x: Tensor, weights: Any, back_weights: Any, bias: Any, back: bool, dtype: Any, *structure: Any) -> Tensor:
-    """`bias` plus the sum of `weights[e] * x[sources[e]]` for each target. With `back` the two ends change roles.
-
-    `weights` has every axis of `x` but the last. `back_weights` is a copy of them in the order of sources, or None.
-    """
-    offsets, ends, _, back_offsets, back_order, back_targets = structure
-    x, order = with_dense_rows(x), None
-    if back:
-        offsets, ends = back_offsets, back_targets
-        weights, order = (weights, back_order) if back_weights is None else (back_weights, None)
-    if weights is None:
-        return reduce_edges(sum_in(dtype), (x,), (ends,), offsets, initial=bias)
-    return reduce_edges(sum_of_products(dtype), (x, weights.unsqueeze(-1)), (ends, order), offsets, initial=bias)
+class _Smallest(_Largest):
+    is_negated = True
 
 
-def _dot_fake(by_source: Tensor, by_target: Tensor, dtype: Any, *structure: Any) -> Tensor:
-    return by_source.new_empty((structure[1].shape[0], *by_source.shape[1:-1]), dtype=dtype)
+class _Attention(Softmax):
+    """An edge's score is the leaky ReLU of the sum of three logits: its source's, its target's and its own."""
+
+    def __init__(self, slope: float) -> None:
+        self.slope = slope
+
+    def lift(self, x: Any) -> Any:
+        total = x[0] + x[1] + x[2]
+        return whole_and_rest(total if total > type(total)(0) else total * type(total)(self.slope))
 
 
-def _dot_save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:2], *inputs[3:])
+_SUMS, _LARGEST, _SMALLEST = by_dtype(_Sum, FLOATS), _Largest(), _Smallest()
 
 
-def _dot_backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
-    by_source, by_target, *structure = ctx.saved_tensors
-    grad_source = grad_target = None
-    if ctx.needs_input_grad[0]:
-        grad_source = ops.graph_sum(by_target, grad, None, None, True, by_source.dtype, *structure)
-    if ctx.needs_input_grad[1]:
-        grad_target = ops.graph_sum(by_source, grad, None, None, False, by_target.dtype, *structure)
-    return grad_source, grad_target, None, *_NO_GRADIENTS
-
-
-@operator(
-    f"(Tensor by_source, Tensor by_target, ScalarType dtype, {STRUCTURE}) -> Tensor",
-    _dot_fake,
-    _dot_backward,
-    _dot_save,
-    along(1, 0, 1),
-)
-def graph_dot(by_source: Tensor, by_target: Tensor, dtype: Any, *structure: Any) -> Tensor:
-    """`by_source[sources[e]] * by_target[targets[e]]`, summed over the last axis."""
-    rows = with_dense_rows(by_source), with_dense_rows(by_target)
-    return reduce_rows(sum_of_products(dtype), rows, structure[1:3], by_source.dim() - 2)
+def _reduce(x: Tensor, ring: Any, graph: Graph, initial: Tensor | None = None) -> Tensor:
+    rows, gather, sorting = (with_dense_rows(x),), (graph.sources,), (graph.back_order, graph.back_offsets)
+    operands = rows, None, graph.offsets, gather, graph.weights, None, initial, graph.targets, sorting
+    return apply(reduce_fields, ring, operands, (0,), False, False)
 
 
 def sum_neighbours(x: Tensor, graph: Graph, dtype: torch.dtype, bias: Tensor | None = None) -> Tensor:
@@ -105,4 +86,16 @@ def sum_neighbours(x: Tensor, graph: Graph, dtype: torch.dtype, bias: Tensor | N
     if bias is not None and bias.dtype is not dtype:
         dtype = torch.promote_types(dtype, bias.dtype)
         bias = bias.to(dtype)
-    return graph_sum(x, graph.weights, graph.back_weights, bias, False, dtype, *graph.structure)
+    return _reduce(x, _SUMS[dtype], graph, bias)
+
+
+def extreme_neighbours(x: Tensor, graph: Graph, largest: bool) -> Tensor:
+    return _reduce(x, _LARGEST if largest else _SMALLEST, graph)
+
+
+def attention(by_source: Tensor, by_target: Any, by_edge: Any, slope: float, graph: Graph) -> Tensor:
+    """The share of each edge and head, in at least float32. All logits have a column for each head, or are None."""
+    logits = tuple([0.0 if each is None else widened(each) for each in (by_source, by_target, by_edge)])
+    gather, sortings = (graph.sources, graph.targets), (graph.back_order, graph.back_offsets, None, graph.offsets)
+    operands = logits, gather, sortings, None, graph.offsets, graph.targets
+    return apply(normalize_fields, _Attention(slope), operands, (0, None if by_target is None else 1, None))

@@ -10,10 +10,9 @@ from torch_geometric.nn.aggr import MaxAggregation, MeanAggregation, MinAggregat
 from torch_geometric.typing import Adj, OptPairTensor, Size
 
 from ._dense import linear
-from ._extremes import graph_extreme
 from ._graph import Shape, graph_of
 from ._layer import Fusing, is_autocast, is_bare
-from ._neighbours import sum_neighbours
+from ._neighbours import extreme_neighbours, sum_neighbours
 
 
 class SAGEConv(Fusing, torch_geometric.nn.SAGEConv):
@@ -41,13 +40,13 @@ class SAGEConv(Fusing, torch_geometric.nn.SAGEConv):
     def _from_neighbours(self, x: Tensor, edge_index: Tensor, shape: Shape) -> Tensor:
         kind, lin = type(self.aggr_module), self.lin_l
         if kind is MaxAggregation or kind is MinAggregation:
-            return lin(graph_extreme(x, kind is MaxAggregation, *graph_of(edge_index, shape, x).structure)[0])
+            return lin(extreme_neighbours(x, graph_of(edge_index, shape, x), kind is MaxAggregation))
         scaling = "mean" if kind is MeanAggregation else ""
         # The sum and the linear map commute, so the map goes first where it makes the rows much narrower.
         if 2 * self.out_channels <= x.shape[1] and shape.sources <= shape.targets and is_bare(lin):
             graph = graph_of(edge_index, shape, x, scaling, is_trained=True)
             if torch.is_grad_enabled():  # a NaN in a node that sends nothing must not reach the map's gradient
-                x = x.where(graph.back_offsets.diff().unsqueeze(1) > 0, 0)
+                x = x.where(graph.back_offsets[:-1].diff().unsqueeze(1) > 0, 0)
             x = linear(x, lin.weight, None)
             return sum_neighbours(x, graph, x.dtype, None if lin.bias is None else lin.bias.to(x.dtype))
         sums = sum_neighbours(x, graph_of(edge_index, shape, x, scaling), x.dtype)

@@ -17,8 +17,8 @@ from .._operands.sink import Results
 from .._operands.source import Items
 from .._operands.views import INT32_LIMIT, Views
 from .._run.operation import Description, OperandKind, operation
-from .._stage import Value, emitter, is_within, maximum, where
-from .._stage.records import Int64
+from .._stage import Value, emitter, is_within, where
+from .._stage.records import Int32, Int64
 
 
 class Joining(NamedTuple):
@@ -49,13 +49,15 @@ class Ordering(NamedTuple):
     targets: Any
     keys: Any  # to sort by source
     is_live: Any
+    spare: Int32  # the key of an edge that is skipped
 
 
 def order_edges(arguments: Ordering, batch: Batch) -> None:
     origins = [arguments.origins.load(*each) for each in batch]
     loaded = [[each.load(origin, exists) for each in arguments.joined] for origin, (_, exists) in zip(origins, batch)]
     for (edge, exists), (source, target) in zip(batch, loaded):
-        for array, value in zip(arguments[2:], (source, target, maximum(source, 0), source >= 0)):
+        key = where(source >= 0, source, arguments.spare)
+        for array, value in zip(arguments[2:], (source, target, key, source >= 0)):
             array.store(edge, value, exists)
 
 
@@ -83,29 +85,9 @@ def weigh_edges(arguments: Weighing, batch: Batch) -> None:
         weights.store(edge, where(divisor > 0, 1 / divisor, 0), exists)
 
 
-class Reversing(NamedTuple):
-    back_order: Any
-    is_live: Any
-    targets: Any
-    back_targets: Any
-    weights: tuple[Any, ...]  # none, or those in the order of targets and those in the order of sources
-
-
-def reverse_edges(arguments: Reversing, batch: Batch) -> None:
-    back_order, is_live, targets, back_targets, weights = arguments
-    places = [back_order.load(*each) for each in batch]
-    arrays = is_live, targets, *weights[:1]
-    loaded = [[each.load(place, exists) for each in arrays] for place, (_, exists) in zip(places, batch)]
-    for (edge, exists), (counts, target, *weight) in zip(batch, loaded):
-        back_targets.store(edge, where(counts, target, -1), exists)
-        if weights:
-            weights[1].store(edge, weight[0], exists)
-
-
 def lengths_of(edges: Any, sources: Any, targets: Any, has_back: bool) -> list[Any]:
     """Those of the arrays of a `Graph`, with its weights."""
-    back = edges if has_back else 0
-    return [targets + 1, edges, edges, sources + 1 if has_back else 0, back, back, edges, edges, back]
+    return [targets + 1, edges, edges, edges, *((sources + 2, edges) if has_back else (0, 0)), edges]
 
 
 @operation({"edge_index": OperandKind.ARRAYS})
@@ -114,19 +96,14 @@ def sort_edges(ring: None, arrays: Views, *options: Any) -> Description:
     (edge_index,), (is_reversed, sources, targets, has_loops, scaling, dtype, has_back) = arrays, options
     given, rows = edge_index.shape[1], [edge_index.rows(k, 1).without((0,)) for k in range(2)]
     edges, nodes = given + (min(sources, targets) if has_loops else 0), (sources, targets)
-    if max(sources, targets, edges) >= INT32_LIMIT:
+    if max(sources + 1, targets, edges) >= INT32_LIMIT:
         raise ValueError(f"a graph must have fewer than {INT32_LIMIT} nodes and edges, counting added self loops")
     if given and not (sources and targets):
         raise IndexError(f"edge_index has {given} edges, but there are {sources} sources and {targets} targets")
     step = -1 if is_reversed else 1
 
     def plan(backend: Backend, out: Views, is_callers: bool) -> None:
-        offsets, in_order, back_offsets, back_order, back_targets, origins, weights = (
-            out[0],
-            out[1:3],
-            *out[3:7],
-            out[7:],
-        )
+        (offsets, *in_order, origins, back_offsets, back_order), weights = out[:6], out[6:]
         checks = list(map(Check, (Fault.EDGE_ROW_0, Fault.EDGE_ROW_1), rows, nodes[::step]))
         backend.validate(checks, is_left_to_work=False, protects_out=False)
         *joined, keys, is_live = (backend.scratch(each, (edges,)) for each in (int32, int32, int32, bool_))
@@ -138,7 +115,7 @@ def sort_edges(ring: None, arrays: Views, *options: Any) -> Description:
         ends = tuple(map(field_of, rows[::step]))
         for_each_edge(join_loops, Joining(ends, nodes, given, has_loops, *_data(joined)))  # type: ignore[arg-type, misc]
         backend.group(joined[1], origins, offsets)
-        for_each_edge(order_edges, Ordering(origins.data, _data(joined), *_data([*in_order, keys, is_live])))
+        for_each_edge(order_edges, Ordering(origins.data, _data(joined), *_data([*in_order, keys, is_live]), sources))
         if scaling and edges:
             count, degrees = sum_of((bool_,), (int32,)), backend.scratch(int32, (targets,))
             backend.segmented_reduce(Items(count, [is_live]), offsets, Results(count, [degrees]))
@@ -146,10 +123,8 @@ def sort_edges(ring: None, arrays: Views, *options: Any) -> Description:
             for_each_edge(weigh_edges, Weighing(by_source, in_order[1].data, degrees.data, weights[0].data))
         if has_back:
             backend.group(keys, back_order, back_offsets)
-            parts = _data([back_order, is_live, in_order[1], back_targets])
-            for_each_edge(reverse_edges, Reversing(*parts, _data(weights)))  # type: ignore[call-arg]
 
-    dtypes = [int32] * 7 + [BY_NAME[dtype]] * (2 if scaling else 0)
+    dtypes = [int32] * 6 + [BY_NAME[dtype]] * bool(scaling)
     return Description([((length,), own) for length, own in zip(lengths_of(edges, *nodes, has_back), dtypes)], plan)
 
 

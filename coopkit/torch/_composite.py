@@ -5,14 +5,14 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from .._api.gathers import normalize_fields
+from .._torch.calls import with_dense_rows
 from ._arguments import Index, drops_rows, require_out
-from ._groups import widened, without_dropped
+from ._groups import apply, reduce_groups, spread, sum_groups, widened, with_plan, without_dropped
 from ._layouts import Layout
-from ._plans import planned
 from ._reductions import divisors
+from ._rings import PEAKS_AND_SUMS, SOFTMAX, Exponentials, LogSoftmax
 from ._scatter import scatter_layout
-from ._softmax import group_exponentials, group_softmax
-from ._sum import group_sum, spread
 
 
 def _float_rows(src: Tensor, layout: Layout, name: str) -> Tensor:
@@ -21,21 +21,23 @@ def _float_rows(src: Tensor, layout: Layout, name: str) -> Tensor:
     return layout.item_rows(src)
 
 
-def _softmax(src: Tensor, layout: Layout, name: str, eps: float | None) -> Tensor:
-    rows = _float_rows(src, layout, name)
-    return layout.as_items(group_softmax(rows, *planned(layout.groups, rows, is_sum=False), eps))
+def _normalized(src: Tensor, layout: Layout, name: str, ring: Exponentials) -> Tensor:
+    rows, (index, order, offsets, _) = with_dense_rows(_float_rows(src, layout, name)), with_plan(layout.groups)
+    return layout.as_items(apply(normalize_fields, ring, ((rows,), (), (), order, offsets, index), (None,)))
 
 
 def scatter_softmax(src: Tensor, index: Index, dim: int = -1, dim_size: int | None = None) -> Tensor:
     """The softmax of the items within each group."""
-    return _softmax(src, scatter_layout(src, index, dim, None, dim_size), "scatter_softmax", None)
+    return _normalized(src, scatter_layout(src, index, dim, None, dim_size), "scatter_softmax", SOFTMAX)
 
 
 def scatter_log_softmax(
     src: Tensor, index: Index, dim: int = -1, eps: float = 1e-12, dim_size: int | None = None
 ) -> Tensor:
     """The logarithm of `scatter_softmax`. `eps` is added to each group's sum, whose largest term is 1."""
-    return _softmax(src, scatter_layout(src, index, dim, None, dim_size), "scatter_log_softmax", float(eps))
+    return _normalized(
+        src, scatter_layout(src, index, dim, None, dim_size), "scatter_log_softmax", LogSoftmax(float(eps))
+    )
 
 
 def scatter_logsumexp(
@@ -43,11 +45,11 @@ def scatter_logsumexp(
 ) -> Tensor:
     """`log(sum(exp(x)))` of each group, and 0 for an empty one. What `out` holds counts as one more item."""
     layout = scatter_layout(src, index, dim, out, dim_size)
-    peaks, totals = group_exponentials(_float_rows(src, layout, "scatter_logsumexp"), *layout.groups)
-    peaks = peaks.detach()  # no result depends on this shift
+    rows = _float_rows(src, layout, "scatter_logsumexp")
+    peaks, totals = reduce_groups(rows, PEAKS_AND_SUMS[rows.dtype], layout.groups)
     # Such a group is empty or all -inf, and its peak is the answer. The gradient of log(0) would be NaN.
     is_void = totals == 0
-    logs = (totals + eps).masked_fill(is_void, 1).log() + peaks
+    logs = (totals + eps).masked_fill(is_void, 1).log() + torch.where(is_void, peaks.detach(), peaks)
     if out is None:
         return layout.as_groups(logs).to(src.dtype)
     require_out(out, src, layout.result_shape, src.dtype)
@@ -70,8 +72,8 @@ def scatter_std(
     rows, groups = widened(_float_rows(src, layout, "scatter_std")), layout.groups
     rows = without_dropped(rows, groups) if drops_rows(index) else rows
     counts = divisors(groups, rows).to(rows.dtype)
-    deviations = rows - spread(group_sum(rows, *groups) / counts, *groups[:3], rows.shape[0], False)
-    squares = group_sum(deviations * deviations, *groups)
+    deviations = rows - spread(sum_groups(rows, groups) / counts, groups, rows.shape[0], False)
+    squares = sum_groups(deviations * deviations, groups)
     if out is not None:
         require_out(out, src, layout.result_shape, src.dtype)
         squares = squares + layout.group_rows(out)

@@ -1,4 +1,4 @@
-"""The one form that the operators work in: rows along axis 0, each in a numbered group.
+"""The one form that `coopkit.torch` works in: rows along axis 0, each in a numbered group.
 
 On a GPU nothing waits for the index check, so torch's own indexing must never be given a raw index: a bad one would
 trip a device assert, which ends the CUDA context.
@@ -6,21 +6,25 @@ trip a device assert, which ends the CUDA context.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from .._api.by_index import group
-from .._api.door import call
-from .._api.plan import ScatterPlan
-from .._api.scatter import scatter_reduce
-from .._api.segments import segmented_reduce
-from ._rings import sum_in
-
-# How `Groups` appears in the signature of an operator, which takes only tensors and numbers.
-GROUPS = "Tensor? index, Tensor? order, Tensor? offsets, SymInt size"
+from .._api.by_index import group, reduce_plan, scatter
+from .._api.door import call, wants_repeats
+from .._api.gathers import lift_fields
+from .._api.segments import reduce_segments
+from .._arrays.torch_internals import is_compiled
+from .._cuda import tuning
+from .._run.operation import Operation
+from .._torch.calls import with_dense_rows
+from .._torch.eager import run_traced
+from .._torch.registration import needs_operator
+from ._complex import SUMS_IN_PARTS, needs_parts, parts_of
+from ._rings import COPY, SUMS
 
 
 class Groups(NamedTuple):
@@ -32,41 +36,71 @@ class Groups(NamedTuple):
     size: int
 
 
-def reduce_groups(src: Any, ring: Any, groups: Groups, gather: Any = None, weights: Any = None) -> Any:
-    """A `ring` of None is torch's sum, which keeps the dtype. So truth values are joined by "or", and not counted."""
-    if ring is None and not src.is_floating_point():
-        dtype = src.dtype if weights is None else torch.promote_types(src.dtype, weights.dtype)
-        ring = None if dtype is torch.bool else sum_in(dtype)
-    result = _reduce(src, ring, groups, gather, weights)
-    return result != 0 if ring is None and src.dtype is torch.bool else result
+class Messages(NamedTuple):
+    """Item `e` is `weights[e] * src[sources.keys[e]]`. Either may be None."""
+
+    sources: Groups | None
+    weights: Any
 
 
-def sort_index(index: Tensor, size: int) -> tuple[Tensor, Tensor]:
-    """A plan's order and offsets. It does not wait for its check."""
-    return call(group, None, (index,), (size, False, False))  # type: ignore[no-any-return]
+def apply(operation: Operation, ring: Any, operands: tuple[Any, ...], *options: Any) -> Any:
+    """A call that does not wait for its checks. Unlike the plain API, it takes any tensor that torch can."""
+    if not is_compiled() and needs_operator(operands):
+        return run_traced(operation, ring, operands, (), options, False)
+    return call(operation, ring, operands, options)
 
 
-def with_dense_rows(rows: Tensor) -> Tensor:
-    """Rows that are read at random waste most of each access unless their items are neighbours. A copy costs less."""
-    return rows if rows.is_contiguous() or rows.dim() < 2 or rows.stride(-1) <= 1 else rows.contiguous()
+def with_plan(groups: Groups) -> Groups:
+    if groups.offsets is not None:
+        return groups
+    order, offsets = apply(group, None, (groups.keys,), groups.size, False, False)
+    return Groups(groups.keys, order, offsets, groups.size)
 
 
-def _reduce(src: Any, ring: Any, groups: Groups, gather: Any, weights: Any) -> Any:
-    index, order, offsets, size = groups
-    src = tuple(map(with_dense_rows, src)) if type(src) is tuple else with_dense_rows(src)
-    if index is None:
-        return segmented_reduce(src, offsets, ring, check=False)
-    if order is None and gather is None:
-        deterministic = torch.are_deterministic_algorithms_enabled()
-        return scatter_reduce(src, index, size, ring, deterministic=deterministic, check=False)
-    plan = ScatterPlan._from_parts(index, *(sort_index(index, size) if order is None else (order, offsets)))
-    return plan.reduce(src, ring, gather=gather, weights=weights, check=False)
+def sum_would_sort(rows: Tensor) -> bool:
+    """On a GPU, atomics suit narrow rows or few of them."""
+    row_bytes = math.prod(rows.shape[1:]) * rows.element_size()
+    # A compiled graph must not depend on the number of rows, which may not be known.
+    is_large = torch.compiler.is_compiling() or rows.shape[0] * row_bytes > tuning.ATOMICS_BYTES
+    return rows.is_cuda and row_bytes > tuning.NARROW_ROW_BYTES and is_large
 
 
-def report_faults(groups: Groups, count: int) -> None:
-    """Checks the index or offsets of `count` rows as a reduction does, by reducing rows of no width."""
-    given = groups.offsets if groups.keys is None else groups.keys
-    reduce_groups(given.new_empty((count, 0), dtype=torch.float32), None, groups)
+def reduce_groups(src: Any, ring: Any, groups: Groups, messages: Messages | None = None) -> Any:
+    src = src if type(src) is tuple else with_dense_rows(src)
+    if groups.keys is None:
+        return apply(reduce_segments, ring, (src, groups.offsets, None, None), False, False)
+    if groups.order is None and messages is None:
+        return apply(scatter, ring, (src, groups.keys, None), groups.size, wants_repeats(src), False)
+    (index, order, offsets, _), (sources, weights) = with_plan(groups), messages or (None, None)
+    gather, sorting = (None, ()) if sources is None else (sources.keys, (sources.order, sources.offsets))
+    return apply(reduce_plan, ring, (src, order, offsets, gather, weights, None, index, sorting), False)
+
+
+def sum_groups(src: Tensor, groups: Groups, messages: Messages | None = None) -> Tensor:
+    """torch's sum, which keeps the dtype. So truth values are joined by "or", and not counted."""
+    weights = None if messages is None else messages.weights
+    if src.is_floating_point():
+        return reduce_groups(src, None, groups, messages)
+    if not needs_parts(src, weights):
+        totals = reduce_groups(src, None if src.dtype is torch.bool else SUMS[src.dtype], groups, messages)
+        return totals != 0 if src.dtype is torch.bool else totals
+    if messages is None or weights is None:
+        return torch.view_as_complex(reduce_groups(torch.view_as_real(src.resolve_conj()), None, groups, messages))
+    messages = Messages(messages.sources, parts_of(weights))
+    return torch.complex(*reduce_groups(parts_of(src), SUMS_IN_PARTS[src.dtype], groups, messages))
+
+
+def spread(src: Tensor, groups: Groups, count: int, reports: bool) -> Tensor:
+    """Each of `count` rows gets its group's row of `src`, or zeros if it has none. A bad index it `reports`."""
+    if needs_parts(src):
+        return torch.view_as_complex(spread(torch.view_as_real(src.resolve_conj()), groups, count, reports))
+    operands = (with_dense_rows(src),), (group_of_each_row(groups, count),), (groups.order, groups.offsets)
+    return apply(lift_fields, COPY, operands, (0,), reports, wants_repeats(src))
+
+
+def lift_rows(ring: Any, *fields: Tensor) -> Tensor:
+    """The ring's `lift` of each item. The rows of the fields broadcast."""
+    return apply(lift_fields, ring, (fields, (), ()), (None,) * len(fields), False, True)
 
 
 def group_of_each_row(groups: Groups, count: int) -> Tensor:
@@ -106,7 +140,3 @@ def with_trailing_axes(tensor: Tensor, dimensions: int) -> Tensor:
 def widened(tensor: Tensor) -> Tensor:
     """16-bit floats are computed in float32."""
     return tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor
-
-
-def fake_groups(src: Tensor, index: Any, order: Any, offsets: Any, size: int) -> Tensor:
-    return src.new_empty((size, *src.shape[1:]))

@@ -1,4 +1,4 @@
-"""Brings torch-scatter's ways of indexing into the operators' form, and their results back.
+"""Brings torch-scatter's ways of indexing into the form of `_groups.py`, and their results back.
 
 A tensor *of items* has the shape of `src`. A tensor *of groups* has the number of groups along `dim` instead.
 """
@@ -13,10 +13,10 @@ import torch
 from torch import Tensor
 
 from .._api.plan import ScatterPlan
-from .._torch.registration import operator
+from .._torch.registration import index_operator
 from .._torch.tracing import is_unguarded
 from ._arguments import Index, checked_index, checked_size, group_count, length_along, plan_groups
-from ._groups import Groups, joined, report_faults, with_spare_row, with_trailing_axes
+from ._groups import Groups, joined, sum_groups, with_spare_row, with_trailing_axes
 
 
 class Layout:
@@ -96,12 +96,13 @@ def _flat_index_fake(index: Tensor, dim: int, size: int) -> Tensor:
     return index.new_empty((index.numel(),), dtype=torch.int64)
 
 
-@operator("(Tensor index, int dim, SymInt size) -> Tensor", _flat_index_fake)
+@index_operator("(Tensor index, int dim, SymInt size) -> Tensor", _flat_index_fake)
 def flat_index(index: Tensor, dim: int, size: int) -> Tensor:
     """Where each item goes in the flattened result. Faults are reported here, while the values are the caller's."""
     outer, inner = math.prod(index.shape[:dim]), math.prod(index.shape[dim + 1 :])
     index = index.contiguous().view(outer, index.shape[dim], inner)
-    report_faults(Groups(index.view(-1), None, None, size), index.numel())
+    # A sum of rows of no width only checks its index.
+    sum_groups(index.new_empty((index.numel(), 0), dtype=torch.float32), Groups(index.view(-1), None, None, size))
     lines = torch.arange(outer, device=index.device).view(outer, 1, 1)
     keys = (lines * size + index) * inner + torch.arange(inner, device=index.device)
     return keys.masked_fill_((index < 0) | (index >= size), outer * size * inner).view(-1)
@@ -111,7 +112,7 @@ def _flat_offsets_fake(indptr: Tensor, length: int) -> Tensor:
     return indptr.new_empty((math.prod(indptr.shape[:-1]) * (indptr.shape[-1] + 1) + 1,), dtype=torch.int64)
 
 
-@operator("(Tensor indptr, SymInt length) -> Tensor", _flat_offsets_fake)
+@index_operator("(Tensor indptr, SymInt length) -> Tensor", _flat_offsets_fake)
 def flat_offsets(indptr: Tensor, length: int) -> Tensor:
     """Offsets that span all lines of `length` items. They decrease somewhere if `indptr` is bad."""
     lines = math.prod(indptr.shape[:-1])

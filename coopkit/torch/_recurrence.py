@@ -1,4 +1,4 @@
-"""`linear_recurrence`: checks its arguments, and brings them into the form of the operator."""
+"""`linear_recurrence`: checks its arguments, and brings them into the form of a scan."""
 
 from __future__ import annotations
 
@@ -8,8 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._affine_scan import affine_scan
+from .._api.finals import scan_lines
 from ._arguments import checked_axis, checked_index, require_data, require_one_device
+from ._complex import RECURRENCES_IN_PARTS, needs_parts, parts_of
+from ._groups import apply
+from ._rings import RECURRENCES
 
 
 def _broadcast(first: Sequence[int], second: Sequence[int]) -> tuple[int, ...] | None:
@@ -92,7 +95,15 @@ def linear_recurrence(
         dtype = torch.promote_types(dtype, h0.dtype)
         h0 = _operand(h0, dtype, len(state))
         h0 = h0.unsqueeze(dim) if offsets is None else h0
-    b = _operand(b if b.shape == shape else b.expand(shape), dtype, rank)
-    operands = b, _operand(slopes, dtype, rank), h0, _operand(reset, torch.bool, rank), offsets
-    h, final = affine_scan(*operands, a if is_number else 0, dim, bool(reverse), dtype, bool(return_final))
-    return (h, final.squeeze(dim) if offsets is None else final) if return_final else h
+    a, b = a if is_number else _operand(a, dtype, rank), _operand(b, dtype, rank)
+    resets = () if reset is None else (_operand(reset, torch.bool, rank),)
+    options = dim, bool(reverse), bool(return_final)
+    if needs_parts(b, a, h0):
+        operands = (*parts_of(a), *parts_of(b), *resets), offsets, None if h0 is None else (1, 0, *parts_of(h0))
+        found = apply(scan_lines, RECURRENCES_IN_PARTS[len(resets)][dtype], operands, *options)
+        h, final = torch.complex(*found[:2]), torch.complex(*found[-2:]) if return_final else None
+    else:
+        operands = (a, b, *resets), offsets, None if h0 is None else (1, h0)
+        found = apply(scan_lines, RECURRENCES[len(resets)][dtype], operands, *options)
+        h, final = (found[0], found[-1]) if return_final else (found, None)
+    return h if final is None else (h, final.squeeze(dim) if offsets is None else final)

@@ -1,29 +1,29 @@
-"""torch-scatter's five reductions, for any layout. Torch differentiates whatever surrounds the operators."""
+"""torch-scatter's five reductions, for any layout. Torch differentiates whatever surrounds our calls."""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ._arguments import require_out
-from ._extreme import group_extreme
-from ._gathered import gathered_sum, message_dtype
-from ._groups import Groups, joined, widened, with_trailing_axes, within, without_dropped
+from ._complex import PRODUCTS_IN_PARTS, needs_parts, parts_of
+from ._groups import (
+    Groups,
+    Messages,
+    lift_rows,
+    reduce_groups,
+    sum_groups,
+    sum_would_sort,
+    widened,
+    with_plan,
+    with_trailing_axes,
+    within,
+)
 from ._layouts import Layout
-from ._mean import group_mean, long_mean
-from ._plans import planned
-from ._product import group_product
-from ._sum import group_sum
-
-
-class Messages(NamedTuple):
-    """Item `e` is `weights[e] * src[sources.keys[e]]`."""
-
-    sources: Groups
-    weights: Any
-    drops: bool  # whether some items are in no group
+from ._long_mean import long_mean
+from ._rings import LARGEST, PRODUCTS, QUOTIENTS, SMALLEST, SUMS, wide
 
 
 def require_reduction(reduce: Any, known: tuple[str, ...]) -> None:
@@ -33,7 +33,7 @@ def require_reduction(reduce: Any, known: tuple[str, ...]) -> None:
 
 def _counts(groups: Groups) -> Tensor:
     if groups.offsets is None:
-        return group_sum(groups.keys.new_ones(groups.keys.shape, dtype=torch.int32), *groups)
+        return sum_groups(groups.keys.new_ones(groups.keys.shape, dtype=torch.int32), groups)
     return groups.offsets.diff()
 
 
@@ -42,21 +42,16 @@ def divisors(groups: Groups, rows: Tensor) -> Tensor:
     return with_trailing_axes(_counts(groups).clamp(min=1), rows.dim())
 
 
-def _sum(rows: Tensor, groups: Groups, messages: Messages | None) -> Tensor:
-    if messages is None:
-        return group_sum(rows, *groups)
-    if not messages.drops:
-        return gathered_sum(rows, messages.weights, *groups[:3], *messages.sources[:3], groups.size)
-    # The backward pass gathers by group, so the items that have none get a spare one.
-    keys, order, offsets, size = groups
-    spare = within(keys, size), order, joined([offsets, offsets.new_full((1,), keys.shape[0])])
-    weights = None if messages.weights is None else without_dropped(messages.weights, groups)
-    return gathered_sum(rows, weights, *spare, *messages.sources[:3], size + 1)[:size]
+def _product(rows: Tensor, groups: Groups) -> Tensor:
+    if needs_parts(rows):
+        return torch.complex(*reduce_groups(parts_of(rows), PRODUCTS_IN_PARTS[rows.dtype], groups))
+    return reduce_groups(rows, PRODUCTS[rows.dtype], groups)
 
 
 def _result_dtype(src: Tensor, layout: Layout, out: Any, messages: Messages | None) -> torch.dtype:
     """Also checks that `out` can hold the result."""
-    dtype = message_dtype(src, None if messages is None else messages.weights)
+    weights = None if messages is None else messages.weights
+    dtype = src.dtype if weights is None else torch.promote_types(src.dtype, weights.dtype)
     if out is not None:
         require_out(out, src, layout.result_shape, dtype)
     return dtype
@@ -68,15 +63,17 @@ def _mean(src: Tensor, layout: Layout, out: Any, messages: Messages | None, roun
         raise TypeError("a mean of torch.bool is not a truth value; convert src to a floating-point dtype first")
     groups, rows, held = layout.groups, layout.item_rows(src), None if out is None else layout.group_rows(out)
     if dtype.is_floating_point and messages is None and out is None:
-        groups = planned(groups, rows, is_sum=True)
-        return layout.as_groups(group_mean(rows, _counts(groups), *groups))
+        groups = with_plan(groups) if sum_would_sort(rows) else groups  # whose offsets give the counts
+        # A 16-bit sum may overflow where the mean does not, so it is rounded only after the division.
+        totals = reduce_groups(rows, None if wide(dtype) is dtype else SUMS[wide(dtype)], groups)
+        return layout.as_groups(lift_rows(QUOTIENTS[dtype], totals, with_trailing_axes(_counts(groups), rows.dim())))
     counts, is_integer = divisors(groups, rows), not (dtype.is_floating_point or dtype.is_complex)
     if is_integer and dtype.itemsize == 8 and (messages is None or messages.weights is None):
-        means = long_mean(lambda half: _sum(half, groups, messages), rows, held, counts, rounding)
+        means = long_mean(lambda half: sum_groups(half, groups, messages), rows, held, counts, rounding)
     else:  # a sum of narrow numbers can overflow where their mean does not
         if is_integer and messages is not None and messages.weights is not None:
-            messages = messages._replace(weights=messages.weights.long())
-        totals = _sum(rows.long() if is_integer else widened(rows), groups, messages)
+            messages = Messages(messages.sources, messages.weights.long())
+        totals = sum_groups(rows.long() if is_integer else widened(rows), groups, messages)
         if held is not None:
             totals = totals + held.to(totals.dtype)
         means = torch.div(totals, counts, rounding_mode=rounding if is_integer else None)
@@ -89,9 +86,8 @@ def extreme(
 ) -> tuple[Tensor, Tensor]:
     if _result_dtype(src, layout, out, messages).is_complex:
         raise TypeError("complex numbers have no minimum or maximum")
-    weights, gather = (None, None) if messages is None else (messages.weights, messages.sources.keys)
-    values, rows = group_extreme(layout.item_rows(src), weights, gather, *layout.groups, largest)
-    values, positions = layout.as_groups(values), layout.as_positions(rows)
+    values, rows = reduce_groups(layout.item_rows(src), LARGEST if largest else SMALLEST, layout.groups, messages)
+    values, positions = layout.as_groups(values), layout.as_positions(within(rows, layout.row_count))
     if out is None:
         return values, positions
     # What `out` holds counts as the first item of its group, at no position.
@@ -112,7 +108,7 @@ def reduction(
         _result_dtype(src, layout, out, messages)
         src = widened(src)  # so that nothing is rounded, or overflows, before it meets what `out` holds
     if reduce == "mul":
-        products = layout.as_groups(group_product(layout.item_rows(src), *layout.groups))
+        products = layout.as_groups(_product(layout.item_rows(src), layout.groups))
         return products if out is None else out.mul_(products)
-    totals = layout.as_groups(_sum(layout.item_rows(src), layout.groups, messages))
+    totals = layout.as_groups(sum_groups(layout.item_rows(src), layout.groups, messages))
     return totals if out is None else out.add_(totals)

@@ -1,26 +1,51 @@
-"""The rings behind the operators. Each lives for good, so that calls find it quickly."""
+"""The rings behind `coopkit.torch`. Those that need a dtype are made once for each, where Dynamo can look them up."""
 
 from __future__ import annotations
 
-import functools
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
+from .._dtypes import BY_NAME
+
 if TYPE_CHECKING:
-    from rings import Affine, ArgMax, ArgMin, PlusTimes
-    from rings import Product as Product
+    from rings import Affine, ArgMax, ArgMin, PlusTimes, Product
+    from rings._typed import Typed
 else:
+    from ._built_in._typed import Typed
     from ._built_in.affine import Affine
-    from ._built_in.arithmetic import PlusTimes, Product  # noqa: F401
+    from ._built_in.arithmetic import PlusTimes, Product
     from ._built_in.stats import ArgMax, ArgMin
+
+_DTYPES = [getattr(torch, name) for name in BY_NAME if hasattr(torch, name)]
+FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+COMPLEXES = (torch.complex64, torch.complex128)
+
+
+def by_dtype(make: Callable[[torch.dtype], Any], dtypes: Any = _DTYPES) -> dict[torch.dtype, Any]:
+    return {dtype: make(dtype) for dtype in dtypes}
 
 
 def wide(dtype: torch.dtype) -> torch.dtype:
     """16-bit floats are computed in float32."""
     return torch.float32 if dtype is torch.float16 or dtype is torch.bfloat16 else dtype
+
+
+class _Copy(PlusTimes):
+    """For items that are only moved."""
+
+    def _dtype_for(self, data: np.dtype) -> np.dtype:
+        return data
+
+
+class _Quotient(PlusTimes):
+    @staticmethod
+    def lift(item: Any) -> Any:
+        total, count = item
+        return total / type(total)(max(count, 1))
 
 
 class _Conventions:
@@ -36,15 +61,84 @@ class _Conventions:
         return value if position >= 0 else type(value)(0), position
 
 
-class Smallest(_Conventions, ArgMin):
+class _Smallest(_Conventions, ArgMin):
     pass
 
 
-class Largest(_Conventions, ArgMax):
+class _Largest(_Conventions, ArgMax):
     pass
 
 
-class Recurrence(Affine):
+def _rescaled(state: Any, peak: Any) -> Any:
+    """Under a peak that is not finite, the sum only tells that there are items."""
+    return state[1] * math.exp(state[0] - peak if math.isfinite(peak) else type(peak)(0))
+
+
+def _shift_and_sum(state: Any) -> Any:
+    """A peak that is not finite shifts nothing, so its sum is 0, infinite or NaN."""
+    peak, total = state
+    return (peak, total) if math.isfinite(peak) else (type(peak)(0), math.exp(peak))
+
+
+class Exponentials(Typed):
+    """The largest item, and the sum of `exp(item - largest)`, which cannot overflow."""
+
+    zero = (-math.inf, 0)
+    commutative = associative = True
+
+    def _set_dtype(self, dtype: np.dtype) -> None:
+        self.dt = dtype.type, dtype.type
+
+    def lift(self, x: Any) -> Any:
+        return x, type(x)(1)
+
+    @staticmethod
+    def add(a: Any, b: Any) -> Any:
+        peak = max(a[0], b[0])
+        return peak, _rescaled(a, peak) + _rescaled(b, peak)
+
+
+class _PeakAndSum(Exponentials):
+    """An empty group has the peak 0."""
+
+    @staticmethod
+    def finish(state: Any) -> Any:
+        return type(state[0])(0) if state[1] == 0 else state[0], _shift_and_sum(state)[1]
+
+
+def whole_and_rest(score: Any) -> Any:
+    """`exp(score)` as a state. A peak that is rounded down has no slope, so no gradient has to find its item."""
+    whole = np.floor(score)
+    return whole, math.exp(score - whole if math.isfinite(whole) else type(score)(0))
+
+
+class Softmax(Exponentials):
+    def lift(self, x: Any) -> Any:
+        return whole_and_rest(x)
+
+    @staticmethod
+    def mul(total: Any, state: Any) -> Any:
+        return state[0] - total[0], state[1] / total[1]
+
+    @staticmethod
+    def finish(state: Any) -> Any:
+        return state[1] * math.exp(state[0])
+
+
+class LogSoftmax(Exponentials):
+    def __init__(self, eps: float) -> None:
+        self.eps = eps
+
+    @staticmethod
+    def mul(total: Any, state: Any) -> Any:
+        shift, whole = _shift_and_sum(total)
+        return state[0] - shift, whole
+
+    def finish(self, state: Any) -> Any:
+        return state[0] - math.log(state[1] + type(state[1])(self.eps))
+
+
+class _Recurrence(Affine):
     """Only the offset is stored: it is the map's value at 0."""
 
     _kinds = "biufc"
@@ -54,59 +148,14 @@ class Recurrence(Affine):
         return total[1]
 
 
-class RecurrenceWithResets(Recurrence):
+class _RecurrenceWithResets(_Recurrence):
     @staticmethod
     def lift(item: Any) -> Any:
         a, b, reset = item
         return type(a)(0) if reset else a, b
 
 
-class _SumOfProducts(PlusTimes):
-    @staticmethod
-    def lift(pair: Any) -> Any:
-        return pair[0] * pair[1]
-
-
-class RealSum:
-    """A base for sums and maps of floats, which are stored as `dtype` and computed as `real`."""
-
-    zero: Any = 0
-    associative = True
-
-    def __init__(self, dtype: torch.dtype) -> None:
-        self.dt: Any = dtype
-        self.real = np.float64 if dtype is torch.float64 else np.float32
-
-    @staticmethod
-    def add(a: Any, b: Any) -> Any:
-        return a + b
-
-
-class Exponentials(RealSum):
-    """The largest item, and the sum of `exp(item - largest)`, which cannot overflow. A NaN makes the sum NaN."""
-
-    zero = (-math.inf, 0)
-    commutative = associative = True
-
-    def __init__(self, dtype: torch.dtype) -> None:
-        super().__init__(dtype)
-        self.dt = self.real, self.real
-
-    def lift(self, x: Any) -> Any:
-        return x, self.real(1)
-
-    def add(self, a: Any, b: Any) -> Any:  # type: ignore[override]
-        high, low = (a, b) if a[0] >= b[0] else (b, a)
-        gap = self.real(0) if a[0] == b[0] else low[0] - high[0]  # the difference of two equal infinities is NaN
-        return high[0], high[1] + low[1] * math.exp(gap)
-
-
-@functools.cache
-def typed(kind: Any, dtype: torch.dtype) -> Any:
-    return kind(dtype)
-
-
-sum_in, sum_of_products = functools.partial(typed, PlusTimes), functools.partial(typed, _SumOfProducts)
-
-
-SMALLEST, LARGEST = Smallest(), Largest()
+COPY, SMALLEST, LARGEST, SOFTMAX = _Copy(), _Smallest(), _Largest(), Softmax()
+SUMS, PRODUCTS, QUOTIENTS = by_dtype(PlusTimes), by_dtype(Product), by_dtype(_Quotient, FLOATS)
+PEAKS_AND_SUMS = by_dtype(lambda dtype: _PeakAndSum(wide(dtype)), FLOATS)
+RECURRENCES = by_dtype(_Recurrence), by_dtype(_RecurrenceWithResets)

@@ -18,11 +18,9 @@ from ._arguments import (
     require_data,
     require_one_device,
 )
-from ._gathered import message_dtype
-from ._groups import Groups
+from ._groups import Groups, Messages, spread, sum_groups
 from ._layouts import Layout, index_layout
-from ._reductions import Messages, extreme, reduction, require_reduction
-from ._sum import group_sum, spread
+from ._reductions import extreme, reduction, require_reduction
 
 
 def scatter_layout(src: Tensor, index: Index, dim: int, out: Any, dim_size: Any) -> Layout:
@@ -31,11 +29,8 @@ def scatter_layout(src: Tensor, index: Index, dim: int, out: Any, dim_size: Any)
     return index_layout(src, shape, index, checked_axis(dim, shape), out, dim_size)
 
 
-def _sources(src: Tensor, gather: Index | None, dim: int, name: str = "gather") -> Groups:
+def _sources(src: Tensor, gather: Index, dim: int, name: str = "gather") -> Groups:
     rows = src.shape[dim]
-    if gather is None:  # each edge reads its own row
-        offsets = torch.arange(rows + 1, dtype=torch.int32, device=src.device)
-        return Groups(offsets[:-1], offsets[:-1], offsets, rows)
     if isinstance(gather, ScatterPlan):
         sources = plan_groups(gather, name, src)
         if sources.size != rows:
@@ -71,20 +66,20 @@ def _scatter_messages(
     if drops_rows(gather):
         raise ValueError("the plan passed as gather has dropped rows, whose edges would have no source")
     dim = checked_axis(dim, src.shape)
-    sources = _sources(src, gather, dim)
-    shape = (*src.shape[:dim], sources.keys.shape[0], *src.shape[dim + 1 :])
+    sources = None if gather is None else _sources(src, gather, dim)
+    shape = (*src.shape[:dim], src.shape[dim] if sources is None else sources.keys.shape[0], *src.shape[dim + 1 :])
     layout = index_layout(src, shape, index, dim, out, dim_size)
     if weights is not None:
         weights = _checked_weights(weights, src, shape, dim)
         # The kernels widen floats as they load them. Other mixtures follow torch's rules, which are not NumPy's.
         if not (src.is_floating_point() and weights.is_floating_point()):
-            dtype = message_dtype(src, weights)
+            dtype = torch.promote_types(src.dtype, weights.dtype)
             src, weights = src.to(dtype), weights.to(dtype)
-    return reduction(src, layout, out, reduce, Messages(sources, weights, drops_rows(index)))
+    return reduction(src, layout, out, reduce, Messages(sources, weights))
 
 
 def _is_plain(src: Any, index: Any, dim: Any, dim_size: Any) -> bool:
-    """Whether the arguments are valid and in the operators' form already. Small sums are bound by host time."""
+    """Whether the arguments are valid and in the form of `Groups` already. Small sums are bound by host time."""
     return (
         type(src) is Tensor
         and type(index) is Tensor
@@ -120,7 +115,7 @@ def scatter(
     plan, the backward pass need not group it again.
     """
     if reduce == "sum" and out is None and gather is None and weights is None and _is_plain(src, index, dim, dim_size):
-        return group_sum(src, index, None, None, dim_size)
+        return sum_groups(src, Groups(index, None, None, dim_size))
     require_reduction(reduce, ("sum", "add", "mean", "mul", "min", "max"))
     if gather is None and weights is None:
         return reduction(src, scatter_layout(src, index, dim, out, dim_size), out, reduce)
@@ -174,7 +169,7 @@ def gather(src: Tensor, index: Index, dim: int = 0) -> Tensor:
     dim = checked_axis(dim, src.shape)
     groups = _sources(src, index, dim, "index")
     layout = Layout(groups, src.shape, dim, groups.size)
-    return layout.as_items(spread(layout.group_rows(src), *groups[:3], groups.keys.shape[0], True))
+    return layout.as_items(spread(layout.group_rows(src), groups, groups.keys.shape[0], True))
 
 
 class ScatterAdd(torch.nn.Module):

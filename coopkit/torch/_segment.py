@@ -8,10 +8,9 @@ import torch
 from torch import Tensor
 
 from ._arguments import checked_index, group_count, length_along, require_data, require_out
-from ._groups import with_trailing_axes
+from ._groups import spread, with_trailing_axes
 from ._layouts import Layout, index_layout, segment_layout
 from ._reductions import extreme, reduction, require_reduction
-from ._sum import spread
 
 _REDUCTIONS = ("sum", "add", "mean", "min", "max")
 
@@ -51,7 +50,7 @@ def _stored(result: Tensor, out: Any) -> Tensor:
 
 
 def _spread(src: Tensor, layout: Layout) -> Tensor:
-    return layout.as_items(spread(layout.group_rows(src), *layout.groups[:3], layout.row_count, True))
+    return layout.as_items(spread(layout.group_rows(src), layout.groups, layout.row_count, True))
 
 
 def segment_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None, reduce: str = "sum") -> Tensor:

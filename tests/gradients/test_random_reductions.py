@@ -68,7 +68,7 @@ def test_a_random_reduction(backend, seed):
     rng = np.random.default_rng(seed)
     ring = [Pair, Decayed, Pair, Extremes, Pair, Largest, SoftMean][seed % 7]()
     operation, x, options = (dense, grouped)[seed % 2](rng, ring)
-    check(backend, operation, ring, x, **options)
+    check(backend, operation, ring, x, keeps=True, **options)
 
 
 @pytest.mark.parametrize("ring", [Pair, Extremes])

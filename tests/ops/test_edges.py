@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 
 import coopkit
-from coopkit._api.edges import map_edges, reduce_edges, reduce_rows, take_rows
+from coopkit._api.gathers import reduce_fields
+from coopkit._run.perform import run
+
+from ..support.edges import lift_edges, take_rows
 
 pytestmark = pytest.mark.sanitize
 
@@ -45,7 +48,7 @@ def test_rows_are_taken_and_bad_ones_are_zeros(backend, rng, shape, dtype, edges
 
 def test_a_bad_index_is_reported_if_asked(backend):
     with pytest.raises(IndexError, match=r"index\[1\] = 3 is out of range for size 3"):
-        take_rows(*backend.to((np.ones(3, np.float32), np.array([0, 3]))), check=True)
+        take_rows(*backend.to((np.ones(3, np.float32), np.array([0, 3]))), reports=True)
         coopkit.synchronize()
 
 
@@ -55,22 +58,20 @@ def test_three_arrays_by_two_indices(backend, rng, edges, row):
     first, second = rng.integers(0, 31, edges), rng.integers(0, 20, edges).astype(np.int32)
     groups = rng.integers(0, 11, edges)
     products = taken(x[0], first) * x[1][second] * x[2]
-    arguments = Dot, backend.to(x), backend.to((first, second, None))
+    fields, indices = backend.to(x), backend.to((first, second))
     plan = coopkit.ScatterPlan(backend.to(groups), 12)
     offsets = np.array([0, 0, edges // 3, edges])
+
+    def reduced(order, offsets, initial=None):
+        operands = fields, order, offsets, indices, None, None, initial
+        return backend.back(run(reduce_fields, Dot, operands, ((0, 1, None), False, False)))
+
     for _ in range(2):
-        np.testing.assert_array_equal(backend.back(map_edges(*arguments)), products)
-        np.testing.assert_array_equal(backend.back(reduce_rows(*arguments, 1)), products.sum(2))
-        np.testing.assert_array_equal(backend.back(reduce_rows(*arguments, 0)), products.sum((1, 2)))
+        np.testing.assert_array_equal(backend.back(lift_edges(Dot, fields, indices, (0, 1, None))), products)
         np.testing.assert_array_equal(
-            backend.back(reduce_edges(*arguments, plan._offsets, plan._order)),
-            [products[groups == group].sum(0) for group in range(12)],
-        )
-        np.testing.assert_array_equal(
-            backend.back(reduce_edges(*arguments, backend.to(offsets))),
-            [part.sum(0) for part in np.split(products, offsets[1:-1])],
+            reduced(plan._order, plan._offsets), [products[groups == group].sum(0) for group in range(12)]
         )
     np.testing.assert_array_equal(
-        backend.back(reduce_edges(*arguments, backend.to(offsets), initial=backend.to(x[1][0]))),
+        reduced(None, backend.to(offsets), backend.to(x[1][0])),
         [x[1][0] + part.sum(0) for part in np.split(products, offsets[1:-1])],
     )

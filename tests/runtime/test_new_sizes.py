@@ -9,7 +9,6 @@ import pytest
 
 import coopkit
 import rings
-from coopkit._api.edges import take_rows
 from coopkit._cuda.runtime.program import GpuProgram
 from coopkit._run import perform
 from coopkit._stage.sizes import Trace, gcd
@@ -17,6 +16,7 @@ from coopkit._stage.sizes import Trace, gcd
 from ..support import oracle
 from ..support.backward import Gradients, Operands, backward
 from ..support.cases import SUM
+from ..support.edges import take_rows
 from ..support.oracle import assert_same
 
 

@@ -8,8 +8,13 @@ from collections import namedtuple
 import numpy as np
 
 import coopkit
-from coopkit._op import backward as passes
+from coopkit._arrays import view
+from coopkit._op.backward import backward_of
+from coopkit._op.keeping import keeping_of, needs_of
+from coopkit._op.record import Op, flattened, setting_of
+from coopkit._ring.captured import capture, runtime_values
 from coopkit._run.operation import operations
+from coopkit._run.perform import run
 
 from .groupings import plan_parts
 from .tape import cotangents_of, pull_back, taped
@@ -19,13 +24,33 @@ Gradients = namedtuple("Gradients", "x state weights runtime", defaults=[()] * 4
 _FIELD_FOR = {"initial": "state", "alpha": "state", "columns": "gather"}
 
 
-def backward(name, ring, operands, results, cotangents, gradients, **options):
-    """The library's, for arguments by name. An option that is left out has its default."""
+def _call(name, operands, options):
+    """An option that is left out has its default."""
     operation = operations[name]
     fields = [_FIELD_FOR.get(each, each) for each in operation.operands]
     given = tuple(options.get(each, None if each in ("axis", "width") else False) for each in operation.options)
-    wanted = [gradients._asdict().get(each, ()) for each in (*fields, "runtime")]
-    passes.backward(operation, ring, tuple(map(operands._asdict().get, fields)), given, results, cotangents, wanted)
+    return operation, fields, tuple(map(operands._asdict().get, fields)), given
+
+
+def backward(name, ring, operands, results, cotangents, gradients, keeps=False, **options):
+    """The library's, into `gradients`. If it `keeps`, a forward pass first stores what would be worked out again."""
+    (operation, fields, operands, options), parts = _call(name, operands, options), ()
+    targets = [gradients._asdict().get(each, ()) for each in (*fields, "runtime")]
+    wanted = tuple(tuple(each is not None for each in own) for own in targets)
+    out = tuple(each for own in targets for each in own if each is not None)
+    if keeps and (parts := needs(operation, ring, operands, options, type(out[0])).parts):
+        results = run(keeping_of(operation, parts), ring, operands, options)[-len(parts) :]
+    if out:
+        run(backward_of(operation, wanted, parts), ring, (*operands, results, cotangents), options, out)
+
+
+def needs(operation, ring, operands, options, array_type=np.ndarray):
+    """Of a backward pass in which every array of floats gets its gradient."""
+    values = () if ring is None else runtime_values(ring)
+    layout, arrays = flattened(operation, operands, values, array_type, lambda value, *_: value)
+    op = Op(operation, layout, options, True, ring and capture(ring, setting_of(operation, operands, values)))
+    arrays = [view(each, "x") for each in arrays]
+    return needs_of(op, arrays, [each.dtype.kind == "f" for each in arrays])
 
 
 def _fields(value):
@@ -133,7 +158,19 @@ def _forward(operation, ring, operands, options):
     return getattr(coopkit, operation)(*arguments, initial=state, where=where, **options)
 
 
-def check(backend, operation, ring, x, state=None, weights=None, unused=(), tolerance=None, layout=None, **options):
+def check(
+    backend,
+    operation,
+    ring,
+    x,
+    state=None,
+    weights=None,
+    unused=(),
+    tolerance=None,
+    layout=None,
+    keeps=False,
+    **options,
+):
     """Every float array gets its gradient. The results whose numbers are in `unused` have no cotangent."""
     rng, names = np.random.default_rng(5), getattr(ring, "runtime", ())
 
@@ -172,12 +209,12 @@ def check(backend, operation, ring, x, state=None, weights=None, unused=(), tole
         if cotangent is not None
     )
     results, cotangents = results if operation.endswith("scan") else (), tuple(map(upload, cotangents))
-    for _ in range(2):  # the second is replayed
+    for keeping in (False, keeps):  # the second is replayed if it is alike
         out = [
             tuple(upload(np.full_like(each, np.nan)) if _is_learnt(each) else None for each in group)
             for group in groups
         ]
-        backward(operation, on_device, operands, results, cotangents, Gradients(*out), **plain)
+        backward(operation, on_device, operands, results, cotangents, Gradients(*out), keeping, **plain)
         for name, gradients, group in zip(Gradients._fields, out, leaves):
             for k, (gradient, leaf) in enumerate(zip(gradients, group)):
                 if gradient is not None:

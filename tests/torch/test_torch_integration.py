@@ -16,7 +16,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 import coopkit
 import coopkit.torch as ct
 from coopkit import ScatterPlan
-from coopkit.torch._sum import spread
+from coopkit.torch._groups import Groups, spread
 
 from ..support.processes import ROOT
 from .test_torch_reference import (
@@ -90,15 +90,16 @@ def deterministic():
 @pytest.mark.parametrize("name", CALLS)
 def test_gradcheck(device, name):
     keys = Keys(device)
-    for check in [gradcheck] if name == "mul" else [gradcheck, gradgradcheck]:
+    for check in (gradcheck, gradgradcheck):
         assert check(lambda x, w: CALLS[name](x, w, keys), operands(device), nondet_tol=1e-10)
 
 
 def test_derivatives_that_are_missing_say_so():
     (x, w), keys = operands("cpu"), Keys("cpu")
     (first,) = torch.autograd.grad(CALLS["mul"](x, w, keys).sum(), x, create_graph=True)
-    with pytest.raises(NotImplementedError, match="second derivative"):
-        first.sum().backward()
+    (second,) = torch.autograd.grad(first.sum(), x, create_graph=True)
+    with pytest.raises(NotImplementedError, match="no higher ones"):
+        second.sum().backward()
     with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
         ct.scatter(forward_ad.make_dual(x.detach(), torch.ones_like(x)), keys.index, 0)
 
@@ -111,35 +112,12 @@ def test_a_gradient_that_has_no_memory():
 
 def samples(device):
     (x, w), k = operands(device), Keys(device)
-    plan, sources = ((each._index, each._order, each._offsets) for each in (k.plan, k.sources))
-    index, offsets = (k.index, None, None), (None, None, torch.tensor([0, 1, 1, 4, 6], device=device))
     totals = leaf(x[:4])
     graph = make_fx(lambda x, index: coopkit.scatter_add(x, index, 4))(x, k.index).graph
     (request,) = [node.args[2] for node in graph.nodes if node.target is torch.ops.coopkit.plain.default]
     return {
         "plain": [([x, k.index], 4, request)],
         "plain_backward": [([x.detach(), k.index, totals.detach()], 4, request, [True, False], [True])],
-        "group_sum": [(x, *index, 4), (x, *plan, 4), (x, *offsets, 4)],
-        "spread": [(totals, *index, 6, True), (totals, *offsets, 6, False)],
-        "group_mean": [(x, k.plan.counts, *index, 4)],
-        "spread_parts": [(totals, k.plan.counts, *plan, 6)],
-        "group_plan": [(k.index, 4)],
-        "group_softmax": [(x, *plan, 4, None), (leaf(x.T).T, *index, 4, 1e-12)],
-        "softmax_gradient": [(x.detach(), x.detach() + 1, *plan, 4, is_log) for is_log in (False, True)],
-        "group_exponentials": [(x, *index, 4)],
-        "exponentials_gradient": [(x.detach(), totals.detach(), totals.detach() + 1, k.index)],
-        "group_product": [(x, *index, 4)],
-        "product_gradient": [(x.detach(), totals.detach(), *each, 4) for each in (index, plan)],
-        "group_extreme": [(x, None, None, *index, 4, True), (x, w, k.gather, *plan, 4, True)],
-        "gathered_sum": [(x, w, *plan, *sources, 4), (x, None, *index, k.gather, None, None, 4)],
-        "edge_dot": [(totals, x, *plan, *sources, 1)],
-        "affine_scan": [
-            (x, leaf(x + 1), leaf(x[:1]), None, None, 0, 0, False, x.dtype, False),
-            (x, None, leaf(x[:4]), x.detach() > 0, offsets[2], 0.5, 0, True, x.dtype, True),
-        ],
-        "affine_scan_backward": [
-            (x.detach(), None, x.detach(), x.detach(), None, None, None, 0, 0, False, x.dtype, x.dtype, True, False)
-        ],
         "require_size": [(torch.tensor(4, device=device), 4)],
         "flat_index": [(k.each, 0, 4)],
         "flat_offsets": [(k.indptr, 6), (k.indptr.repeat(2, 1), 6)],
@@ -329,9 +307,7 @@ def test_backward_steps_give_bad_indices_a_gradient_of_zero(device, rows):
     expected = grad.new_zeros(5, 2)
     if rows:
         expected[1] = grad[2]
-    same(spread(grad, index, None, None, 5, False), expected)
-    dots = torch.ops.coopkit.edge_dot(grad, grad, index, None, None, index, None, None, 1)
-    same(dots, expected.square().sum(1))
+    same(spread(grad, Groups(index, None, None, rows), 5, False), expected)
 
 
 class Totals(torch.utils.data.Dataset):

@@ -8,7 +8,6 @@ import torch
 from torch.func import functionalize, grad, hessian, jacrev, jvp, vmap
 
 import coopkit.torch as ct
-from coopkit._torch.vmap import along
 
 from .test_torch_integration import CALLS, Keys, compiled, operands  # noqa: F401
 from .test_torch_reference import integers, normal, on_both_devices, reference, same
@@ -72,12 +71,3 @@ def test_functionalize_and_a_compiled_transform(compiled):  # noqa: F811
     same(functionalize(total)(x[0], index), total(x[0], index))
     each = vmap(grad(lambda x: total(x, index).square().sum()))
     same(compiled(each)(x), each(x))
-
-
-def test_the_rule_that_makes_the_batch_a_column():
-    rule, rows = along(1, 0, 1), normal(2, 5, 3)
-    (first, second, other), axis = rule(lambda *each: each, 3, (2, None, None), rows, rows[..., 0], 7)
-    assert (axis, other) == (1, 7)
-    same(first, rows.transpose(1, 2))
-    same(second, rows[:, None, :, 0].expand(2, 3, 5))
-    assert rule(None, 3, (2, None, 0), rows, None, rows) is None

@@ -4,8 +4,8 @@
 """
 
 from .emission import emit
-from .expressions import Expr, number, ordered, symbol, symbols_in, value_of
-from .folding import TRUE, both, compare, convert, either, is_finite, negation, plus, select, times
+from .expressions import Expr, needed_by, number, ordered, symbol, symbols_in, value_of
+from .folding import TRUE, both, compare, convert, either, is_finite, negation, plus, select, substituted, times
 from .reverse import pull_back
 from .rings import SymbolicRing, symbolic_ring
 
@@ -19,12 +19,14 @@ __all__ = [
     "either",
     "emit",
     "is_finite",
+    "needed_by",
     "negation",
     "number",
     "ordered",
     "plus",
     "pull_back",
     "select",
+    "substituted",
     "symbol",
     "symbolic_ring",
     "symbols_in",

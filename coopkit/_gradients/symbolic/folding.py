@@ -6,14 +6,14 @@ Values stay exactly as they were. Only `plus` and `times`, which are for cotange
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..._dtypes import DType, bool_, casts_safely, float32
 from .constants import ARITHMETIC, calculate, holds
-from .expressions import Expr, node, number, value_of
+from .expressions import Expr, node, number, ordered, value_of
 
 TRUE, FALSE = number(True, bool_), number(False, bool_)
 _DEEPEST_CHOICE = 8  # nested selects that a product is moved into
@@ -203,8 +203,8 @@ def build(op: str, dtype: DType, operands: Sequence[Expr], detail: Any) -> Expr:
     """As `node`, but simplified."""
     if op in ARITHMETIC:
         return arithmetic(op, *operands)
-    if op == "select":
-        return select(*operands)
+    if op in ("select", "times"):
+        return select(*operands) if op == "select" else times(operands[0], operands[1])
     if op in ("icmp", "fcmp"):
         return compare(detail, *operands)
     if op == "convert":
@@ -212,3 +212,15 @@ def build(op: str, dtype: DType, operands: Sequence[Expr], detail: Any) -> Expr:
     if op == "call":
         return call(detail, *operands, dtype=dtype)
     return entry(detail, operands[0], dtype) if op == "entry" else node(op, dtype, operands, detail)
+
+
+def substituted(exprs: Sequence[Expr], replacements: Mapping[Expr, Expr]) -> tuple[Expr, ...]:
+    """The expressions with some of their parts replaced, all at once, and simplified again."""
+    done: dict[Expr, Expr] = {}
+    for expr in ordered(exprs, lambda each: () if each in replacements else each.operands):
+        if expr in replacements:
+            done[expr] = convert(replacements[expr], expr.dtype)
+        else:
+            operands = tuple([done[each] for each in expr.operands])
+            done[expr] = expr if operands == expr.operands else build(expr.op, expr.dtype, operands, expr.detail)
+    return tuple([done[each] for each in exprs])

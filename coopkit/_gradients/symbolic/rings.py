@@ -94,6 +94,13 @@ class SymbolicRing:
             return self._cast(state)
         return tuple(flattened(self._functions.apply("finish", self._packed(state), gives_state=False)))
 
+    def narrowed(self, precise: Exprs) -> Exprs:
+        """The state that a total stands for, if that is in the form of the ring's accumulator."""
+        if len(precise) == len(self._ring.field_dtypes):
+            return precise
+        accumulator = _functions_of(self._definition.accumulator, self._ring, 0)
+        return self._cast(tuple(flattened(accumulator.apply("finish", precise, gives_state=False))))
+
     def stated_shares(self, state: Exprs, precise: Exprs, cotangent: Exprs) -> tuple[Expr | None, ...]:
         """For each field of an item's state its share of a total's cotangent, or None unless an accumulator says."""
         ring, overrides = self._ring, self._definition.overrides
@@ -140,6 +147,10 @@ class _SymbolicZip(SymbolicRing):
     def finish(self, state: Exprs) -> Exprs:
         return self._by_part("finish", state)
 
+    def narrowed(self, precise: Exprs) -> Exprs:
+        totals = split(precise, [len(part.precise_dtypes) for part in self._ring.parts])
+        return tuple(each for part, own in zip(self._parts, totals) for each in part.narrowed(own))
+
     def stated_shares(self, state: Exprs, precise: Exprs, cotangent: Exprs) -> tuple[Expr | None, ...]:
         parts = self._ring.parts
         states, cotangents = (split(each, [len(part.field_dtypes) for part in parts]) for each in (state, cotangent))
@@ -150,7 +161,7 @@ class _SymbolicZip(SymbolicRing):
 
 def symbolic_ring(ring: BoundRing, first_value: int = 0) -> SymbolicRing:
     """`first_value` is the place of its `runtime` values among the call's."""
-    return (_SymbolicZip if ring.parts else SymbolicRing)(ring, first_value)
+    return ring.symbolic or (_SymbolicZip if ring.parts else SymbolicRing)(ring, first_value)
 
 
 def _widened(item: Exprs) -> Any:

@@ -1,0 +1,145 @@
+"""A ring that carries a tangent beside each state, which is what a second derivative needs.
+
+A backward pass gives `J.T @ g`, and is linear in `g`. Given the cotangent `v` of that gradient, `g` gets `J @ v`, which
+is the same call with this ring. The operands get the gradient of `g @ J @ v`, which is that call's backward pass.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .._compiler.cache import remembered
+from .._dtypes import DType, DTypes, bool_, int64
+from .._operands.derived import converted, words_of
+from .._operands.views import View, Views
+from .._ring import BoundRing
+from .._stage import Int, State, as_value
+from .adding import adding_of
+from .formulas import Exprs, given, given_fields, present, pulled
+from .symbolic import TRUE, Expr, SymbolicRing, either, emit, number, select, substituted, symbolic_ring
+
+Moving = tuple[DType | None, ...]  # for each field of an operand, the dtype of its tangent if it has one
+
+
+class _Member(NamedTuple):
+    parameters: Exprs
+    results: Exprs
+
+    def of_exprs(self, *arguments: Expr) -> Exprs:
+        return substituted(self.results, dict(zip(self.parameters, arguments, strict=True)))
+
+    def of_values(self, *arguments: Int) -> State:
+        return emit(self.results, dict(zip(self.parameters, map(as_value, arguments), strict=True)))
+
+
+def _of_floats(symbols: Exprs) -> Exprs:
+    return present(symbols, [each.dtype.kind == "f" for each in symbols])
+
+
+def _push_forward(outputs: Exprs, inputs: Sequence[Expr], tangents: Sequence[Expr]) -> Exprs:
+    """The tangents of the outputs. Pulling back is linear in the cotangents, so pulling back twice gives them."""
+    marks = given_fields("mark", tuple([each.dtype for each in outputs]))
+    found = pulled(pulled(outputs, _of_floats(marks), inputs), tangents, marks)
+    return substituted(found, {each: number(1, each.dtype) for each in marks})
+
+
+class _Formulas(SymbolicRing):
+    """A state is the tangent of each field, then the fields, and last, if `add` picks, whether it holds an item."""
+
+    def __init__(self, ring: BoundRing, weights: DTypes, of_x: Moving, of_weights: Moving, multiplies: bool) -> None:
+        own, picked = symbolic_ring(ring), adding_of(ring).winners
+        self.runtime, self.has_flag = own.runtime, bool(picked)
+        da, a, db, b = (given_fields(name, ring.field_dtypes) for name in ("da", "a", "db", "b"))
+        has_a, has_b = given("has_a", bool_), given("has_b", bool_)
+        first, second = (
+            (*tangent, *state, *[flag] * self.has_flag) for tangent, state, flag in ((da, a, has_a), (db, b, has_b))
+        )
+
+        added = own.add(a, b)
+        tangents = list(_push_forward(added, a + b, _of_floats(da + db)))
+        for k in picked:  # `zero` is no item, so it never wins a tie
+            tangents[k] = select(has_a, select(has_b, tangents[k], da[k]), db[k])
+        self.adding = _Member(first + second, (*tangents, *added, *[either(has_a, has_b)] * self.has_flag))
+        self.finishing = _Member(first, _push_forward(own.finish(a), a, _of_floats(da)))
+        if multiplies:
+            product = own.mul(a, b)
+            self.multiplying = _Member(first + second, self._state_of(product, a + b, _of_floats(da + db)))
+
+        x, weight, position = given_fields("x", ring.inputs), given_fields("weight", weights), given("position", int64)
+        (moved_x, dx), (moved_weight, dweight) = _moving("dx", x, of_x), _moving("dweight", weight, of_weights)
+        lifted = self._state_of(own.lift(x, position, weight or None), moved_x + moved_weight, dx + dweight)
+        self.lifting = _Member((*x, *dx, position, *weight, *dweight), lifted)
+
+    def _state_of(self, fields: Exprs, inputs: Exprs, tangents: Exprs) -> Exprs:
+        return *_push_forward(fields, inputs, tangents), *fields, *[TRUE] * self.has_flag
+
+    def add(self, a: Exprs, b: Exprs) -> Exprs:
+        return self.adding.of_exprs(*a, *b)
+
+    def mul(self, a: Exprs, b: Exprs) -> Exprs:
+        return self.multiplying.of_exprs(*a, *b)
+
+    def lift(self, item: Exprs, position: Expr | int, weight: Exprs | None = None) -> Exprs:
+        place = position if isinstance(position, Expr) else number(position, int64)
+        return self.lifting.of_exprs(*item, place, *(weight or ()))
+
+    def finish(self, state: Exprs) -> Exprs:
+        return self.finishing.of_exprs(*state)
+
+    def narrowed(self, precise: Exprs) -> Exprs:
+        return precise
+
+    def stated_shares(self, state: Exprs, precise: Exprs, cotangent: Exprs) -> tuple[Expr | None, ...]:
+        return (None,) * len(state)
+
+
+def _moving(name: str, fields: Exprs, moving: Moving) -> tuple[Exprs, Exprs]:
+    """Those of the fields that have a tangent, and the tangents."""
+    pairs = [(each, dtype) for each, dtype in zip(fields, moving) if dtype]
+    return tuple([each for each, _ in pairs]), given_fields(name, tuple([dtype for _, dtype in pairs]))
+
+
+class Tangent(BoundRing):
+    """Its items and its weights end in their tangents, and its results are the tangents of those of `ring`."""
+
+    has_lift = has_finish = _is_lawful = True
+    commutative = False
+    _accumulator = None
+
+    def __init__(self, ring: BoundRing, weights: DTypes, of_x: Moving, of_weights: Moving, multiplies: bool) -> None:
+        """`multiplies` says that the call applies `mul` to two states."""
+        for name in ("definition", "name", "runtime", "on_gpu", "outputs", "lift_may_loop", "lift_takes_position"):
+            setattr(self, name, getattr(ring, name))
+        self.key, self._scales = f"tangent {ring.key} {weights} {of_x} {of_weights} {multiplies}", not multiplies
+        self.symbolic = formulas = _Formulas(ring, weights, of_x, of_weights, multiplies)
+        self.inputs = ring.inputs + tuple(filter(None, of_x))
+        self.dtypes = self.field_dtypes = ring.field_dtypes * 2 + (bool_,) * formulas.has_flag
+        self.input_words, self.words, self.native = (
+            words_of(self.inputs),
+            words_of(self.dtypes),
+            (None,) * len(self.dtypes),
+        )
+        numbers = (*[0] * len(ring.field_dtypes), *(ring.zero_numbers or ()), False)
+        self._zero = self.zero_numbers = tuple([dtype.numpy.type(each) for dtype, each in zip(self.dtypes, numbers)])
+
+    def starting(self, initial: Views, tangents: Sequence[View | None]) -> list[View]:
+        """The initial state, from the ring's own and the tangents of some of its fields."""
+        zeros = map(View.of_number, self._zero, self.dtypes)
+        flag = [View.of_number(bool_.numpy.type(True), bool_)] * self.symbolic.has_flag
+        return [*[each or zero for each, zero in zip(tangents, zeros)], *initial, *flag]
+
+    def add(self, a: State, b: State) -> State:
+        return self.symbolic.adding.of_values(*a, *b)
+
+    def mul(self, a: State, b: State) -> State:
+        return self.lift(b, 0, a) if self._scales else self.symbolic.multiplying.of_values(*a, *b)
+
+    def lift(self, item: State, position: Int, weight: State | None = None) -> State:
+        return self.symbolic.lifting.of_values(*item, position, *(weight or ()))
+
+    def finish(self, state: State) -> State:
+        return converted(self.symbolic.finishing.of_values(*state), self.outputs)
+
+
+tangent_of = remembered(Tangent)

@@ -1,0 +1,101 @@
+"""What a forward pass leaves for the backward pass: parts of its totals, and only the inputs that will be read."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from itertools import compress
+from typing import Any, NamedTuple
+
+from .._arrays import Array
+from .._compiler.cache import remembered
+from .._gradients.formulas import named
+from .._gradients.shares import finishing_of, sharing_of
+from .._gradients.step import Case
+from .._gradients.totals import dtypes_of_parts, keeper_of, parts_of_totals
+from .._gradients.windows import WIDEST_NARROW_WINDOW
+from .._ring import BoundRing, RingError
+from .._run.operation import Description, Mode, Operation
+from .._run.perform import applied_ring
+from .record import ARRAY, Op, fields_of, filled
+
+_IN_FORMULAS = {"weights": "weight", "alpha": "weight", "initial": "before"}
+
+
+class Needs(NamedTuple):
+    """Of the backward pass of one call."""
+
+    parts: tuple[str, ...]  # of the totals, which the forward pass had better keep
+    dtypes: tuple[str, ...]  # their names
+    inputs: tuple[bool, ...]  # for each array, whether it is read. If not, any array of its shape and dtype will do.
+    results: bool  # whether those of a scan spare it some work
+
+
+@functools.cache
+def keeping_of(operation: Operation, parts: tuple[str, ...]) -> Operation:
+    """The same operation, which gives these parts of each total after its results."""
+
+    def describe(ring: BoundRing, *arguments: Any) -> Description:
+        operands, options = dict(zip(operation.operands, arguments)), arguments[len(operation.operands) :]
+        if operation.mode is Mode.NORMALIZE:  # it stores its totals anyway
+            return operation.description(ring, [*operands.values()], (*options, parts))
+        keeper = keeper_of(ring, parts, operation.mode is Mode.REDUCE and not operation.has_rows)
+        if "initial" in operands:
+            operands["initial"] = keeper.starting(operands["initial"])
+        description = operation.description(keeper, [*operands.values()], options)
+        return description._replace(forward=description.forward and description.forward._replace(ring=ring))
+
+    return operation.derive(describe)
+
+
+def needs_of(op: Op, stand_ins: Sequence[Array], wanted: Sequence[bool]) -> Needs:
+    """Only the dtypes, the ranks and the devices of the `stand_ins` count."""
+    operation, mode = op.operation, op.operation.mode
+    operands, names = filled(op.layout, iter(stand_ins)), list[str]()
+    for operand, fields in zip((*operation.operands, "runtime"), op.layout):
+        names += [f"{_IN_FORMULAS.get(operand, operand)}{k}" for k, x in enumerate(fields_of(fields)) if x is ARRAY]
+    everything = Needs((), (), (True,) * len(names), mode is Mode.SCAN and "order" not in operation.operands)
+    if operation.is_derived or op.option("has_finals"):
+        return everything
+    try:
+        ring = applied_ring(keeping_of(operation, ()), op.ring and op.ring.blank(), operands[:-1])
+        assert ring is not None
+        weights = tuple([each.dtype for each in fields_of(op.named(stand_ins).get("weights"))])
+        shown = tuple([each.kind == "f" for each in ring.outputs])
+        case = Case(ring, (), ring.field_dtypes if mode is Mode.MAP else weights, shown, may_skip=True)
+        case = case._replace(combines=mode not in (Mode.MAP, Mode.LIFT), normalizes=mode is Mode.NORMALIZE)
+        read, is_map = _read_by(case, tuple(compress(names, wanted)))
+    except (RingError, TypeError):  # one of the two passes will say what is wrong
+        return everything
+    parts = tuple(parts_of_totals(read))
+    if is_map and not (parts or ring.lift_may_loop or mode is Mode.WINDOW):
+        return Needs((), (), tuple([name in read or not _is_of_item(name) for name in names]), False)
+    # A matrix's entry is told its column, and not its place.
+    can_keep = not (mode is Mode.SCAN or ring.can_fail or "columns" in operation.operands)
+    if mode is Mode.WINDOW:
+        can_keep &= is_map and is_narrow(op)
+    if not can_keep:
+        return everything
+    return everything._replace(parts=parts, dtypes=tuple([each.name for each in dtypes_of_parts(ring, parts)]))
+
+
+def is_narrow(op: Op) -> bool:
+    """A window that a graph has left open is 0."""
+    return type(window := op.option("window")) is int and 0 < window <= WIDEST_NARROW_WINDOW
+
+
+def _is_of_item(name: str) -> bool:
+    return name.startswith(("x", "weight"))
+
+
+@remembered
+def _read_by(case: Case, wanted: tuple[str, ...]) -> tuple[set[str], bool]:
+    """All that the gradients read, and whether each item's follows from those values alone."""
+    case = case._replace(wanted=tuple([name for name in wanted if _is_of_item(name) or name.startswith("runtime")]))
+    sharings = [sharing_of(case)]
+    if case.combines and (of_initial := [name.replace("before", "x") for name in wanted if name.startswith("before")]):
+        sharings.append(sharing_of(case.of_initial(of_initial)))
+    read = set(named("precise", case.ring.precise_dtypes)) if case.normalizes else set()
+    if is_map := all(each.is_possible for each in sharings):
+        return read.union(*[each.needs() | each.by_line.needs() for each in sharings]), is_map
+    return read | finishing_of(case).needs(), is_map

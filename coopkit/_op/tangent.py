@@ -1,0 +1,65 @@
+"""The call that gives the tangents of another's results. With its gradient, it makes that call's second derivative."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from .._gradients.tangents import tangent_of
+from .._operands.backend import Backend
+from .._operands.views import Views
+from .._ring import BoundRing
+from .._run.operation import Description, Mode, Operation
+from .record import ARRAY, Op, fields_of
+
+_MOVING = ("x", "weights", "alpha", "initial")
+
+
+def with_tangents(op: Op, moves: Sequence[bool]) -> Op:
+    """The call also takes a tangent for each array that `moves`. They come after its operands' own arrays."""
+    if op.operation.is_derived:
+        raise NotImplementedError("coopkit has first and second derivatives, and no higher ones")
+    names, flags = op.names(), iter(moves)
+    if any(does for name, does in zip(names, moves) if name == "runtime"):
+        raise NotImplementedError(
+            "the gradient of a runtime value cannot be differentiated again; pass the value as a field of x"
+        )
+    tangents: list[object] = []
+    for name, operand in zip(op.operation.operands, op.layout):
+        own = [ARRAY if each is ARRAY and next(flags) else None for each in fields_of(operand)]
+        tangents += own if name in _MOVING else ()
+    layout = (*op.layout[:-1], tuple(tangents), op.layout[-1])
+    return op._replace(
+        operation=_tangent_of(op.operation), layout=layout, parts=(), by_line=() if op.parts else op.by_line
+    )
+
+
+@functools.cache
+def _tangent_of(operation: Operation) -> Operation:
+    def describe(ring: BoundRing, *arguments: Any) -> Description:
+        count = len(operation.operands)
+        operands, remaining = dict(zip(operation.operands, arguments)), iter(arguments[count])
+        options = dict(zip(operation.options, arguments[count + 1 :]))
+        moving = {name: [next(remaining) for _ in operands[name]] for name in operands if name in _MOVING}
+        factor = "alpha" if "alpha" in operands else "weights"
+        of_x, of_weights = (tuple([each and each.dtype for each in moving.get(name, ())]) for name in ("x", factor))
+        weights = tuple([each.dtype for each in operands.get(factor, ())])
+        tangent = tangent_of(ring, weights, of_x, of_weights, operation.mode is Mode.NORMALIZE)
+        types = operation.description(ring, arguments[:count], [*options.values()]).results
+        for name, own in moving.items():
+            if own:
+                fields = operands[name]
+                operands[name] = tangent.starting(fields, own) if name == "initial" else [*fields, *filter(None, own)]
+        if "choices" in options:  # a tangent is gathered as its field is
+            options["choices"] += tuple([choice for choice, each in zip(options["choices"], of_x) if each])
+        whole = operation.description(tangent, [*operands.values()], [*options.values()])
+
+        def plan(backend: Backend, out: Views, is_callers: bool) -> None:
+            """A scan that keeps its last states has more of their fields to store than the tangents."""
+            spare = [backend.scratch(dtype, shape) for shape, dtype in whole.results[len(out) :]]
+            whole.plan(backend, [*out, *spare], is_callers)
+
+        return Description(types, plan, whole.forward)
+
+    return operation.derive(describe, "the tangents", name=f"tangent of {operation.name}")
