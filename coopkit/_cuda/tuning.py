@@ -54,6 +54,8 @@ ROLLING = Tuning(threads=256, registers=29)
 ROLLING_FAR = Tuning(threads=256, registers=17, resident=4)
 SCALE = Tuning(threads=256, registers=4)
 SCALE_SPREAD = Tuning(threads=256, registers=4, run_bytes=1)
+SCALE_ROWS = Tuning(threads=128, registers=8)
+SCALE_ROWS_SPREAD = Tuning(threads=128, registers=8, run_bytes=1)
 SCALE_PATCHES = Tuning(threads=256, registers=32, vector=1, spreads=True)
 SCALE_FEW_ROWS = Tuning(threads=256, registers=16, vector=4, spreads=True)
 MAP_ROWS = Tuning(threads=256, registers=8, vector=8)
@@ -136,6 +138,8 @@ NARROW_COLUMNS = 64
 # A rolling total narrows its tiles until they have this many rows for each row of their halo, but not below that many
 # columns. Where `x` and `out` run different ways, it starts from the third number of them.
 ROWS_PER_HALO, FEWEST_LANES, TURNED_LANES = 4, 8, 16
+# From this length on, a map takes rows one by one if they do not follow each other. Shorter ones leave tiles unfilled.
+MAPPED_ROW_ITEMS = 2048
 # A transposing kernel takes up to this many patches down a column before it moves across.
 PATCHES_DOWN_A_BAND = 2
 # With at most this many lanes to a row, each access of a warp would touch many rows, so it goes by shared memory.

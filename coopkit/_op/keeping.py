@@ -39,7 +39,7 @@ def keeping_of(operation: Operation, parts: tuple[str, ...]) -> Operation:
         operands, options = dict(zip(operation.operands, arguments)), arguments[len(operation.operands) :]
         if operation.mode is Mode.NORMALIZE:  # it stores its totals anyway
             return operation.description(ring, [*operands.values()], (*options, parts))
-        keeper = keeper_of(ring, parts, operation.mode is Mode.REDUCE and not operation.has_rows)
+        keeper = keeper_of(ring, parts, "axis" in operation.options and operation.mode is Mode.REDUCE)
         if "initial" in operands:
             operands["initial"] = keeper.starting(operands["initial"])
         description = operation.description(keeper, [*operands.values()], options)

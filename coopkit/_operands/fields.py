@@ -52,6 +52,11 @@ class Field(NamedTuple):
         """Whether the first coordinate passes through an index."""
         return not self.is_number and type(self.walks[0].stride) is Lookup
 
+    @property
+    def is_constant(self) -> bool:
+        """Whether it has one coordinate, which leads nowhere."""
+        return len(self.walks) == 1 and self.walks[0].is_even and _is(self.walks[0].stride, 0)
+
     def allows(self, run: int) -> Bool:
         return run == 1 or self.is_number or self.longest_run >= run
 

@@ -9,11 +9,13 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from .._compiler.cache import remembered
+from .._dtypes import DTypes
 from .._ring import StagedRing
 from .._stage import Int, State, Value, as_value, choose, where
-from .derived import by_row, number_like
+from .._stage.records import Pointer
+from .derived import by_row, number_like, words_of
 from .source import Items
-from .views import INT32_LIMIT, Probe, Shape, Through, View, Views
+from .views import INT32_LIMIT, Axes, Probe, Shape, Through, View, Views
 
 T = TypeVar("T")
 
@@ -70,7 +72,26 @@ class _Gathered(Relifted):
         )
 
 
-_indexed, _gathered = remembered(_Indexed), remembered(_Gathered)
+class _Streamed(Relifted):
+    """The same ring, with only some of its `inputs` counted in the shape of a tile."""
+
+    def __init__(self, ring: StagedRing, inputs: DTypes) -> None:
+        super().__init__(ring, inputs)
+        self.inputs, self.input_words, self.lift_takes_position = inputs, words_of(inputs), ring.lift_takes_position
+
+    def lift(self, item: State, position: Int, weight: State | None = None) -> State:
+        return self._ring.lift(item, position, weight)
+
+
+_indexed, _gathered, _streamed = remembered(_Indexed), remembered(_Gathered), remembered(_Streamed)
+
+
+def streaming(items: Items, axes: Axes) -> Items:
+    """For a kernel that reads runs along the last of `axes`. A field that repeats there is read once for a run."""
+    if not (axes and items.ring.has_lift):
+        return items
+    inputs = tuple([each.dtype for each in items.x if type(each.data) is Pointer and each.strides[axes[-1]]])
+    return items._replace(ring=_streamed(items.ring, inputs)) if 0 < len(inputs) < len(items.ring.inputs) else items
 
 
 def all_of(flags: Sequence[Value]) -> Value:

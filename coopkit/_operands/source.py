@@ -79,6 +79,12 @@ class Source(NamedTuple):
         """The part of a direct source that has this first coordinate."""
         return self._replace(x=each_at(self.x, index), mask=self.mask and self.mask.at(index))
 
+    def row(self, index: Int, exists: Bool = True) -> Source:
+        """`at`, for a source with two coordinates. A field that is the same along the whole row is read here, once."""
+        own = self.at(index)
+        x = [Field(each.load(0, exists)) if type(each) is Field and each.is_constant else each for each in own.x]
+        return own._replace(x=tuple(x))
+
     @property
     def streamed(self) -> tuple[Field, ...]:
         """The arrays that are read in the items' own order."""

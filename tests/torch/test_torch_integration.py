@@ -111,7 +111,7 @@ def test_a_gradient_that_has_no_memory():
 
 
 def samples(device):
-    (x, w), k = operands(device), Keys(device)
+    (x, _), k = operands(device), Keys(device)
     totals = leaf(x[:4])
     graph = make_fx(lambda x, index: coopkit.scatter_add(x, index, 4))(x, k.index).graph
     (request,) = [node.args[2] for node in graph.nodes if node.target is torch.ops.coopkit.plain.default]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..._coop.block import Block
@@ -120,6 +120,24 @@ class Strip:
     def read(self, source: Source, rows: Sequence[Int], wanted: Sequence[Bool]) -> list[State]:
         """For each row of a direct source, the states of all this thread's columns."""
         return self.lift(source, rows, wanted, self.load(source.direct, rows, wanted, source.padding))
+
+    def reader(self, source: Source, repeats: Sequence[bool], exists: Bool) -> Callable[..., list[State]]:
+        """Gives `read` for the rows below any row. An array that `repeats` from row to row is loaded here, once."""
+        arrays = [[each for each, does in zip(source.direct, repeats) if does is kind] for kind in (False, True)]
+        if source.padding or not all(arrays):
+            return lambda top, rows, wanted: self.below(top).read(source, rows, wanted)
+        (by_column,) = self.load(arrays[True], [0], [exists])
+
+        def merged(*parts: State) -> State:
+            remaining = list(map(iter, parts))
+            return tuple(next(remaining[does]) for does in repeats)
+
+        def read(top: Value, rows: Sequence[Int], wanted: Sequence[Bool]) -> list[State]:
+            strip = self.below(top)
+            loaded = [list(map(merged, row, by_column)) for row in strip.load(arrays[False], rows, wanted)]
+            return strip.lift(source, rows, wanted, loaded)
+
+        return read
 
     def lines(self, row: Int, exists: Bool = True) -> list[tuple[Any, Bool]]:
         """This thread's places in a row of a scan's `initial`, and whether each is there."""

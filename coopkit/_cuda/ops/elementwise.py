@@ -12,13 +12,14 @@ from ..._coop.load_store import VECTOR_BYTES, store_runs
 from ..._coop.ptx import WARP
 from ..._dtypes import int64
 from ..._operands.fields import all_allow, fields_of, load
+from ..._operands.lookups import streaming
 from ..._operands.sink import Results, Sink
 from ..._operands.source import Items, Source
 from ..._operands.views import INT32_LIMIT, Arrangement, Axes, View, Views, fastest_last
-from ..._operands.walks import Divisor
+from ..._operands.walks import Divisor, merged_axes
 from ..._ring import StagedRing
-from ..._stage import Value, ceil_div, when
-from ..._stage.records import Int64
+from ..._stage import ceil_div, when
+from ..._stage.records import Int64, Pointer
 from .. import tuning
 from ..grid.patches import Patch, Sweep, Sweeps
 from ..grid.strips import Strip
@@ -37,37 +38,32 @@ def _geometry(tune: Tuning, ring: StagedRing) -> tuple[int, int]:
     return runs_of(tune._replace(registers=tune.registers * packed), ring.inputs + ring.outputs, ring.words)
 
 
-def _tile(tune: Tuning, ring: StagedRing, items: Value) -> tuple[list[Value], list[Value], Value]:
-    """Where this thread's runs start, how many items each has left, and whether none is cut short."""
-    run, runs = _geometry(tune, ring)
-    first = block_index().to(int64) * (tune.threads * run * runs)
-    count = count_up_to(items - first, tune.threads * run * runs)
-    offsets = [(k * tune.threads + ptx.special("tid.x")) * run for k in range(runs)]
-    return [first + each for each in offsets], [count - each for each in offsets], count & (run - 1) == 0
-
-
-def _tiles(tune: Tuning, ring: StagedRing, count: int) -> int:
-    run, runs = _geometry(tune, ring)
-    return ceil_div(count, tune.threads * run * runs)
+def _tile_items(tune: Tuning, ring: StagedRing) -> int:
+    return tune.threads * math.prod(_geometry(tune, ring))
 
 
 class Scaling(NamedTuple):
-    source: Source
+    source: Source  # by row and item
     sink: Sink
     alpha: Any
-    items: Int64
+    length: Int64
+    tiles: Divisor  # of each row
 
 
 @Kernel
 def scale_items(tune: Tuning, arguments: Scaling) -> None:
-    source, sink, alpha, items = arguments
-    ring, factor = source.ring, load(alpha, 0)
-    starts, counts, is_whole = _tile(tune, ring, items)
-    loaded = source.load(starts, counts, _geometry(tune, ring)[0], is_whole)
-    runs = [
-        [source.mapped(factor, item, count > k) for k, item in enumerate(run)] for run, count in zip(loaded, counts)
+    source, sink, alpha, length, tiles = arguments
+    ring, factor, (row, tile) = source.ring, load(alpha, 0), tiles.divmod(block_index())
+    (run, runs), first = _geometry(tune, ring), tile.to(int64) * _tile_items(tune, ring)
+    count = count_up_to(length - first, _tile_items(tune, ring))
+    offsets = [(k * tune.threads + ptx.special("tid.x")) * run for k in range(runs)]
+    starts, counts = [first + each for each in offsets], [count - each for each in offsets]
+    is_whole = count & (run - 1) == 0
+    states = [
+        [source.mapped(factor, item, left > k) for k, item in enumerate(items)]
+        for items, left in zip(source.row(row).load(starts, counts, run, is_whole), counts)
     ]
-    sink.store_runs(starts, counts, runs, is_whole)
+    sink.at(row).store_runs(starts, counts, states, is_whole)
 
 
 class Transposing(NamedTuple):
@@ -122,10 +118,10 @@ def _scale_across(queue: Queue, items: Items, results: Results, alpha: Any, axes
 
 
 def scale(queue: Queue, items: Items, results: Results, alpha: Views = ()) -> None:
-    ring, shape, factor = items.ring, items.x[0].shape, fields_of(alpha, ())
+    shape, factor = items.x[0].shape, fields_of(alpha, ())
     by_x, axes = fastest_last(items.x), fastest_last(results.out)
-    if axes and not any(each.strides[axes[-1]] for each in items.x):  # a result's row repeats one item
-        by_x = axes
+    if axes and not any(each.strides[axes[-1]] for each in items.x if type(each.data) is Pointer):
+        by_x = axes  # a result's row repeats what is read
     columns: Axes = ()  # the result's fastest axes, until they hold too many items to read in turn
     for axis in itertools.takewhile(lambda axis: axis != by_x[-1], reversed(axes)):
         columns = (axis, *columns)
@@ -135,11 +131,25 @@ def scale(queue: Queue, items: Items, results: Results, alpha: Views = ()) -> No
         across = Arrangement(tuple([each for each in by_x[:split] if each not in columns]), by_x[split + 1 :], columns)
         if max(across.sizes(shape)[1:]) <= INT32_LIMIT // 2:
             return _scale_across(queue, items, results, factor, across)
-    source, sink, count = items.direct(axes), results.sink(queue, axes), items.x[0].size
-    run = _geometry(tuning.SCALE, ring)[0]
+    items = items if alpha else streaming(items, axes)
+    # Where rows are long, and not one after the other in every field, a block finds its row once for all its items.
+    by_rows = len(axes) > 1 and shape[axes[-1]] >= tuning.MAPPED_ROW_ITEMS and _has_gaps(items.x, axes)
+    groups = (axes[:-1], axes[-1:]) if by_rows else ((), axes)
+    rows, length = (math.prod([shape[axis] for axis in group]) for group in groups)
+    source, sink = items.direct(*groups), results.sink(queue, *groups)
+    run = _geometry(tuning.SCALE, items.ring)[0]
     # The cache joins single loads well, and single stores only if neighbouring threads make them.
     tune = tuning.SCALE if sink.out.has_vectors(run) else tuning.SCALE_SPREAD
-    queue.launch(scale_items, tune, _tiles(tune, ring, count), Scaling(source, sink, factor, count))
+    if by_rows:
+        tune = tuning.SCALE_ROWS if tune is tuning.SCALE and not length % run else tuning.SCALE_ROWS_SPREAD
+    tiles = ceil_div(length, _tile_items(tune, items.ring))
+    queue.launch(
+        scale_items, tune, rows * tiles, Scaling(source, sink, factor, length, Divisor.of(tiles, rows * tiles))
+    )
+
+
+def _has_gaps(x: Views, axes: Axes) -> bool:
+    return any(len(merged_axes(each.shape, each.strides, axes[-2:])) > 1 for each in x)
 
 
 class Filling(NamedTuple):

@@ -9,17 +9,18 @@ from typing import NamedTuple
 from ..._coop import block as blocks
 from ..._coop import ptx, warp
 from ..._coop.block import Block
-from ..._coop.monoids import Monoid, fold
+from ..._coop.monoids import Columns, Monoid, fold
 from ..._coop.ptx import WARP
 from ..._coop.warp import Team
 from ..._dtypes import int64
+from ..._operands.lookups import streaming
 from ..._operands.sink import Results, Sink
 from ..._operands.source import Items, Source
-from ..._operands.views import INT32_LIMIT, Arrangement, Axes, arrange
+from ..._operands.views import INT32_LIMIT, Arrangement, Axes, View, Views, arrange
 from ..._operands.walks import Divisor
 from ..._ring import StagedRing
 from ..._stage import Bool, Int, State, Value, Var, as_value, ceil_div, choose, clamp, loop, minimum, when, where
-from ..._stage.records import Fixed, Int32, Int64
+from ..._stage.records import Fixed, Int32, Int64, Pointer
 from .. import tuning
 from ..grid.mailbox import Mailbox, Post
 from ..grid.strips import Strip
@@ -63,6 +64,11 @@ def _geometry(tune: Tuning, ring: StagedRing) -> tuple[int, int]:
     return runs_of(tune, ring.inputs, max(ring.input_words, ring.words // 2))
 
 
+def _for_one_thread(source: Source) -> StagedRing:
+    """A thread meets its own items in order, unless the axes have changed places."""
+    return (source.positions is None and source.ring.in_order) or source.ring
+
+
 class Rows(NamedTuple):
     """A short row gets `width` lanes. A long one, for which `width` is 0, gets `parts` blocks."""
 
@@ -81,7 +87,7 @@ class Rows(NamedTuple):
 def reduce_rows(tune: Tuning, arguments: Rows) -> None:
     """For items that are neighbours in memory."""
     source, sink, rows, length, streams, width, parts, span, post = arguments
-    ring, block = source.ring, Block.of(tune.threads)
+    ring, own, block = source.ring, _for_one_thread(source), Block.of(tune.threads)
     run, runs = _geometry(tune, ring)
     # Code of their own spares full chunks a test for each item, and lets a `lift`'s constants fold. All the lanes of a
     # warp must take the same way to a shuffle, which is only sure if there is none.
@@ -89,7 +95,7 @@ def reduce_rows(tune: Tuning, arguments: Rows) -> None:
 
     def fold_items(team: Team, row: Value, first: Value, stop: Value, step: Int, exists: Bool = True) -> State:
         """The team takes a chunk every `step` items. The total is in its leading lane."""
-        total, chunk, items = Var(ring.zero()), team.width * run * runs, source.at(row)
+        total, chunk, items = Var(ring.zero()), team.width * run * runs, source.row(row, exists)
         offsets = [(k * team.width + team.rank) * run for k in range(runs)]
 
         def fold_chunk(start: Value, count: Int) -> State:
@@ -97,13 +103,13 @@ def reduce_rows(tune: Tuning, arguments: Rows) -> None:
             is_whole = count is None or count & (run - 1) == 0
             states = items.read([start + each for each in offsets], counts, run, is_whole, streams)
             # Where order does not matter, lanes need not meet until the end.
-            return fold(ring, [*itertools.chain(*states)]) if ring.commutative else warp.reduce_runs(ring, states, team)
+            return fold(own, [*itertools.chain(*states)]) if ring.commutative else warp.reduce_runs(ring, states, team)
 
         for start in loop(first, stop, step):
             count = where(exists, count_up_to(stop - start, chunk), 0)
             is_full = has_full_chunks and count == chunk
             here = choose(is_full, partial(fold_chunk, start, None), partial(fold_chunk, start, count), likely=True)
-            total.value = ring.add(total.value, here)
+            total.value = own.add(total.value, here)
         return warp.reduce(ring, total.value, team) if ring.commutative else total.value
 
     def long_rows() -> None:
@@ -137,6 +143,7 @@ class Matrices(NamedTuple):
     length: Int64
     columns: Int64
     strips: Divisor  # of each matrix
+    repeats: tuple[bool, ...]  # for each array of the source, whether it is the same in all the rows
     lanes: Int32 = 0
     parts: Int32 = 1
     span: Int64 = 0  # the rows of each thread, if the ring keeps their order
@@ -146,21 +153,23 @@ class Matrices(NamedTuple):
 @Kernel
 def reduce_columns(tune: Tuning, arguments: Matrices) -> None:
     """For items whose neighbours in memory belong to other results."""
-    source, sink, matrices, length, columns, strips, lanes, parts, span, post = arguments
+    source, sink, matrices, length, columns, strips, repeats, lanes, parts, span, post = arguments
     monoid, held, most_lanes = columns_of(tune, source.ring)
+    own = Columns(_for_one_thread(source), monoid.count)
 
     def fold_rows(strip: Strip, matrix: Value, first: Value, stop: Value, gap: Int) -> State:
         total, items = Var(monoid.zero()), source.at(matrix)
+        read = strip.reader(items, repeats, first < stop)
 
         def fold_batch(start: Value, left: Value | None) -> State:
             rows = [k * gap for k in range(held)]
-            return fold(monoid, strip.below(start).read(items, rows, [left is None or left > row for row in rows]))
+            return fold(own, read(start, rows, [left is None or left > row for row in rows]))
 
         for start in loop(first, stop, gap * held):
             left = count_up_to(stop - start, gap * held)
             is_full = not source.padding and left > (held - 1) * gap
             here = choose(is_full, partial(fold_batch, start, None), partial(fold_batch, start, left), likely=True)
-            total.value = monoid.add(total.value, here)
+            total.value = own.add(total.value, here)
         return total.value
 
     def by_blocks() -> None:
@@ -189,6 +198,7 @@ def reduce_columns(tune: Tuning, arguments: Matrices) -> None:
 
 
 def _launch_rows(queue: Queue, items: Items, results: Results, axes: Arrangement, rows: int, length: int) -> None:
+    items = streaming(items, axes.along)
     ring, source = items.ring, items.direct(axes.outer, axes.along, arrangement=axes)
     tune = (
         tuning.REDUCE_IN_ORDER if not ring.commutative else tuning.REDUCE_PACKED if _is_packed(ring) else tuning.REDUCE
@@ -232,7 +242,8 @@ def _launch_columns(queue: Queue, items: Items, results: Results, axes: Arrangem
     is_alone = is_one_thread_each(matrices, length, columns, monoid.count)
     lanes, strips = (0, ceil_div(columns, monoid.count)) if is_alone else lanes_for(columns, monoid.count, most_lanes)
     sink, divisor = results.sink(queue, axes.outer, axes.inner), Divisor.of(strips, matrices * strips + tune.threads)
-    arguments = Matrices(source, sink, matrices, length, columns, divisor)
+    repeats = [_repeats(each, axes.along) for each in (*items.x, items.mask) if each]
+    arguments = Matrices(source, sink, matrices, length, columns, divisor, tuple(repeats))
     if is_alone:
         return queue.launch(reduce_columns, tune, ceil_div(matrices * strips, tune.threads), arguments)
     sharers, sequences = tune.threads // lanes, matrices * strips
@@ -244,8 +255,20 @@ def _launch_columns(queue: Queue, items: Items, results: Results, axes: Arrangem
     queue.launch(reduce_columns, tune, sequences * parts, arguments)
 
 
+def _repeats(view: View, axes: Axes) -> bool:
+    return type(view.data) is Pointer and not (view.indirection or any(view.strides[axis] for axis in axes))
+
+
+def _leaders(x: Views, along: Axes) -> Views:
+    """Where items pair a value of the result with a value along the axes, a thread had better keep the first kind."""
+    kept = tuple([axis for axis, length in enumerate(x[0].shape) if axis not in along and length >= WARP])
+    of_results = [each for each in x if _repeats(each, along) and not _repeats(each, kept)]
+    is_paired = all(each in of_results or not any(each.strides[axis] for axis in kept) for each in x)
+    return of_results if of_results and is_paired else x
+
+
 def reduce(queue: Queue, items: Items, results: Results, along: Axes) -> None:
-    axes = arrange(items.x, along, items.ring.commutative)
+    axes = arrange(_leaders(items.x, along), along, items.ring.commutative)
     rows, length, _ = axes.sizes(items.x[0].shape)
     if not axes.inner and length <= tuning.FEW_ROWS and 1 < rows <= INT32_LIMIT:
         axes = Arrangement((), axes.along, axes.outer)  # a thread takes several tiny rows, as if they were columns
