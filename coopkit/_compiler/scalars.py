@@ -171,10 +171,32 @@ def _function_by_kind(ufunc: Any, on_gpu: bool) -> Any:
     return intrinsic(by_kind, on_gpu)
 
 
+@functools.cache
+def _rounding_function(name: str, on_gpu: bool) -> Any:
+    """Unlike those of `math`, NumPy's keep the dtype. Numba has none of them on a GPU."""
+
+    def rounded(context: Any, x: Any) -> Any:
+        def body(context: Any, llvm: Any) -> Value:
+            value = from_numba(llvm, x)
+            if value.dtype.kind != "f":
+                return value
+            callee = f"llvm.{name}.f{8 * value.dtype.size}"
+            return Value(emitter().call(callee, value.llvm.type, [value.llvm]), value.dtype)
+
+        return (x(x), staged_codegen(body, on_gpu)) if isinstance(x, types.Integer | types.Float) else None
+
+    rounded.__name__ = name
+    return intrinsic(rounded, on_gpu)
+
+
 def for_target(value: Any, on_gpu: bool) -> Any:
     """`value`, unless it is a library function that each back end needs its own version of."""
     if value is min or value is max:
         return _extreme_function(value is max, on_gpu)
     if value is getattr or value is hasattr:
         return attribute_function(value is getattr, on_gpu)
-    return _function_by_kind(value, on_gpu) if isinstance(value, np.ufunc) and value in _BY_KIND else value
+    if not isinstance(value, np.ufunc):
+        return value
+    if value in (np.floor, np.ceil, np.trunc, np.rint):
+        return _rounding_function(value.__name__, on_gpu)
+    return _function_by_kind(value, on_gpu) if value in _BY_KIND else value

@@ -65,6 +65,7 @@ SEGMENTS = Tuning(threads=256, resident=4)
 GATHERED_SEGMENTS = Tuning(threads=256, registers=8, resident=4)
 SEGMENT_ROWS = Tuning(threads=256, registers=24, resident=4, waves=2, radix_bits=4, vector=8)
 SEGMENT_ROWS_LOOKED_UP = SEGMENT_ROWS._replace(registers=16)
+SEGMENT_ROWS_WIDE = SEGMENT_ROWS._replace(registers=8, resident=2)
 SEGMENT_ROWS_SPREAD = SEGMENT_ROWS._replace(vector=4, spreads=True)
 SEGMENT_ROWS_NARROW = SEGMENT_ROWS._replace(registers=16, vector=2, spreads=True)
 DEAL = Tuning(threads=512, resident=2)
@@ -150,5 +151,7 @@ PARTS_PER_COLLECTOR = 32
 FEWEST_STEPS_PER_TEAM = 8
 # Rows of up to this many columns make too few bytes of a tile, which may have that many steps if it lists no rows.
 FEW_COLUMNS, UNLISTED_STEPS = 16, 8192
+# An item of more words than this leaves registers for few rows in flight.
+WIDE_ITEM_WORDS = 6
 # Up to this many bytes of rows, a second wave of blocks would spend longer finding its segments than it saves.
 ONE_WAVE_BYTES = 64 << 20

@@ -12,7 +12,7 @@ from .._dtypes import bool_
 from .adding import adding_of
 from .formulas import Exprs, Formulas, given, given_fields, is_zero, named, only_if, present, pulled, zeros_like
 from .step import Case, learnt_values, lifted_item, through_finish
-from .symbolic import TRUE, Expr, compare, needed_by, number, ordered, plus, substituted, symbolic_ring
+from .symbolic import TRUE, Expr, cancels, compare, needed_by, number, ordered, plus, substituted, symbolic_ring
 
 PLACE_OF_INITIAL, NO_WINNER = -1, -2
 PARTS_OF_TOTALS = ("before", "precise", "has_before", "winner")
@@ -74,21 +74,31 @@ class Sharing(Formulas):
         lifted, operands = lifted_item(ring, case)
         self._leaves = leaves = operands | learnt_values(ring, case.wanted)
         later, by_finish = finishing.later, {name: finishing.gradients.get(name) for name in leaves}
+        self._line_values: dict[Expr, Expr] = {}  # by their symbols
         if case.normalizes:
             later = present(given_fields("later", case.ring.field_dtypes), [not is_zero(each) for each in later])
-        shares = self._shares(lifted, later) if case.combines else later
-        self.is_possible, values = shares is not None, dict[str, Expr]()
+        shares = self._shares(lifted, self._hoisted(later)) if case.combines else later
+        self.is_possible = shares is not None
         if shares is not None:
             found = only_if(_is_kept(case), pulled(lifted, shares, list(leaves.values())))
             if case.normalizes:
                 found = tuple(
                     plus(each, by_finish.pop(name) or zeros_like([each])[0]) for name, each in zip(leaves, found)
                 )
-            if case.combines and case.lifts:
-                values = named("line", _costly_by_line(found, "later" if case.normalizes else "shown"))
-            names = {each: given(name, each.dtype) for name, each in values.items()}
-            self.gradients = dict(zip(leaves, substituted(found, names)))
+            self.gradients = dict(zip(leaves, self._hoisted(found)))
+        read = self.needs()
+        values = {symbol.detail: each for symbol, each in self._line_values.items() if symbol.detail in read}
         self.by_line = ByLine(case, values | {name: each for name, each in by_finish.items() if each})
+
+    def _hoisted(self, exprs: Exprs) -> Exprs:
+        """With a symbol for each costly part that is the same for a whole line."""
+        if not (self.case.combines and self.case.lifts):
+            return exprs
+        symbols = {}
+        for each in _costly_by_line(exprs, "later" if self.case.normalizes else "shown"):
+            symbols[each] = symbol = given(f"line{len(self._line_values)}", each.dtype)
+            (self._line_values[symbol],) = substituted([each], self._line_values)
+        return substituted(exprs, symbols)
 
     def _shares(self, state: Exprs, later: Exprs) -> Exprs | None:
         """The cotangent of an item's state."""
@@ -108,6 +118,8 @@ class Sharing(Formulas):
                     return None
             shares, to_winner = list(map(plus, shares, found[0])), list(map(plus, to_winner, found[1]))
         for k, name in adding.winners.items():
+            if cancels(*substituted([to_winner[k]], self._line_values)):  # as a softmax does not depend on its peak
+                continue
             has_won = compare("eq", given(name, case.places), given("place", case.places))
             shares[k] = plus(shares[k], *only_if(has_won, [to_winner[k]]))
         return tuple(shares)
@@ -125,7 +137,7 @@ def _costly_by_line(exprs: Exprs, cotangents: str) -> list[Expr]:
     order = ordered(exprs)
     for expr in order:
         parts = needed_by(expr)
-        is_of_item = expr.op == "symbol" and not expr.detail.startswith((cotangents, *PARTS_OF_TOTALS))
+        is_of_item = expr.op == "symbol" and not expr.detail.startswith((cotangents, "line", *PARTS_OF_TOTALS))
         if not is_of_item and all(each in is_costly for each in parts):
             is_slow = expr.op in ("fdiv", "opaque") or (expr.op == "call" and expr.detail != "fabs")
             is_costly[expr] = is_slow or any(is_costly[each] for each in parts)

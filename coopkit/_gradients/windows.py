@@ -16,12 +16,12 @@ from .._dtypes import int32, int64
 from .._operands.backend import Backend
 from .._operands.each import Batch
 from .._operands.fields import Field, field_of, fields_of
-from .._operands.lookups import probe
+from .._operands.lookups import all_of, probe
 from .._operands.sink import Results
 from .._operands.source import Items, Source
 from .._operands.views import Through, View, arrange
 from .._operands.walks import Divisor
-from .._stage import Value, Var, as_value, binary_search, clamp, loop, minimum, when, where
+from .._stage import Value, Var, as_value, binary_search, choose, clamp, loop, minimum, when, where
 from .._stage.records import Int32, Int64
 from .formulas import named
 from .forward import Cotangents, Forward, Named
@@ -145,13 +145,18 @@ def add_shares(sliding: Sliding, batch: Batch) -> None:
         fields.append([each.moved(places[-1]) for each in sliding.fields])
     own = [[None if moves else each.load((0, 0, 0)) for each, moves in zip(arrays, sliding.moves)] for arrays in fields]
     totals = [Var(ring.zero()) for _ in batch]
-    for step in loop(0, sliding.window):
-        items = [
-            tuple(each.load((0, 0, step), step < count) if x is None else x for each, x in zip(arrays, values))
-            for arrays, values, count in zip(fields, own, counts)
-        ]
-        for total, item, count in zip(totals, items, counts):
-            total.value = ring.add(total.value, Source(ring, ()).lifted(step < count, item, 0))
+
+    def add_all(are_whole: bool) -> None:
+        for step in loop(0, sliding.window):
+            tests = [are_whole or step < count for count in counts]
+            items = [
+                tuple(each.load((0, 0, step), on) if x is None else x for each, x in zip(arrays, values))
+                for arrays, values, on in zip(fields, own, tests)
+            ]
+            for total, item, on in zip(totals, items, tests):
+                total.value = ring.add(total.value, Source(ring, ()).lifted(on, item, 0))
+
+    choose(all_of([count == sliding.window for count in counts]), lambda: add_all(True), lambda: add_all(False), True)
     for place, total, (_, exists) in zip(places, totals, batch):
         for array, value in zip(sliding.out, ring.finish(total.value)):
             array.store(place, value, exists)

@@ -132,6 +132,15 @@ class Field(NamedTuple):
         self.store_run(place, [value], when)
 
 
+class Known(NamedTuple):
+    """A field of one coordinate that has no memory to read, so that an item which does not exist needs no test."""
+
+    field: Field
+
+    def items(self, start: Int, run: int) -> State:
+        return self.field.load_run(start, run)
+
+
 def _is(stride: Any, number: int) -> bool:
     return isinstance(stride, int) and stride == number
 

@@ -12,9 +12,10 @@ from .._dtypes import int64
 from .._ring import StagedRing
 from .._stage import Bool, Int, State, Value, as_value, choose, is_within, where
 from .._stage.function import Arguments
+from .._stage.memory import Counting
 from .._stage.records import Fixed, Int64
 from .faults import Fault
-from .fields import Field, all_allow, each_at, field_of, fields_of, load
+from .fields import Field, Known, all_allow, each_at, field_of, fields_of, load
 from .views import Arrangement, Axes, View, Views
 from .walks import Lookup, Walk, merged_axes, walk_of
 
@@ -80,10 +81,17 @@ class Source(NamedTuple):
         return self._replace(x=each_at(self.x, index), mask=self.mask and self.mask.at(index))
 
     def row(self, index: Int, exists: Bool = True) -> Source:
-        """`at`, for a source with two coordinates. A field that is the same along the whole row is read here, once."""
+        """`at`, for `load` and `read`. A field that is the same along the whole row is read here, once."""
+
+        def known(field: Any) -> Any:
+            if type(field) is not Field or self.padding:
+                return field
+            if field.is_constant:
+                return Known(Field(field.load(0, exists)))
+            return Known(field) if field.is_number or type(field.data) is Counting else field
+
         own = self.at(index)
-        x = [Field(each.load(0, exists)) if type(each) is Field and each.is_constant else each for each in own.x]
-        return own._replace(x=tuple(x))
+        return own._replace(x=tuple(map(known, own.x)))
 
     @property
     def streamed(self) -> tuple[Field, ...]:
@@ -123,9 +131,16 @@ class Source(NamedTuple):
         self, starts: Sequence[Int], counts: Sequence[Int], run: int, is_whole: Bool, streams: Bool = False
     ) -> Any:
         """Runs of a direct source with one coordinate, for `state`. `is_whole` says that no count cuts a run."""
-        return load_runs(
-            self.direct, starts, counts, run, all_allow(self.direct, run) & is_whole, self.padding, streams
-        )
+        arrays = [each for each in self.direct if type(each) is not Known]
+        loaded: Any = [[()] * run] * len(starts)
+        if arrays:
+            loaded = load_runs(arrays, starts, counts, run, all_allow(arrays, run) & is_whole, self.padding, streams)
+
+        def with_known(start: Int, items: Sequence[State]) -> list[State]:
+            read = zip(*items)
+            return list(zip(*[each.items(start, run) if type(each) is Known else next(read) for each in self.direct]))
+
+        return list(map(with_known, starts, loaded))
 
     def read(
         self, starts: Sequence[Int], counts: Sequence[Int], run: int, is_whole: Bool, streams: Bool = False

@@ -188,6 +188,8 @@ def reduce(queue: Queue, items: Items, offsets: View, results: Results) -> None:
     source = items.by_rows(_MORE_WEIGHT_BYTES if is_small else _SHARED_WEIGHT_BYTES)
     if any(each.indirection for each in items.weights) and any(any(each.strides[1:]) for each in items.weights):
         tune = tuning.SEGMENT_ROWS_LOOKED_UP  # each row in flight needs the addresses of its weights too
+    if items.ring.input_words > max(tuning.WIDE_ITEM_WORDS, items.ring.words):
+        tune = tuning.SEGMENT_ROWS_WIDE
     if items.columns % monoid.count or not source.x.has_vectors(monoid.count):
         tune = tuning.SEGMENT_ROWS_NARROW if items.columns <= ptx.WARP else tuning.SEGMENT_ROWS_SPREAD
         tune = tune._replace(vector=1) if items.columns == 2 else tune  # so that a team still has two lanes

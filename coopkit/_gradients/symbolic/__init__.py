@@ -3,6 +3,7 @@
 `tracing` reads a member's LLVM IR into a graph, `reverse` differentiates graphs, and `emission` stages them.
 """
 
+from .cancelling import cancels
 from .emission import emit
 from .expressions import Expr, needed_by, number, ordered, symbol, symbols_in, value_of
 from .folding import TRUE, both, compare, convert, either, is_finite, negation, plus, select, substituted, times
@@ -14,6 +15,7 @@ __all__ = [
     "Expr",
     "SymbolicRing",
     "both",
+    "cancels",
     "compare",
     "convert",
     "either",

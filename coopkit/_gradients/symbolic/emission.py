@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
+import operator
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -13,9 +15,10 @@ from ..._dtypes import DType, bool_, float32, int32, uint8, uint64
 from ..._stage import Bool, Memory, Value, bitcast, constant, emitter, where
 from ..._stage.values import llvm_type
 from .constants import RELATIONS
-from .expressions import Expr, needed_by, ordered
+from .expressions import Expr, needed_by, ordered, value_of
 
 _GLOBAL_SPACE = 1
+_SMALL_POWERS = range(1, 9)  # are products, as in the ring's own code, since `pow` takes some hundred instructions
 # The CPU has these as instructions, or LLVM can move and merge their calls.
 _INTRINSICS = {
     *("fabs", "copysign", "sqrt", "fma", "floor", "ceil", "trunc", "rint", "nearbyint", "round"),
@@ -70,6 +73,8 @@ def _step(expr: Expr, *operands: Any) -> Any:
         return Value(icmp(RELATIONS[detail[-2:]], a.llvm, b.llvm), bool_)
     if op in ("convert", "bitcast"):
         return _convert(a, dtype) if op == "convert" else bitcast(a, dtype)
+    if op == "call" and detail == "pow" and (power := value_of(expr.operands[1])) in _SMALL_POWERS:
+        return functools.reduce(operator.mul, [a] * int(power))
     if op == "call":
         return _call(detail, dtype, operands)
     if op == "entry":

@@ -65,7 +65,7 @@ def _shares(expr: Expr, cotangent: Expr, varying: Collection[Expr]) -> Sequence[
     if op in ("convert", "fadd"):
         return cotangent, cotangent
     if op == "fsub":
-        return cotangent, negative(cotangent)
+        return (zero, zero) if a is b else (cotangent, negative(cotangent))
     if op == "fneg":
         return (negative(cotangent),)
     if op in ("fmul", "times"):
