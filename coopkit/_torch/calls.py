@@ -56,7 +56,8 @@ def needs_of(op: Op, tensors: Sequence[Any]) -> Needs:
 def with_results(op: Op, tensors: Sequence[Any]) -> Op:
     """If a backward pass may follow, the results end in what that would otherwise work out again."""
     op = with_result_dtypes(op, _stand_ins(tensors))
-    if torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
+    # `torch.jit.trace` checks that it gets the same graph without gradients.
+    if torch.is_grad_enabled() and not torch.jit.is_tracing() and any(each.requires_grad for each in tensors):
         require_differentiable(op, tensors, op.named(tensors)["runtime"])
         needs = needs_of(op, tensors)
         return op._replace(by_line=op.by_line or needs.dtypes, parts=needs.parts)

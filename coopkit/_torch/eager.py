@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from .._arrays.torch_internals import eagerness_test, is_traced
+from .._arrays.torch_memory import has_address
 from .._compiler.cache import remembered
 from .._op.keeping import Needs, is_narrow
 from .._op.passes import backward_for
@@ -77,13 +78,16 @@ class Coopkit(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
         (op, backward), saved, wanted = ctx.call, ctx.saved_tensors, ctx.needs_input_grad[1:]
-        if torch.is_grad_enabled() or not _is_eager():  # only the operator can be batched or differentiated
+        given = [has_address(each) for each in cotangents if each is not None]
+        # Only the operator can be batched or differentiated.
+        if torch.is_grad_enabled() or not (given and all(given) and _is_eager()):
             return None, *traced_backward(saved, cotangents, wanted, *_for_operator(op))
-        for each in cotangents:
-            if each is not None:
-                found = iter(backward_pass(op, backward, saved, cotangents, wanted))
-                return None, *[next(found) if is_wanted else None for is_wanted in wanted]
-        return (None,) * (1 + len(wanted))
+        found = iter(backward_pass(op, backward, saved, cotangents, wanted))
+        return None, *[next(found) if is_wanted else None for is_wanted in wanted]
+
+
+# `Function.apply` first looks for transforms, which takes a tenth of a small call. None is active here.
+_apply = super(torch.autograd.Function, Coopkit).apply  # type: ignore[misc]
 
 
 @remembered
@@ -115,4 +119,4 @@ def run_recorded(
         whole, wanted = with_results(op, tensors), [each.requires_grad for each in tensors]
         place.append(_Passes(whole[-3:], needs_of(op, tensors), backward_for(whole, wanted)))
     passes = place[0]
-    return Coopkit.apply((Op(*op[:-3], *passes.results), passes, operands, values), *tensors)
+    return _apply((Op(*op[:-3], *passes.results), passes, operands, values), *tensors)

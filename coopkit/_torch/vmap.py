@@ -7,11 +7,14 @@ axis of all its tensors. Or it gives None, and the operator runs once for each s
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from .._arrays.torch_memory import has_address
 
 Function = Callable[..., Any]
 
@@ -42,9 +45,48 @@ def _one_by_one(call: Function, fake: Function, size: int, axes: tuple[Any, ...]
     return _joined([call(*each) for each in samples], size)
 
 
+def _packed(tensors: Sequence[Tensor]) -> Tensor:
+    return torch.cat([each.reshape(-1).double() for each in tensors])
+
+
+def _unpacked(packed: Tensor, like: Sequence[Tensor]) -> list[Tensor]:
+    pieces = packed.split([each.numel() for each in like])
+    return [piece.reshape(each.shape).to(each.dtype) for piece, each in zip(pieces, like)]
+
+
+_for_a_sample: dict[int, Callable[[Tensor], Tensor]] = {}
+
+
+@torch.library.impl("coopkit::for_each_sample", "CompositeImplicitAutograd")
+def _for_each_sample(packed: Tensor, key: int) -> Tensor:
+    return _for_a_sample[key](packed)
+
+
+torch.library.define("coopkit::for_each_sample", "(Tensor packed, int key) -> Tensor")
+
+
+def _under_old_vmap(registered: Any, fake: Function, tensors: list[Tensor], *others: Any) -> list[Tensor]:
+    """`jacobian(vectorize=True)` and `is_grads_batched` use an older `vmap`, which loops over no operator on lists."""
+    places = [k for k, each in enumerate(tensors) if not has_address(each)]
+    batched = [tensors[k] for k in places]
+
+    def call(packed: Tensor) -> Tensor:
+        own = dict(zip(places, _unpacked(packed, batched)))
+        return _packed(registered([own.get(k, each) for k, each in enumerate(tensors)], *others))
+
+    blanks = fake([torch.empty(each.shape, dtype=each.dtype, device="meta") for each in tensors], *others)
+    _for_a_sample[id(call)] = call
+    try:
+        return _unpacked(torch.ops.coopkit.for_each_sample(_packed(batched), id(call)), blanks)
+    finally:
+        del _for_a_sample[id(call)]
+
+
 def register_batching(library: Any, registered: Any, fake: Function, batch: Function | None) -> None:
     def rule(info: Any, axes: tuple[Any, ...], *arguments: Any) -> tuple[Any, int]:
         folded = batch and batch(registered, info.batch_size, axes, *arguments)
         return folded or (_one_by_one(registered, fake, info.batch_size, axes, arguments), 0)
 
     torch.library.register_vmap(registered, rule, lib=library)
+    if batch:
+        library.impl(registered, functools.partial(_under_old_vmap, registered, fake), "Batched")

@@ -12,6 +12,7 @@ from .._api.plan import ScatterPlan
 from .._arrays.torch_internals import assumption_maker, is_traced
 from .._arrays.torch_memory import as_plain, has_own_operations, require_dense, require_whole_storage
 from .._run.arguments import whole_number
+from .._torch.registration import runs_eagerly
 from .._torch.tracing import size_in
 from ._groups import Groups
 
@@ -25,7 +26,9 @@ def require_data(value: Any, name: str) -> None:
     if not isinstance(value, Tensor):
         raise TypeError(f"{name} must be a torch tensor, not {type(value).__name__}")
     require_dense(torch, value, name)
-    if not (torch.compiler.is_compiling() or has_own_operations(torch, value) or is_traced(torch)):
+    if (runs_eagerly() or not (torch.compiler.is_compiling() or is_traced(torch))) and not has_own_operations(
+        torch, value
+    ):
         require_whole_storage(value, name)
 
 

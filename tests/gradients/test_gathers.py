@@ -6,8 +6,9 @@ import pytest
 
 import coopkit
 import rings
-from coopkit._op.backward import backward
-from coopkit._run.operation import operations
+from coopkit._api.gathers import reduce_fields
+from coopkit._op.backward import backward_of
+from coopkit._run.perform import run
 
 from ..support.groupings import plan_parts
 from ..support.tape import cotangents_of, pull_back, taped
@@ -91,15 +92,15 @@ def test_both_passes(backend, rng, ring, shapes, routes, words):
     pull_back(zip(expected.flat, cotangent.flat))
     out = [backend.to(tuple(np.full(each.shape, np.nan, f32) for each in fields)) for fields in leaves]
     sortings = backend.to(tuple(part for k, v in indices.items() for part in plan_parts(v, rows[k])))
-    operands = x, plan.order, plan.offsets, tuple(placed.values()), weights, mask, plan.index
-    backward(
-        operations["plan_reduce_fields"],
+    operands = x, plan.order, plan.offsets, tuple(placed.values()), weights, mask, None, plan.index
+    wanted = (True,) * len(out[0]), (), (), (), (True,) * len(out[1]), (), (), (), (), ()
+    cotangents = *[None] * (len(results) - 1), backend.to(cotangent)
+    run(
+        backward_of(reduce_fields, wanted, ()),
         ring,
-        (*operands, sortings if "plans" in words else None),
-        (tuple(None if route == "-" else list(placed).index(route) for route in routes), False),
-        (),
-        (*[None] * (len(results) - 1), backend.to(cotangent)),
-        [out[0], (), (), (), out[1], (), (), (), ()],
+        (*operands, sortings if "plans" in words else None, (), cotangents),
+        (tuple(None if route == "-" else list(placed).index(route) for route in routes), True, False),
+        out[0] + out[1],
     )
     for found, leaf in zip(backend.back(out[0] + out[1]), leaves[0] + leaves[1], strict=True):
         np.testing.assert_allclose(found, cotangents_of(leaf), 1e-4, 1e-4)

@@ -155,6 +155,12 @@ def test_library_functions_that_numba_lacks_on_a_gpu(backend):
     assert run(backend, coopkit.reduce, X, ring_of(np.gcd)) == 6
 
 
+@pytest.mark.parametrize("rounded", [np.floor, np.ceil, np.trunc, np.rint])
+def test_rounding_keeps_a_float(backend, rounded):
+    x, ring = np.float32([-2.5, -0.7, 1.5, 3e20]), ring_of(operator.add, np.float32, lift=lambda x: rounded(x))
+    assert_same(run(backend, coopkit.reduce, x[:, None], ring, axis=1), rounded(x))
+
+
 def test_a_constant_table_and_a_tuple_of_constants(backend):
     table, (low, high) = np.int32([5, 7, 11]), (1, 100)
     bounds = (low, high)

@@ -81,26 +81,40 @@ def test_integers_have_no_gradient_and_unused_results_no_cotangent(monkeypatch):
     assert not positions.requires_grad
     same_with_gradients(values, x.max(0).values, x)
     seen = []
-    monkeypatch.setattr(
-        passes, "gradients", lambda *arguments, real=passes.gradients: seen.append(arguments[5]) or real(*arguments)
-    )
+    real = passes.backward_pass
+    monkeypatch.setattr(passes, "backward_pass", lambda *arguments: seen.append(arguments[-1]) or real(*arguments))
     gradients(coopkit.scan((w, w), AFFINE)[1], w)
     assert [each is None for each in seen[0]] == [True, False]
 
 
-@pytest.mark.parametrize("name", [name for name in CALLS if name != "zip"])  # whose results torch then adds up
-def test_only_inputs_and_the_results_of_scans_are_saved(name):
-    (x, w), keys, saved = operands("cpu"), Keys("cpu"), []
-    result = CALLS[name][0](x, w, keys)
-    known = [x, w, *vars(keys).values(), *vars(keys.plan).values(), *vars(keys.sources).values()]
-    addresses = {each.untyped_storage().data_ptr() for each in known if isinstance(each, torch.Tensor)}
+def saved_by(result, *inputs):
+    """The tensors of more than one item that were saved, and are none of these."""
+    addresses = {each.untyped_storage().data_ptr() for each in inputs if isinstance(each, torch.Tensor)}
     saved = [each for each in result.grad_fn.saved_tensors if each.untyped_storage().data_ptr() not in addresses]
-    assert len(saved) == {"scan": 2, "segmented_scan": 2, "scatter": 1}.get(name, 0)  # the scatter is of a product
+    return [each for each in saved if each.untyped_storage().nbytes() > each.element_size()]
+
+
+@pytest.mark.parametrize("name", [name for name in CALLS if name != "zip"])  # whose results torch then adds up
+def test_all_that_is_saved_beside_the_inputs_has_the_shape_of_the_result(name):
+    (x, w), keys = operands("cpu"), Keys("cpu")
+    result = CALLS[name][0](x, w, keys)
+    saved = saved_by(result, x, w, *vars(keys).values(), *vars(keys.plan).values(), *vars(keys.sources).values())
+    assert [each.shape for each in saved] == [result.shape] * len(saved)
+    assert len(saved) <= 2
+
+
+def test_an_input_that_no_gradient_reads_is_not_saved():
+    x = leaf(normal(6, 2))
+    doubled = 2 * x
+    total = coopkit.reduce(doubled, axis=0)
+    assert not saved_by(total)
+    doubled.zero_()
+    same(torch.autograd.grad(total.sum(), x)[0], torch.full_like(x, 2))
 
 
 @pytest.mark.parametrize(
     ("name", "changed"),
-    [("reduce", "x"), ("reduce", "w"), ("reduce", "mask"), ("runtime", "w"), ("scatter", "index"),
+    [("runtime", "x"), ("reduce", "w"), ("reduce", "mask"), ("runtime", "w"), ("scatter", "index"),
      ("plan", "gather"), ("spmv", "offsets"), ("scan", "result")],
 )  # fmt: skip
 def test_a_change_in_place_raises(name, changed):
@@ -215,9 +229,10 @@ def test_a_table_needs_no_gradient():
 def test_what_is_not_offered_names_the_way_out():
     (x, w), keys = operands("cpu"), Keys("cpu")
     (first,) = torch.autograd.grad(coopkit.reduce(x, Power), x, create_graph=True)
-    same(first, 2 * x)
-    with pytest.raises(NotImplementedError, match="no second derivatives"):
-        (first.sum() + x.sum()).backward()
+    (second,) = torch.autograd.grad((first * first).sum(), x, create_graph=True)
+    same(second, 8 * x)
+    with pytest.raises(NotImplementedError, match="no higher ones"):
+        (second.sum() + x.sum()).backward()
     with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="no forward-mode"):
         coopkit.scan(forward_ad.make_dual(w.detach(), w.detach()))
     with pytest.raises(NotImplementedError, match="complex numbers"):

@@ -12,7 +12,7 @@ import rings
 from coopkit._torch import operators
 
 from .plain import AFFINE, CALLS, Keys, Learnt, Power, operands, soft_mean
-from .test_torch_reference import normal, on_both_devices, same
+from .test_torch_reference import leaf, normal, on_both_devices, same
 from .test_torch_transforms import all_same
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning", "ignore::FutureWarning")
@@ -101,9 +101,42 @@ def test_a_batch_of_cotangents_for_an_ordinary_graph():
     all_same(*[vmap(lambda each, y=y: torch.autograd.grad(y, (x, w), each, retain_graph=True))(batch) for y in results])
 
 
-def test_second_derivatives_raise():
+WITH_RUNTIME = ("runtime", "rolling_segments", "zip")
+
+
+@pytest.mark.parametrize("name", [name for name in CALLS if name not in WITH_RUNTIME])
+def test_second_derivatives_are_torchs(name):
+    (x, w), keys, found = operands("cpu"), Keys("cpu"), []
+    for call in CALLS[name]:
+        first = torch.autograd.grad(call(x, w, keys).sin().sum(), (x, w), create_graph=True, materialize_grads=True)
+        found.append(torch.autograd.grad(sum(each.square().sum() for each in first), (x, w), materialize_grads=True))
+    all_same(*found)
+
+
+@pytest.mark.parametrize("name", WITH_RUNTIME)
+def test_the_gradient_of_a_runtime_value_has_no_derivative(name):
+    x, w = operands("cpu")
+    (first,) = torch.autograd.grad(CALLS[name][0](x, w, Keys("cpu")).sum(), w, create_graph=True)
+    with pytest.raises(NotImplementedError, match="runtime value cannot be differentiated again"):
+        first.sum().backward()
+
+
+def test_a_call_inside_vmap_on_tensors_from_outside():
+    x, batch = leaf(normal(3)), normal(4)
+    same(
+        torch.autograd.grad(vmap(lambda each: each * coopkit.reduce(x, Power))(batch).sum(), x)[0], 2 * x * batch.sum()
+    )
+
+
+def test_vectorised_jacobians_and_hessians():
+    (x, w), keys, functional = operands("cpu"), Keys("cpu"), torch.autograd.functional
+    calls = [lambda x, w, call=call: call(x, w, keys) for call in CALLS["scan"]]
+    all_same(*[functional.jacobian(call, (x, w), vectorize=True) for call in calls])
+    all_same(*[functional.hessian(lambda w, f=f: f(x, w).square().sum(), w, vectorize=True) for f in calls])
+
+
+def test_a_hessian_needs_reverse_mode_twice():
     x = normal(3)
-    with pytest.raises(NotImplementedError, match="no second derivatives"):
-        jacrev(grad(lambda x: coopkit.reduce(x, Power)))(x)
+    same(jacrev(grad(lambda x: coopkit.reduce(x, Power)))(x), 2 * torch.eye(3, dtype=x.dtype))
     with pytest.raises(NotImplementedError, match="no forward-mode"):
         hessian(lambda x: coopkit.reduce(x, Power))(x)

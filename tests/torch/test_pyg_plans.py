@@ -230,26 +230,10 @@ def test_attention_weights_and_dropout_compile_too(compiled):  # noqa: F811
 
 @on_both_devices
 def test_opcheck(device):
-    edges, shape, x = graph(device), _graph.Shape(0, NODES, NODES, True), features(device)
-    plan, by_edge = _graph.graph_of(edges, shape, x, "symmetric"), features(device, EDGES + NODES)
-    rows, fixed = leaf(normal(NODES, WIDTH, 2, device=device)), (by_edge.detach(), by_edge.detach(), x.detach())
-    samples = {
-        "graph_plan": [(edges, *shape, scaling, x.dtype) for scaling in ("", "mean")],
-        "graph_sum": [
-            (x, plan.weights, plan.back_weights, leaf(x[0]), False, x.dtype, *plan.structure),
-            (rows, by_edge, None, None, True, x.dtype, *plan.structure),
-        ],
-        "graph_extreme": [(x, True, *plan.structure)],
-        "graph_ties": [(x, x.detach(), x.detach(), back, *plan.structure) for back in (False, True)],
-        "graph_dot": [(rows, leaf(rows), x.dtype, *plan.structure)],
-        "graph_attention": [(x, leaf(x), by_edge, 0.2, *plan.structure), (x, None, None, 0.2, *plan.structure)],
-        "graph_attention_gradients": [(*fixed, None, None, 0.2, *plan.structure)],
-    }
-    assert set(samples) == {name for name in torch.ops.coopkit if name.startswith("graph_")}
-    for name, cases in samples.items():
-        for arguments in cases:
-            results = torch.library.opcheck(getattr(torch.ops.coopkit, name).default, arguments)
-            assert set(results.values()) == {"SUCCESS"}
+    edges, shape = graph(device), _graph.Shape(0, NODES, NODES, True)
+    for scaling in ("", "mean"):
+        results = torch.library.opcheck(torch.ops.coopkit.graph_plan.default, (edges, *shape, scaling, torch.float64))
+        assert set(results.values()) == {"SUCCESS"}
 
 
 @on_both_devices

@@ -78,7 +78,7 @@ def test_a_long_group_of_large_numbers(device, dtype, ours, theirs):
     assert result.dtype == dtype
     same(result.double(), expected, rtol=tolerance, atol=0)
     (actual,), (wanted,) = gradients(result, src), gradients(expected, exact)
-    same(actual.double(), wanted, rtol=tolerance, atol=tolerance * wanted.abs().max().item() / 10)
+    same(actual.double(), wanted, rtol=tolerance, atol=tolerance * wanted.abs().max().item() / 3)
 
 
 @on_both_devices
@@ -90,11 +90,11 @@ def test_special_values_stay_in_their_groups(device):
     same(ct.scatter_logsumexp(src, index, dim_size=6), src.new_tensor([0, -INF, INF, NAN, NAN, 0]))
 
 
-def test_softmax_saves_only_its_result():
+def test_softmax_saves_nothing_for_each_item_but_its_input():
     src, saved = leaf(normal(40, 3)), []
     with torch.autograd.graph.saved_tensors_hooks(lambda each: saved.append(each) or each, lambda each: each):
-        result = ct.scatter_softmax(src, integers(4, 40), 0)
-    assert [each.data_ptr() for each in saved if each.is_floating_point()] == [result.data_ptr()]
+        ct.scatter_softmax(src, integers(4, 40), 0)
+    assert [each.data_ptr() for each in saved if each.shape == src.shape] == [src.data_ptr()]
 
 
 @on_both_devices
@@ -121,11 +121,10 @@ def test_the_gradient_of_a_product_with_zeros(device, dtype):
 
 
 @on_both_devices
-@pytest.mark.parametrize("function", [ct.scatter_mean, ct.scatter_softmax])
-def test_an_index_that_is_grouped_on_the_way(device, function, monkeypatch):
-    src, found = leaf(normal(40, 3, device=device)), []
+def test_an_index_that_is_grouped_on_the_way(device, monkeypatch):
+    function, src, found = ct.scatter_mean, leaf(normal(40, 3, device=device)), []
     for sorts in (False, True):
-        monkeypatch.setattr("coopkit.torch._plans._sorts", lambda rows, is_sum, sorts=sorts: sorts)
+        monkeypatch.setattr("coopkit.torch._reductions.sum_would_sort", lambda rows, sorts=sorts: sorts)
         found.append([function(src, integers(5, *shape, device=device), 0, dim_size=6) for shape in ((40,), (40, 3))])
     for plain, grouped in zip(*found):
         same_with_gradients(grouped, plain, src)

@@ -1,4 +1,4 @@
-"""The rings of the fused operators in the GPU's kernels, on the emulator, which takes no tensors itself."""
+"""The calls behind `coopkit.torch` and `coopkit.pyg` in the GPU's kernels, on the emulator."""
 
 import numpy as np
 import pytest
@@ -8,8 +8,7 @@ pytest.importorskip("torch_geometric")
 import torch
 
 import coopkit.torch as ct
-from coopkit.pyg import _attention, _dense, _neighbours
-from coopkit.torch import _gathered, _groups, _mean, _softmax
+from coopkit._op import passes
 
 from ..support.backends import EMULATOR
 from .test_pyg_layers import WIDTH, agree, features, graph, twins
@@ -27,7 +26,7 @@ def emulated(function):
                 return tuple(map(there, value))
             if not isinstance(value, torch.Tensor):
                 return value
-            return moved.setdefault(id(value), EMULATOR.to(value.detach().numpy()))
+            return moved.setdefault(id(value), EMULATOR.to(value.detach().contiguous().numpy()))
 
         result = EMULATOR.back(function(*there(arguments), **{name: there(each) for name, each in options.items()}))
         return torch.from_numpy(result) if isinstance(result, np.ndarray) else tuple(map(torch.from_numpy, result))
@@ -36,13 +35,12 @@ def emulated(function):
 
 
 def use_emulator(monkeypatch):
-    for module in (_attention, _dense, _neighbours, _gathered, _groups, _mean, _softmax):
-        for name in ("map_edges", "reduce", "reduce_edges", "reduce_rows", "scatter_reduce"):
-            if hasattr(module, name):
-                monkeypatch.setattr(module, name, emulated(getattr(module, name)))
+    monkeypatch.setattr(passes, "run", emulated(passes.run))
 
 
-@pytest.mark.parametrize(("name", "options"), [("GCNConv", {}), ("GATConv", {"heads": 8})])
+@pytest.mark.parametrize(
+    ("name", "options"), [("GCNConv", {}), ("SAGEConv", {"aggr": "max"}), ("GATConv", {"heads": 8})]
+)
 def test_layers(name, options, monkeypatch):
     use_emulator(monkeypatch)
     layers = twins(name, WIDTH, 16, dtype=torch.float32, **options)

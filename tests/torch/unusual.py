@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch.utils._pytree import tree_map_only
 
 
 class Doubled(torch.Tensor):
@@ -12,7 +13,7 @@ class Doubled(torch.Tensor):
     @classmethod
     def __torch_dispatch__(cls, function, types, arguments=(), options=None):
         with torch._C._DisableTorchDispatch():
-            arguments = [each.as_subclass(torch.Tensor) * 2 if type(each) is cls else each for each in arguments]
+            arguments = tree_map_only(cls, lambda each: each.as_subclass(torch.Tensor) * 2, arguments)
         return function(*arguments, **(options or {}))
 
 
