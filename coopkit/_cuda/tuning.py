@@ -26,10 +26,12 @@ EACH_HEAVY = Tuning(threads=128, registers=1)  # for a step that loops over many
 REDUCE = Tuning(threads=256, registers=32, resident=4)
 REDUCE_PACKED = Tuning(threads=256, registers=64, resident=3)
 REDUCE_IN_ORDER = Tuning(threads=256, registers=32, run_bytes=32, resident=3)
+REDUCE_PACKED_IN_ORDER = Tuning(threads=128, registers=32, run_bytes=64, resident=6)
 REDUCE_SPREAD = Tuning(threads=256, registers=32, run_bytes=1, resident=4)
 REDUCE_SHORT_SPREAD = Tuning(threads=256, registers=16, run_bytes=1, resident=4)
 REDUCE_COLUMNS = Tuning(threads=256, registers=32, resident=3)
 REDUCE_COLUMNS_SPREAD = Tuning(threads=256, registers=32, resident=3, vector=6, spreads=True)
+REDUCE_PAIRS = Tuning(threads=256, registers=48, vector=12, spreads=True)
 REDUCE_NARROW_COLUMNS = Tuning(threads=256, registers=16, resident=5, vector=1, spreads=True)
 REDUCE_FEW_ROWS = Tuning(threads=256, registers=16, resident=4, vector=4, spreads=True)
 SCAN = Tuning(threads=256, registers=48, resident=3, prefetch=192)
@@ -65,7 +67,8 @@ SEGMENTS = Tuning(threads=256, resident=4)
 GATHERED_SEGMENTS = Tuning(threads=256, registers=8, resident=4)
 SEGMENT_ROWS = Tuning(threads=256, registers=24, resident=4, waves=2, radix_bits=4, vector=8)
 SEGMENT_ROWS_LOOKED_UP = SEGMENT_ROWS._replace(registers=16)
-SEGMENT_ROWS_WIDE = SEGMENT_ROWS._replace(registers=8, resident=2)
+SEGMENT_ROWS_WIDE = SEGMENT_ROWS._replace(registers=4, resident=3, vector=2)
+SEGMENT_ROWS_HEAVY = SEGMENT_ROWS._replace(registers=64)
 SEGMENT_ROWS_SPREAD = SEGMENT_ROWS._replace(vector=4, spreads=True)
 SEGMENT_ROWS_NARROW = SEGMENT_ROWS._replace(registers=16, vector=2, spreads=True)
 DEAL = Tuning(threads=512, resident=2)
@@ -151,7 +154,8 @@ PARTS_PER_COLLECTOR = 32
 FEWEST_STEPS_PER_TEAM = 8
 # Rows of up to this many columns make too few bytes of a tile, which may have that many steps if it lists no rows.
 FEW_COLUMNS, UNLISTED_STEPS = 16, 8192
-# An item of more words than this leaves registers for few rows in flight.
-WIDE_ITEM_WORDS = 6
+# An item of more words than the first number leaves registers for few rows in flight. One whose state is the second
+# number of times its size leaves them for many.
+WIDE_ITEM_WORDS, HEAVY_STATE = 3, 8
 # Up to this many bytes of rows, a second wave of blocks would spend longer finding its segments than it saves.
 ONE_WAVE_BYTES = 64 << 20

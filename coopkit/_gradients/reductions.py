@@ -96,7 +96,7 @@ def _through_finish(
 ) -> tuple[Cotangents, Named]:
     """The cotangents of the totals, and the terms of `finish` in the gradients of the `runtime` values."""
     if all(each.op == "symbol" and each.detail in shown for each in finishing.gradients.values()):
-        made, earlier = {name: shown[each.detail] for name, each in finishing.gradients.items()}, {}
+        made, earlier = {name: shown[each.detail] for name, each in finishing.gradients.items()}, Named()
     else:
         by_line = shown | forward.totals(backend, parts_of_totals(finishing.needs()))
         made, earlier = once_by_line(backend, forward, finishing, by_line, targets)

@@ -121,7 +121,7 @@ class Sharing(Formulas):
             if cancels(*substituted([to_winner[k]], self._line_values)):  # as a softmax does not depend on its peak
                 continue
             has_won = compare("eq", given(name, case.places), given("place", case.places))
-            shares[k] = plus(shares[k], *only_if(has_won, [to_winner[k]]))
+            shares[k] = plus(shares[k], only_if(has_won, [to_winner[k]])[0])
         return tuple(shares)
 
     def _varies(self, field: Expr) -> bool:

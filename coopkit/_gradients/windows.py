@@ -179,7 +179,8 @@ def _by_shares(backend: Backend, forward: Forward, sharing: Sharing, shown: Name
         tuple([name in by_window for name in reading.names]),
         fields_of([*out.values()], outer, inner, along),
         forward.window,
-        *[Divisor.of(each, count) for each in (rows, columns)],
+        Divisor.of(rows, count),
+        Divisor.of(columns, count),
         field_of(lines.keys),
         field_of(lines.offsets),
     )

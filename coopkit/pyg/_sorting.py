@@ -115,7 +115,8 @@ def sort_edges(ring: None, arrays: Views, *options: Any) -> Description:
         ends = tuple(map(field_of, rows[::step]))
         for_each_edge(join_loops, Joining(ends, nodes, given, has_loops, *_data(joined)))  # type: ignore[arg-type, misc]
         backend.group(joined[1], origins, offsets)
-        for_each_edge(order_edges, Ordering(origins.data, _data(joined), *_data([*in_order, keys, is_live]), sources))
+        ordered = _data([*in_order, keys, is_live])
+        for_each_edge(order_edges, Ordering._make([origins.data, _data(joined), *ordered, sources]))
         if scaling and edges:
             count, degrees = sum_of((bool_,), (int32,)), backend.scratch(int32, (targets,))
             backend.segmented_reduce(Items(count, [is_live]), offsets, Results(count, [degrees]))

@@ -115,7 +115,7 @@ def scatter(
     plan, the backward pass need not group it again.
     """
     if reduce == "sum" and out is None and gather is None and weights is None and _is_plain(src, index, dim, dim_size):
-        return sum_groups(src, Groups(index, None, None, dim_size))
+        return sum_groups(src, Groups(index, None, None, dim_size or 0))
     require_reduction(reduce, ("sum", "add", "mean", "mul", "min", "max"))
     if gather is None and weights is None:
         return reduction(src, scatter_layout(src, index, dim, out, dim_size), out, reduce)

@@ -200,9 +200,10 @@ def reduce_columns(tune: Tuning, arguments: Matrices) -> None:
 def _launch_rows(queue: Queue, items: Items, results: Results, axes: Arrangement, rows: int, length: int) -> None:
     items = streaming(items, axes.along)
     ring, source = items.ring, items.direct(axes.outer, axes.along, arrangement=axes)
-    tune = (
-        tuning.REDUCE_IN_ORDER if not ring.commutative else tuning.REDUCE_PACKED if _is_packed(ring) else tuning.REDUCE
-    )
+    tune = tuning.REDUCE_PACKED if _is_packed(ring) else tuning.REDUCE
+    if not ring.commutative:
+        is_narrow = sum([dtype.size for dtype in ring.inputs]) <= 2 and ring.words > 1
+        tune = tuning.REDUCE_PACKED_IN_ORDER if is_narrow else tuning.REDUCE_IN_ORDER
     run, runs = _geometry(tune, ring)
     if ring.commutative and not (source.x.has_vectors(run) and (rows == 1 or length % run == 0)):
         tune = tuning.REDUCE_SHORT_SPREAD if length <= tuning.SHORT_ROW_ITEMS else tuning.REDUCE_SPREAD
@@ -239,6 +240,8 @@ def _launch_columns(queue: Queue, items: Items, results: Results, axes: Arrangem
         tune = tuning.REDUCE_NARROW_COLUMNS if is_narrow else tuning.REDUCE_COLUMNS_SPREAD
         tune = tuning.REDUCE_FEW_ROWS if length <= tuning.FEW_ROWS else tune
         monoid, held, most_lanes = columns_of(tune, ring)
+    if _pairs(items.x, axes.along, axes.inner):
+        monoid, held, most_lanes = columns_of(tune := tuning.REDUCE_PAIRS, ring)
     is_alone = is_one_thread_each(matrices, length, columns, monoid.count)
     lanes, strips = (0, ceil_div(columns, monoid.count)) if is_alone else lanes_for(columns, monoid.count, most_lanes)
     sink, divisor = results.sink(queue, axes.outer, axes.inner), Divisor.of(strips, matrices * strips + tune.threads)
@@ -259,16 +262,17 @@ def _repeats(view: View, axes: Axes) -> bool:
     return type(view.data) is Pointer and not (view.indirection or any(view.strides[axis] for axis in axes))
 
 
-def _leaders(x: Views, along: Axes) -> Views:
-    """Where items pair a value of the result with a value along the axes, a thread had better keep the first kind."""
-    kept = tuple([axis for axis, length in enumerate(x[0].shape) if axis not in along and length >= WARP])
-    of_results = [each for each in x if _repeats(each, along) and not _repeats(each, kept)]
-    is_paired = all(each in of_results or not any(each.strides[axis] for axis in kept) for each in x)
-    return of_results if of_results and is_paired else x
+def _pairs(x: Views, along: Axes, kept: Axes) -> Views:
+    """If each item pairs values of its result with values that all the results share, the fields of the first kind."""
+    large = [axis for axis in kept if x[0].shape[axis] >= WARP]
+    others = [each for each in x if any(each.strides[axis] for axis in large)]
+    return others if len(others) < len(x) and all(_repeats(each, along) for each in others) else ()
 
 
 def reduce(queue: Queue, items: Items, results: Results, along: Axes) -> None:
-    axes = arrange(_leaders(items.x, along), along, items.ring.commutative)
+    kept = tuple([axis for axis in range(len(items.x[0].shape)) if axis not in along])
+    # A thread had better keep the values of its own results, and read those that it shares with its whole warp.
+    axes = arrange(_pairs(items.x, along, kept) or items.x, along, items.ring.commutative)
     rows, length, _ = axes.sizes(items.x[0].shape)
     if not axes.inner and length <= tuning.FEW_ROWS and 1 < rows <= INT32_LIMIT:
         axes = Arrangement((), axes.along, axes.outer)  # a thread takes several tiny rows, as if they were columns
