@@ -18,7 +18,7 @@ from .._gradients.totals import Reading, dtypes_of_parts, fields_named, read_lik
 from .._operands.backend import Backend
 from .._operands.derived import Sum
 from .._operands.faults import Check, Fault
-from .._operands.lookups import by_index, without_repeats
+from .._operands.lookups import by_index
 from .._operands.sink import Results
 from .._operands.source import Items
 from .._operands.views import INT32_LIMIT, Shape, Through, View, Views
@@ -180,41 +180,28 @@ _normalized = remembered(_Normalized)
 
 
 @operation(
-    _FIELDS | _GROUPS | {"the plan's index": OperandKind.INDEX},
+    {"x": OperandKind.ITEMS, **_GROUPS, "the plan's index": OperandKind.INDEX},
     Mode.NORMALIZE,
-    name="normalize_fields",
-    shape=_shape_of_edges,
+    name="normalize",
     line_shape=segmented_shape,
 )
-def normalize_fields(
-    ring: BoundRing,
-    x: Views,
-    gather: Views,
-    sortings: Sortings,
-    order: View | None,
-    offsets: View,
-    index: View,
-    choices: Choices,
-    parts: tuple[str, ...] = (),
+def normalize(
+    ring: BoundRing, x: Views, order: View | None, offsets: View, index: View, parts: tuple[str, ...] = ()
 ) -> Description:
-    """Each edge relative to its group, as in a softmax, or 0 if it does not count. The ring must not fail or loop.
+    """Each edge relative to its group, as in a softmax, or 0 if it has none. The ring must not fail or loop.
 
     Its results end in these `parts` of the totals.
     """
-    forward = _in_groups(_read(ring, x, gather, choices, sortings, index.shape[0]), index, order, offsets)
-    forward, lines, precise = (
-        forward._replace(normalizes=True),
-        forward.lines,
-        tuple(named("precise", ring.precise_dtypes)),
-    )
+    forward = _in_groups(_read(ring, x, (), (None,) * len(x), (), index.shape[0]), index, order, offsets)
+    forward, lines = forward._replace(normalizes=True), forward.lines
+    precise = tuple(named("precise", ring.precise_dtypes))
 
     def plan(backend: Backend, out: Views, is_callers: bool) -> None:
         backend.validate([], is_left_to_work=False, protects_out=False)
         totals = forward.totals(backend, parts or precise, out=out[len(ring.outputs) :])
         if out[0].size:
             views = forward.items | {name: totals[name].through(index) for name in precise}
-            checks = without_repeats([*forward.checks, Through(index, lines.shape[0])])
-            reading, fields = Reading.of(views, views, checks, lines.items)
+            reading, fields = Reading.of(views, views, [Through(index, lines.shape[0])], lines.items)
             backend.scale(Items(own := _normalized(ring, reading), fields), Results(own, out[: len(ring.outputs)]))
 
     kept = [(lines.shape, dtype) for dtype in dtypes_of_parts(ring, parts)]

@@ -67,11 +67,9 @@ def of_normalization(backend: Backend, forward: Forward, cotangents: Cotangents,
     deliver(backend, terms, lines.items, later, dict.fromkeys(later, by_group))
     if sharing.is_possible:
         by_line |= later | once_by_line(backend, forward, sharing.by_line, by_line | later, targets)[0]
-        return deliver(
-            backend, _by_item(backend, forward, sharing, by_line, shown), lines.items, targets, forward.gathers
-        )
+        return deliver(backend, _by_item(backend, forward, sharing, by_line, shown), lines.items, targets)
     direct, by_total = scratch_like(backend, targets), scratch_like(backend, targets)
-    deliver(backend, terms, lines.items, direct, forward.gathers)
+    deliver(backend, terms, lines.items, direct)
     of_totals = [later.get(name) for name in named("later", finishing.later)]
     by_tree(backend, forward._replace(normalizes=False), of_totals, by_total, {})
     add_up(backend, [direct, by_total], targets)

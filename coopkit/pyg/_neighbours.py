@@ -1,4 +1,4 @@
-"""What the layers do with each target's neighbours: sums, extremes and attention. None stores a row for each edge."""
+"""What the layers do with each target's neighbours: sums, extremes and attention. None stores an edge's features."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._api.gathers import normalize_fields, reduce_fields
+from .._api.gathers import lift_fields, normalize, reduce_fields
 from .._torch.calls import with_dense_rows
 from ..torch._groups import apply, widened
 from ..torch._rings import FLOATS, PlusTimes, Softmax, Typed, by_dtype, whole_and_rest
@@ -61,18 +61,25 @@ class _Smallest(_Largest):
     is_negated = True
 
 
+class _Logit(PlusTimes):
+    """An edge's logit is the sum of its source's, its target's and its own."""
+
+    @staticmethod
+    def lift(x: Any) -> Any:
+        return x[0] + x[1] + x[2]
+
+
 class _Attention(Softmax):
-    """An edge's score is the leaky ReLU of the sum of three logits: its source's, its target's and its own."""
+    """An edge's score is the leaky ReLU of its logit."""
 
     def __init__(self, slope: float) -> None:
         self.slope = slope
 
     def lift(self, x: Any) -> Any:
-        total = x[0] + x[1] + x[2]
-        return whole_and_rest(total if total > type(total)(0) else total * type(total)(self.slope))
+        return whole_and_rest(x if x > type(x)(0) else x * type(x)(self.slope))
 
 
-_SUMS, _LARGEST, _SMALLEST = by_dtype(_Sum, FLOATS), _Largest(), _Smallest()
+_SUMS, _LARGEST, _SMALLEST, _LOGIT = by_dtype(_Sum, FLOATS), _Largest(), _Smallest(), _Logit()
 
 
 def _reduce(x: Tensor, ring: Any, graph: Graph, initial: Tensor | None = None) -> Tensor:
@@ -97,5 +104,6 @@ def attention(by_source: Tensor, by_target: Any, by_edge: Any, slope: float, gra
     """The share of each edge and head, in at least float32. All logits have a column for each head, or are None."""
     logits = tuple([0.0 if each is None else widened(each) for each in (by_source, by_target, by_edge)])
     gather, sortings = (graph.sources, graph.targets), (graph.back_order, graph.back_offsets, None, graph.offsets)
-    operands = logits, gather, sortings, None, graph.offsets, graph.targets
-    return apply(normalize_fields, _Attention(slope), operands, (0, None if by_target is None else 1, None))
+    choices = 0, None if by_target is None else 1, None
+    by_edge = apply(lift_fields, _LOGIT, (logits, gather, sortings), choices, False, True)
+    return apply(normalize, _Attention(slope), (by_edge, None, graph.offsets, graph.targets))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from .._api.gathers import normalize_fields
+from .._api.gathers import normalize
 from .._torch.calls import with_dense_rows
 from ._arguments import Index, drops_rows, require_out
 from ._groups import apply, reduce_groups, spread, sum_groups, widened, with_plan, without_dropped
@@ -23,7 +23,7 @@ def _float_rows(src: Tensor, layout: Layout, name: str) -> Tensor:
 
 def _normalized(src: Tensor, layout: Layout, name: str, ring: Exponentials) -> Tensor:
     rows, (index, order, offsets, _) = with_dense_rows(_float_rows(src, layout, name)), with_plan(layout.groups)
-    return layout.as_items(apply(normalize_fields, ring, ((rows,), (), (), order, offsets, index), (None,)))
+    return layout.as_items(apply(normalize, ring, (rows, order, offsets, index)))
 
 
 def scatter_softmax(src: Tensor, index: Index, dim: int = -1, dim_size: int | None = None) -> Tensor:

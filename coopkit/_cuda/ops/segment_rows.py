@@ -192,7 +192,6 @@ def reduce(queue: Queue, items: Items, offsets: View, results: Results) -> None:
         tune = tuning.SEGMENT_ROWS_WIDE
     elif items.ring.words >= tuning.HEAVY_STATE * items.ring.input_words:
         tune = tuning.SEGMENT_ROWS_HEAVY
-    monoid, _, most_lanes = columns_of(tune, items.ring)
     if items.columns % monoid.count or not source.x.has_vectors(monoid.count):
         tune = tuning.SEGMENT_ROWS_NARROW if items.columns <= ptx.WARP else tuning.SEGMENT_ROWS_SPREAD
         tune = tune._replace(vector=1) if items.columns == 2 else tune  # so that a team still has two lanes
