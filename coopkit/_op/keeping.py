@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -55,8 +55,10 @@ def needs_of(op: Op, stand_ins: Sequence[Array], wanted: Sequence[bool]) -> Need
     for operand, fields in zip((*operation.operands, "runtime"), op.layout):
         names += [f"{_IN_FORMULAS.get(operand, operand)}{k}" for k, x in enumerate(fields_of(fields)) if x is ARRAY]
     everything = Needs((), (), (True,) * len(names), mode is Mode.SCAN and "order" not in operation.operands)
-    if operation.is_derived or op.option("has_finals"):
+    if operation.is_derived:
         return everything
+    if "has_finals" in operation.options:
+        return everything._replace(inputs=tuple([name != "x1" or not restorer_of(op) for name in names]))
     try:
         ring = applied_ring(keeping_of(operation, ()), op.ring and op.ring.blank(), operands[:-1])
         assert ring is not None
@@ -77,6 +79,12 @@ def needs_of(op: Op, stand_ins: Sequence[Array], wanted: Sequence[bool]) -> Need
     if not can_keep:
         return everything
     return everything._replace(parts=parts, dtypes=tuple([each.name for each in dtypes_of_parts(ring, parts)]))
+
+
+def restorer_of(op: Op) -> Callable[..., Any] | None:
+    """A recurrence's ring can work out its second field from the results. Only a second derivative reads that."""
+    is_recurrence = op.ring and "has_finals" in op.operation.options and not op.operation.is_derived
+    return getattr(op.ring and op.ring.source, "restored", None) if is_recurrence else None
 
 
 def is_narrow(op: Op) -> bool:

@@ -138,7 +138,7 @@ class Known(NamedTuple):
     field: Field
 
     def items(self, start: Int, run: int) -> State:
-        return self.field.load_run(start, run)
+        return tuple(self.field.load_run(start, 1, skip=k)[0] for k in range(run))
 
 
 def _is(stride: Any, number: int) -> bool:

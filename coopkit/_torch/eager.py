@@ -103,9 +103,7 @@ def _form(op: Op, tensors: Sequence[Tensor]) -> tuple[Any, ...]:
         operation,
         op.ring,
         tensors[0].is_cuda,
-        is_narrow(op)
-        if operation.mode is Mode.WINDOW
-        else operation.options[-1:] == ("has_finals",) and op.options[-1],
+        is_narrow(op) if operation.mode is Mode.WINDOW else "has_finals" in operation.options and op.options[-1],
         *[tuple(map(type, each)) if type(each) is tuple else type(each) for each in op.layout],
         *[(each.dtype, each.requires_grad) for each in tensors],
     )

@@ -11,8 +11,9 @@ from torch import Tensor
 
 from .._arrays.torch_internals import is_traced
 from .._op.batching import batch
+from .._op.keeping import restorer_of
 from .._op.passes import backward_for
-from .._op.record import Op, fields_of, filled
+from .._op.record import ARRAY, Op, fields_of, filled
 from .._op.result_types import result_shapes
 from .._op.serialization import deserialize
 from .._op.tangent import with_tangents
@@ -52,6 +53,9 @@ def traced_backward(
     given = [each is not None and each.is_floating_point() for each in cotangents]
     if not any(given):
         return [None] * len(wanted)
+    if torch.is_grad_enabled() and (restored := restorer_of(op := deserialize(text))):
+        saved, named = list(saved), op.named(saved)
+        saved[int(op.layout[0][0] is ARRAY)] = restored(saved[-1], *[*named.values()][:-1], *op.options[:2])
     tensors = [*saved, *[each for each, is_given in zip(cotangents, given) if is_given]]
     gradients = iter(plain_backward(tensors, length, text, list(wanted), given))
     return [next(gradients) if is_wanted else None for is_wanted in wanted]

@@ -103,7 +103,7 @@ def linear_recurrence(
         found = apply(scan_lines, RECURRENCES_IN_PARTS[len(resets)][dtype], operands, *options)
         h, final = torch.complex(*found[:2]), torch.complex(*found[-2:]) if return_final else None
     else:
-        operands = (a, b, *resets), offsets, None if h0 is None else (1, h0)
+        operands = (a, b if b.shape == shape else b.expand(shape), *resets), offsets, None if h0 is None else (1, h0)
         found = apply(scan_lines, RECURRENCES[len(resets)][dtype], operands, *options)
         h, final = (found[0], found[-1]) if return_final else (found, None)
     return h if final is None else (h, final.squeeze(dim) if offsets is None else final)

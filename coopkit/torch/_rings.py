@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from .._dtypes import BY_NAME
 
@@ -146,6 +147,18 @@ class _Recurrence(Affine):
     @staticmethod
     def finish(total: Any) -> Any:
         return total[1]
+
+    @staticmethod
+    def restored(h: Tensor, x: Any, offsets: Any, initial: Any, dim: int, reverse: bool) -> Tensor:
+        """`b`, from the other operands and the result. With this the forward pass need not save it."""
+        (a, b, *resets), places = x, torch.arange(h.shape[dim], device=h.device)
+        bounds = places.new_tensor([0, h.shape[dim]]) if offsets is None else offsets.long()
+        sequence = torch.searchsorted(bounds, places, right=True) - 1
+        is_first = places == (bounds[sequence + 1] - 1 if reverse else bounds[sequence])
+        first = 0 if initial is None else initial[1].index_select(dim, sequence * (initial[1].shape[dim] > 1))
+        before = torch.where(is_first.view(-1, *[1] * (h.dim() - dim - 1)), first, h.roll(1 - 2 * reverse, dim))
+        carried = a * (before.masked_fill(resets[0], 0) if resets else before)
+        return (h - carried).to(b.dtype)  # type: ignore[no-any-return]
 
 
 class _RecurrenceWithResets(_Recurrence):

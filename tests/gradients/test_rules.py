@@ -228,6 +228,19 @@ class Product:
         return a * b
 
 
+@pytest.mark.parametrize("ring", [Largest, Extremes, SoftMean])
+@pytest.mark.parametrize(("window", "words"), [(1, ""), (9, "where"), (32, "offsets"), (33, "")])
+def test_narrow_windows_and_the_first_wide_one(backend, rng, ring, window, words):
+    options = extras(ring(), rng, words, (70, 3), ()) | ({"offsets": ragged(rng, 70)} if "offsets" in words else {})
+    check(backend, "rolling", ring(), ring().items(rng, (70, 3)), window=window, axis=0, keeps=True, **options)
+
+
+@pytest.mark.parametrize("length", [2052, 2101])
+def test_long_rows_beside_a_field_for_each_row(backend, rng, length):
+    x = Extremes().items(rng, (2, length))
+    check(backend, "reduce", Extremes(), (x[0], x[1][:, :1], x[2]), axis=1, keeps=True)
+
+
 def test_no_nan_leaves_its_segment_or_a_masked_item(backend):
     x, offsets = np.float32([2, 3, np.nan, np.inf, 4, np.nan, 5]), np.array([0, 2, 4, 7])
     where = np.arange(7) != 5

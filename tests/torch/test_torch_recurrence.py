@@ -219,3 +219,13 @@ def test_sixteen_bit_gradients(device):
 def test_bad_options_are_named(options, error, message):
     with pytest.raises(error, match=message):
         linear_recurrence(0.5, normal(3), **options)
+
+
+@on_both_devices
+@pytest.mark.parametrize("return_final", [False, True])
+def test_only_the_slopes_and_the_result_are_saved(device, return_final):
+    a, b = leaf(normal(3, 9, device=device)), leaf(normal(3, 9, device=device, seed=1))
+    inputs = b * 1
+    result = linear_recurrence(a, inputs, return_final=return_final)
+    inputs.detach().fill_(math.nan)
+    same_with_gradients(result[0] if return_final else result, looped(a, b, None, 1), a, b)
