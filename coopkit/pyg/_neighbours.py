@@ -12,7 +12,7 @@ from torch import Tensor
 from .._api.gathers import lift_fields, normalize, reduce_fields
 from .._torch.calls import with_dense_rows
 from ..torch._groups import apply, widened
-from ..torch._rings import FLOATS, PlusTimes, Softmax, Typed, by_dtype, whole_and_rest
+from ..torch._rings import FLOATS, Max, PlusTimes, Softmax, Typed, by_dtype, whole_and_rest
 from ._graph import Graph
 
 
@@ -61,8 +61,8 @@ class _Smallest(_Largest):
     is_negated = True
 
 
-class _Logit(PlusTimes):
-    """An edge's logit is the sum of its source's, its target's and its own."""
+class _Logit(Max):
+    """An edge's logit is the sum of its source's, its target's and its own. One with no source gets `zero`, or -inf."""
 
     @staticmethod
     def lift(x: Any) -> Any:
@@ -76,7 +76,7 @@ class _Attention(Softmax):
         self.slope = slope
 
     def lift(self, x: Any) -> Any:
-        return whole_and_rest(x if x > type(x)(0) else x * type(x)(self.slope))
+        return whole_and_rest(x if (x > type(x)(0)) | (x == type(x)(-math.inf)) else x * type(x)(self.slope))
 
 
 _SUMS, _LARGEST, _SMALLEST, _LOGIT = by_dtype(_Sum, FLOATS), _Largest(), _Smallest(), _Logit()

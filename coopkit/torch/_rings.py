@@ -14,12 +14,14 @@ from .._dtypes import BY_NAME
 
 if TYPE_CHECKING:
     from rings import Affine, ArgMax, ArgMin, PlusTimes, Product
+    from rings import Max as Max
     from rings._typed import Typed
 else:
     from ._built_in._typed import Typed
     from ._built_in.affine import Affine
     from ._built_in.arithmetic import PlusTimes, Product
     from ._built_in.stats import ArgMax, ArgMin
+    from ._built_in.tropical import Max as Max
 
 _DTYPES = [getattr(torch, name) for name in BY_NAME if hasattr(torch, name)]
 FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)

@@ -20,7 +20,7 @@ class Norm(Ring):
         return np.sqrt(a * a + b * b)
 
     def lift(self, x):
-        return abs(x)
+        return x * x
 
 
 class OnlineSoftmax(Ring):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import rings
+from coopkit import RingError
 from coopkit._operands.program import Program
 
 from ..support.backends import CPU, EMULATOR
@@ -167,3 +168,16 @@ def test_the_gradients_of_broadcast_points_are_not_stored_by_pair(rng, scratch_b
     assert_close(found[0], -slopes.sum(1, keepdims=True))
     assert_close(found[1], slopes.sum(0, keepdims=True))
     assert 0 < sum(scratch_bytes) < bytes_a_pair * slopes.size
+
+
+def test_a_scan_whose_derivative_is_too_large_is_refused(rng):
+    class Dense:
+        """Every field of its sum depends on every field of its operands."""
+
+        dt, zero, associative = (f32,) * 24, (0,) * 24, True
+
+    terms = [" + ".join(f"math.sin(a[{j}] * b[{k}])" for j in range(24)) for k in range(24)]
+    Dense.add = eval(f"lambda a, b: ({', '.join(terms)})", {"math": math})
+    x = tuple(rng.random(3, f32) for _ in range(24))
+    with pytest.raises(RingError, match=r"derivative of its add takes \d+ bytes, and the limit is 2048"):
+        backward("scan", Dense, Operands(x), x, x, Gradients(tuple(map(np.empty_like, x))))

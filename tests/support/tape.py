@@ -45,6 +45,9 @@ class Taped:
     def __neg__(self):
         return 0 - self
 
+    def sqrt(self):
+        return Taped(math.sqrt(self.value), [(self, 0.5 / math.sqrt(self.value))])
+
     def exp(self):
         return Taped(math.exp(self.value), [(self, math.exp(self.value))])
 
