@@ -180,7 +180,8 @@ def _rounding_function(name: str, on_gpu: bool) -> Any:
             value = from_numba(llvm, x)
             if value.dtype.kind != "f":
                 return value
-            callee = f"llvm.{name}.f{8 * value.dtype.size}"
+            size = value.dtype.size
+            callee = f"__nv_{name}{'f' * (size == 4)}" if on_gpu else f"llvm.{name}.f{8 * size}"
             return Value(emitter().call(callee, value.llvm.type, [value.llvm]), value.dtype)
 
         return (x(x), staged_codegen(body, on_gpu)) if isinstance(x, types.Integer | types.Float) else None
