@@ -25,6 +25,8 @@ _REDUCTION = {"PlusTimes": "sum", "Product": "prod", "Min": "amin", "Max": "amax
 def ours(inputs: Inputs) -> Call:
     case, ring = inputs.case, inputs.case.algebra.ring()
     x = inputs.x if len(inputs.x) > 1 else inputs.x[0]
+    if case.ring in ("PlusTimes", "Product") and case.dtype.startswith("int"):
+        ring = type(ring)(case.dtype)  # the peers are told to keep the dtype too, and not to widen their totals
     return {
         "reduce": lambda: coopkit.reduce(x, ring, axis=case.axis),
         "scan": lambda: coopkit.scan(x, ring, axis=case.axis),

@@ -47,13 +47,14 @@ class Scaling(NamedTuple):
     sink: Sink
     alpha: Any
     length: Int64
-    tiles: Divisor  # of each row
+    tiles: Divisor | None  # of each row, unless all the items are one
 
 
 @Kernel
 def scale_items(tune: Tuning, arguments: Scaling) -> None:
     source, sink, alpha, length, tiles = arguments
-    ring, factor, (row, tile) = source.ring, load(alpha, 0), tiles.divmod(block_index())
+    ring, factor = source.ring, load(alpha, 0)
+    row, tile = tiles.divmod(block_index()) if tiles else (0, block_index())
     (run, runs), first = _geometry(tune, ring), tile.to(int64) * _tile_items(tune, ring)
     count = count_up_to(length - first, _tile_items(tune, ring))
     offsets = [(k * tune.threads + ptx.special("tid.x")) * run for k in range(runs)]
@@ -143,9 +144,8 @@ def scale(queue: Queue, items: Items, results: Results, alpha: Views = ()) -> No
     if by_rows:
         tune = tuning.SCALE_ROWS if tune is tuning.SCALE and not length % run else tuning.SCALE_ROWS_SPREAD
     tiles = ceil_div(length, _tile_items(tune, items.ring))
-    queue.launch(
-        scale_items, tune, rows * tiles, Scaling(source, sink, factor, length, Divisor.of(tiles, rows * tiles))
-    )
+    divisor = Divisor.of(tiles, rows * tiles) if by_rows else None
+    queue.launch(scale_items, tune, rows * tiles, Scaling(source, sink, factor, length, divisor))
 
 
 def _has_gaps(x: Views, axes: Axes) -> bool:
