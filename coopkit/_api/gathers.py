@@ -9,23 +9,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .._compiler.cache import remembered
 from .._gradients.formulas import named
 from .._gradients.forward import Forward
 from .._gradients.lines import Lines
 from .._gradients.targets import Gather
-from .._gradients.totals import Reading, dtypes_of_parts, fields_named, read_like
 from .._operands.backend import Backend
-from .._operands.derived import Sum
 from .._operands.faults import Check, Fault
 from .._operands.lookups import by_index
 from .._operands.sink import Results
 from .._operands.source import Items
-from .._operands.views import INT32_LIMIT, Shape, Through, View, Views
+from .._operands.views import INT32_LIMIT, Shape, View, Views
 from .._ring import BoundRing
 from .._run.arguments import broadcast, broadcast_together, chosen, mask_for_rows, require_accumulable
 from .._run.operation import Description, Mode, OperandKind, operation, results_of
-from .._stage import Int, State, where
 from .by_index import weights_for_rows
 from .segments import count_rows, segmented_shape
 
@@ -70,12 +66,6 @@ def _read(
     return Forward(ring, Lines((edges, *x[0].shape[1:]), ()), x, mask=mask, gathers=gathers, combines=False)
 
 
-def _in_groups(forward: Forward, index: View | None, order: View | None, offsets: View) -> Forward:
-    """Without an order, the edges are sorted already."""
-    lines = Lines(forward.lines.items, (0,), offsets, bool(order), index, order, offsets.shape[0] - 1)
-    return forward._replace(lines=lines, combines=True)
-
-
 def _items(forward: Forward) -> Items:
     views = forward.items
     items = by_index(forward.ring, [views[name] for name in named("x", forward.x)], forward.weights)
@@ -87,7 +77,6 @@ def _shape_of_edges(x: Shape, gather: Shape) -> Shape:
 
 
 _FIELDS = {"x": OperandKind.FIELDS, "gather": OperandKind.INDICES, "the plans of gather": OperandKind.INDICES}
-_GROUPS = {"the plan": OperandKind.OPTIONAL_INDEX, "the plan's offsets": OperandKind.INDEX}
 
 
 @operation(_FIELDS, Mode.LIFT, name="lift_fields", shape=_shape_of_edges)
@@ -115,7 +104,8 @@ def lift_fields(
 @operation(
     {
         "x": OperandKind.FIELDS,
-        **_GROUPS,
+        "the plan": OperandKind.OPTIONAL_INDEX,
+        "the plan's offsets": OperandKind.INDEX,
         "gather": OperandKind.INDICES,
         "weights": OperandKind.WEIGHTS,
         "where": OperandKind.MASK,
@@ -143,10 +133,11 @@ def reduce_fields(
     reports: bool,
     accumulate: bool,
 ) -> Description:
-    """If it `reports`, a bad index in `gather` is an error."""
+    """Without an order, the edges are sorted already. If it `reports`, a bad index in `gather` is an error."""
     edges = (order or gather[0]).shape[0]
     forward = _read(ring, x, gather, choices, sortings, edges, mask_for_rows(where, edges))
-    forward = _in_groups(forward, index, order, offsets)
+    lines = Lines(forward.lines.items, (0,), offsets, bool(order), index, order, offsets.shape[0] - 1)
+    forward = forward._replace(lines=lines, combines=True)
     forward = forward._replace(weights=weights_for_rows(weights, forward.x, edges) if weights else ())
     forward = forward._replace(initial=broadcast(initial, "initial", shape := forward.lines.shape))
     if accumulate:
@@ -160,49 +151,3 @@ def reduce_fields(
             backend.segmented_reduce(items, offsets, Results(items.ring, out, out if accumulate else forward.initial))
 
     return Description(results_of(ring, shape), plan, forward, needs_out=bool(accumulate))
-
-
-class _Normalized(Sum):
-    """Its items end in the total of their group."""
-
-    def __init__(self, ring: BoundRing, reading: Reading) -> None:
-        super().__init__((), ring.outputs)
-        read_like(self, ring, reading, ring)
-        self._ring, self._reading = ring, reading
-
-    def lift(self, item: State, position: Int, weight: State | None = None) -> State:
-        ring, values = self._ring, self._reading.values(item)
-        relative = ring.mul(fields_named(values, "precise"), ring.lift(fields_named(values, "x"), 0))
-        return where(values["is_kept"], self.cast(ring.finish(relative)), self.zero())
-
-
-_normalized = remembered(_Normalized)
-
-
-@operation(
-    {"x": OperandKind.ITEMS, **_GROUPS, "the plan's index": OperandKind.INDEX},
-    Mode.NORMALIZE,
-    name="normalize",
-    line_shape=segmented_shape,
-)
-def normalize(
-    ring: BoundRing, x: Views, order: View | None, offsets: View, index: View, parts: tuple[str, ...] = ()
-) -> Description:
-    """Each edge relative to its group, as in a softmax, or 0 if it has none. The ring must not fail or loop.
-
-    Its results end in these `parts` of the totals.
-    """
-    forward = _in_groups(_read(ring, x, (), (None,) * len(x), (), index.shape[0]), index, order, offsets)
-    forward, lines = forward._replace(normalizes=True), forward.lines
-    precise = tuple(named("precise", ring.precise_dtypes))
-
-    def plan(backend: Backend, out: Views, is_callers: bool) -> None:
-        backend.validate([], is_left_to_work=False, protects_out=False)
-        totals = forward.totals(backend, parts or precise, out=out[len(ring.outputs) :])
-        if out[0].size:
-            views = forward.items | {name: totals[name].through(index) for name in precise}
-            reading, fields = Reading.of(views, views, [Through(index, lines.shape[0])], lines.items)
-            backend.scale(Items(own := _normalized(ring, reading), fields), Results(own, out[: len(ring.outputs)]))
-
-    kept = [(lines.shape, dtype) for dtype in dtypes_of_parts(ring, parts)]
-    return Description(results_of(ring, lines.items) + kept, plan, forward)

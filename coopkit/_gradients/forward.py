@@ -48,7 +48,6 @@ class Forward(NamedTuple):
     finishes: bool = True  # these two are as in a `Case`
     flips: bool = False
     window: int = 0
-    normalizes: bool = False
     kept: Mapping[str, View] = MappingProxyType({})  # parts of the lines' totals, which the forward pass stored
 
     @classmethod
@@ -98,7 +97,6 @@ class Forward(NamedTuple):
             self.combines,
             self.finishes,
             self.flips,
-            normalizes=self.normalizes,
             places=self.lines.place_dtype,
         )
 
@@ -120,7 +118,7 @@ class Forward(NamedTuple):
             kept=kept,
         )
 
-    def totals(self, backend: Backend, names: Sequence[str], is_running: bool = False, out: Views = ()) -> Named:
+    def totals(self, backend: Backend, names: Sequence[str], is_running: bool = False) -> Named:
         """These parts of each line's or window's total, or of the total before each item of sorted lines, in order."""
         if set(names) <= set(self.kept):
             return {name: self.kept[name] for name in names}
@@ -131,7 +129,7 @@ class Forward(NamedTuple):
         ring = totals_of(self.ring, reading, tuple(names), self.flips, lines.place_dtype)
         initial = ring.starting(self.initial, lines.shape)
         shape = lines.items if is_running else self.shape_of_totals
-        out = out or [backend.scratch(dtype, shape) for dtype in ring.outputs]
+        out = [backend.scratch(dtype, shape) for dtype in ring.outputs]
         if is_running:
             lines.scan(backend, lines.in_order(fields), Results(ring, out, initial), self.reverse)
         elif self.window:

@@ -18,7 +18,7 @@ from .forward import Cotangents, Forward, Named, split_targets
 from .rings import Local, shares_of
 from .scans import of_scan
 from .shares import PLACE_OF_INITIAL, Finishing, Sharing, finishing_of, sharing_of
-from .targets import Gather, Shares, add_up, deliver, scratch_like
+from .targets import Shares, deliver
 from .totals import parts_of_totals
 from .tree import by_tree
 
@@ -50,31 +50,6 @@ def of_reduction(backend: Backend, forward: Forward, cotangents: Cotangents, tar
         deliver(backend, shares, lines.shape, dict(zip(wanted, of_initial.values())))
 
 
-def of_normalization(backend: Backend, forward: Forward, cotangents: Cotangents, targets: Named) -> None:
-    """The items' terms are first summed to the cotangent of each total. The lines must have keys and offsets."""
-    lines, case, shown = forward.lines, forward.case(targets, cotangents), named("shown", cotangents)
-    sharing, finishing = sharing_of(case), finishing_of(case)
-    needs = sharing.needs() | sharing.by_line.needs() if sharing.is_possible else set(finishing.gradients)
-    by_line = forward.totals(backend, parts_of_totals(needs | finishing.needs()))
-    terms = _by_item(backend, forward, finishing, by_line, shown)
-    later = {
-        name: backend.scratch(each.dtype, lines.shape)
-        for name, each in named("later", finishing.later).items()
-        if name in needs
-    }
-    assert lines.keys
-    by_group = Gather(lines.keys, lines.shape, None, lines.order, lines.offsets)
-    deliver(backend, terms, lines.items, later, dict.fromkeys(later, by_group))
-    if sharing.is_possible:
-        by_line |= later | once_by_line(backend, forward, sharing.by_line, by_line | later, targets)[0]
-        return deliver(backend, _by_item(backend, forward, sharing, by_line, shown), lines.items, targets)
-    direct, by_total = scratch_like(backend, targets), scratch_like(backend, targets)
-    deliver(backend, terms, lines.items, direct)
-    of_totals = [later.get(name) for name in named("later", finishing.later)]
-    by_tree(backend, forward._replace(normalizes=False), of_totals, by_total, {})
-    add_up(backend, [direct, by_total], targets)
-
-
 def once_by_line(
     backend: Backend, forward: Forward, formulas: Local, by_line: Named, targets: Collection[str]
 ) -> tuple[Named, Named]:
@@ -101,14 +76,12 @@ def _through_finish(
     return [made.get(name) for name in named("later", finishing.later)], earlier
 
 
-def _by_item(
-    backend: Backend, forward: Forward, formulas: Sharing | Finishing, by_line: Named, others: Named | None = None
-) -> Shares:
-    """For formulas that read each item, the values of its line, and any `others` that have the shape of the items."""
+def _by_item(backend: Backend, forward: Forward, formulas: Sharing, by_line: Named) -> Shares:
+    """For formulas that read each item, and the values of its line."""
     lines, checks = forward.lines.with_keys(backend), forward.checks
     if lines.keys:
         views = {name: each.through(lines.keys) for name, each in by_line.items()}
         checks = without_repeats([*checks, Through(lines.keys, lines.shape[0])])
     else:
         views = dict(zip(by_line, lines.as_seeds(list(by_line.values()))))
-    return shares_of(formulas, forward.items | views | (others or {}) | {"place": lines.places}, checks, lines.items)
+    return shares_of(formulas, forward.items | views | {"place": lines.places}, checks, lines.items)

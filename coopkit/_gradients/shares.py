@@ -24,32 +24,16 @@ def _total(case: Case) -> tuple[Exprs, Exprs]:
     return precise, symbolic_ring(case.ring).narrowed(precise)
 
 
-def _is_kept(case: Case) -> Expr:
-    return given("is_kept", bool_) if case.may_skip else TRUE
-
-
 class Finishing(Formulas):
-    """From the cotangents of the results to that of the total, `later`, and to those of the `runtime` values.
-
-    If the case `normalizes`, these are each item's terms of them, and the item gets a gradient this way too.
-    """
+    """From the cotangents of the results to that of the total, `later`, and to those of the `runtime` values."""
 
     def __init__(self, case: Case) -> None:
         super().__init__(case)
         ring, self.case = symbolic_ring(case.ring), case
         total, learnt = given_fields("before", case.ring.field_dtypes), learnt_values(ring, case.wanted)
         shown = present(given_fields("shown", case.ring.outputs), case.shown)
-        if case.normalizes:
-            lifted, leaves = lifted_item(ring, case)
-            inputs = [*total, *leaves.values()]
-            terms = only_if(_is_kept(case), pulled(ring.finish(ring.mul(total, lifted)), shown, inputs))
-            later, others = terms[: len(total)], dict(zip(leaves, terms[len(total) :]))
-        else:
-            later, others = through_finish(ring, total, shown, learnt, given("has_before", bool_))
-        found = named("later", later) | others
-        found = {
-            name: each for name, each in found.items() if not is_zero(each) or (case.normalizes and name in others)
-        }
+        later, others = through_finish(ring, total, shown, learnt, given("has_before", bool_))
+        found = {name: each for name, each in (named("later", later) | others).items() if not is_zero(each)}
         self.gradients = dict(zip(found, substituted([*found.values()], dict(zip(total, _total(case)[1])))))
         self.later = tuple(self.gradients.get(f"later{k}", zero) for k, zero in enumerate(zeros_like(total)))
 
@@ -75,16 +59,11 @@ class Sharing(Formulas):
         self._leaves = leaves = operands | learnt_values(ring, case.wanted)
         later, by_finish = finishing.later, {name: finishing.gradients.get(name) for name in leaves}
         self._line_values: dict[Expr, Expr] = {}  # by their symbols
-        if case.normalizes:
-            later = present(given_fields("later", case.ring.field_dtypes), [not is_zero(each) for each in later])
         shares = self._shares(lifted, self._hoisted(later)) if case.combines else later
         self.is_possible = shares is not None
         if shares is not None:
-            found = only_if(_is_kept(case), pulled(lifted, shares, list(leaves.values())))
-            if case.normalizes:
-                found = tuple(
-                    plus(each, by_finish.pop(name) or zeros_like([each])[0]) for name, each in zip(leaves, found)
-                )
+            is_kept = given("is_kept", bool_) if case.may_skip else TRUE
+            found = only_if(is_kept, pulled(lifted, shares, list(leaves.values())))
             self.gradients = dict(zip(leaves, self._hoisted(found)))
         read = self.needs()
         values = {symbol.detail: each for symbol, each in self._line_values.items() if symbol.detail in read}
@@ -95,7 +74,7 @@ class Sharing(Formulas):
         if not (self.case.combines and self.case.lifts):
             return exprs
         symbols = {}
-        for each in _costly_by_line(exprs, "later" if self.case.normalizes else "shown"):
+        for each in _costly_by_line(exprs):
             symbols[each] = symbol = given(f"line{len(self._line_values)}", each.dtype)
             (self._line_values[symbol],) = substituted([each], self._line_values)
         return substituted(exprs, symbols)
@@ -131,13 +110,13 @@ class Sharing(Formulas):
 sharing_of = remembered(Sharing)
 
 
-def _costly_by_line(exprs: Exprs, cotangents: str) -> list[Expr]:
+def _costly_by_line(exprs: Exprs) -> list[Expr]:
     """The largest parts that are the same for a whole line, if they take more than a few instructions."""
     is_costly: dict[Expr, bool] = {}  # it has only those that are the same for a whole line
     order = ordered(exprs)
     for expr in order:
         parts = needed_by(expr)
-        is_of_item = expr.op == "symbol" and not expr.detail.startswith((cotangents, "line", *PARTS_OF_TOTALS))
+        is_of_item = expr.op == "symbol" and not expr.detail.startswith(("shown", "line", *PARTS_OF_TOTALS))
         if not is_of_item and all(each in is_costly for each in parts):
             is_slow = expr.op in ("fdiv", "opaque") or (expr.op == "call" and expr.detail != "fabs")
             is_costly[expr] = is_slow or any(is_costly[each] for each in parts)

@@ -58,7 +58,6 @@ class Case(NamedTuple):
     finishes: bool = True  # if not, a scan shows its totals as they are
     flips: bool = False  # whether each item goes on the left of the total before it
     lifts: bool = True  # if not, the items are states
-    normalizes: bool = False  # whether each item shows `finish(mul(total, state))`, with the total of its whole line
     places: DType = int32  # holds the place of any item in its line
 
     def of_initial(self, wanted: Sequence[str]) -> Case:

@@ -47,7 +47,7 @@ def _push_forward(outputs: Exprs, inputs: Sequence[Expr], tangents: Sequence[Exp
 class _Formulas(SymbolicRing):
     """A state is the tangent of each field, then the fields, and last, if `add` picks, whether it holds an item."""
 
-    def __init__(self, ring: BoundRing, weights: DTypes, of_x: Moving, of_weights: Moving, multiplies: bool) -> None:
+    def __init__(self, ring: BoundRing, weights: DTypes, of_x: Moving, of_weights: Moving) -> None:
         own, picked = symbolic_ring(ring), adding_of(ring).winners
         self.runtime, self.has_flag = own.runtime, bool(picked)
         da, a, db, b = (given_fields(name, ring.field_dtypes) for name in ("da", "a", "db", "b"))
@@ -62,9 +62,6 @@ class _Formulas(SymbolicRing):
             tangents[k] = select(has_a, select(has_b, tangents[k], da[k]), db[k])
         self.adding = _Member(first + second, (*tangents, *added, *[either(has_a, has_b)] * self.has_flag))
         self.finishing = _Member(first, _push_forward(own.finish(a), a, _of_floats(da)))
-        if multiplies:
-            product = own.mul(a, b)
-            self.multiplying = _Member(first + second, self._state_of(product, a + b, _of_floats(da + db)))
 
         x, weight, position = given_fields("x", ring.inputs), given_fields("weight", weights), given("position", int64)
         (moved_x, dx), (moved_weight, dweight) = _moving("dx", x, of_x), _moving("dweight", weight, of_weights)
@@ -76,9 +73,6 @@ class _Formulas(SymbolicRing):
 
     def add(self, a: Exprs, b: Exprs) -> Exprs:
         return self.adding.of_exprs(*a, *b)
-
-    def mul(self, a: Exprs, b: Exprs) -> Exprs:
-        return self.multiplying.of_exprs(*a, *b)
 
     def lift(self, item: Exprs, position: Expr | int, weight: Exprs | None = None) -> Exprs:
         place = position if isinstance(position, Expr) else number(position, int64)
@@ -107,12 +101,11 @@ class Tangent(BoundRing):
     commutative = False
     _accumulator = None
 
-    def __init__(self, ring: BoundRing, weights: DTypes, of_x: Moving, of_weights: Moving, multiplies: bool) -> None:
-        """`multiplies` says that the call applies `mul` to two states."""
+    def __init__(self, ring: BoundRing, weights: DTypes, of_x: Moving, of_weights: Moving) -> None:
         for name in ("definition", "name", "runtime", "on_gpu", "outputs", "lift_may_loop", "lift_takes_position"):
             setattr(self, name, getattr(ring, name))
-        self.key, self._scales = f"tangent {ring.key} {weights} {of_x} {of_weights} {multiplies}", not multiplies
-        self.symbolic = formulas = _Formulas(ring, weights, of_x, of_weights, multiplies)
+        self.key = f"tangent {ring.key} {weights} {of_x} {of_weights}"
+        self.symbolic = formulas = _Formulas(ring, weights, of_x, of_weights)
         self.inputs = ring.inputs + tuple(filter(None, of_x))
         self.dtypes = self.field_dtypes = ring.field_dtypes * 2 + (bool_,) * formulas.has_flag
         self.input_words, self.words, self.native = (
@@ -133,7 +126,7 @@ class Tangent(BoundRing):
         return self.symbolic.adding.of_values(*a, *b)
 
     def mul(self, a: State, b: State) -> State:
-        return self.lift(b, 0, a) if self._scales else self.symbolic.multiplying.of_values(*a, *b)
+        return self.lift(b, 0, a)
 
     def lift(self, item: State, position: Int, weight: State | None = None) -> State:
         return self.symbolic.lifting.of_values(*item, position, *(weight or ()))

@@ -11,7 +11,7 @@ from .._dtypes import int32
 from .._gradients.formulas import named
 from .._gradients.forward import Cotangents, Forward, Named, with_first
 from .._gradients.lines import Lines
-from .._gradients.reductions import of_normalization, of_reduction
+from .._gradients.reductions import of_reduction
 from .._gradients.scans import of_scan
 from .._gradients.windows import of_windows
 from .._operands.backend import Backend
@@ -111,8 +111,6 @@ def _differentiate(backend: Backend, mode: Mode | None, forward: Forward, given:
         given, targets = with_first(given, axis), dict(zip(targets, with_first([*targets.values()], axis)))
     if mode is Mode.WINDOW:
         of_windows(backend, forward, given, targets)
-    elif forward.normalizes:
-        of_normalization(backend, forward, given, targets)
     elif mode is Mode.SCAN:  # one that keeps each line's last state has those after its results
         count = len(forward.ring.outputs)
         finals = [*given[count:], *[None] * len(forward.ring.field_dtypes)][: len(forward.ring.field_dtypes)]

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from .._arrays import Array
 from .._compiler.cache import remembered
-from .._gradients.formulas import named
 from .._gradients.shares import finishing_of, sharing_of
 from .._gradients.step import Case
 from .._gradients.totals import dtypes_of_parts, keeper_of, parts_of_totals
@@ -37,8 +36,6 @@ def keeping_of(operation: Operation, parts: tuple[str, ...]) -> Operation:
 
     def describe(ring: BoundRing, *arguments: Any) -> Description:
         operands, options = dict(zip(operation.operands, arguments)), arguments[len(operation.operands) :]
-        if operation.mode is Mode.NORMALIZE:  # it stores its totals anyway
-            return operation.description(ring, [*operands.values()], (*options, parts))
         keeper = keeper_of(ring, parts, "axis" in operation.options and operation.mode is Mode.REDUCE)
         if "initial" in operands:
             operands["initial"] = keeper.starting(operands["initial"])
@@ -65,7 +62,7 @@ def needs_of(op: Op, stand_ins: Sequence[Array], wanted: Sequence[bool]) -> Need
         weights = tuple([each.dtype for each in fields_of(op.named(stand_ins).get("weights"))])
         shown = tuple([each.kind == "f" for each in ring.outputs])
         case = Case(ring, (), ring.field_dtypes if mode is Mode.MAP else weights, shown, may_skip=True)
-        case = case._replace(combines=mode not in (Mode.MAP, Mode.LIFT), normalizes=mode is Mode.NORMALIZE)
+        case = case._replace(combines=mode not in (Mode.MAP, Mode.LIFT))
         read, is_map = _read_by(case, tuple(compress(names, wanted)))
     except (RingError, TypeError):  # one of the two passes will say what is wrong
         return everything
@@ -103,7 +100,6 @@ def _read_by(case: Case, wanted: tuple[str, ...]) -> tuple[set[str], bool]:
     sharings = [sharing_of(case)]
     if case.combines and (of_initial := [name.replace("before", "x") for name in wanted if name.startswith("before")]):
         sharings.append(sharing_of(case.of_initial(of_initial)))
-    read = set(named("precise", case.ring.precise_dtypes)) if case.normalizes else set()
-    if is_map := all(each.is_possible for each in sharings):
-        return read.union(*[each.needs() | each.by_line.needs() for each in sharings]), is_map
-    return read | finishing_of(case).needs(), is_map
+    if all(each.is_possible for each in sharings):
+        return set().union(*[each.needs() | each.by_line.needs() for each in sharings]), True
+    return finishing_of(case).needs(), False

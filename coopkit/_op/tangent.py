@@ -10,7 +10,7 @@ from .._gradients.tangents import tangent_of
 from .._operands.backend import Backend
 from .._operands.views import Views
 from .._ring import BoundRing
-from .._run.operation import Description, Mode, Operation
+from .._run.operation import Description, Operation
 from .record import ARRAY, Op, fields_of
 
 _MOVING = ("x", "weights", "alpha", "initial")
@@ -45,7 +45,7 @@ def _tangent_of(operation: Operation) -> Operation:
         factor = "alpha" if "alpha" in operands else "weights"
         of_x, of_weights = (tuple([each and each.dtype for each in moving.get(name, ())]) for name in ("x", factor))
         weights = tuple([each.dtype for each in operands.get(factor, ())])
-        tangent = tangent_of(ring, weights, of_x, of_weights, operation.mode is Mode.NORMALIZE)
+        tangent = tangent_of(ring, weights, of_x, of_weights)
         types = operation.description(ring, arguments[:count], [*options.values()]).results
         for name, own in moving.items():
             if own:

@@ -39,7 +39,6 @@ class Mode(enum.Enum):
     MAP = enum.auto()  # multiplies each, and uses neither the ring's `lift` nor its `finish`
     LIFT = enum.auto()  # lifts each, with a ring that has no `finish`
     REDUCE = enum.auto()
-    NORMALIZE = enum.auto()  # reduces, and then gives `finish(mul(total, state))` for each item
     SCAN = enum.auto()
     WINDOW = enum.auto()
     PRODUCT = enum.auto()  # reduces the products of two stacks of matrices
@@ -80,7 +79,7 @@ class Operation:
     | `kinds` | How each operand is read, by the name that errors give it. Operands at the end may be left out. |
     | `name` | A framework can differentiate, batch and trace an operation that has one. |
     | `shape` | Gives the results' shape for a tracer, from any of the options and of the operands' shapes |
-    | `line_shape` | Likewise that of further results with an entry for each line, if it is not the same |
+    | `line_shape` | Likewise that of a scan's last states |
     | `types` | Likewise their shapes and dtypes, for an operation that has no ring |
     | `is_sized` | The first option is a length, which a traced graph may leave open. |
     | `widens` | Integers are summed in a wider dtype, as NumPy's `sum` does. |

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import Parameter
 
 from .._arrays.torch_internals import eagerness_test
+from .._arrays.torch_memory import has_address
 from .autograd import register_autograd
 from .tracing import size_in
 from .vmap import register_batching
@@ -32,7 +33,7 @@ def needs_operator(operands: tuple[Any, ...]) -> bool:
     for each in operands:
         kind = type(each)
         if kind is Tensor or kind is Parameter:
-            if each.is_meta:
+            if not has_address(each) or each.is_meta:
                 return True
         elif each is not None and (needs_operator(each) if kind is tuple else isinstance(each, Tensor)):
             return True

@@ -9,10 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._api.gathers import lift_fields, normalize, reduce_fields
+from .._api.gathers import lift_fields, reduce_fields
 from .._torch.calls import with_dense_rows
-from ..torch._groups import apply, widened
-from ..torch._rings import FLOATS, Max, PlusTimes, Softmax, Typed, by_dtype, whole_and_rest
+from ..torch._groups import Groups, apply, widened
+from ..torch._rings import FLOATS, Max, PlusTimes, Typed, by_dtype
+from ..torch._softmax import softmax
 from ._graph import Graph
 
 
@@ -61,25 +62,18 @@ class _Smallest(_Largest):
     is_negated = True
 
 
-class _Logit(Max):
-    """An edge's logit is the sum of its source's, its target's and its own. One with no source gets `zero`, or -inf."""
-
-    @staticmethod
-    def lift(x: Any) -> Any:
-        return x[0] + x[1] + x[2]
-
-
-class _Attention(Softmax):
-    """An edge's score is the leaky ReLU of its logit."""
+class _Score(Max):
+    """The leaky ReLU of the logits of an edge's source, its target and itself. One with no source gets -inf."""
 
     def __init__(self, slope: float) -> None:
         self.slope = slope
 
     def lift(self, x: Any) -> Any:
-        return whole_and_rest(x if (x > type(x)(0)) | (x == type(x)(-math.inf)) else x * type(x)(self.slope))
+        total = x[0] + x[1] + x[2]
+        return total if total > type(total)(0) else total * type(total)(self.slope)
 
 
-_SUMS, _LARGEST, _SMALLEST, _LOGIT = by_dtype(_Sum, FLOATS), _Largest(), _Smallest(), _Logit()
+_SUMS, _LARGEST, _SMALLEST = by_dtype(_Sum, FLOATS), _Largest(), _Smallest()
 
 
 def _reduce(x: Tensor, ring: Any, graph: Graph, initial: Tensor | None = None) -> Tensor:
@@ -105,5 +99,5 @@ def attention(by_source: Tensor, by_target: Any, by_edge: Any, slope: float, gra
     logits = tuple([0.0 if each is None else widened(each) for each in (by_source, by_target, by_edge)])
     gather, sortings = (graph.sources, graph.targets), (graph.back_order, graph.back_offsets, None, graph.offsets)
     choices = 0, None if by_target is None else 1, None
-    by_edge = apply(lift_fields, _LOGIT, (logits, gather, sortings), choices, False, True)
-    return apply(normalize, _Attention(slope), (by_edge, None, graph.offsets, graph.targets))
+    scores = apply(lift_fields, _Score(slope), (logits, gather, sortings), choices, False, True)
+    return softmax(scores, Groups(graph.targets, None, graph.offsets, graph.offsets.shape[0] - 1))

@@ -5,14 +5,13 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from .._api.gathers import normalize
-from .._torch.calls import with_dense_rows
 from ._arguments import Index, drops_rows, require_out
-from ._groups import apply, reduce_groups, spread, sum_groups, widened, with_plan, without_dropped
+from ._groups import reduce_groups, spread, sum_groups, widened, with_plan, without_dropped
 from ._layouts import Layout
 from ._reductions import divisors
-from ._rings import PEAKS_AND_SUMS, SOFTMAX, Exponentials, LogSoftmax
+from ._rings import PEAKS_AND_SUMS
 from ._scatter import scatter_layout
+from ._softmax import softmax
 
 
 def _float_rows(src: Tensor, layout: Layout, name: str) -> Tensor:
@@ -21,23 +20,22 @@ def _float_rows(src: Tensor, layout: Layout, name: str) -> Tensor:
     return layout.item_rows(src)
 
 
-def _normalized(src: Tensor, layout: Layout, name: str, ring: Exponentials) -> Tensor:
-    rows, (index, order, offsets, _) = with_dense_rows(_float_rows(src, layout, name)), with_plan(layout.groups)
-    return layout.as_items(apply(normalize, ring, (rows, order, offsets, index)))
+def _normalized(src: Tensor, layout: Layout, name: str, eps: float | None) -> Tensor:
+    """A GPU would otherwise group the index in each pass."""
+    groups = with_plan(layout.groups) if src.is_cuda else layout.groups
+    return layout.as_items(softmax(_float_rows(src, layout, name), groups, eps))
 
 
 def scatter_softmax(src: Tensor, index: Index, dim: int = -1, dim_size: int | None = None) -> Tensor:
     """The softmax of the items within each group."""
-    return _normalized(src, scatter_layout(src, index, dim, None, dim_size), "scatter_softmax", SOFTMAX)
+    return _normalized(src, scatter_layout(src, index, dim, None, dim_size), "scatter_softmax", None)
 
 
 def scatter_log_softmax(
     src: Tensor, index: Index, dim: int = -1, eps: float = 1e-12, dim_size: int | None = None
 ) -> Tensor:
     """The logarithm of `scatter_softmax`. `eps` is added to each group's sum, whose largest term is 1."""
-    return _normalized(
-        src, scatter_layout(src, index, dim, None, dim_size), "scatter_log_softmax", LogSoftmax(float(eps))
-    )
+    return _normalized(src, scatter_layout(src, index, dim, None, dim_size), "scatter_log_softmax", float(eps))
 
 
 def scatter_logsumexp(

@@ -28,7 +28,7 @@ from ._rings import COPY, SUMS
 
 
 class Groups(NamedTuple):
-    """An index (`keys`) alone, offsets alone (groups of consecutive rows), or all three tensors of a plan."""
+    """An index (`keys`) alone, all three tensors of a plan, or offsets with no order, for consecutive rows."""
 
     keys: Any
     order: Any
@@ -67,7 +67,7 @@ def sum_would_sort(rows: Tensor) -> bool:
 
 def reduce_groups(src: Any, ring: Any, groups: Groups, messages: Messages | None = None) -> Any:
     src = src if type(src) is tuple else with_dense_rows(src)
-    if groups.keys is None:
+    if groups.offsets is not None and groups.order is None:
         return apply(reduce_segments, ring, (src, groups.offsets, None, None), False, False)
     if groups.order is None and messages is None:
         return apply(scatter, ring, (src, groups.keys, None), groups.size, wants_repeats(src), False)

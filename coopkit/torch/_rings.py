@@ -77,13 +77,7 @@ def _rescaled(state: Any, peak: Any) -> Any:
     return state[1] * math.exp(state[0] - peak if math.isfinite(peak) else type(peak)(0))
 
 
-def _shift_and_sum(state: Any) -> Any:
-    """A peak that is not finite shifts nothing, so its sum is 0, infinite or NaN."""
-    peak, total = state
-    return (peak, total) if math.isfinite(peak) else (type(peak)(0), math.exp(peak))
-
-
-class Exponentials(Typed):
+class _PeakAndSum(Typed):
     """The largest item, and the sum of `exp(item - largest)`, which cannot overflow."""
 
     zero = (-math.inf, 0)
@@ -100,45 +94,11 @@ class Exponentials(Typed):
         peak = max(a[0], b[0])
         return peak, _rescaled(a, peak) + _rescaled(b, peak)
 
-
-class _PeakAndSum(Exponentials):
-    """An empty group has the peak 0."""
-
     @staticmethod
     def finish(state: Any) -> Any:
-        return type(state[0])(0) if state[1] == 0 else state[0], _shift_and_sum(state)[1]
-
-
-def whole_and_rest(score: Any) -> Any:
-    """`exp(score)` as a state. A peak that is rounded down has no slope, so no gradient has to find its item."""
-    whole = np.floor(score)
-    return whole, math.exp(score - whole if math.isfinite(whole) else type(score)(0))
-
-
-class Softmax(Exponentials):
-    def lift(self, x: Any) -> Any:
-        return whole_and_rest(x)
-
-    @staticmethod
-    def mul(total: Any, state: Any) -> Any:
-        return state[0] - total[0], state[1] / total[1]
-
-    @staticmethod
-    def finish(state: Any) -> Any:
-        return state[1] * math.exp(state[0])
-
-
-class LogSoftmax(Exponentials):
-    def __init__(self, eps: float) -> None:
-        self.eps = eps
-
-    @staticmethod
-    def mul(total: Any, state: Any) -> Any:
-        shift, whole = _shift_and_sum(total)
-        return state[0] - shift, whole
-
-    def finish(self, state: Any) -> Any:
-        return state[0] - math.log(state[1] + type(state[1])(self.eps))
+        """An empty group has the peak 0. A peak that is not finite shifts nothing, so its sum is 0, infinite or NaN."""
+        peak, total = state
+        return type(peak)(0) if total == 0 else peak, total if math.isfinite(peak) else math.exp(peak)
 
 
 class _Recurrence(Affine):
@@ -170,7 +130,7 @@ class _RecurrenceWithResets(_Recurrence):
         return type(a)(0) if reset else a, b
 
 
-COPY, SMALLEST, LARGEST, SOFTMAX = _Copy(), _Smallest(), _Largest(), Softmax()
+COPY, SMALLEST, LARGEST = _Copy(), _Smallest(), _Largest()
 SUMS, PRODUCTS, QUOTIENTS = by_dtype(PlusTimes), by_dtype(Product), by_dtype(_Quotient, FLOATS)
 PEAKS_AND_SUMS = by_dtype(lambda dtype: _PeakAndSum(wide(dtype)), FLOATS)
 RECURRENCES = by_dtype(_Recurrence), by_dtype(_RecurrenceWithResets)

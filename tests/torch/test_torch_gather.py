@@ -78,7 +78,7 @@ def test_a_long_group_of_large_numbers(device, dtype, ours, theirs):
     assert result.dtype == dtype
     same(result.double(), expected, rtol=tolerance, atol=0)
     (actual,), (wanted,) = gradients(result, src), gradients(expected, exact)
-    same(actual.double(), wanted, rtol=tolerance, atol=tolerance * wanted.abs().max().item() / 3)
+    same(actual.double(), wanted, rtol=tolerance, atol=tolerance * wanted.abs().max().item() / 10)
 
 
 @on_both_devices
@@ -90,11 +90,11 @@ def test_special_values_stay_in_their_groups(device):
     same(ct.scatter_logsumexp(src, index, dim_size=6), src.new_tensor([0, -INF, INF, NAN, NAN, 0]))
 
 
-def test_softmax_saves_nothing_for_each_item_but_its_input():
+def test_softmax_saves_only_its_result():
     src, saved = leaf(normal(40, 3)), []
     with torch.autograd.graph.saved_tensors_hooks(lambda each: saved.append(each) or each, lambda each: each):
-        ct.scatter_softmax(src, integers(4, 40), 0)
-    assert [each.data_ptr() for each in saved if each.shape == src.shape] == [src.data_ptr()]
+        result = ct.scatter_softmax(src, integers(4, 40), 0)
+    assert [each.data_ptr() for each in saved if each.is_floating_point()] == [result.data_ptr()]
 
 
 @on_both_devices

@@ -159,6 +159,7 @@ class Train(Workload):
         """Beyond the case's inputs and cotangents. It includes what the implementation keeps between steps."""
         self.machine.synchronize()
         coopkit.synchronize()
+        gc.collect()  # compiling leaves cycles, which may hold a result
         self._torch.cuda.reset_peak_memory_stats()
         step()
         return int(self._torch.cuda.max_memory_allocated() - self._resting_bytes)
