@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -54,8 +54,9 @@ def needs_of(op: Op, stand_ins: Sequence[Array], wanted: Sequence[bool]) -> Need
     everything = Needs((), (), (True,) * len(names), mode is Mode.SCAN and "order" not in operation.operands)
     if operation.is_derived:
         return everything
+    all_but_restorable = tuple([k != restorable_of(op) for k in range(len(names))])
     if "has_finals" in operation.options:
-        return everything._replace(inputs=tuple([name != "x1" or not restorer_of(op) for name in names]))
+        return everything._replace(inputs=all_but_restorable)
     try:
         ring = applied_ring(keeping_of(operation, ()), op.ring and op.ring.blank(), operands[:-1])
         assert ring is not None
@@ -73,15 +74,20 @@ def needs_of(op: Op, stand_ins: Sequence[Array], wanted: Sequence[bool]) -> Need
     can_keep = not (mode is Mode.SCAN or ring.can_fail or "columns" in operation.operands)
     if mode is Mode.WINDOW:
         can_keep &= is_map and is_narrow(op)
-    if not can_keep:
+    if not (can_keep and parts):
         return everything
-    return everything._replace(parts=parts, dtypes=tuple([each.name for each in dtypes_of_parts(ring, parts)]))
+    return Needs(parts, tuple([each.name for each in dtypes_of_parts(ring, parts)]), all_but_restorable, False)
 
 
-def restorer_of(op: Op) -> Callable[..., Any] | None:
-    """A recurrence's ring can work out its second field from the results. Only a second derivative reads that."""
-    is_recurrence = op.ring and "has_finals" in op.operation.options and not op.operation.is_derived
-    return getattr(op.ring and op.ring.source, "restored", None) if is_recurrence else None
+def restorable_of(op: Op) -> int | None:
+    """The place of an array that only a second derivative reads, and that the ring can make again from what is kept.
+
+    The rings of `coopkit.torch` offer that: `_unsaved` is the number of a field of `x`, and `_restored` makes it.
+    """
+    field = getattr(op.ring and op.ring.source, "_unsaved", None)
+    if field is None or op.operation.is_derived or {"gather", "weights"}.intersection(op.names()):
+        return None
+    return fields_of(op.layout[0])[: int(field)].count(ARRAY)
 
 
 def is_narrow(op: Op) -> bool:

@@ -68,7 +68,7 @@ def to_save(op: Op, needs: Needs, tensors: Sequence[Tensor], results: Sequence[T
     """The inputs, with a stand-in of no size for each that will not be read, and then the results that are kept."""
     saved = [
         outside_inference(each)
-        if is_read
+        if is_read or (needs.parts and not op.parts)  # the totals are then worked out again
         else torch.empty_strided(each.shape, (0,) * each.ndim, dtype=each.dtype, device=each.device)
         for each, is_read in zip(tensors, needs.inputs)
     ]

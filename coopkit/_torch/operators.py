@@ -11,9 +11,9 @@ from torch import Tensor
 
 from .._arrays.torch_internals import is_traced
 from .._op.batching import batch
-from .._op.keeping import restorer_of
+from .._op.keeping import restorable_of
 from .._op.passes import backward_for
-from .._op.record import ARRAY, Op, fields_of, filled
+from .._op.record import Op, fields_of, filled
 from .._op.result_types import result_shapes
 from .._op.serialization import deserialize
 from .._op.tangent import with_tangents
@@ -46,6 +46,12 @@ def _save(ctx: Any, inputs: tuple[list[Tensor], int, str], results: list[Tensor]
     ctx.save_for_backward(*to_save(op, needs_of(op, tensors), tensors, results))
 
 
+def _with_restored(op: Op, saved: Sequence[Tensor]) -> Sequence[Tensor]:
+    if op.ring is None or (place := restorable_of(op)) is None:
+        return saved
+    return [*saved[:place], op.ring.source._restored(saved[-1], op.named(saved), op.options), *saved[place + 1 :]]
+
+
 def traced_backward(
     saved: Sequence[Tensor], cotangents: Sequence[Tensor | None], wanted: Sequence[bool], length: int, text: str
 ) -> list[Tensor | None]:
@@ -53,9 +59,8 @@ def traced_backward(
     given = [each is not None and each.is_floating_point() for each in cotangents]
     if not any(given):
         return [None] * len(wanted)
-    if torch.is_grad_enabled() and (restored := restorer_of(op := deserialize(text))):
-        saved, named = list(saved), op.named(saved)
-        saved[int(op.layout[0][0] is ARRAY)] = restored(saved[-1], *[*named.values()][:-1], *op.options[:2])
+    if torch.is_grad_enabled() and len(saved) > len(wanted):
+        saved = _with_restored(deserialize(text), saved)
     tensors = [*saved, *[each for each, is_given in zip(cotangents, given) if is_given]]
     gradients = iter(plain_backward(tensors, length, text, list(wanted), given))
     return [next(gradients) if is_wanted else None for is_wanted in wanted]

@@ -63,9 +63,17 @@ class _Conventions:
         value, position = total
         return value if position >= 0 else type(value)(0), position
 
+    _unsaved, _sign = 0, 1
+
+    def _restored(self, winners: Tensor, operands: dict[str, Any], options: tuple[Any, ...]) -> Tensor:
+        """Items with the same winners, which is all that the derivatives depend on."""
+        rows, dtype = operands["x"].shape[0], operands["x"].dtype
+        blank = winners.new_zeros((rows + 1, *winners.shape[1:]), dtype=dtype)
+        return blank.scatter(0, winners.long().masked_fill(winners < 0, rows), self._sign)[:rows]
+
 
 class _Smallest(_Conventions, ArgMin):
-    pass
+    _sign = -1
 
 
 class _Largest(_Conventions, ArgMax):
@@ -110,10 +118,14 @@ class _Recurrence(Affine):
     def finish(total: Any) -> Any:
         return total[1]
 
+    _unsaved = 1
+
     @staticmethod
-    def restored(h: Tensor, x: Any, offsets: Any, initial: Any, dim: int, reverse: bool) -> Tensor:
-        """`b`, from the other operands and the result. With this the forward pass need not save it."""
-        (a, b, *resets), places = x, torch.arange(h.shape[dim], device=h.device)
+    def _restored(h: Tensor, operands: dict[str, Any], options: tuple[Any, ...]) -> Tensor:
+        """`b`, from the other operands and the result."""
+        (a, b, *resets), offsets, initial = operands["x"], operands["offsets"], operands["initial"]
+        dim, reverse, _ = options
+        places = torch.arange(h.shape[dim], device=h.device)
         bounds = places.new_tensor([0, h.shape[dim]]) if offsets is None else offsets.long()
         sequence = torch.searchsorted(bounds, places, right=True) - 1
         is_first = places == (bounds[sequence + 1] - 1 if reverse else bounds[sequence])

@@ -128,3 +128,22 @@ def test_an_index_that_is_grouped_on_the_way(device, monkeypatch):
         found.append([function(src, integers(5, *shape, device=device), 0, dim_size=6) for shape in ((40,), (40, 3))])
     for plain, grouped in zip(*found):
         same_with_gradients(grouped, plain, src)
+
+
+@on_both_devices
+@pytest.mark.parametrize("reduce", ["min", "max"])
+@pytest.mark.parametrize("grouping", ["index", "plan", "offsets"])
+def test_an_extreme_has_two_derivatives_without_its_items(device, reduce, grouping):
+    x, index = leaf(normal(12, 3, device=device)), integers(3, 12, device=device).sort().values
+    plan, src = ScatterPlan(index, 4), x * 1
+    if grouping == "offsets":
+        result = ct.segment_csr(src, plan.offsets, reduce=reduce)
+    else:
+        result = ct.scatter(src, plan if grouping == "plan" else index, 0, dim_size=4, reduce=reduce)
+    src.detach().fill_(NAN)
+    found = []
+    for each in (result, reference(x, index, 0, 4, reduce).to(device)):
+        (first,) = torch.autograd.grad(each.pow(3).sum(), x, create_graph=True)
+        found.append((first, *gradients(first, x)))
+    for actual, expected in zip(*found):
+        same(actual, expected)

@@ -8,7 +8,9 @@ pytest.importorskip("torch_geometric")
 import torch
 
 import coopkit.torch as ct
+from coopkit import ScatterPlan
 from coopkit._op import passes
+from coopkit.torch import _groups
 
 from ..support.backends import EMULATOR
 from .test_pyg_layers import WIDTH, agree, features, graph, twins
@@ -35,7 +37,12 @@ def emulated(function):
 
 
 def use_emulator(monkeypatch):
+    def call(*arguments, real=_groups.call):
+        """One that needs a gradient reaches the emulator by way of its two passes."""
+        return (real if torch.is_grad_enabled() else emulated(real))(*arguments)
+
     monkeypatch.setattr(passes, "run", emulated(passes.run))
+    monkeypatch.setattr(_groups, "call", call)
 
 
 @pytest.mark.parametrize(
@@ -49,7 +56,7 @@ def test_layers(name, options, monkeypatch):
 
 @pytest.mark.parametrize("name", ["softmax", "log_softmax", "logsumexp", "max", "mean"])
 def test_composites(name, monkeypatch):
-    src, index, found = leaf(normal(300, 8).float()), integers(9, 300), []
+    src, index, found = leaf(normal(300, 8).float()), ScatterPlan(integers(9, 300), 10), []
     for _ in range(2):
         result = getattr(ct, f"scatter_{name}")(src, index, 0, dim_size=10)
         result = result[0] if name == "max" else result
