@@ -1,4 +1,4 @@
-"""What a function's code reads. This is the only module that knows CPython's opcodes, of versions 3.10 to 3.13."""
+"""What a function's code reads. This is the only module that knows CPython's opcodes, of versions 3.10 to 3.14."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ Attributes = dict[str, "Attributes"]  # the attributes read from an object, and 
 WHOLE = ""  # among the attributes of an object that is also used in some other way, such as being passed on
 
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR")
-_NAMED_LOADS = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_FAST")
-_FILLERS = ("EXTENDED_ARG", "NOP", "PRECALL")
+_NAMED_LOADS = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_FAST", "LOAD_FAST_BORROW")
+_FILLERS = ("EXTENDED_ARG", "NOP", "NOT_TAKEN", "PRECALL")
 _JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
 
 
@@ -76,6 +76,20 @@ def code_text(code: CodeType) -> str:
     names = code.co_names, code.co_freevars, code.co_cellvars, code.co_varnames
     arguments = code.co_argcount, code.co_kwonlyargcount, code.co_flags & ~inspect.CO_NESTED
     return f"{code.co_code.hex()} {getattr(code, 'co_exceptiontable', b'').hex()} {constants} {names} {arguments}"
+
+
+@functools.lru_cache(maxsize=1024)
+def with_own_constants(code: CodeType) -> CodeType:
+    """From 3.14 on, `assert` loads its exception with an opcode that numba-cuda cannot read."""
+    raw, constants = (
+        bytearray(code.co_code),
+        [with_own_constants(each) if isinstance(each, CodeType) else each for each in code.co_consts],
+    )
+    for each in _instructions(code):
+        if (each.opname, each.argrepr) == ("LOAD_COMMON_CONSTANT", "AssertionError") and len(code.co_consts) < 256:
+            constants[len(code.co_consts) :] = [AssertionError]
+            raw[each.offset : each.offset + 2] = dis.opmap["LOAD_CONST"], len(code.co_consts)
+    return code.replace(co_code=bytes(raw), co_consts=tuple(constants)) if sys.version_info >= (3, 14) else code
 
 
 class SuperRead(NamedTuple):

@@ -27,7 +27,16 @@ from .runtime_reads import runtime_names, stored_attribute, value_read_by
 from .scalars import STAND_INS
 
 _PLAIN = (bool, int, float, complex, str, bytes, type(None), type(...), np.generic, np.dtype, types.Type, enum.Enum)
-_HARMLESS_METHODS = {"__new__", "__init__", "__repr__", "__str__", "__format__", "__hash__", "__getnewargs__"}
+_HARMLESS_METHODS = {
+    "__annotate_func__",
+    "__new__",
+    "__init__",
+    "__repr__",
+    "__str__",
+    "__format__",
+    "__hash__",
+    "__getnewargs__",
+}
 
 
 def _has_own_operators(kind: type) -> bool:
@@ -215,7 +224,7 @@ class Snapshot:
         if (copy := self._earlier(identity := (id(function), id(owner), signatures, inherited))) is not None:
             return copy
         guards = self._guards
-        code, supers = bytecode.without_super(guards.attribute(function, "__code__"))
+        code, supers = bytecode.without_super(bytecode.with_own_constants(guards.attribute(function, "__code__")))
         self._seen[identity] = len(self._seen), (copy := Function(code, signatures)), (function, owner)
         self._text.append(f"{bytecode.code_text(code)} {signatures}")
         reads, cells = bytecode.reads(code), dict(zip(code.co_freevars, function.__closure__ or ()))

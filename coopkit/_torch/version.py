@@ -2,7 +2,7 @@
 
 import torch
 
-OLDEST, NEWEST = (2, 11), (2, 13)
+OLDEST, NEWEST = (2, 11), (2, 16)
 RELEASE = tuple(int(part) for part in torch.__version__.split(".")[:2])
 
 if RELEASE < OLDEST:

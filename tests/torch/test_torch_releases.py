@@ -86,8 +86,8 @@ def test_results_and_refusals_need_no_private_name(hide, name):
     x, index = torch.tensor([1.0, 2, 3]), torch.tensor([1, 0, 1])
     for _ in range(4):
         assert coopkit.scan(x).tolist() == [1, 3, 6]
-    for graph in (torch.jit.trace(lambda x: coopkit.scan(x), x), make_fx(lambda x: coopkit.scan(x))(x)):
-        assert graph(x + 1).tolist() == [2, 5, 9]
+    for tracer in ("make_fx", "jit") if hasattr(torch.jit, "trace") else ("make_fx",):
+        assert TRACERS[tracer](lambda x: coopkit.scan(x), x)(x + 1).tolist() == [2, 5, 9]
     assert torch.autograd.grad(coopkit.scan(y := leaf(x))[1], y)[0].tolist() == [1, 1, 0]
     with forward_ad.dual_level():
         with pytest.raises(NotImplementedError, match="forward-mode"):

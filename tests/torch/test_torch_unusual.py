@@ -111,8 +111,14 @@ class Module(torch.nn.Module):
         return self.function(x, other)
 
 
+def jit_trace(function, *example, **options):
+    if not hasattr(torch.jit, "trace"):
+        pytest.skip("torch has no jit.trace from 2.16 on")
+    return torch.jit.trace(function, example, **options)
+
+
 TRACERS = {
-    "jit": lambda function, *example: torch.jit.trace(function, example),
+    "jit": jit_trace,
     "make_fx": lambda function, *example: make_fx(function)(*example),
     "before dispatch": lambda function, *example: make_fx(function, pre_dispatch=True)(*example),
     "export": lambda function, *example: torch.export.export(Module(function), example, strict=False).module(),
@@ -149,7 +155,7 @@ def test_a_size_read_from_the_index_is_followed_or_checked(name):
 )
 def test_a_traced_length_that_changes_is_an_error(function):
     x, n = normal(3), normal(2, seed=1)
-    graph = torch.jit.trace(function, (x, n))
+    graph = jit_trace(function, x, n)
     for step in range(4):  # TorchScript optimises a graph after its first runs
         same(graph(x + step, n + step), function(x + step, n + step))
     with pytest.raises(RuntimeError, match=r"traced with a size of \d, which is now"):
@@ -159,6 +165,6 @@ def test_a_traced_length_that_changes_is_an_error(function):
 @pytest.mark.parametrize("name", CALLS)
 def test_a_jit_trace_runs_on_new_data(name):
     keys = Keys("cpu")
-    graph = torch.jit.trace(lambda x, w: CALLS[name](x, w, keys), operands("cpu"), check_trace=False)
+    graph = jit_trace(lambda x, w: CALLS[name](x, w, keys), *operands("cpu"), check_trace=False)
     x, w = operands("cpu", seed=7)
     same_with_gradients(graph(x, w), CALLS[name](x, w, keys), x, w)

@@ -16,6 +16,7 @@ from coopkit._run import perform
 from ..support.gpu_libraries import Torch
 from . import unusual
 from .test_torch_reference import needs_cuda, on_both_devices
+from .test_torch_unusual import jit_trace
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning", "ignore::FutureWarning")
 
@@ -112,7 +113,7 @@ class Scan(torch.nn.Module):
 
 
 TRACERS = {
-    "jit": lambda module, x: torch.jit.trace(module, x),
+    "jit": jit_trace,
     "make_fx": lambda module, x: make_fx(module)(x),
     "before dispatch": lambda module, x: make_fx(module, pre_dispatch=True)(x),
     "symbolic": lambda module, x: make_fx(module, tracing_mode="symbolic")(x),
