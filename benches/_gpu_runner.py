@@ -73,7 +73,7 @@ def run(execution: Execution, available: list[Selection], shared_flags: list[str
         refusal = nvbench.NVBenchRuntimeError  # the first use of a name is what loads the extension
     except ImportError as error:
         raise UsageError(
-            f"NVBench does not load; install cuda-bench, which has wheels only for x86-64, or pass --cpu ({error})"
+            f"NVBench does not load; install cuda-bench or pass --cpu. It has wheels only for x86-64 ({error})"
         ) from None
 
     flags = {*shared_flags, *(flag for selection in execution.selections for flag in selection.flags)}

@@ -31,7 +31,7 @@ LAYERS = [
     {"_arrays"},
     {"_compiler"},
     {"_stage"},
-    {"_dtypes"},
+    {"_dtypes", "_locks"},
 ]
 
 

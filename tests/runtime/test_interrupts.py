@@ -56,7 +56,7 @@ def test_the_next_call_works(backend, is_replayed):
     for moment in itertools.count(0, 1 if is_replayed else 3):
         if not interrupted(calls, moment):
             break
-        assert not any(each.lock.locked() for each in gpu.gpus.values()), moment
+        assert not any(each.lock._is_owned() for each in gpu.gpus.values()), moment
         with contextlib.suppress(IndexError):  # the one that the interrupt kept from being raised
             coopkit.synchronize()
         total, sums = backend.back(calls())

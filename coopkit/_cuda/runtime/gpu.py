@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from ..._arrays import Library
 from ..._compiler import target
+from ..._locks import holding
 from .faults import Record
 from .in_flight import InFlight
 
@@ -35,8 +36,7 @@ class Gpu:
         self.device = device
         self.mailboxes: dict[int, _Mailbox] = {}
         # Held from `claim_mailbox` until the launches, so that no other thread frees the mailbox in between.
-        # It is only ever taken by `with`, which releases it whenever an interrupt comes.
-        self.lock = threading.Lock()
+        self.lock = threading.RLock()
         self.in_flight = InFlight(device)
         self.captured: set[object] = set()  # all that CUDA graphs need
         self.deferred = Record(device, is_deferred=True)
@@ -86,9 +86,7 @@ class Gpu:
     def raise_deferred(self, stream: int | None) -> None:
         """Waits for one stream, or for all. A call must not wait for all: that spoils another thread's capture."""
         self.device.wait(stream)
-        with self.lock:
-            error = self.deferred.take()
-        if error is not None:
+        if (error := holding(self.lock, self.deferred.take)) is not None:
             raise type(error)(f"{error} (found by an earlier call that did not wait for its check)")
 
 

@@ -11,6 +11,8 @@ import threading
 from collections import deque
 from typing import TYPE_CHECKING, Any
 
+from ..._locks import holding
+
 if TYPE_CHECKING:
     from .driver import Device
 
@@ -28,24 +30,27 @@ class InFlight:
         atexit.register(self._stop)
 
     def keep(self, arrays: Any, stream: int) -> None:
-        event = self._device.mark(stream)
-        with self._lock:
-            self._by_stream.setdefault(stream, deque()).append((event, arrays))
-            if not (self._thread and self._thread.is_alive()) and not self._is_exiting.is_set():
-                self._thread = threading.Thread(target=self._watch, name="coopkit-in-flight", daemon=True)
-                self._thread.start()
+        holding(self._lock, self._add, arrays, stream, self._device.mark(stream))
+
+    def _add(self, arrays: Any, stream: int, event: Any) -> None:
+        self._by_stream.setdefault(stream, deque()).append((event, arrays))
+        if not (self._thread and self._thread.is_alive()) and not self._is_exiting.is_set():
+            self._thread = threading.Thread(target=self._watch, name="coopkit-in-flight", daemon=True)
+            self._thread.start()
 
     def release_finished(self) -> None:
-        finished = []
-        with self._lock:
-            is_alive = self._by_stream and self._device.is_alive()
-            for stream, held in list(self._by_stream.items()):
-                while held and (not is_alive or self._device.has_passed(held[0][0])):
-                    finished.append(held.popleft())
-                if not held:
-                    del self._by_stream[stream]
+        is_alive, finished = holding(self._lock, self._take_finished)
         for event, _ in finished if is_alive else ():
             self._device.forget(event)
+
+    def _take_finished(self) -> tuple[bool, list[tuple[Any, Any]]]:
+        is_alive, finished = bool(self._by_stream) and self._device.is_alive(), []
+        for stream, held in list(self._by_stream.items()):
+            while held and (not is_alive or self._device.has_passed(held[0][0])):
+                finished.append(held.popleft())
+            if not held:
+                del self._by_stream[stream]
+        return is_alive, finished
 
     def _watch(self) -> None:
         """Without this thread, the last call's arrays would stay until another call came."""

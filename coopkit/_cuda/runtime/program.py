@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..._arrays import Library
+from ..._locks import holding
 from ..._operands.program import SCRATCH_BYTES, TAG, Program, Words
 from ..._stage.records import Pointer, Supplied, Word
 from .gpu import Gpu
@@ -70,11 +71,19 @@ class GpuProgram(Program):
                 self._gpu.in_flight.keep(arrays, chosen)
         return True
 
+    def _with_mailbox(self, launch: tuple[Any, ...], count: int, tags: int) -> Any:
+        """Runs one phase. False if its stream can have no mailbox."""
+        words, start, addresses, scratch, record, stream = launch
+        if (mailbox := self._gpu.claim_mailbox(stream, count, tags)) is None:
+            return False
+        return self._execute(words, start, addresses, scratch, mailbox.address, mailbox.tag - tags + 1, record, stream)
+
     def run(
         self, words: Words, addresses: list[int], stream: int = 0, shares_mailbox: bool = True, scratch: int = 0
     ) -> None:
         """Without `shares_mailbox`, each phase clears a mailbox of its own."""
         gpu, execute = self._gpu, self._execute
+        failure: Any
         if words[SCRATCH_BYTES] and not scratch:
             with gpu.scratch(self._library, words[SCRATCH_BYTES], stream) as scratch:
                 return self.run(words, addresses, stream, shares_mailbox, scratch)
@@ -83,13 +92,9 @@ class GpuProgram(Program):
             if not tags:
                 failure = execute(words, start, addresses, scratch, 0, 0, record.address, stream)
             else:
-                with gpu.lock:
-                    if mailbox := shares_mailbox and gpu.claim_mailbox(stream, words[count], tags):
-                        tag = mailbox.tag - tags + 1
-                        failure = execute(
-                            words, start, addresses, scratch, mailbox.address, tag, record.address, stream
-                        )
-                if not mailbox:
+                launch = words, start, addresses, scratch, record.address, stream
+                failure = holding(gpu.lock, self._with_mailbox, launch, words[count], tags) if shares_mailbox else False
+                if failure is False:
                     with gpu.scratch(self._library, 8 * words[count], stream) as own:
                         self.device.clear(own, 8 * words[count], stream)
                         failure = execute(words, start, addresses, scratch, own, 1, record.address, stream)
