@@ -89,7 +89,8 @@ def with_own_constants(code: CodeType) -> CodeType:
         if (each.opname, each.argrepr) == ("LOAD_COMMON_CONSTANT", "AssertionError") and len(code.co_consts) < 256:
             constants[len(code.co_consts) :] = [AssertionError]
             raw[each.offset : each.offset + 2] = dis.opmap["LOAD_CONST"], len(code.co_consts)
-    return code.replace(co_code=bytes(raw), co_consts=tuple(constants)) if sys.version_info >= (3, 14) else code
+    is_changed = raw != code.co_code or constants != list(code.co_consts)
+    return code.replace(co_code=bytes(raw), co_consts=tuple(constants)) if is_changed else code
 
 
 class SuperRead(NamedTuple):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any
@@ -114,24 +114,40 @@ def nvvm_release() -> tuple[int, int]:
     return int(major), int(minor)
 
 
-def _link(ptx: str, arch: int, options: dict[str, Any]) -> tuple[bytes | None, str]:
-    from cuda.bindings.nvjitlink import nvJitLinkError
-    from cuda.core import Linker, LinkerOptions, ObjectCode
+def _link(ptx: str, arch: int, flags: tuple[str, ...]) -> tuple[bytes | None, str]:
+    """Not `cuda.core.Linker`, which in cuda-core 0.5 needs a driver."""
+    from cuda.bindings import nvjitlink
 
+    def fetch(size: Callable[[int], int], get: Callable[[int, bytearray], None]) -> bytes:
+        contents = bytearray(size(linker))
+        if contents:
+            get(linker, contents)
+        return bytes(contents)
+
+    source = ptx.encode()
     try:
-        linker = Linker(ObjectCode.from_ptx(ptx.encode()), options=LinkerOptions(arch=f"sm_{arch}", **options))
-        return bytes(linker.link("cubin").code), linker.get_info_log()
-    except nvJitLinkError as error:
+        linker = nvjitlink.create(1 + len(flags), [f"-arch=sm_{arch}", *flags])
+    except nvjitlink.nvJitLinkError as error:
         return None, str(error)
+    try:
+        nvjitlink.add_data(linker, nvjitlink.InputType.PTX, source, len(source), "coopkit")
+        nvjitlink.complete(linker)
+        cubin = fetch(nvjitlink.get_linked_cubin_size, nvjitlink.get_linked_cubin)
+        log = fetch(nvjitlink.get_info_log_size, nvjitlink.get_info_log)
+    except nvjitlink.nvJitLinkError:
+        cubin, log = None, fetch(nvjitlink.get_error_log_size, nvjitlink.get_error_log)
+    finally:
+        nvjitlink.destroy(linker)
+    return cubin, log.decode().strip("\0\n ")
 
 
-def assemble(ptx: str, arch: int, **options: Any) -> tuple[bytes, str]:
-    """The cubin, and nvJitLink's log. The `options` are those of `cuda.core.LinkerOptions`."""
-    cubin, log = _link(ptx, arch, options)
+def assemble(ptx: str, arch: int, *flags: str) -> tuple[bytes, str]:
+    """The cubin, and nvJitLink's log."""
+    cubin, log = _link(ptx, arch, flags)
     # torch pins nvJitLink but not NVVM, which marks its output with its own version whatever the code uses. A lower
     # mark changes no instruction's meaning, and the assembler still refuses any instruction that is newer than it.
     if cubin is None and (newest := re.search(r"Unsupported \.version .*current version is '([\d.]+)'", log)):
-        cubin, log = _link(re.sub(r"(?m)^\.version .*", f".version {newest[1]}", ptx, count=1), arch, options)
+        cubin, log = _link(re.sub(r"(?m)^\.version .*", f".version {newest[1]}", ptx, count=1), arch, flags)
     if cubin is None:
         advice = "If the CUDA toolkit's parts are too old or do not match, `python -m coopkit` says what to install."
         raise RuntimeError(f"a kernel could not be assembled for sm_{arch}: {log}\n{advice}")

@@ -84,7 +84,7 @@ def scale_ptx():
 def test_ptx_from_a_newer_nvvm_assembles():
     ptx = scale_ptx()
     newer = re.sub(r"(?m)^\.version (\d+)\.\d+", lambda found: f".version {int(found[1]) + 1}.0", ptx)
-    assert newer != ptx and gpu_compiler._link(newer, 90, {})[0] is None
+    assert newer != ptx and gpu_compiler._link(newer, 90, ())[0] is None
     assert gpu_compiler.ptx_to_cubin(newer, 90).startswith(b"\x7fELF")
     with pytest.raises(RuntimeError, match=r"(?s)unheardof.*`python -m coopkit`"):
         gpu_compiler.ptx_to_cubin(newer.replace("ret;", "unheardof; ret;"), 90)

@@ -26,7 +26,7 @@ def ptx_of(entry, arch):
 
 def resources_of_ptx(ptx, arch):
     def log():
-        cubin, text = gpu_compiler.assemble(ptx, arch, ptxas_options="-v", no_cache=True)  # a cache keeps no log
+        cubin, text = gpu_compiler.assemble(ptx, arch, "-Xptxas=-v", "-no-cache")  # its own cache keeps no log
         assert cubin.startswith(b"\x7fELF")
         return text
 
