@@ -10,7 +10,7 @@ import functools
 import sys
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from .._arrays.torch_internals import eagerness_test, is_compiled
 from .._arrays.torch_memory import runs_for_real
@@ -40,13 +40,12 @@ def call(
         return _call_compiled(operation, ring, operands, options, out, stream, check, for_gradients)
     if (result := replay(operation, ring, operands, options, out, stream, check)) is not None:
         return result
-    found = _part_of_torch(ring, operands) if operation.name and out is None and stream is None else None
-    if not (found and found.has_only_tensors) and has_columns(operation.kinds, operands):
+    if has_columns(operation.kinds, operands):
         operands = masking_nulls(operation, operands, options)
         return call(operation, ring, operands, options, out, stream, check, for_gradients)
-    if found:
-        operands += for_gradients() if for_gradients else ()
-        return found.run(operation, ring, operands, found.values, options, check)
+    if operation.name and out is None and stream is None and (found := _part_of_torch(ring, operands)):
+        run, values = found
+        return run(operation, ring, operands + for_gradients() if for_gradients else operands, values, options, check)
     return perform.plan_and_run(operation, ring, operands, options, out, stream, check)
 
 
@@ -84,16 +83,10 @@ def _eager_layer() -> ModuleType:
     return eager
 
 
-class _Handover(NamedTuple):
-    run: Callable[..., Any]  # takes the call to torch
-    values: Arguments  # the ring's `runtime` values
-    has_only_tensors: bool
-
-
-def _part_of_torch(ring: Any, operands: Arguments) -> _Handover | None:
-    """None if torch has no part in the call."""
+def _part_of_torch(ring: Any, operands: Arguments) -> tuple[Callable[..., Any], Arguments] | None:
+    """The function that takes the call to torch, and the ring's `runtime` values. None if torch has no part in it."""
     torch = sys.modules.get("torch")
-    if torch is None or not (type(operands[0]) is (kind := torch.Tensor) or _starts_with(operands[0], kind)):
+    if torch is None or not _starts_with(operands[0], torch.Tensor):
         return None
     is_eager, has_gradients = _eagerness_test(torch)(), torch.is_grad_enabled()
     if is_eager and not has_gradients:
@@ -102,24 +95,27 @@ def _part_of_torch(ring: Any, operands: Arguments) -> _Handover | None:
         values = () if ring is None else runtime_values(ring)
     except Exception:  # it runs the user's code, and reading the ring in full will say what is wrong
         values = ()
-    tensors, needs_gradient, has_only_tensors = [], False, True
-    for operand in (*operands, values):
-        for each in operand if isinstance(operand, tuple) else (operand,):
-            if each is not None and (type(each) is kind or isinstance(each, kind)):
-                tensors.append(each)
-                needs_gradient = needs_gradient or (has_gradients and each.requires_grad)
-            elif each is not None:
-                has_only_tensors = False
-    if not needs_gradient and (is_eager or runs_for_real(torch, tensors)):
-        return None
-    return _Handover(_eager_layer().run_recorded if is_eager else _eager_layer().run_traced, values, has_only_tensors)
+    tensors = _tensors_in((*operands, values), torch.Tensor)
+    if has_gradients:
+        for tensor in tensors:
+            if tensor.requires_grad:
+                return _eager_layer().run_recorded if is_eager else _eager_layer().run_traced, values
+    return None if is_eager or runs_for_real(torch, tensors) else (_eager_layer().run_traced, values)
+
+
+def _tensors_in(values: Arguments, kind: type) -> list[Any]:
+    found = []
+    for value in values:
+        if isinstance(value, tuple):
+            found += [each for each in value if isinstance(each, kind)]
+        elif value is not None and isinstance(value, kind):
+            found.append(value)
+    return found
 
 
 def _starts_with(x: object, kind: type) -> bool:
     """The first array of `x` decides what kind of array the result is."""
     if isinstance(x, tuple):
-        if x and type(x[0]) is kind:
-            return True
         x = next((each for each in x if isinstance(each, kind | list) or getattr(each, "shape", False)), None)
     return isinstance(x, kind)
 

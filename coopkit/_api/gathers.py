@@ -137,9 +137,10 @@ def reduce_fields(
     edges = (order or gather[0]).shape[0]
     forward = _read(ring, x, gather, choices, sortings, edges, mask_for_rows(where, edges))
     lines = Lines(forward.lines.items, (0,), offsets, bool(order), index, order, offsets.shape[0] - 1)
-    forward = forward._replace(lines=lines, combines=True)
-    forward = forward._replace(weights=weights_for_rows(weights, forward.x, edges) if weights else ())
-    forward = forward._replace(initial=broadcast(initial, "initial", shape := forward.lines.shape))
+    weights, shape = weights_for_rows(weights, forward.x, edges) if weights else (), lines.shape
+    forward = forward._replace(
+        lines=lines, combines=True, weights=weights, initial=broadcast(initial, "initial", shape)
+    )
     if accumulate:
         require_accumulable(ring)
 

@@ -81,6 +81,8 @@ def code_text(code: CodeType) -> str:
 @functools.lru_cache(maxsize=1024)
 def with_own_constants(code: CodeType) -> CodeType:
     """From 3.14 on, `assert` loads its exception with an opcode that numba-cuda cannot read."""
+    if "LOAD_COMMON_CONSTANT" not in dis.opmap:
+        return code
     raw, constants = (
         bytearray(code.co_code),
         [with_own_constants(each) if isinstance(each, CodeType) else each for each in code.co_consts],

@@ -90,7 +90,7 @@ def through_finish(
     return found[: len(total)], by_name
 
 
-def after_zero(ring: SymbolicRing, case: Case, state: Exprs) -> Exprs:
+def _after_zero(ring: SymbolicRing, case: Case, state: Exprs) -> Exprs:
     """The total of a line's first item.
 
     That is its state, unless `add` changes the form of an item, as `hypot` drops its sign. Only then does the gradient
@@ -149,7 +149,7 @@ class Step(Formulas):
 
         state = self.define("state", lifted)
         self._added = added = ring.add(*(before, state)[:: -1 if case.flips else 1])
-        first = after_zero(ring, case, state)
+        first = _after_zero(ring, case, state)
         self._finished = before if not case.finishes else ring.finish(before) if case.shown else ()
         own, by_finish = zeros_like(before), dict[str, Expr]()
         if any(case.shown):

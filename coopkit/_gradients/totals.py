@@ -49,7 +49,7 @@ class Reading(NamedTuple):
         return found
 
 
-def fields_named(values: Mapping[str, Value], name: str) -> State:
+def _fields_named(values: Mapping[str, Value], name: str) -> State:
     return tuple(values[f"{name}{k}"] for k in range(len(values)) if f"{name}{k}" in values)
 
 
@@ -160,7 +160,7 @@ class Totals(StagedRing):
         values = self._reading.values(item)
 
         def lifted() -> State:
-            x, factor = fields_named(values, "x"), fields_named(values, "weight")
+            x, factor = _fields_named(values, "x"), _fields_named(values, "weight")
             return self._lifted(x, values.get("position", 0), factor or None, values.get("place", 0))
 
         is_kept = values["is_kept"]

@@ -54,7 +54,8 @@ def needs_of(op: Op, stand_ins: Sequence[Array], wanted: Sequence[bool]) -> Need
     everything = Needs((), (), (True,) * len(names), mode is Mode.SCAN and "order" not in operation.operands)
     if operation.is_derived:
         return everything
-    all_but_restorable = tuple([k != restorable_of(op) for k in range(len(names))])
+    restorable = restorable_of(op)
+    all_but_restorable = tuple([k != restorable for k in range(len(names))])
     if "has_finals" in operation.options:
         return everything._replace(inputs=all_but_restorable)
     try:

@@ -26,9 +26,8 @@ def require_data(value: Any, name: str) -> None:
     if not isinstance(value, Tensor):
         raise TypeError(f"{name} must be a torch tensor, not {type(value).__name__}")
     require_dense(torch, value, name)
-    if (runs_eagerly() or not (torch.compiler.is_compiling() or is_traced(torch))) and not has_own_operations(
-        torch, value
-    ):
+    is_real = runs_eagerly() or not (torch.compiler.is_compiling() or is_traced(torch))  # the first is quicker
+    if is_real and not has_own_operations(torch, value):
         require_whole_storage(value, name)
 
 

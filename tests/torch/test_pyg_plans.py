@@ -231,6 +231,7 @@ def test_attention_weights_and_dropout_compile_too(compiled):  # noqa: F811
 @on_both_devices
 def test_opcheck(device):
     edges, shape = graph(device), _graph.Shape(0, NODES, NODES, True)
+    assert {name for name in torch.ops.coopkit if name.startswith("graph_")} == {"graph_plan"}
     for scaling in ("", "mean"):
         results = torch.library.opcheck(torch.ops.coopkit.graph_plan.default, (edges, *shape, scaling, torch.float64))
         assert set(results.values()) == {"SUCCESS"}
