@@ -172,22 +172,19 @@ def _function_by_kind(ufunc: Any, on_gpu: bool) -> Any:
 
 
 @functools.cache
-def _rounding_function(name: str, on_gpu: bool) -> Any:
-    """Unlike those of `math`, NumPy's keep the dtype. Numba has none of them on a GPU."""
+def _rounding_on_gpu(name: str) -> Any:
+    """Unlike those of `math`, NumPy's keep the dtype. Numba has them only on the host."""
 
     def rounded(context: Any, x: Any) -> Any:
         def body(context: Any, llvm: Any) -> Value:
             value = from_numba(llvm, x)
-            if value.dtype.kind != "f":
-                return value
-            size = value.dtype.size
-            callee = f"__nv_{name}{'f' * (size == 4)}" if on_gpu else f"llvm.{name}.f{8 * size}"
-            return Value(emitter().call(callee, value.llvm.type, [value.llvm]), value.dtype)
+            callee = f"__nv_{name}{'f' * (value.dtype.size == 4)}"
+            return Value(emitter().call(callee, llvm.type, [llvm]), value.dtype)
 
-        return (x(x), staged_codegen(body, on_gpu)) if isinstance(x, types.Integer | types.Float) else None
+        return (x(x), staged_codegen(body)) if isinstance(x, types.Float) else None
 
     rounded.__name__ = name
-    return intrinsic(rounded, on_gpu)
+    return intrinsic(rounded)
 
 
 def for_target(value: Any, on_gpu: bool) -> Any:
@@ -198,6 +195,6 @@ def for_target(value: Any, on_gpu: bool) -> Any:
         return attribute_function(value is getattr, on_gpu)
     if not isinstance(value, np.ufunc):
         return value
-    if value in (np.floor, np.ceil, np.trunc, np.rint):
-        return _rounding_function(value.__name__, on_gpu)
+    if on_gpu and value in (np.floor, np.ceil, np.trunc, np.rint):
+        return _rounding_on_gpu(value.__name__)
     return _function_by_kind(value, on_gpu) if value in _BY_KIND else value

@@ -161,6 +161,11 @@ def test_rounding_keeps_a_float(backend, rounded):
     assert_same(run(backend, coopkit.reduce, x[:, None], ring, axis=1), rounded(x))
 
 
+def test_the_host_also_rounds_complex_numbers():
+    ring = ring_of(operator.add, np.complex128, lift=lambda x: np.rint(x))
+    assert coopkit.reduce(np.array([1.4 + 2.6j]), ring) == 1 + 3j
+
+
 def test_a_constant_table_and_a_tuple_of_constants(backend):
     table, (low, high) = np.int32([5, 7, 11]), (1, 100)
     bounds = (low, high)
