@@ -127,7 +127,8 @@ class _Recurrence(Affine):
         dim, reverse, _ = options
         places = torch.arange(h.shape[dim], device=h.device)
         bounds = places.new_tensor([0, h.shape[dim]]) if offsets is None else offsets.long()
-        sequence = torch.searchsorted(bounds, places, right=True) - 1
+        # A GPU reports bad offsets later, and they must not trip one of torch's device asserts before that.
+        sequence = (torch.searchsorted(bounds, places, right=True) - 1).clamp(0, len(bounds) - 2)
         is_first = places == (bounds[sequence + 1] - 1 if reverse else bounds[sequence])
         first = 0 if initial is None else initial[1].index_select(dim, sequence * (initial[1].shape[dim] > 1))
         before = torch.where(is_first.view(-1, *[1] * (h.dim() - dim - 1)), first, h.roll(1 - 2 * reverse, dim))

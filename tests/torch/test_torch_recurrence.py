@@ -229,3 +229,11 @@ def test_only_the_slopes_and_the_result_are_saved(device, return_final):
     result = linear_recurrence(a, inputs, return_final=return_final)
     inputs.detach().fill_(math.nan)
     same_with_gradients(result[0] if return_final else result, looped(a, b, None, 1), a, b)
+
+
+def test_bad_offsets_are_named_by_a_backward_pass_that_builds_a_graph():
+    a, b, offsets = leaf(normal(9)), leaf(normal(9, seed=1)), torch.tensor([0, 4, 9])
+    result = linear_recurrence(a, b, dim=0, offsets=offsets)
+    offsets.data[-1] = 6  # as a GPU's forward pass would have let through
+    with pytest.raises(ValueError, match="offsets"):
+        torch.autograd.grad(result.sum(), a, create_graph=True)
