@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import __version__, scan
-from ._compiler import OLDEST_ARCH, target
+from ._compiler import OLDEST_ARCH, gpu_compiler
 
 # Nothing of CUDA's is imported up here, since this must run when those packages are broken.
 _CUDA_MODULES = ("cuda.bindings.driver", "cuda.bindings.nvjitlink", "cuda.core.utils")
@@ -56,7 +56,7 @@ def _import_fault() -> str | None:
     try:
         for name in _CUDA_MODULES:
             importlib.import_module(name)
-        target(on_gpu=True)
+        gpu_compiler()
     except Exception as error:  # mismatched binary packages fail with all manner of classes
         return _first_line(error.__cause__ or error)
     return None
@@ -96,7 +96,7 @@ def _toolkit() -> Toolkit | None:
     from cuda.bindings import nvjitlink
 
     try:
-        return Toolkit(target(on_gpu=True).nvvm_release(), nvjitlink.version())
+        return Toolkit(gpu_compiler().nvvm_release(), nvjitlink.version())
     except Exception:  # each of the three has a class of its own
         return None
 

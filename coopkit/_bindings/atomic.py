@@ -9,6 +9,7 @@ from typing import Any
 from numba import TypingError, types
 
 from .. import _compiler
+from .._compiler import ArrayValue, Primitive, Typed
 from .._coop import ptx
 from .._coop.atomic import Layout, has_instruction, has_vectors, peek, reduce_at, update_at
 from .._dtypes import UNSIGNED, DType, int64, names, uint8
@@ -17,7 +18,7 @@ from .._ring.binding import Raw, describe, follows_data, refuse_runtime
 from .._stage import Memory, State, Value, Var, bitcast, choose, emitter, is_within, when
 from .._stage.values import parts
 from .combine import MOST_ITEMS, for_kernels, trap_on_failure
-from .operands import ThreadItems, is_array, scalar_dtype
+from .operands import ThreadItems, as_tuple, is_array, scalar_dtype
 from .pickling import pickled_as_its_call
 from .scopes import checked_count, trap_if
 
@@ -76,9 +77,9 @@ class _Target:
             more = ", and one more for the fields of a state" * self._has_field_axis
             raise TypingError(f"atomic.add: {kind} must have an axis for each of the index's {axes} integer(s){more}")
 
-    def locate(self, context: Any, llvm: Any, index: State, count: int) -> tuple[Memory, Any]:
+    def locate(self, array: ArrayValue, index: State, count: int) -> tuple[Memory, Any]:
         """The bytes of the first of `count` places along the last axis, and how far apart they are."""
-        data, shape, strides = _compiler.array_geometry(context, self.kind, llvm)
+        data, shape, strides = array.data, array.shape, array.strides
         if self._has_field_axis:
             is_wrong = (shape[-1] != len(self.layout)) | (strides[-1] != self.layout[0][1].size)
             trap_if(
@@ -188,7 +189,7 @@ def make_atomic_add(ring: Any, items: Any) -> Any:
     if typed := None if follows_data(ring) else for_kernels(describe(raw)):
         _require_atomic(typed)
 
-    def atomic_add(context: Any, array: Any, index: Any, value: Any) -> Any:
+    def atomic_add(array: Any, index: Any, value: Any) -> Typed:
         held = tuple(dtype for each in _arrays_of(array) for _, dtype in _fields_of(each.dtype))
         bound = typed or for_kernels(describe(raw, held))
         _require_atomic(bound)
@@ -198,16 +199,13 @@ def make_atomic_add(ring: Any, items: Any) -> Any:
         targets, own = _targets(bound, array, len(axes)), ThreadItems(value, count, bound.definition.is_tuple)
         own.require_fit(bound)
 
-        def body(context: Any, array_value: Any, index_value: Any, value_value: Any) -> None:
-            read = _compiler.from_numba(index_value, index)
-            place = tuple(each.to(int64) for each in (read if isinstance(read, tuple) else (read,)))
-            states, builder = list(map(bound.cast, own.read(context, value_value))), emitter().builder
-            arrays = [builder.extract_value(array_value, k) for k in range(len(array))] if is_several else [array_value]
-            located = [target.locate(context, llvm, place, count) for target, llvm in zip(targets, arrays)]
+        def body(array_value: Any, index_value: Any, value_value: Any) -> None:
+            place = tuple(each.to(int64) for each in as_tuple(index_value))
+            states = list(map(bound.cast, own.read(value_value)))
+            located = [target.locate(each, place, count) for target, each in zip(targets, as_tuple(array_value))]
             for target, (first, step) in zip(targets, located):
                 _add_all(bound, target, first, step, states)
 
-        is_several = _compiler.is_tuple(array)
-        return types.none(array, index, value), _compiler.staged_codegen(body)
+        return types.none, body
 
-    return _compiler.intrinsic(atomic_add)
+    return Primitive(atomic_add)

@@ -7,20 +7,26 @@ from typing import Any
 from numba import TypingError, types
 
 from .. import _compiler
+from .._compiler import Primitive, Typed
 from .._coop.monoids import Monoid, Segmented, fold
 from .._dtypes import DTypes, bool_, int32
 from .._ring import BoundRing, Definition, describe
 from .._ring.binding import Raw, bind_definition, follows_data, refuse_runtime
 from .._stage import Bool, State, Value, as_value, ceil_div, clamp, when, where
-from .operands import ThreadItems, is_absent, read_count, require_count, signature_types
+from .operands import ThreadItems, read_count, require_count
 from .pickling import pickled_as_its_call
 from .scopes import Scope, checked_count, trap_if
 
 MOST_ITEMS = 1024
 
 
+def on_gpu(ring: BoundRing) -> BoundRing:
+    ring.require_room_on_gpu()
+    return ring
+
+
 def for_kernels(definition: Definition, accumulates: bool = False) -> BoundRing:
-    return bind_definition(definition, definition.dtypes, on_gpu=True, accumulates=accumulates)
+    return on_gpu(bind_definition(definition, definition.dtypes, accumulates=accumulates))
 
 
 class KernelRing:
@@ -87,19 +93,19 @@ def make_reduce(scope: Scope, ring: Any, items_per_thread: Any, broadcast: bool)
     kernel_ring = KernelRing(ring)
     count = checked_count(items_per_thread, "items_per_thread", MOST_ITEMS)
 
-    def reduce(context: Any, x: Any, valid: Any = None) -> Any:
+    def reduce(x: Any, valid: Any = None) -> Typed:
         bound, items = kernel_ring.bind(x, count)
         require_count(valid)
 
-        def body(context: Any, x_value: Any, valid_value: Any) -> Any:
-            limit = read_count(valid_value, valid)
-            total = reduce_items(scope, bound, list(map(bound.cast, items.read(context, x_value))), limit, broadcast)
+        def body(x_value: Any, valid_value: Any) -> Any:
+            limit = read_count(valid_value)
+            total = reduce_items(scope, bound, list(map(bound.cast, items.read(x_value))), limit, broadcast)
             total = total if limit is None else where(limit > 0, total, bound.zero())
             return as_result(bound, total, broadcast or scope.rank() == 0)
 
-        return value_type(bound)(*signature_types(x, valid)), _compiler.staged_codegen(body)
+        return value_type(bound), body
 
-    return _compiler.intrinsic(reduce)
+    return Primitive(reduce)
 
 
 def scan_items(
@@ -140,42 +146,35 @@ def make_scan(scope: Scope, ring: Any, items_per_thread: Any, exclusive: bool, t
     kernel_ring = KernelRing(ring)
     count = checked_count(items_per_thread, "items_per_thread", MOST_ITEMS)
 
-    def typed(x: Any, heads: Any, valid: Any, prefix: Any) -> tuple[Any, Any]:
+    def segmented_scan(x: Any, heads: Any, valid: Any = None, prefix: Any = None) -> Typed:
         bound, items = kernel_ring.bind(x, count)
         flags = ThreadItems(heads, count, is_tuple_ring=False) if segmented else None
         if flags and not all(len(each) == 1 and each[0].kind in "biu" for each in flags.dtypes):
             raise TypingError(f"heads must be one bool or integer for each item, not {heads}")
         require_count(valid)
-        start = None if is_absent(prefix) else ThreadItems(prefix, 1, bound.definition.is_tuple)
+        start = None if prefix is None else ThreadItems(prefix, 1, bound.definition.is_tuple)
         if start:
             start.require_fit(bound)
         result_type = items.result_type(value_type(bound))
         if total:
             result_type = types.BaseTuple.from_types([result_type, value_type(bound)])
 
-        def body(context: Any, x_value: Any, heads_value: Any, valid_value: Any, prefix_value: Any) -> Any:
-            limit = read_count(valid_value, valid)
-            states = list(map(bound.cast, items.read(context, x_value)))
-            first = bound.cast(start.read(context, prefix_value)[0]) if start else None
+        def body(x_value: Any, heads_value: Any, valid_value: Any, prefix_value: Any) -> Any:
+            limit = read_count(valid_value)
+            states = list(map(bound.cast, items.read(x_value)))
+            first = bound.cast(start.read(prefix_value)[0]) if start else None
             if flags:
-                own_heads = [head.to(bool_) for (head,) in flags.read(context, heads_value)]
+                own_heads = [head.to(bool_) for (head,) in flags.read(heads_value)]
                 scanned, whole = scan_segments(scope, bound, own_heads, states, limit, first, exclusive)
             else:
                 scanned, whole = scan_items(scope, bound, states, limit, first, exclusive)
-            result = items.write(context, x_value, [finished(bound, state) for state in scanned])
-            if not total:
-                return result
-            return _compiler.tuple_of(context, result_type, [result, as_result(bound, whole)])
+            result = items.write(x_value, [finished(bound, state) for state in scanned])
+            return (result, as_result(bound, whole)) if total else result
 
         return result_type, body
 
-    def scan(context: Any, x: Any, valid: Any = None, prefix: Any = None) -> Any:
-        result_type, body = typed(x, None, valid, prefix)
-        codegen = _compiler.staged_codegen(lambda context, x_value, *rest: body(context, x_value, None, *rest))
-        return result_type(*signature_types(x, valid, prefix)), codegen
+    def scan(x: Any, valid: Any = None, prefix: Any = None) -> Typed:
+        result_type, body = segmented_scan(x, None, valid, prefix)
+        return result_type, lambda x_value, *rest: body(x_value, None, *rest)
 
-    def segmented_scan(context: Any, x: Any, heads: Any, valid: Any = None, prefix: Any = None) -> Any:
-        result_type, body = typed(x, heads, valid, prefix)
-        return result_type(*signature_types(x, heads, valid, prefix)), _compiler.staged_codegen(body)
-
-    return _compiler.intrinsic(segmented_scan if segmented else scan)
+    return Primitive(segmented_scan if segmented else scan)

@@ -8,13 +8,13 @@ from typing import Any
 
 from numba import TypingError
 
-from .. import _compiler
+from .._compiler import Primitive, Typed
 from .._coop import exchange as exchanges
 from .._coop.exchange import Tile
 from .._coop.sort import senders
 from .._dtypes import int32, int64
 from .._stage import State, Value, as_value, clamp, is_within, where
-from .operands import ThreadItems, is_absent, read_count, require_count, signature_types
+from .operands import ThreadItems, read_count, require_count
 from .pickling import pickled_as_its_call
 from .scopes import Scope, checked_count, trap_if
 from .tiles import MOST_MOVED_ITEMS, ItemType, MovedItems
@@ -42,40 +42,40 @@ def make_exchange(scope: Scope, dtype: Any, items_per_thread: Any, to: str) -> A
         raise ValueError(f'to must be "blocked" or "striped", not {to!r}')
     scope.require_room("exchange", count)
 
-    def exchange(context: Any, items: Any, ranks: Any = None, valid: Any = None) -> Any:
+    def exchange(items: Any, ranks: Any = None, valid: Any = None) -> Typed:
         own = MovedItems(items, count, item)
-        own_ranks = None if is_absent(ranks) else ThreadItems(ranks, count, is_tuple_ring=False)
+        own_ranks = None if ranks is None else ThreadItems(ranks, count, is_tuple_ring=False)
         require_count(valid)
         if own_ranks and not all(len(each) == 1 and each[0].is_integer for each in own_ranks.dtypes):
             raise TypingError(f"ranks must be one integer for each item, not {ranks}")
-        if not own_ranks and not is_absent(valid):
+        if not own_ranks and valid is not None:
             raise TypingError("exchange takes valid only with ranks; without them it moves the whole tile")
 
-        def body(context: Any, items_value: Any, ranks_value: Any, valid_value: Any) -> Any:
-            tile, moved = scope.tile("exchange", count), own.read(context, items_value)
+        def body(items_value: Any, ranks_value: Any, valid_value: Any) -> Any:
+            tile, moved = scope.tile("exchange", count), own.read(items_value)
             if own_ranks:
-                limit = read_count(valid_value, valid)
-                moved = _send(tile, moved, own_ranks.read(context, ranks_value), limit, to == "striped")
+                limit = read_count(valid_value)
+                moved = _send(tile, moved, own_ranks.read(ranks_value), limit, to == "striped")
             elif count > 1:
                 moved = tile.gather(moved, tile.stripes()) if to == "striped" else tile.from_stripes(moved)
-            return own.write(context, items_value, moved)
+            return own.write(items_value, moved)
 
-        return own.result(*signature_types(items, ranks, valid)), _compiler.staged_codegen(body)
+        return own.result, body
 
-    return _compiler.intrinsic(exchange)
+    return Primitive(exchange)
 
 
 @pickled_as_its_call
 def make_shift(scope: Scope, dtype: Any, items_per_thread: Any) -> Any:
     item, count = ItemType(dtype), checked_count(items_per_thread, "items_per_thread", MOST_MOVED_ITEMS)
 
-    def shift(context: Any, x: Any, first: Any) -> Any:
+    def shift(x: Any, first: Any) -> Typed:
         own, start = MovedItems(x, count, item), MovedItems(first, 1, item)
 
-        def body(context: Any, x_value: Any, first_value: Any) -> Any:
-            tile, items = scope.tile("shift", count), own.read(context, x_value)
-            return own.write(context, x_value, exchanges.shift(tile, items, start.read(context, first_value)[0]))
+        def body(x_value: Any, first_value: Any) -> Any:
+            tile, items = scope.tile("shift", count), own.read(x_value)
+            return own.write(x_value, exchanges.shift(tile, items, start.read(first_value)[0]))
 
-        return own.result(x, first), _compiler.staged_codegen(body)
+        return own.result, body
 
-    return _compiler.intrinsic(shift)
+    return Primitive(shift)

@@ -9,13 +9,14 @@ from typing import Any
 from numba import TypingError, types
 
 from .. import _compiler
+from .._compiler import Primitive, Typed
 from .._dtypes import DTypes
 from .._ring import BoundRing, RingError, describe
 from .._ring.binding import Raw, bind_definition, follows_data, refuse_runtime
 from .._ring.definition import ring_name
 from .._stage import State
-from .combine import leaves, trap_on_failure
-from .operands import ThreadItems, array_types, is_absent, read_count, signature_types
+from .combine import leaves, on_gpu, trap_on_failure
+from .operands import ThreadItems, array_types, read_count
 from .pickling import pickled_as_its_call
 
 
@@ -25,8 +26,8 @@ def _one_or_tuple(fields: tuple[Any, ...], is_tuple: bool) -> Any:
 
 def _item_by_item(
     ring: BoundRing, member: Callable[..., State], kinds: tuple[Any, ...], dtypes: DTypes, is_tuple: bool
-) -> Any:
-    """An intrinsic's signature and code. Each operand is a value or a tuple of them, and a lone value meets all."""
+) -> Typed:
+    """Each operand is a value or a tuple of them, and a lone value meets all."""
     takes_tuples = ring.definition.is_tuple
     are_several = [_compiler.is_tuple(kind) and (not takes_tuples or _compiler.is_tuple(kind[0])) for kind in kinds]
     count = max((len(kind) for kind, several in zip(kinds, are_several) if several), default=1)
@@ -36,14 +37,14 @@ def _item_by_item(
             raise TypingError(f"a ring's member takes values or tuples of them, not {operand.kind}")
         operand.require_fit(ring)
 
-    def body(context: Any, *values: Any) -> Any:
-        columns = [list(map(ring.cast, each.read(context, value))) for each, value in zip(operands, values)]
+    def body(*values: Any) -> Any:
+        columns = [list(map(ring.cast, each.read(value))) for each, value in zip(operands, values)]
         rows = zip(*[column * (count // len(column)) for column in columns])
         results = tuple(_one_or_tuple(trap_on_failure(ring, member(*row)), is_tuple) for row in rows)
         return _one_or_tuple(results, any(are_several))
 
     result = _compiler.type_of(_one_or_tuple(dtypes, is_tuple))
-    return (types.UniTuple(result, count) if any(are_several) else result)(*kinds), _compiler.staged_codegen(body)
+    return types.UniTuple(result, count) if any(are_several) else result, body
 
 
 @pickled_as_its_call
@@ -56,51 +57,51 @@ def make_members(ring: Any) -> Any:
     def bound(form: Any, kinds: tuple[Any, ...], multiplies: bool = False) -> BoundRing:
         dtypes = tuple(dtype for kind in kinds for dtype in leaves(kind))
         definition = describe(form, dtypes, of_states=True)
-        return bind_definition(definition, definition.dtypes, on_gpu=True, scales=multiplies)
+        return on_gpu(bind_definition(definition, definition.dtypes, scales=multiplies))
 
-    def zero(context: Any) -> Any:
+    def zero() -> Typed:
         if follows_data(ring):
             raise RingError(f"ring {ring_name(ring)} has no zero until it has a dtype, so make it with one")
         own = bound(raw, ())
         is_tuple, fields = own.definition.is_tuple, len(own.field_dtypes)
-        body = _compiler.staged_codegen(lambda context: _one_or_tuple(own.zero()[:fields], is_tuple))
-        return _compiler.type_of(_one_or_tuple(own.field_dtypes, is_tuple))(), body
+        kind = _compiler.type_of(_one_or_tuple(own.field_dtypes, is_tuple))
+        return kind, lambda: _one_or_tuple(own.zero()[:fields], is_tuple)
 
-    def lift(context: Any, x: Any, position: Any = None) -> Any:
+    def lift(x: Any, position: Any = None) -> Typed:
         if array_types(x):
             raise TypingError(f"lift takes one item, not {x}")
         item = ThreadItems(x, 1, is_tuple_ring=_compiler.is_tuple(x) and not _compiler.is_tuple(x[0]))
         definition = describe(ring, item.dtypes[0])
         has_lift, is_tuple = "lift" in definition.functions, definition.is_tuple
-        own = bind_definition(definition, item.dtypes[0] if has_lift else definition.dtypes, on_gpu=True)
+        own = on_gpu(bind_definition(definition, item.dtypes[0] if has_lift else definition.dtypes))
         if not has_lift:
             item.require_fit(own)
-        if not isinstance(position, types.Integer) and (own.lift_takes_position or not is_absent(position)):
+        if not isinstance(position, types.Integer) and (own.lift_takes_position or position is not None):
             raise TypingError(f"ring {own.name}: lift needs the item's position, an integer, as its second argument")
 
-        def body(context: Any, x_value: Any, position_value: Any) -> Any:
-            place = read_count(position_value, position)
-            state = own.lift(item.read(context, x_value)[0], 0 if place is None else place)
+        def body(x_value: Any, position_value: Any) -> Any:
+            place = read_count(position_value)
+            state = own.lift(item.read(x_value)[0], 0 if place is None else place)
             return _one_or_tuple(trap_on_failure(own, state), is_tuple)
 
         result = _compiler.type_of(_one_or_tuple(own.field_dtypes, is_tuple))
-        return result(*signature_types(x, position)), _compiler.staged_codegen(body)
+        return result, body
 
-    def add(context: Any, a: Any, b: Any) -> Any:
+    def add(a: Any, b: Any) -> Typed:
         own = bound(raw, (a, b))
         return _item_by_item(own, own.add, (a, b), own.field_dtypes, own.definition.is_tuple)
 
-    def mul(context: Any, a: Any, b: Any) -> Any:
+    def mul(a: Any, b: Any) -> Typed:
         own = bound(raw, (a, b), multiplies=True)
         own.require_mul()
         return _item_by_item(own, own.mul, (a, b), own.field_dtypes, own.definition.is_tuple)
 
-    def finish(context: Any, state: Any) -> Any:
+    def finish(state: Any) -> Typed:
         own = bound(ring, (state,))
         return _item_by_item(own, own.finish, (state,), own.outputs, own.returns_tuple)
 
     # A module is the one kind of object whose attributes Numba resolves at compile time, whatever they are.
     members = ModuleType(f"the members of ring {ring_name(ring)}")
     for member in (zero, lift, add, mul, finish):
-        setattr(members, member.__name__, _compiler.intrinsic(member))
+        setattr(members, member.__name__, Primitive(member))
     return members

@@ -1,4 +1,4 @@
-"""The arguments of a primitive, from Numba's types and values to staged ones."""
+"""The arguments of a primitive, by their Numba types and as staged values."""
 
 from __future__ import annotations
 
@@ -8,10 +8,11 @@ from typing import Any
 from numba import TypingError, types
 
 from .. import _compiler
+from .._compiler import ArrayValue
 from .._cuda.grid.memory import Global
 from .._dtypes import DType, DTypes, as_dtype, int64, uint8
 from .._ring import BoundRing
-from .._stage import Bool, Int, Memory, State, Value, emitter
+from .._stage import Bool, Int, Memory, State, Value
 from .scopes import trap_if
 
 
@@ -19,38 +20,29 @@ def is_array(kind: Any) -> bool:
     return isinstance(kind, types.Array)
 
 
-def is_absent(kind: Any) -> bool:
-    return kind is None or isinstance(kind, types.NoneType | types.Omitted)
-
-
-def signature_types(*kinds: Any) -> list[Any]:
-    return [types.none if kind is None else kind for kind in kinds]
-
-
 def scalar_dtype(kind: Any) -> DType:
     try:
-        return as_dtype(types.unliteral(kind))
+        return as_dtype(kind)
     except TypeError:
         raise TypingError(f"a coopkit primitive expected a number, not {kind}") from None
 
 
 def require_count(kind: Any) -> None:
-    if not is_absent(kind) and not isinstance(kind, types.Integer):
+    if kind is not None and not isinstance(kind, types.Integer):
         raise TypingError(f"the count of valid items must be an integer, not {kind}")
 
 
-def read_count(llvm: Any, kind: Any) -> Value | None:
-    return None if is_absent(kind) else _compiler.from_numba(llvm, kind).to(int64)
+def read_count(value: Value | None) -> Value | None:
+    return None if value is None else value.to(int64)
 
 
 class KernelArray:
     """A one-dimensional array of the calling kernel, in any memory space."""
 
-    def __init__(self, context: Any, llvm: Any, kind: Any) -> None:
-        data, self.size, stride = _compiler.array_parts(context, kind, llvm)
-        self.dtype = scalar_dtype(kind.dtype)
-        self.stride: Int = self.dtype.size if stride is None else stride
-        self.memory = Memory(data, self.dtype).view(self.dtype)
+    def __init__(self, array: ArrayValue) -> None:
+        self.size, self.dtype = array.size, scalar_dtype(array.kind.dtype)
+        self.stride: Int = self.dtype.size if array.kind.layout == "C" else array.strides[0]
+        self.memory = Memory(array.data, self.dtype).view(self.dtype)
 
     def at(self, index: Int) -> Memory:
         if isinstance(self.stride, int):
@@ -79,10 +71,12 @@ def array_types(kind: Any) -> list[Any]:
     return kinds
 
 
-def read_arrays(context: Any, llvm: Any, kind: Any) -> list[KernelArray]:
-    if is_array(kind):
-        return [KernelArray(context, llvm, kind)]
-    return [KernelArray(context, emitter().builder.extract_value(llvm, k), each) for k, each in enumerate(kind)]
+def as_tuple(value: Any) -> tuple[Any, ...]:
+    return value if isinstance(value, tuple) else (value,)
+
+
+def read_arrays(value: Any) -> list[KernelArray]:
+    return list(map(KernelArray, as_tuple(value)))
 
 
 class ThreadItems:
@@ -110,30 +104,29 @@ class ThreadItems:
             if not ring.can_hold(dtypes):
                 raise TypingError(f"ring {ring.name} has dt {ring.definition.dtypes}, and cannot take {self.kind}")
 
-    def _local_arrays(self, context: Any, llvm: Any) -> list[KernelArray]:
-        arrays = read_arrays(context, llvm, self.kind)
+    def _local_arrays(self, given: Any) -> list[KernelArray]:
+        arrays = read_arrays(given)
         for array in arrays:
             trap_if(array.size < self._count, f"a thread's array has fewer than its {self._count} items")
         return arrays
 
-    def read(self, context: Any, llvm: Any) -> list[State]:
+    def read(self, given: Any) -> list[State]:
         if self.arrays:
-            arrays = self._local_arrays(context, llvm)
+            arrays = self._local_arrays(given)
             return [tuple(array.at(k).load(0) for array in arrays) for k in range(self._count)]
-        values = _compiler.from_numba(llvm, self.kind)
-        return [each if isinstance(each, tuple) else (each,) for each in (values if self._is_sequence else [values])]
+        return list(map(as_tuple, given if self._is_sequence else [given]))
 
     def result_type(self, value_type: Any) -> Any:
         return (
             self.kind if self.arrays else types.UniTuple(value_type, self._count) if self._is_sequence else value_type
         )
 
-    def write(self, context: Any, llvm: Any, items: Sequence[State]) -> Any:
+    def write(self, given: Any, items: Sequence[State]) -> Any:
         """Gives items back in the form that they came in. Arrays are overwritten."""
         if self.arrays:
-            for array, values in zip(self._local_arrays(context, llvm), zip(*items)):
+            for array, values in zip(self._local_arrays(given), zip(*items)):
                 for k, value in enumerate(values):
                     array.at(k).store(0, value)
-            return llvm
+            return given
         values = tuple(item if self._is_tuple_ring else item[0] for item in items)
         return values if self._is_sequence else values[0]

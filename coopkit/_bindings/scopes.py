@@ -9,7 +9,6 @@ from typing import Any
 
 from llvmlite import ir
 
-from .. import _compiler
 from .._coop import block as blocks
 from .._coop import ptx, warp
 from .._coop.block import Block, SharedStates
@@ -20,6 +19,7 @@ from .._coop.warp import Team
 from .._dtypes import int32, uint32
 from .._stage import Bool, Int, State, Value, as_value, emitter, minimum, when
 
+_GLOBAL_SPACE = 1
 _MOST_THREADS = 1024
 _MOST_SHARED_BYTES = 48 << 10  # that a kernel can declare
 
@@ -32,14 +32,21 @@ def checked_count(value: Any, name: str, most: int) -> int:
     return int(value)
 
 
+def _global_variable(name: str, initial: ir.Constant) -> ir.GlobalVariable:
+    module = emitter().builder.module
+    variable = ir.GlobalVariable(module, initial.type, module.get_unique_name(name), _GLOBAL_SPACE)
+    variable.initializer, variable.linkage = initial, "internal"
+    return variable
+
+
 def trap_if(condition: Bool, message: str) -> None:
     """One thread of the grid prints the message and ends the launch; the others stop where they are."""
     with when(condition, likely=False):
-        target, module = emitter(), emitter().builder.module
-        global_variable = _compiler.target(on_gpu=True).global_variable
-        claimed = global_variable(module, "coopkit_trapped", as_value(0).llvm)
+        target = emitter()
+        claimed = _global_variable("coopkit_trapped", as_value(0).llvm)
         with when(Value(target.builder.atomic_rmw("xchg", claimed, as_value(1).llvm, "monotonic"), int32) == 0):
-            stored = global_variable(module, "coopkit_message", f"coopkit: {message}\n\0".encode())
+            text = bytearray(f"coopkit: {message}\n\0".encode())
+            stored = _global_variable("coopkit_message", ir.ArrayType(ir.IntType(8), len(text))(text))
             pointer = ir.IntType(8).as_pointer()
             target.call("vprintf", ir.IntType(32), [target.builder.addrspacecast(stored, pointer), pointer(None)])
             ptx.instruction("trap;", ())

@@ -8,16 +8,16 @@ from typing import Any
 
 from numba import types
 
-from .. import _compiler
+from .._compiler import Primitive, Typed
 from .._coop import sort as sorts
 from .._coop.codes import ByValue, is_nan
 from .._coop.exchange import Tile
 from .._dtypes import bool_, int32
 from .._ring import RingError, describe
 from .._ring.calls import first_failure
-from .._ring.members import causes_in, compile_member
+from .._ring.members import call_member, causes_in, compile_member
 from .._stage import State, Value, Var, clamp, when, where
-from .operands import is_absent, read_count, require_count, signature_types
+from .operands import read_count, require_count
 from .pickling import pickled_as_its_call
 from .scopes import Scope, checked_count, trap_if
 from .tiles import MOST_MOVED_ITEMS, ItemType, MovedItems
@@ -37,7 +37,7 @@ class Comparison:
         self._ring = describe(ring, needs_zero=False)
         self._ring.functions["less"] = self._ring.functions.pop("add")
         key = self._ring.state if item.is_tuple else self._ring.state[0]
-        self._compiled = compile_member(self._ring, "less", (key, key), on_gpu=True)
+        self._compiled = compile_member(self._ring, "less", (key, key))
         self._causes = causes_in(self._ring)
         returned = self._compiled.signature.return_type
         if not isinstance(returned, types.Boolean | types.Integer):
@@ -49,7 +49,7 @@ class Comparison:
         def less(a: State, b: State, counts: Value) -> Value:
             pair = [tuple(value.to(value.dtype.computed) for value in key) for key in (a, b)]
             operands = [key if self._is_tuple else key[0] for key in (pair[::-1] if self._descending else pair)]
-            answer, status = _compiler.call_compiled(self._compiled, operands)
+            answer, status = call_member(self._ring, "less", self._compiled, operands)
             failure.value = first_failure(failure.value, where(counts, status, 0))
             is_less: Value = answer.to(bool_)
             return is_less
@@ -76,25 +76,25 @@ def make_sort(scope: Scope, dtype: Any, items_per_thread: Any, descending: bool,
     else:
         order = Comparison(less, item, descending, nan_is_last=not item.is_tuple)
 
-    def sort(context: Any, keys: Any, values: Any = None, valid: Any = None) -> Any:
+    def sort(keys: Any, values: Any = None, valid: Any = None) -> Typed:
         own_keys = MovedItems(keys, count, item)
-        own_values = None if is_absent(values) else MovedItems(values, count)
+        own_values = None if values is None else MovedItems(values, count)
         require_count(valid)
         result_type = (
             types.BaseTuple.from_types([own_keys.result, own_values.result]) if own_values else own_keys.result
         )
 
-        def body(context: Any, keys_value: Any, values_value: Any, valid_value: Any) -> Any:
-            tile, limit, fields = scope.tile("sort", count), read_count(valid_value, valid), len(item.dtypes)
+        def body(keys_value: Any, values_value: Any, valid_value: Any) -> Any:
+            tile, limit, fields = scope.tile("sort", count), read_count(valid_value), len(item.dtypes)
             limit = None if limit is None else clamp(limit, 0, scope.size * count).to(int32)
-            carried: list[State] = own_values.read(context, values_value) if own_values else [()] * count
-            items = order(tile, own_keys.read(context, keys_value), carried, limit)
-            new_keys = own_keys.write(context, keys_value, [each[:fields] for each in items])
+            carried: list[State] = own_values.read(values_value) if own_values else [()] * count
+            items = order(tile, own_keys.read(keys_value), carried, limit)
+            new_keys = own_keys.write(keys_value, [each[:fields] for each in items])
             if not own_values:
                 return new_keys
-            new_values = own_values.write(context, values_value, [each[fields:] for each in items])
-            return _compiler.tuple_of(context, result_type, [new_keys, new_values])
+            new_values = own_values.write(values_value, [each[fields:] for each in items])
+            return new_keys, new_values
 
-        return result_type(*signature_types(keys, values, valid)), _compiler.staged_codegen(body)
+        return result_type, body
 
-    return _compiler.intrinsic(sort)
+    return Primitive(sort)

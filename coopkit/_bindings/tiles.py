@@ -48,6 +48,6 @@ class MovedItems(ThreadItems):
             return given == self.fields
         return all(_KINDS[each.kind] <= _KINDS[field.kind] for each, field in zip(given, self.fields))
 
-    def read(self, context: Any, llvm: Any) -> list[State]:
-        items: Sequence[State] = super().read(context, llvm)
+    def read(self, given: Any) -> list[State]:
+        items: Sequence[State] = super().read(given)
         return [tuple(value.to(dtype) for value, dtype in zip(item, self.fields)) for item in items]

@@ -10,19 +10,18 @@ from typing import Any
 from numba import TypingError, types
 
 from .. import _compiler
+from .._compiler import Primitive, Typed
 from .._dtypes import DTypes, as_dtype, casts_safely
 from .._ring import BoundRing, describe
 from .._ring.binding import Raw, bind_definition, follows_data, refuse_runtime
 from .._stage import Bool, State, Value, choose, constant, where
-from .combine import MOST_ITEMS, trap_on_failure
+from .combine import MOST_ITEMS, on_gpu, trap_on_failure
 from .operands import (
     ThreadItems,
     array_types,
-    is_absent,
     read_arrays,
     read_count,
     require_count,
-    signature_types,
 )
 from .pickling import pickled_as_its_call
 from .scopes import Scope, checked_count, trap_if
@@ -58,7 +57,7 @@ class Transfer:
 
     def _dtypes(self, array: Any, valid: Any, start: Any) -> DTypes:
         require_count(valid)
-        if not is_absent(start) and not isinstance(start, types.Integer):
+        if start is not None and not isinstance(start, types.Integer):
             raise TypingError(f"start must be an integer, not {start}")
         if not (kinds := array_types(array)):
             raise TypingError(f"expected an array, or a tuple with one for each field, not {array}")
@@ -75,13 +74,12 @@ class Transfer:
             raise TypingError(f"expected {fields} array(s) and as many fields of items, not {array} and {items}")
         return own
 
-    def _tile(self, what: str, context: Any, kinds: tuple[Any, ...], values: tuple[Any, ...]) -> TileAccess:
-        """`kinds` and `values` are those of the array, `valid` and `start`."""
+    def _tile(self, what: str, array: Any, valid: Value | None, start: Value | None) -> TileAccess:
         self._scope.require_size(what)
-        valid, start = map(read_count, values[1:], kinds[1:])
+        valid, start = read_count(valid), read_count(start)
         if start is not None:
             trap_if(start < 0, f"{what} was given a negative start")
-        arrays = read_arrays(context, values[0], kinds[0])
+        arrays = read_arrays(array)
         return TileAccess(self._scope, self._count, self._striped, arrays, valid, 0 if start is None else start)
 
     def _read(self, tile: TileAccess, ring: BoundRing | None, padding: State) -> list[State]:
@@ -105,32 +103,31 @@ class Transfer:
         )
         return [values[k : k + fields] for k in range(0, len(values), fields)]
 
-    def load(self, array: Any, items: Any, valid: Any, start: Any) -> tuple[Any, Any]:
-        """The type of the result, and the staged body."""
+    def load(self, array: Any, items: Any, valid: Any, start: Any) -> Typed:
         dtypes, ring = self._dtypes(array, valid, start), None
         is_tuple, padding = len(dtypes) > 1, self._padding(dtypes)
         if self._lifts:
-            ring = bind_definition(describe(self._ring, dtypes), dtypes, on_gpu=True)
+            ring = on_gpu(bind_definition(describe(self._ring, dtypes), dtypes))
             dtypes, is_tuple = ring.field_dtypes, ring.definition.is_tuple
             padding = ring.zero_numbers or ()
         elif len(padding) != len(dtypes):
             raise TypingError(f"expected {len(padding)} array(s), one for each field of the ring, not {array}")
-        elif self._ring is not None and is_absent(items):  # the array's own dtype may not hold the padding
+        elif self._ring is not None and items is None:  # the array's own dtype may not hold the padding
             definition = describe(self._ring, dtypes)
             if not all(map(casts_safely, dtypes, definition.dtypes)):
                 raise TypingError(f"ring {definition.name} has dt {definition.dtypes}, and cannot take {array}")
             dtypes = definition.dtypes
-        own = None if is_absent(items) else self._own(array, items, len(dtypes))
+        own = None if items is None else self._own(array, items, len(dtypes))
         if own and not own.arrays:
             raise TypingError(f"load fills a local array for each field, not {items}")
 
-        def body(context: Any, array_value: Any, items_value: Any, *others: Any) -> Any:
-            tile = self._tile("load", context, (array, valid, start), (array_value, *others))
+        def body(array_value: Any, items_value: Any, *others: Any) -> Any:
+            tile = self._tile("load", array_value, *others)
             if self._prefetch:
                 tile.prefetch(self._prefetch)
             loaded = self._read(tile, ring, tuple(map(constant, padding, own.dtypes[0] if own else dtypes)))
             if own:
-                own.write(context, items_value, loaded)
+                own.write(items_value, loaded)
                 return None
             values = tuple(item if is_tuple else item[0] for item in loaded)
             return values if self._count > 1 else values[0]
@@ -138,12 +135,12 @@ class Transfer:
         item_type = _compiler.type_of(dtypes if is_tuple else dtypes[0])
         return types.none if own else types.UniTuple(item_type, self._count) if self._count > 1 else item_type, body
 
-    def store(self, array: Any, items: Any, valid: Any, start: Any) -> tuple[Any, Any]:
+    def store(self, array: Any, items: Any, valid: Any, start: Any) -> Typed:
         own = self._own(array, items, len(self._dtypes(array, valid, start)))
 
-        def body(context: Any, array_value: Any, items_value: Any, *others: Any) -> None:
-            tile = self._tile("store", context, (array, valid, start), (array_value, *others))
-            held = own.read(context, items_value)
+        def body(array_value: Any, items_value: Any, *others: Any) -> None:
+            tile = self._tile("store", array_value, *others)
+            held = own.read(items_value)
             is_whole = tile.is_whole(FEWEST_STORED)
             choose(is_whole, lambda: tile.store_whole(held), lambda: tile.store_each(held), likely=True)
 
@@ -152,7 +149,7 @@ class Transfer:
     def typed(self, loads: bool, array: Any, items: Any, valid: Any) -> Any:
         """The staged body of a call that has items and no start."""
         body = (self.load if loads else self.store)(array, items, valid, None)[1]
-        return lambda context, array, items, valid=None: body(context, array, items, valid, None)
+        return lambda array, items, valid=None: body(array, items, valid, None)
 
 
 @pickled_as_its_call
@@ -168,11 +165,10 @@ def make_transfer(
 ) -> Any:
     transfer = Transfer(scope, ring, items_per_thread, striped, lift, prefetch, streaming)
 
-    def call(context: Any, array: Any, items: Any = None, valid: Any = None, start: Any = None) -> Any:
-        if not loads and is_absent(items):
+    def call(array: Any, items: Any = None, valid: Any = None, start: Any = None) -> Typed:
+        if not loads and items is None:
             raise TypingError("store needs the items to write")
-        result, body = (transfer.load if loads else transfer.store)(array, items, valid, start)
-        return result(*signature_types(array, items, valid, start)), _compiler.staged_codegen(body)
+        return (transfer.load if loads else transfer.store)(array, items, valid, start)
 
     call.__name__ = "load" if loads else "store"
-    return _compiler.intrinsic(call)
+    return Primitive(call)

@@ -9,6 +9,8 @@ from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any
 
+from .._compiler.libraries import NUMBAS
+
 _MOST_LINES = 200_000  # for all the calls of one member
 # These make integers with no bounds, or narrow ones that NumPy does not widen. Compiled code has 64 bits for both.
 _OTHER_INTEGERS = {"int", "round", "floor", "ceil", "trunc", "item", "gcd", "lcm"} | {
@@ -58,7 +60,7 @@ class Interpreter:
         names = frame.f_code.co_names
         self._may_grow |= _grows(frame.f_code)
         self._has_other_integers |= not _OTHER_INTEGERS.isdisjoint(names)
-        is_jitted = str(frame.f_globals.get("__name__")).partition(".")[0] in ("numba", "numba_cuda")
+        is_jitted = str(frame.f_globals.get("__name__")).partition(".")[0] in NUMBAS
         is_endless = self._has_large_operands and "range" in names
         if is_jitted or is_endless or (self._may_grow and self._has_other_integers):
             raise _GaveUp

@@ -82,7 +82,7 @@ def check_ring(ring: Any, *, dtype: Any = None, values: Any = None, gradients: b
     if gradients:
         definition = with_overrides(definition, typed, Guards())
     dtypes = _item_dtypes(definition, data * len(columns) if len(data) == 1 and columns else data)
-    bound = bind_definition(definition, dtypes, on_gpu=False, scales="lift" not in definition.functions)
+    bound = bind_definition(definition, dtypes, scales="lift" not in definition.functions)
     if dtype is not None and not bound.has_lift:
         bound.require_castable(data * len(dtypes) if len(data) == 1 else data, "the data")
 

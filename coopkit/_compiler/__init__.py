@@ -1,34 +1,31 @@
-"""Everything that leans on the internals of Numba and numba-cuda.
+"""Everything that leans on the internals of Numba, and of the two compilers of users' kernels.
 
-`cpu` and `gpu` have the same functions, and `target` picks one. Only `gpu` needs the CUDA packages.
+Numba compiles a ring's members once, to LLVM text. `cpu` and `gpu` make machine code of that, and only `gpu` needs
+the CUDA packages.
 """
 
 import numpy as np
 
-from .functions import call_compiled, compile_function, compiler_for, intrinsic, jit, optimised_ir, staged_codegen
-from .kinds import array_geometry, array_parts, dtypes_of, from_numba, is_tuple, to_numba, tuple_of, type_of
-from .targets import OLDEST_ARCH, target
-from .toolkit import compiler_version, toolkit
+from .functions import call_compiled, compile_function, optimised_ir
+from .gpu_code import OLDEST_ARCH
+from .kinds import dtypes_of, is_tuple, type_of
+from .primitive import ArrayValue, Primitive, Typed
+from .targets import gpu_compiler, require_numba_cuda
+from .toolkit import toolkit
 
 __all__ = [
     "OLDEST_ARCH",
-    "array_geometry",
-    "array_parts",
+    "ArrayValue",
+    "Primitive",
+    "Typed",
     "call_compiled",
     "compile_function",
-    "compiler_for",
-    "compiler_version",
     "dtypes_of",
-    "from_numba",
-    "intrinsic",
+    "gpu_compiler",
     "is_tuple",
-    "jit",
     "optimised_ir",
-    "staged_codegen",
-    "target",
-    "to_numba",
+    "require_numba_cuda",
     "toolkit",
-    "tuple_of",
     "type_of",
 ]
 

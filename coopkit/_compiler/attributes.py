@@ -8,8 +8,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core.errors import TypingError
-
-from .functions import intrinsic
+from numba.extending import intrinsic
 
 
 def _attribute_type(typing: Any, owner: Any, name: Any) -> Any:
@@ -27,7 +26,7 @@ def _attribute_type(typing: Any, owner: Any, name: Any) -> Any:
 
 
 @functools.cache
-def attribute_function(gives_value: bool, on_gpu: bool) -> Any:
+def attribute_function(gives_value: bool) -> Any:
     """`getattr`, or else `hasattr`."""
 
     def has(typing: Any, owner: Any, name: Any) -> Any:
@@ -48,4 +47,4 @@ def attribute_function(gives_value: bool, on_gpu: bool) -> Any:
         return (default[0] if found is None else found)(*arguments), codegen
 
     get.__name__, has.__name__ = "getattr", "hasattr"
-    return intrinsic(get if gives_value else has, on_gpu, prefer_literal=True)
+    return intrinsic(prefer_literal=True)(get if gives_value else has)

@@ -78,23 +78,6 @@ def code_text(code: CodeType) -> str:
     return f"{code.co_code.hex()} {getattr(code, 'co_exceptiontable', b'').hex()} {constants} {names} {arguments}"
 
 
-@functools.lru_cache(maxsize=1024)
-def with_own_constants(code: CodeType) -> CodeType:
-    """From 3.14 on, `assert` loads its exception with an opcode that numba-cuda cannot read."""
-    if "LOAD_COMMON_CONSTANT" not in dis.opmap:
-        return code
-    raw, constants = (
-        bytearray(code.co_code),
-        [with_own_constants(each) if isinstance(each, CodeType) else each for each in code.co_consts],
-    )
-    for each in _instructions(code):
-        if (each.opname, each.argrepr) == ("LOAD_COMMON_CONSTANT", "AssertionError") and len(code.co_consts) < 256:
-            constants[len(code.co_consts) :] = [AssertionError]
-            raw[each.offset : each.offset + 2] = dis.opmap["LOAD_CONST"], len(code.co_consts)
-    is_changed = raw != code.co_code or constants != list(code.co_consts)
-    return code.replace(co_code=bytes(raw), co_consts=tuple(constants)) if is_changed else code
-
-
 class SuperRead(NamedTuple):
     """`super(*arguments).attribute`."""
 

@@ -1,4 +1,4 @@
-"""Numba's compiler for the host."""
+"""From staged code, and the members that it calls, to machine code for the host."""
 
 from __future__ import annotations
 
@@ -13,12 +13,18 @@ from llvmlite import binding, ir
 from numba._helperlib import c_helpers
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
+from numba.core.runtime import rtsys
 
-from .._stage.function import Arguments, Staged, stage
+from .._stage.function import Arguments, stage
+from . import printing, tables
 from .cache import ProcessLocal, cached
-from .cpu_code import Library, NativeFunction
+from .cpu_code import HostCode, NativeFunction
+from .modules import Linked, parsed, text_of
+from .routines import with_routines
 
-Intrinsic = numba.extending._Intrinsic
+# A card gets this from a CUDA file, and Numba has the same function for the host.
+RESHAPE = "numba_attempt_nocopy_reshape"
+binding.add_symbol(RESHAPE, c_helpers[RESHAPE.removeprefix("numba_")])
 
 # A child forked in the middle of another thread's compile would inherit a lock that nobody releases.
 os.register_at_fork(
@@ -26,40 +32,6 @@ os.register_at_fork(
     after_in_parent=global_compiler_lock.release,
     after_in_child=global_compiler_lock.release,
 )
-
-
-def compile_signature(jitted: Any, arguments: tuple[Any, ...], result: Any = None) -> None:
-    jitted.compile(arguments if result is None else result(*arguments))
-
-
-def declare(compiled: Any, module: ir.Module) -> tuple[Any, ir.Function]:
-    """The calling convention of a compile result, and its declaration in `module`."""
-    return compiled.target_context.call_conv, compiled.target_context.declare_function(module, compiled.fndesc)
-
-
-def arch_being_compiled() -> int:
-    return 0
-
-
-def new_module() -> ir.Module:
-    return cpu_target.target_context.create_module("coopkit")
-
-
-def linked_ir(staged: Staged) -> list[str]:
-    """The IR of a staged function, then that of everything it calls."""
-    return [str(staged.function.module), *(library.get_llvm_str() for library in dict.fromkeys(staged.libraries))]
-
-
-def unoptimised_ir(staged: Staged) -> list[str]:
-    """As `linked_ir`, but with a ring's code as Numba first wrote it. Numba's own routines are already optimised."""
-    texts, libraries = [str(staged.function.module)], list(dict.fromkeys(staged.libraries))
-    for library in libraries:  # it grows
-        if hasattr(library, "sources"):
-            texts += library.sources
-            libraries += [each for each in dict.fromkeys(library._linking_libraries) if each not in libraries]
-        else:
-            texts.append(str(library._get_module_for_linking()))
-    return texts
 
 
 @functools.cache
@@ -79,15 +51,19 @@ def _is_in_every_process(symbol: str) -> bool:
 def compile_for_cpu(name: str, body: Callable[[Arguments], Any]) -> tuple[str, bytes]:
     """The symbol and the machine code of a staged function."""
     with global_compiler_lock:
-        staged, library = stage(new_module(), symbol := f"coopkit_{name}", 0, body), Library(name)
-        library.add_ir_module(staged.function.module)
-        for linked in dict.fromkeys(staged.libraries):
-            library.add_linking_library(linked)
-        library.finalize()
-        code = symbol, library.machine_code()
-        has_addresses = any(each.has_dynamic_globals for each in staged.libraries)
-        stands_alone = not has_addresses and all(map(_is_in_every_process, library.needed_symbols()))
-        return code if stands_alone else ProcessLocal(code)
+        staged, code = stage(ir.Module(), symbol := f"coopkit_{name}", 0, body), HostCode(name)
+        linked = Linked(staged.libraries)
+        texts = [printing.on_host(text) for text in with_routines([text_of(staged.function.module), *linked.texts], 0)]
+        for text in texts:
+            tables.share_with_host(text)
+        code.add_llvm_module(parsed(texts))
+        if linked.allocates:
+            rtsys.initialize(cpu_target.target_context)
+            code.add_linking_library(rtsys.library)
+        code.finalize()
+        made = symbol, code.machine_code()
+        stands_alone = not code.has_dynamic_globals and all(map(_is_in_every_process, code.needed_symbols()))
+        return made if stands_alone else ProcessLocal(made)
 
 
 def _loaded(key: str, name: str, body: Callable[[Arguments], Any]) -> NativeFunction:

@@ -6,7 +6,7 @@ import copy
 from types import MethodType
 from typing import Any
 
-from llvmlite import binding, ir
+from llvmlite import binding
 from numba.core.codegen import JITCodeLibrary, JITCPUCodegen
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
@@ -31,19 +31,17 @@ class _Codegen(JITCPUCodegen):  # type: ignore[misc]
         return collectable(passes), builder
 
 
-class Library(JITCodeLibrary):  # type: ignore[misc]
+class HostCode(JITCodeLibrary):  # type: ignore[misc]
     """Is linked and optimised as Numba's are, but never loaded."""
-
-    sources: tuple[str, ...] = ()  # its code before the optimiser, which is what derivatives are taken from
 
     def __init__(self, name: str) -> None:
         codegen = copy.copy(cpu_target.target_context.codegen())
         codegen.__class__ = _Codegen
         super().__init__(codegen, name)
 
-    def add_ir_module(self, module: ir.Module) -> None:
-        self.sources += (str(module),)
-        super().add_ir_module(module)
+    def add_llvm_module(self, module: Any) -> None:
+        module.triple = binding.get_process_triple()
+        super().add_llvm_module(module)
 
     def _finalize_specific(self) -> None:
         pass

@@ -1,40 +1,26 @@
 """Exceptions in a ring's code, as plain numbers.
 
-Numba's CPU code describes an exception by a pointer, and its GPU code by a number that only the raising function can
-explain. Here the status that a function returns is a hash of the exception's text, so it means the same in every
-caller and in every process.
+Numba describes an exception by a pointer to a Python object. Here the status that a function returns is a hash of the
+exception's text, so it means the same on a GPU, in every caller and in every process.
 """
 
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import Any
 
 from llvmlite import ir
+from numba.core import ir as nodes
+from numba.core.callconv import CPUCallConv
 
 STATUS_BITS = 28
 _FIRST_STATUS = 1 << 16  # above those of library functions that Numba compiles in its own way
 
 Causes = dict[int, tuple[bool, str]]  # for each status, whether an index is to blame, and what happened
 
-_causes: ContextVar[Causes] = ContextVar("causes")
-
 
 class RaisedError(Exception):
     """Stands for a `raise` or an `assert` in a user's code. Its argument says what happened."""
-
-
-@contextmanager
-def recording(causes: Causes) -> Iterator[None]:
-    """Notes in `causes` each way to fail in the code that is compiled meanwhile."""
-    token = _causes.set(causes)
-    try:
-        yield
-    finally:
-        _causes.reset(token)
 
 
 def _describe(kind: type | None, arguments: tuple[Any, ...] | None) -> str:
@@ -43,35 +29,40 @@ def _describe(kind: type | None, arguments: tuple[Any, ...] | None) -> str:
     return ("failed an assert" if kind is AssertionError else f"raised {(kind or Exception).__name__}") + message
 
 
-def simplify_raises(function_ir: Any, nodes: Any) -> None:
-    """Drops the code that builds an exception's message, since a GPU cannot format text. `nodes` is Numba's `ir`."""
+def simplify_raises(function_ir: Any) -> None:
+    """Drops the code that builds an exception's message, since a GPU cannot format text."""
     for block in function_ir.blocks.values():
         last = block.terminator
-        if type(last).__name__ in ("StaticRaise", "DynamicRaise"):
-            arguments = [each for each in block.body if type(getattr(each, "value", None)).__name__ == "Arg"]
+        if isinstance(last, nodes.StaticRaise | nodes.DynamicRaise):
+            arguments = [each for each in block.body if isinstance(getattr(each, "value", None), nodes.Arg)]
             text = _describe(last.exc_class, last.exc_args)
             block.body = [*arguments, nodes.StaticRaise(RaisedError, (text,), last.loc)]
 
 
-class ReturnsStatus:
-    """Mixed into either of Numba's calling conventions."""
-
+class ReturnsStatus(CPUCallConv):  # type: ignore[misc]
     def return_user_exc(
         self, builder: ir.IRBuilder, exc: Any, exc_args: Any = None, loc: Any = None, func_name: Any = None
     ) -> None:
-        if getattr(builder, "_in_try_block", None):
-            super().return_user_exc(builder, exc, exc_args, loc, func_name)  # type: ignore[misc]
+        self.set_static_user_exc(builder)
+        if handler := getattr(builder, "_in_try_block", None):
+            builder.branch(handler["target"])
             return
         text = exc_args[0] if exc is RaisedError else _describe(exc, exc_args)
         status = _FIRST_STATUS + zlib.crc32(text.encode(errors="replace")) % (2**STATUS_BITS - _FIRST_STATUS)
-        _causes.get({})[status] = exc is IndexError, text
-        self.mark_raised(builder)
+        self.context.active_code_library.causes[status] = exc is IndexError, text
         builder.ret(ir.IntType(32)(status))
 
-    def mark_raised(self, builder: ir.IRBuilder) -> None:
-        """Does whatever else a caller's `except` needs in order to notice."""
+    def return_dynamic_user_exc(self, builder: ir.IRBuilder, exc: Any, *arguments: Any, **options: Any) -> None:
+        self.return_user_exc(builder, exc)
+
+    def set_static_user_exc(self, builder: ir.IRBuilder, *arguments: Any, **options: Any) -> None:
+        """An `except` asks only whether the pointer to the exception is null."""
+        place = self._get_excinfo_argument(builder.function)
+        builder.store(ir.IntType(64)(1).inttoptr(place.type.pointee), place)
+
+    set_dynamic_user_exc = set_static_user_exc
 
 
 def fail_if(context: Any, builder: ir.IRBuilder, condition: ir.Value, kind: type, message: str) -> None:
     with builder.if_then(condition, likely=False):
-        context.convention().return_user_exc(builder, kind, (message,))
+        context.call_conv.return_user_exc(builder, kind, (message,))

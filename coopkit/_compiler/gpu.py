@@ -1,129 +1,64 @@
-"""numba-cuda's compiler, NVVM and nvJitLink. Reach this through `target`, which explains a failed import."""
+"""NVVM and nvJitLink. Reach this through `gpu_compiler`, which explains a failed import."""
 
 from __future__ import annotations
 
+import functools
 import re
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from types import SimpleNamespace
-from typing import Any
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
-from llvmlite import ir
-from numba import cuda
-from numba.cuda import cgutils, extending
-from numba.cuda import dispatcher as cuda_dispatcher
-from numba.cuda.core.compiler_lock import global_compiler_lock as cuda_compiler_lock
-from numba.cuda.core.targetconfig import ConfigStack
-from numba.cuda.cudadrv import nvvm
+from cuda import pathfinder
+from cuda.bindings import nvjitlink, nvvm
 
-from .._dtypes import DType
-from .._stage.function import Staged
-from .gpu_extremes import with_short_extremes
-from .targets import OLDEST_ARCH
-
-Intrinsic = extending._Intrinsic
-_GLOBAL_SPACE = 1
+from .gpu_code import OLDEST_ARCH, for_gpu
 
 
-def half_type(dtype: DType) -> Any:
-    return getattr(cuda.types, dtype.name)
+def parts() -> list[str]:
+    """The files of NVVM, of its mathematical library and of nvJitLink."""
+    nvvm_path, linker_path = (pathfinder.load_nvidia_dynamic_lib(name).abs_path for name in ("nvvm", "nvJitLink"))
+    return [str(nvvm_path), pathfinder.find_bitcode_lib("device"), str(linker_path)]
 
 
-@contextmanager
-def _without_asking_the_device() -> Iterator[None]:
-    """numba-cuda opens a context on device 0 just to compile a device function, whose IR suits any card."""
-    with cuda_compiler_lock:
-        original, owner = cuda_dispatcher.get_current_device, threading.get_ident()
-        any_card = SimpleNamespace(compute_capability=divmod(OLDEST_ARCH, 10))
-        cuda_dispatcher.get_current_device = lambda: any_card if threading.get_ident() == owner else original()
-        try:
-            yield
-        finally:
-            cuda_dispatcher.get_current_device = original
+@functools.cache
+def _libdevice() -> bytes:
+    return Path(pathfinder.find_bitcode_lib("device")).read_bytes()
 
 
-def compile_signature(jitted: Any, arguments: tuple[Any, ...], result: Any = None) -> None:
-    with _without_asking_the_device():
-        jitted.compile_device(arguments, result)
+def _fetch(handle: int, size: Callable[[int], int], get: Callable[[int, bytearray], None]) -> bytes:
+    contents = bytearray(size(handle))
+    if contents:
+        get(handle, contents)
+    return bytes(contents)
 
 
-def declare(compiled: Any, module: ir.Module) -> tuple[Any, ir.Function]:
-    """The calling convention of a compile result, and its declaration in `module`."""
-    return compiled.fndesc.call_conv, compiled.fndesc.declare_function(module)
+def compile_ir(modules: Sequence[str], arch: int, *flags: str) -> bytes:
+    program, options = nvvm.create_program(), [f"-arch=compute_{arch}", "-opt=3", *flags]
+    try:
+        for module in map(str.encode, modules):
+            nvvm.add_module_to_program(program, module, len(module), "coopkit")
+        if any('@"__nv_' in module for module in modules):
+            nvvm.lazy_add_module_to_program(program, _libdevice(), len(_libdevice()), "libdevice")
+        nvvm.compile_program(program, len(options), options)
+        return _fetch(program, nvvm.get_compiled_result_size, nvvm.get_compiled_result)
+    except nvvm.nvvmError as error:
+        log = _fetch(program, nvvm.get_program_log_size, nvvm.get_program_log).decode().strip("\0\n ")
+        raise RuntimeError(f"NVVM could not compile a kernel for sm_{arch}: {log or error}") from None
+    finally:
+        nvvm.destroy_program(program)
 
 
-def arch_being_compiled() -> int:
-    major, minor = ConfigStack().top().compute_capability[:2]
-    return int(10 * major + minor)
-
-
-def global_variable(module: ir.Module, name: str, initial: ir.Constant | bytes) -> ir.GlobalVariable:
-    """A new variable in the device's global memory."""
-    value = cgutils.make_bytearray(initial) if isinstance(initial, bytes) else initial
-    variable = cgutils.add_global_variable(module, value.type, name, _GLOBAL_SPACE)
-    variable.initializer, variable.linkage = value, "internal"
-    return variable
-
-
-def new_module() -> ir.Module:
-    module = ir.Module("coopkit")
-    module.triple, module.data_layout = "nvptx64-nvidia-cuda", nvvm.NVVM().data_layout
-    nvvm.add_ir_version(module)
-    return module
-
-
-def linked_ir(staged: Staged) -> list[str]:
-    """The IR of a staged function, then that of everything it calls."""
-    modules = dict.fromkeys(module for library in staged.libraries for module in library.modules)
-    for module in modules:
-        for function in module.functions:
-            if not function.is_declaration and not function.linkage:
-                function.linkage = "linkonce_odr"  # inlined and dropped, not exported
-    return [str(module) for module in (staged.function.module, *modules)]
-
-
-unoptimised_ir = linked_ir  # nothing is optimised before NVVM
-
-
-def kernel_ir(staged: Staged, name: str, threads: int, resident_blocks: int) -> list[str]:
-    """Wraps a staged function in a CUDA entry point."""
-    word, module = ir.IntType(64), staged.function.module
-    staged.function.linkage = "internal"
-    staged.function.attributes.add("alwaysinline")
-    kernel = ir.Function(module, ir.FunctionType(ir.VoidType(), [word] * staged.argument_count), name)
-    builder = ir.IRBuilder(kernel.append_basic_block())
-    words = builder.alloca(ir.ArrayType(word, staged.argument_count))
-    for k, argument in enumerate(kernel.args):
-        builder.store(argument, builder.gep(words, [word(0), word(k)]))
-    builder.call(staged.function, [builder.gep(words, [word(0), word(0)])])
-    builder.ret_void()
-    nvvm.set_cuda_kernel(kernel)
-    nvvm.set_launch_bounds(kernel, (threads, resident_blocks))
-    return linked_ir(staged)
-
-
-def ir_to_ptx(modules: list[str], arch: int) -> str:
-    ptx: bytes = nvvm.compile_ir([with_short_extremes(each, arch) for each in modules], arch=f"compute_{arch}", opt=3)
-    return ptx.decode().rstrip("\0")
+def ir_to_ptx(modules: Sequence[str], arch: int) -> str:
+    return compile_ir(modules, arch).decode().rstrip("\0")
 
 
 def nvvm_release() -> tuple[int, int]:
     """The toolkit that NVVM came from. Only the header of its output tells."""
-    major, minor = re.findall(r"release (\d+)\.(\d+)", ir_to_ptx([str(new_module())], OLDEST_ARCH))[0]
+    major, minor = re.findall(r"release (\d+)\.(\d+)", ir_to_ptx(for_gpu([""], OLDEST_ARCH), OLDEST_ARCH))[0]
     return int(major), int(minor)
 
 
 def _link(ptx: str, arch: int, flags: tuple[str, ...]) -> tuple[bytes | None, str]:
     """Not `cuda.core.Linker`, which in cuda-core 0.5 needs a driver."""
-    from cuda.bindings import nvjitlink
-
-    def fetch(size: Callable[[int], int], get: Callable[[int, bytearray], None]) -> bytes:
-        contents = bytearray(size(linker))
-        if contents:
-            get(linker, contents)
-        return bytes(contents)
-
     source = ptx.encode()
     try:
         linker = nvjitlink.create(1 + len(flags), [f"-arch=sm_{arch}", *flags])
@@ -132,10 +67,10 @@ def _link(ptx: str, arch: int, flags: tuple[str, ...]) -> tuple[bytes | None, st
     try:
         nvjitlink.add_data(linker, nvjitlink.InputType.PTX, source, len(source), "coopkit")
         nvjitlink.complete(linker)
-        cubin = fetch(nvjitlink.get_linked_cubin_size, nvjitlink.get_linked_cubin)
-        log = fetch(nvjitlink.get_info_log_size, nvjitlink.get_info_log)
+        cubin = _fetch(linker, nvjitlink.get_linked_cubin_size, nvjitlink.get_linked_cubin)
+        log = _fetch(linker, nvjitlink.get_info_log_size, nvjitlink.get_info_log)
     except nvjitlink.nvJitLinkError:
-        cubin, log = None, fetch(nvjitlink.get_error_log_size, nvjitlink.get_error_log)
+        cubin, log = None, _fetch(linker, nvjitlink.get_error_log_size, nvjitlink.get_error_log)
     finally:
         nvjitlink.destroy(linker)
     return cubin, log.decode().strip("\0\n ")

@@ -10,9 +10,10 @@ from llvmlite import ir
 from numba import types
 from numba.core.datamodel import models, register_default
 
-from .._dtypes import DType, float32, int64
+from .._dtypes import DType, int64
 from .._stage import Memory, Value, emitting, where
-from .targets import OLDEST_ARCH
+from .._stage.emitter import NO_BACK_END
+from .routines import widened
 
 
 class HalfTable(types.Sequence):  # type: ignore[misc]
@@ -48,10 +49,10 @@ def operation(context: Any, function: Any, signature: Any) -> Callable[..., ir.V
         return None
 
     def read(builder: ir.IRBuilder, values: Any, loc: Any = None) -> ir.Value:
-        with emitting(builder, OLDEST_ARCH if context.table_space else 0):
+        with emitting(builder, NO_BACK_END):
             address, count, step = (Value(builder.extract_value(values[0], k), int64) for k in range(3))
             index = Value(context.cast(builder, values[1], kinds[1], types.int64), int64)
             place = where(index < 0, index + count, index) * step
-            return Memory.at(address, kinds[0].stored).load(place).to(float32).llvm
+            return widened(Memory.at(address, kinds[0].stored).load(place)).llvm
 
     return read

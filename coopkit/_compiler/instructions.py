@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 import functools
 import operator
 from collections.abc import Callable, Sequence
@@ -50,6 +51,16 @@ def _complex_divide(a: complex, b: complex) -> complex:
     return complex((a.real * ratio + a.imag) / size, (a.imag * ratio - a.real) / size)
 
 
+def _complex_power(a: complex, b: complex) -> complex:
+    """Small whole powers are products, as in Python. Numba's is a function of the interpreter."""
+    if b.imag or abs(b.real) > 100 or b.real % 1:
+        return 0j if a == 0 and b.real > 0 else cmath.exp(b * cmath.log(a))
+    result, count = 1 + 0j, int(abs(b.real))
+    while count:
+        result, a, count = result * a if count & 1 else result, a * a, count >> 1
+    return result if b.real >= 0 else 1 / result
+
+
 def _floor_divide(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> tuple[ir.Value, ir.Value]:
     """The quotient and the remainder of signed integers. Numba's give 0 for the lowest value over -1."""
     zero, one = b.type(0), b.type(1)
@@ -73,6 +84,13 @@ def replacement(context: Any, function: Any, signature: Any) -> Callable[..., ir
         return lambda builder, a, b: _floor_divide(builder, a, b)[_DIVISIONS[function]]
     if function in (operator.truediv, operator.itruediv) and isinstance(result, types.Complex):
         return lambda builder, *values: context.compile_internal(builder, _complex_divide, signature, values)
+    if function in (pow, operator.pow, operator.ipow) and isinstance(result, types.Complex):
+
+        def power(builder: ir.IRBuilder, *values: ir.Value) -> ir.Value:
+            operands = [context.cast(builder, *each, result) for each in zip(values, kinds)]
+            return context.compile_internal(builder, _complex_power, result(result, result), operands)
+
+        return power
     if function is operator.is_ and all(isinstance(each, types.Module | types.Callable) for each in kinds):
         return lambda builder, a, b: ir.IntType(1)(kinds[0] == kinds[1])
     if (

@@ -7,15 +7,14 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from .._dtypes import DType, as_dtype, bool_, int64
+from .._dtypes import DType, as_dtype, bool_
 from .._stage import Value, emitter
-from .targets import target
 
 
 def _numba_type(dtype: DType) -> Any:
     """Only users' kernels hold 16-bit floats; a ring's members see them as float32."""
     if dtype.is_half:
-        return target(on_gpu=True).half_type(dtype)
+        return types.Opaque(dtype.name)
     return types.boolean if dtype is bool_ else getattr(types, dtype.name)
 
 
@@ -47,26 +46,6 @@ def to_numba(value: Any) -> ir.Value:
     for k, each in enumerate(fields):
         packed = emitter().builder.insert_value(packed, each, k)
     return packed
-
-
-def tuple_of(context: Any, kind: Any, fields: list[Any]) -> ir.Value:
-    """Unlike `to_numba`, it also takes fields that are LLVM values, of any of Numba's types."""
-    return context.make_tuple(emitter().builder, kind, list(map(to_numba, fields)))
-
-
-def array_parts(context: Any, kind: Any, llvm: ir.Value) -> tuple[ir.Value, Value, Value | None]:
-    """A pointer to an array's items, their number, and their stride in bytes unless they are in C order."""
-    builder = emitter().builder
-    array = context.make_array(kind)(context, builder, llvm)
-    size = Value(array.nitems, int64)
-    stride = None if kind.layout == "C" else Value(builder.extract_value(array.strides, 0), int64)
-    return array.data, size, stride
-
-
-def array_geometry(context: Any, kind: Any, llvm: ir.Value) -> tuple[ir.Value, tuple[Value, ...], tuple[Value, ...]]:
-    """A pointer to an array's items, its shape, and its strides in bytes."""
-    array, sizes = context.make_array(kind)(context, emitter().builder, llvm), types.UniTuple(types.int64, kind.ndim)
-    return array.data, from_numba(array.shape, sizes), from_numba(array.strides, sizes)
 
 
 def dtypes_of(kind: Any) -> Any:

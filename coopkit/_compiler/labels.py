@@ -1,4 +1,4 @@
-"""Says what a value is where its code does not show it, as the bit tricks of a maximum do not.
+"""Says what a value is where its code does not show it, as the loop of a power does not.
 
 A label is a call of a function that returns its first argument, so it costs nothing once it is inlined.
 Differentiation reads the code before that, and takes the label's word for it.
@@ -49,11 +49,3 @@ def label_of(callee: str) -> str | None:
 def with_labels_kept(module: str) -> str:
     """The text of a module in which no label can be inlined, and the code of its value is dead."""
     return _CALL.sub(r"\1 undef", _DEFINITION.sub(r"declare \1", module))
-
-
-def with_label_as_assembly(module: str, name: str, kind: str, text: str, constraints: str) -> str:
-    """The text of a module in which assembly works out the label `name` of two operands of the LLVM type `kind`."""
-    symbol = "_".join([_PREFIX + name, *[kind] * 3])
-    definition = rf'(?ms)^(define [^\n]*@"{symbol}"\([^,]*, ([^\n]*)\)[^\n]*\n.*?)^  ret [^\n]*'
-    call = f'  %exact = call {kind} asm "{text}", "{constraints}"(\\2) nounwind readnone\n  ret {kind} %exact'
-    return re.sub(definition, rf"\1{call}", module)

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+NUMBAS = {"numba", "numba_cuda", "numba_cuda_mlir"}
 # Numba compiles the functions of the first kind, or says that it cannot. Those of the second work on whole arrays.
-COMPILED_LIBRARIES = {"builtins", "copy", "math", "cmath", "operator", "_operator", "numpy", "numba", "numba_cuda"}
+COMPILED_LIBRARIES = {"builtins", "copy", "math", "cmath", "operator", "_operator", "numpy", *NUMBAS}
 ARRAY_LIBRARIES = {"jax", "jaxlib", "torch", "cupy", "tensorflow", "dask", "pandas"}
 _IS_MADE_AT_RUN_TIME = 1 << 9  # Py_TPFLAGS_HEAPTYPE
 
@@ -48,5 +49,5 @@ def library_name(value: Any) -> str | None:
 
 
 def is_dispatcher(value: Any) -> bool:
-    """Of either of Numba's compilers. A wrapper of one may have copied its attributes."""
-    return package_of(type(value)) in ("numba", "numba_cuda") and hasattr(value, "py_func")
+    """Of any of Numba's compilers. A wrapper of one may have copied its attributes."""
+    return package_of(type(value)) in NUMBAS and hasattr(value, "py_func")

@@ -1,4 +1,4 @@
-"""From a snapshot to something that Numba can compile for one back end."""
+"""From a snapshot to something that Numba can compile."""
 
 from __future__ import annotations
 
@@ -9,20 +9,18 @@ from types import CellType, FunctionType, ModuleType
 from typing import Any
 
 from .copies import Function, Kind, Namespace, Partial, Property, Slot
-from .functions import jit, restrict
+from .functions import restrict
 from .guards import MISSING
+from .jit import jit
 from .libraries import library_name
 from .runtime_types import BoundMethod, Field, Getter, Method, Self
-from .scalars import for_target
+from .scalars import for_numba
 
 _REQUIRED = object()  # as a default, it has no type, so a call that leaves the argument out does not compile
 
 
 class Built(dict[Any, Any]):
-    """What each part of a snapshot has become on one back end."""
-
-    def __init__(self, on_gpu: bool) -> None:
-        self.on_gpu = on_gpu
+    """What each part of a snapshot has become."""
 
 
 def rebuild(copy: Any, built: Built) -> Any:
@@ -32,7 +30,7 @@ def rebuild(copy: Any, built: Built) -> Any:
     if isinstance(copy, Property):
         return Getter(rebuild(copy.getter, built)._numba_type_)
     if not isinstance(copy, Function | Partial | Namespace):
-        return for_target(copy, built.on_gpu)
+        return for_numba(copy)
     if copy not in built:
         {Function: _function, Partial: _partial, Namespace: _namespace}[type(copy)](copy, built)  # type: ignore[operator]
     return built[copy]
@@ -48,7 +46,7 @@ def _namespace(copy: Namespace, built: Built) -> None:
     }
     vars(module).update(attributes)
     weakref.finalize(built, vars(module).clear).atexit = False  # Numba keeps the module itself for good
-    # Numba types some attributes, such as `cuda.threadIdx`, only on the real module.
+    # Numba types some attributes, such as `np.random.random`, only on the real module.
     if library_name(copy.original) and all(getattr(copy.original, k) is v for k, v in attributes.items()):
         built[copy] = copy.original
 
@@ -84,11 +82,11 @@ def _function(copy: Function, built: Built) -> None:
         defaults = rebuild(copy.defaults, built) or None
     else:  # Numba mixes up the defaults of keyword-only parameters
         code, defaults = code.replace(co_argcount=len(parameters), co_kwonlyargcount=0), _defaults(parameters, built)
-    built[copy] = jitted = jit(FunctionType(code, namespace, None, defaults, cells), built.on_gpu)
+    built[copy] = jitted = jit(FunctionType(code, namespace, None, defaults, cells))
     namespace.update({name: rebuild(each, built) for name, each in copy.globals.items() if each is not MISSING})
     for cell, each in zip(cells, copy.closure):
         cell.cell_contents = rebuild(each, built)
-    restrict(jitted, copy.signatures, built.on_gpu)
+    restrict(jitted, copy.signatures)
 
 
 def _carried_by(copy: Any) -> tuple[Kind, ...]:
@@ -109,7 +107,7 @@ def _partial(copy: Partial, built: Built) -> None:
     )
     bound: Any = namespace["bound"]
     bound.__defaults__ = _defaults(parameters or {}, built)
-    built[copy] = jitted = jit(bound, built.on_gpu)
+    built[copy] = jitted = jit(bound)
     if kinds:
         built[copy] = BoundMethod(method := Method(jitted, kinds))
         method.this = Self(rebuild(copy.arguments[0], built), kinds)
@@ -128,8 +126,8 @@ def entry(copy: Any, count: int, built: Built) -> tuple[Any, tuple[Any, ...]]:
         if parameters and len(parameters) == count:
             return method.jitted, (method.this,)
         on_own = lambda own, a: own(a), lambda own, a, b: own(a, b), lambda own, a, b, c: own(a, b, c)
-        return jit(on_own[count - 1], built.on_gpu), (method,)
+        return jit(on_own[count - 1]), (method,)
     if parameters and len(parameters) == count and not getattr(copy, "signatures", ()):
         return function, ()
     passing_on = lambda a: function(a), lambda a, b: function(a, b), lambda a, b, c: function(a, b, c)
-    return jit(passing_on[count - 1], built.on_gpu), ()
+    return jit(passing_on[count - 1]), ()

@@ -12,6 +12,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import ir as nodes
 from numba.core.datamodel import models, register_default
 
 from .._dtypes import DTypes, int64
@@ -127,13 +128,13 @@ def loader(owner: Any, name: str) -> Callable[..., ir.Value] | None:
     return found.load if isinstance(found, Carried) else None
 
 
-def read_from_self(function_ir: Any, nodes: Any) -> None:
+def read_from_self(function_ir: Any) -> None:
     """Makes each global that stands for an attribute of `super()` an attribute of the first argument."""
     statements = [each for block in function_ir.blocks.values() for each in block.body]
     for statement in statements:
         old: Any = getattr(statement, "value", None)
-        if type(old).__name__ == "Global" and isinstance(old.value, OnSelf):
-            first = next(each for each in statements if type(getattr(each, "value", None)).__name__ == "Arg")
+        if isinstance(old, nodes.Global) and isinstance(old.value, OnSelf):
+            first = next(each for each in statements if isinstance(getattr(each, "value", None), nodes.Arg))
             statement.value = nodes.Expr.getattr(first.target, old.value.name, old.loc)
             known = function_ir._definitions[statement.target.name]
             known[:] = [statement.value if each is old else each for each in known]

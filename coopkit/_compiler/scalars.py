@@ -1,4 +1,4 @@
-"""Stand-ins for the library functions that Numba lacks on one back end, or that mean something else on each."""
+"""Stand-ins for the library functions that Numba lacks, or that mean something else there than in Python."""
 
 from __future__ import annotations
 
@@ -12,13 +12,17 @@ from typing import Any
 
 import numpy as np
 from numba import types
+from numba.extending import intrinsic
 
-from .._dtypes import UNSIGNED, as_dtype
-from .._stage import Value, bitcast, constant, emitter, maximum, minimum, where
+from .._dtypes import as_dtype
+from .._stage import emitting
+from .._stage.emitter import NO_BACK_END
 from .attributes import attribute_function
-from .functions import intrinsic, jit, staged_codegen
+from .cuda_functions import of_reals, stand_in_for
+from .guards import MISSING
+from .jit import jit
 from .kinds import from_numba, is_tuple
-from .labels import labelled
+from .routines import extreme_of
 
 
 def _logaddexp(a: Any, b: Any) -> Any:
@@ -55,6 +59,15 @@ def _divmod(a: Any, b: Any) -> Any:
     return a // b, a % b
 
 
+def _float_power(a: Any, b: Any) -> Any:
+    return (a * 1.0) ** b
+
+
+def _modf(x: Any) -> Any:
+    whole = np.trunc(x)
+    return math.copysign(x - whole if math.isfinite(x) else 1 / x, x), whole
+
+
 def _complex_expm1(z: Any) -> Any:
     """`exp(z) - 1` would lose the digits of a small `z`."""
     half_sine = math.sin(z.imag / 2)
@@ -73,6 +86,8 @@ _BY_KIND: dict[Any, tuple[Any, Any]] = {
     np.sqrt: (math.sqrt, cmath.sqrt),
 }
 
+_LACKING = ("fmod", "remainder", "cbrt", "fma")  # of `math`, in Numba
+
 STAND_INS: dict[Any, Callable[..., Any]] = {
     np.add: operator.add,
     np.subtract: operator.sub,
@@ -80,6 +95,8 @@ STAND_INS: dict[Any, Callable[..., Any]] = {
     np.divide: operator.truediv,
     np.floor_divide: operator.floordiv,
     np.power: operator.pow,
+    np.float_power: _float_power,
+    math.modf: _modf,
     np.negative: operator.neg,
     np.abs: abs,
     np.fabs: math.fabs,
@@ -98,27 +115,6 @@ STAND_INS: dict[Any, Callable[..., Any]] = {
 }
 
 
-def extreme_of(a: Value, b: Value, largest: bool) -> Value:
-    """IEEE 754's minimum and maximum: NaN wins and -0.0 is below 0.0, so the order of operands never matters."""
-    if a.dtype.kind != "f":
-        return maximum(a, b) if largest else minimum(a, b)
-    target, name, width = emitter(), "max" if largest else "min", 8 * a.dtype.size
-    if not target.on_gpu:
-        # Half the x86 instructions of `llvm.minimum`. The two orders disagree only on a NaN, which survives
-        # an OR with anything, and on the signs of zeros.
-        x, y = (bitcast((maximum if largest else minimum)(*pair), UNSIGNED[a.dtype.size]) for pair in ((a, b), (b, a)))
-        return bitcast((x | y) ^ ((x ^ y) & (1 << width - 1)) if largest else x | y, a.dtype)
-    number = Value(target.call(f"llvm.{name}num.f{width}", a.llvm.type, [a.llvm, b.llvm]), a.dtype)
-    return where((a != a) | (b != b), constant(math.nan, a.dtype), number)
-
-
-def _labelled_extreme(a: Value, b: Value, largest: bool) -> Value:
-    result = extreme_of(a, b, largest)
-    if a.dtype.kind != "f":
-        return result
-    return Value(labelled(emitter().builder, "max" if largest else "min", result.llvm, [a.llvm, b.llvm]), a.dtype)
-
-
 def _common_type(context: Any, operands: tuple[Any, ...]) -> Any:
     """A literal that is not negative joins a uint64 as one, where Numba would turn both into float64."""
     typed = [each for each in operands if not (isinstance(each, types.IntegerLiteral) and each.literal_value >= 0)]
@@ -128,7 +124,7 @@ def _common_type(context: Any, operands: tuple[Any, ...]) -> Any:
 
 
 @functools.cache
-def _extreme_function(largest: bool, on_gpu: bool) -> Any:
+def _extreme_function(largest: bool) -> Any:
     """`min` or `max` for compiled code."""
 
     def extreme(context: Any, *operands: Any) -> Any:
@@ -138,21 +134,22 @@ def _extreme_function(largest: bool, on_gpu: bool) -> Any:
             return None
         packed = types.StarArgTuple.from_types(operands)
 
-        def body(context: Any, llvm: Any) -> Value:
-            values = from_numba(llvm, packed)
-            converted = [value.to(as_dtype(common)) for value in (values[0] if is_sequence else values)]
-            return functools.reduce(lambda a, b: _labelled_extreme(a, b, largest), converted)
+        def codegen(context: Any, builder: Any, signature: Any, llvm: Any) -> Any:
+            with emitting(builder, NO_BACK_END):
+                values = from_numba(llvm[0], packed)
+                converted = [value.to(as_dtype(common)) for value in (values[0] if is_sequence else values)]
+                return functools.reduce(lambda a, b: extreme_of(a, b, largest), converted).llvm
 
-        return common(packed), staged_codegen(body, on_gpu)
+        return common(packed), codegen
 
     extreme.__name__ = "max" if largest else "min"
-    return intrinsic(extreme, on_gpu, prefer_literal=True)
+    return intrinsic(prefer_literal=True)(extreme)
 
 
 @functools.cache
-def _function_by_kind(ufunc: Any, on_gpu: bool) -> Any:
+def _function_by_kind(ufunc: Any) -> Any:
     real, for_complex = _BY_KIND[ufunc]
-    for_complex = jit(for_complex, on_gpu) if isinstance(for_complex, FunctionType) else for_complex
+    for_complex = jit(for_complex) if isinstance(for_complex, FunctionType) else for_complex
 
     def by_kind(typing: Any, x: Any) -> Any:
         is_complex = isinstance(x, types.Complex)
@@ -168,33 +165,17 @@ def _function_by_kind(ufunc: Any, on_gpu: bool) -> Any:
         return result(x), codegen
 
     by_kind.__name__ = ufunc.__name__
-    return intrinsic(by_kind, on_gpu)
+    return intrinsic(by_kind)
 
 
-@functools.cache
-def _rounding_on_gpu(name: str) -> Any:
-    """Unlike those of `math`, NumPy's keep the dtype. Numba has them only on the host."""
-
-    def rounded(context: Any, x: Any) -> Any:
-        def body(context: Any, llvm: Any) -> Value:
-            value = from_numba(llvm, x)
-            callee = f"__nv_{name}{'f' * (value.dtype.size == 4)}"
-            return Value(emitter().call(callee, llvm.type, [llvm]), value.dtype)
-
-        return (x(x), staged_codegen(body)) if isinstance(x, types.Float) else None
-
-    rounded.__name__ = name
-    return intrinsic(rounded)
-
-
-def for_target(value: Any, on_gpu: bool) -> Any:
-    """`value`, unless it is a library function that each back end needs its own version of."""
+def for_numba(value: Any) -> Any:
+    """`value`, unless it is a library function that compiled code needs its own version of."""
     if value is min or value is max:
-        return _extreme_function(value is max, on_gpu)
+        return _extreme_function(value is max)
     if value is getattr or value is hasattr:
-        return attribute_function(value is getattr, on_gpu)
-    if not isinstance(value, np.ufunc):
-        return value
-    if on_gpu and value in (np.floor, np.ceil, np.trunc, np.rint):
-        return _rounding_on_gpu(value.__name__)
-    return _function_by_kind(value, on_gpu) if value in _BY_KIND else value
+        return attribute_function(value is getattr)
+    if isinstance(value, np.ufunc) and value in _BY_KIND:
+        return _function_by_kind(value)
+    if any(value is getattr(math, name, MISSING) for name in _LACKING):
+        return of_reals(value.__name__)
+    return stand_in_for(value) or value

@@ -224,7 +224,7 @@ class Snapshot:
         if (copy := self._earlier(identity := (id(function), id(owner), signatures, inherited))) is not None:
             return copy
         guards = self._guards
-        code, supers = bytecode.without_super(bytecode.with_own_constants(guards.attribute(function, "__code__")))
+        code, supers = bytecode.without_super(guards.attribute(function, "__code__"))
         self._seen[identity] = len(self._seen), (copy := Function(code, signatures)), (function, owner)
         self._text.append(f"{bytecode.code_text(code)} {signatures}")
         reads, cells = bytecode.reads(code), dict(zip(code.co_freevars, function.__closure__ or ()))

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import ctypes
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 
@@ -17,25 +19,61 @@ from .half_tables import HalfTable
 from .kinds import type_of
 
 _WORD = ir.IntType(64)
+_GLOBAL_SPACE = 1  # of a GPU, whose bank for constants has only 64 KB. The host ignores it.
+_LARGEST_IN_CODE = 10**6  # bytes
+_HUGE_NAME = re.compile(r"coopkit_table_(\d+)_(\d+)")  # its address and its size
 
 
-def embed(context: Any, builder: ir.IRBuilder, kind: Any, array: np.ndarray, address_space: int) -> ir.Value:
-    """Makes `array` part of the code. Numba would compile in a large one's address, or use a GPU's 64 KB bank."""
+def constant(context: Any, builder: ir.IRBuilder, kind: Any, array: np.ndarray) -> ir.Value:
+    """An array that the code reads. A huge one would slow the compiler down, so the code has only a name for it."""
     array = np.asarray(array, order="F" if kind.layout == "F" else "C")
-    raw = bytearray(array.tobytes("A") or b"\0")
-    contents = ir.Constant(ir.ArrayType(ir.IntType(8), len(raw)), raw)
-    table = ir.GlobalVariable(builder.module, contents.type, builder.module.get_unique_name("table"), address_space)
-    table.initializer, table.linkage, table.align = contents, "internal", 16
-    table.global_constant = table.unnamed_addr = True
-    start = builder.addrspacecast(table, ir.IntType(8).as_pointer()) if address_space else table
-    return _array(context, builder, kind, start, list(map(_WORD, array.shape)), list(map(_WORD, array.strides)))
+    is_huge, module = array.nbytes > _LARGEST_IN_CODE, builder.module
+    name = f"coopkit_table_{array.ctypes.data}_{array.nbytes}" if is_huge else module.get_unique_name("table")
+    table = module.globals.get(name) or ir.GlobalVariable(module, _bytes(array.nbytes or 1), name, _GLOBAL_SPACE)
+    table.global_constant, table.align = True, 16 if not is_huge else array.dtype.alignment
+    if is_huge:
+        context.active_code_library.tables.append(array)
+    else:
+        table.initializer = table.value_type(bytearray(array.tobytes("A") or b"\0"))
+        table.linkage, table.unnamed_addr = "internal", True
+    start = builder.addrspacecast(table, cgutils.voidptr_t)
+    return array_at(context, builder, kind, start, array.shape, array.strides)
+
+
+def _bytes(count: int) -> ir.Type:
+    return ir.ArrayType(ir.IntType(8), count)
+
+
+def contents_named(name: str) -> bytes | None:
+    """Those of a huge table."""
+    found = _HUGE_NAME.fullmatch(name)
+    return ctypes.string_at(int(found[1]), int(found[2])) if found else None
+
+
+def share_with_host(text: str) -> None:
+    """Lets code on the host read the huge tables of a module where they are."""
+    for found in _HUGE_NAME.finditer(text):
+        binding.add_symbol(found[0], int(found[1]))
+
+
+def embedded(text: str) -> str:
+    """The module with the contents of its huge tables."""
+
+    def defined(found: re.Match[str]) -> str:
+        contents = bytearray(contents_named(found[1]) or b"")
+        return (
+            f'@"{found[1]}" = internal addrspace({_GLOBAL_SPACE}) constant {_bytes(len(contents))(contents)}, align 16'
+        )
+
+    return re.sub(f'@"({_HUGE_NAME.pattern})" = external .*', defined, text)
 
 
 def _item_bytes(context: Any, kind: Any) -> ir.Value:
     return _WORD(context.get_abi_sizeof(context.get_data_type(kind.dtype)))
 
 
-def _array(context: Any, builder: ir.IRBuilder, kind: Any, start: ir.Value, shape: Any, strides: Any) -> ir.Value:
+def array_at(context: Any, builder: ir.IRBuilder, kind: Any, start: ir.Value, shape: Any, strides: Any) -> ir.Value:
+    shape, strides = ([_WORD(each) if isinstance(each, int) else each for each in sizes] for sizes in (shape, strides))
     made = context.make_array(kind)(context, builder)
     data, size = builder.bitcast(start, made.data.type), _item_bytes(context, kind)
     context.populate_array(made, data=data, shape=shape, strides=strides, itemsize=size, meminfo=None)
@@ -51,9 +89,8 @@ def at(context: Any, builder: ir.IRBuilder, kind: Any, address: Any, length: Any
     """A `runtime` table."""
     if isinstance(kind, HalfTable):
         return cgutils.make_anonymous_struct(builder, [address, length, step])
-    start = builder.inttoptr(address, ir.IntType(8).as_pointer(context.table_space))
-    start = builder.addrspacecast(start, ir.IntType(8).as_pointer()) if context.table_space else start
-    return _array(context, builder, kind, start, [length], [builder.mul(step, _item_bytes(context, kind))])
+    start = builder.addrspacecast(builder.inttoptr(address, ir.IntType(8).as_pointer(_GLOBAL_SPACE)), cgutils.voidptr_t)
+    return array_at(context, builder, kind, start, [length], [builder.mul(step, _item_bytes(context, kind))])
 
 
 def _lengths(context: Any, builder: ir.IRBuilder, kind: Any, table: ir.Value) -> list[ir.Value]:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from numba.core import ir as nodes
+
 
 def _require_assigned(is_assigned: bool) -> None:
     if not is_assigned:
@@ -12,12 +14,12 @@ def _require_assigned(is_assigned: bool) -> None:
 
 
 def _target(statement: Any) -> str | None:
-    return statement.target.name if type(statement).__name__ == "Assign" else None
+    return statement.target.name if isinstance(statement, nodes.Assign) else None
 
 
 def _read_by(statement: Any) -> set[str]:
     source = statement.value if _target(statement) else statement
-    if type(source).__name__ == "Var":
+    if isinstance(source, nodes.Var):
         return {source.name}
     return {each.name for each in source.list_vars()} if hasattr(source, "list_vars") else set()
 
@@ -36,8 +38,8 @@ def _doubtful(blocks: dict[int, Any]) -> set[str]:
     return needed[min(blocks)]
 
 
-def check_reads(function_ir: Any, nodes: Any, jit: Callable[[Any], Any]) -> None:
-    """Gives each doubtful variable a flag that is tested before each read. `nodes` is Numba's `ir`."""
+def check_reads(function_ir: Any, jit: Callable[[Any], Any]) -> None:
+    """Gives each doubtful variable a flag that is tested before each read."""
     doubtful, first = _doubtful(function_ir.blocks), function_ir.blocks[min(function_ir.blocks)]
     if not doubtful:
         return

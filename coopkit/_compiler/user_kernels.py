@@ -5,31 +5,27 @@ from __future__ import annotations
 import functools
 import os
 import re
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any
 
-from llvmlite import binding
 from numba import types
-from numba._helperlib import c_helpers
 from numba.cuda import cgutils, compiler, dispatcher
 from numba.cuda.core import errors
 from numba.cuda.core.callconv import MinimalCallConv
+from numba.cuda.core.compiler_lock import global_compiler_lock
 from numba.cuda.cudadrv import nvvm
 from numba.cuda.np import arrayobj
 from numba.cuda.typing.typeof import typeof
 
 from .failures import STATUS_BITS
-from .gpu import _without_asking_the_device
-from .strict import StrictContext
+from .gpu_code import OLDEST_ARCH
 
 _FIRST_MARKED_STATUS = 1 << STATUS_BITS  # above those of rings
 _MARKED_RETURN = re.compile(r"^  ; status (\d+)\n  ret i32 \d+", re.MULTILINE)
 _exceptions: list[tuple[Any, Any, str]] = []  # the class, the arguments and the site, for each marked status
-
-# A card gets this from a CUDA file, and Numba has the same function for the host.
-RESHAPE = "numba_attempt_nocopy_reshape"
-binding.add_symbol(RESHAPE, c_helpers[RESHAPE.removeprefix("numba_")])
 
 
 @contextmanager
@@ -42,17 +38,28 @@ def _replaced(owner: Any, name: str, new: Any) -> Iterator[Any]:
         setattr(owner, name, original)
 
 
+@contextmanager
+def without_asking_the_device() -> Iterator[None]:
+    """numba-cuda opens a context on device 0 just to compile a device function, whose IR suits any card."""
+    owner, any_card = threading.get_ident(), SimpleNamespace(compute_capability=divmod(OLDEST_ARCH, 10))
+
+    def current_device() -> Any:
+        return any_card if threading.get_ident() == owner else original()
+
+    with global_compiler_lock, _replaced(dispatcher, "get_current_device", current_device) as original:
+        yield
+
+
 def _site() -> str:
     """The line that Numba is compiling."""
     place = errors.loc_info.get("loc")
     return f"{os.path.basename(place.filename)}, line {place.line}" if place else "in Numba's own code"
 
 
-def _mark(context: Any, builder: Any, index: Any, size: Any) -> None:
+def _mark(builder: Any, index: Any, size: Any) -> None:
     """The mark is only a comment, since a device function that is compiled now may later run on a card."""
-    if not isinstance(context, StrictContext):  # a ring's code checks its own indices
-        index = builder.sext(index, size.type)
-        builder.comment(f"index {index.get_reference()} of {size.get_reference()} at {_site()}")
+    index = builder.sext(index, size.type)
+    builder.comment(f"index {index.get_reference()} of {size.get_reference()} at {_site()}")
 
 
 @contextmanager
@@ -61,7 +68,7 @@ def _marking_indices() -> Iterator[None]:
 
     def fix_and_mark(context: Any, builder: Any, kind: Any, index: Any, size: Any) -> Any:
         index = fix_index(context, builder, kind, index, size)
-        _mark(context, builder, index, size)
+        _mark(builder, index, size)
         return index
 
     def mark_and_point(context: Any, builder: Any, kind: Any, array: Any, inds: Any, *rest: Any, **options: Any) -> Any:
@@ -73,11 +80,11 @@ def _marking_indices() -> Iterator[None]:
     def marking_flat_class(iterator_kind: Any) -> Any:
         class Flat(flat_class(iterator_kind)):  # type: ignore[misc]
             def getitem(self, context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
-                _mark(context, builder, index, array.nitems)
+                _mark(builder, index, array.nitems)
                 return super().getitem(context, builder, kind, array, index)
 
             def setitem(self, context: Any, builder: Any, kind: Any, array: Any, index: Any, value: Any) -> Any:
-                _mark(context, builder, index, array.nitems)
+                _mark(builder, index, array.nitems)
                 return super().setitem(context, builder, kind, array, index, value)
 
         return Flat
@@ -93,7 +100,7 @@ def _marking_exceptions() -> Iterator[None]:
     """Numba numbers each function's exceptions afresh, so a device function's would pass for one of the kernel's."""
 
     def mark_and_return(convention: Any, builder: Any, kind: Any, *rest: Any, **options: Any) -> None:
-        if kind is not None and not isinstance(convention.context, StrictContext):
+        if kind is not None:
             _exceptions.append((kind, rest[0] if rest else options.get("exc_args"), _site()))
             builder.comment(f"status {_FIRST_MARKED_STATUS + len(_exceptions) - 1}")
         return_exception(convention, builder, kind, *rest, **options)
@@ -128,7 +135,7 @@ class KernelSource:
     def lower(self, signature: tuple[Any, ...], arch: int) -> tuple[list[str], str, Any]:
         """Its modules, the name of its function, and what makes an exception of a status and a thread's name."""
         debug, fastmath = (bool(self._options.get(name)) for name in ("debug", "fastmath"))
-        with _without_asking_the_device(), _marking_indices(), _marking_exceptions():
+        with without_asking_the_device(), _marking_indices(), _marking_exceptions():
             compiled = compiler.compile_cuda(
                 self._function,
                 types.void,

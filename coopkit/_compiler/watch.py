@@ -14,10 +14,10 @@ from typing import Any
 
 from .bytecode import reads
 from .guards import CONTAINERS, MISSING, Guards, items_of
-from .libraries import ARRAY_LIBRARIES, package_of
+from .libraries import ARRAY_LIBRARIES, NUMBAS, package_of
 from .runtime_reads import runtime_names
 
-_NOT_FOLLOWED = {*sys.stdlib_module_names, *ARRAY_LIBRARIES, "numpy", "numba", "numba_cuda", "scipy", "coopkit"}
+_NOT_FOLLOWED = {*sys.stdlib_module_names, *ARRAY_LIBRARIES, "numpy", *NUMBAS, "scipy", "coopkit"}
 _WRAPPED = {
     MethodType: ("__func__", "__self__"),
     staticmethod: ("__func__",),

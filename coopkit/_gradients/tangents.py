@@ -102,7 +102,7 @@ class Tangent(BoundRing):
     _accumulator = None
 
     def __init__(self, ring: BoundRing, weights: DTypes, of_x: Moving, of_weights: Moving) -> None:
-        for name in ("definition", "name", "runtime", "on_gpu", "outputs", "lift_may_loop", "lift_takes_position"):
+        for name in ("definition", "name", "runtime", "outputs", "lift_may_loop", "lift_takes_position"):
             setattr(self, name, getattr(ring, name))
         self.key = f"tangent {ring.key} {weights} {of_x} {of_weights}"
         self.symbolic = formulas = _Formulas(ring, weights, of_x, of_weights)

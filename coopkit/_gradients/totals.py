@@ -179,7 +179,7 @@ class Keeper(Totals):
 
     def __init__(self, ring: BoundRing, parts: tuple[str, ...], may_reorder: bool) -> None:
         super().__init__(ring, Reading((), ring.inputs, 0), parts)
-        self.key, self.name, self.on_gpu = f"{self.key} {may_reorder}", ring.name, ring.on_gpu
+        self.key, self.name = f"{self.key} {may_reorder}", ring.name
         self.outputs = ring.outputs + self.outputs
         self.lift_takes_position = ring.lift_takes_position or bool(self._winners)
         if may_reorder and ring.commutative and self._winners:

@@ -37,10 +37,10 @@ class Pairs(Relifted):
     Those *own* fields belong to an entry of the result, and so are the same for every `k`.
     """
 
-    def __init__(self, ring: StagedRing, details: object, sides: tuple[DTypes, DTypes, DTypes], on_gpu: bool) -> None:
+    def __init__(self, ring: StagedRing, details: object, sides: tuple[DTypes, DTypes, DTypes]) -> None:
         """An entry is converted to the dtypes of its side once, and not in each of its pairs."""
         super().__init__(ring, (details, sides))
-        self._sides, self.own, self.on_gpu = sides, sides[2], on_gpu
+        self._sides, self.own = sides, sides[2]
         self.split, self.length = len(sides[0]), len(sides[0] + sides[1])
 
     def factors(self, of_a: bool) -> DTypes:
@@ -56,7 +56,7 @@ class Pairs(Relifted):
             store(totals, 0, self.add(load(totals, 0), self.lift(pair, arguments.integer(int64))))
 
         def count() -> int:
-            lines = [line for line in optimised_ir(body, self.on_gpu).splitlines() if re.match(r"\s+%\S+ = ", line)]
+            lines = [line for line in optimised_ir(body).splitlines() if re.match(r"\s+%\S+ = ", line)]
             calls = [line for line in lines if re.search(r"call .*@(?!llvm\.(.?m(in|ax)|f?abs|fmuladd))", line)]
             return sum(not _NOT_ARITHMETIC.search(line) for line in lines) + _INSTRUCTIONS_PER_CALL * len(calls)
 
@@ -68,9 +68,7 @@ class _Multiplied(Pairs):
 
     def __init__(self, ring: BoundRing, a_dtypes: DTypes) -> None:
         a, b = (tuple([each.computed for each in side]) for side in (a_dtypes, ring.inputs))
-        super().__init__(
-            ring, a_dtypes, (a, b, ()) if ring.has_lift else (ring.field_dtypes, ring.field_dtypes, ()), ring.on_gpu
-        )
+        super().__init__(ring, a_dtypes, (a, b, ()) if ring.has_lift else (ring.field_dtypes, ring.field_dtypes, ()))
         self.inputs = a_dtypes + ring.inputs
         self.input_words, self.lift_takes_position = words_of(self.inputs), ring.lift_takes_position
 
@@ -81,10 +79,8 @@ class _Multiplied(Pairs):
 class _Sorted(Pairs):
     """Any ring's item, with its fields sorted by side. Field `k` is then field `order[k]` of the ring's own item."""
 
-    def __init__(
-        self, ring: StagedRing, order: tuple[int, ...], sides: tuple[DTypes, DTypes, DTypes], on_gpu: bool
-    ) -> None:
-        super().__init__(ring, order, sides, on_gpu)
+    def __init__(self, ring: StagedRing, order: tuple[int, ...], sides: tuple[DTypes, DTypes, DTypes]) -> None:
+        super().__init__(ring, order, sides)
         self._order, self.lift_takes_position = order, ring.lift_takes_position
 
     def lift(self, item: State, position: Int, weight: State | None = None) -> State:
@@ -112,7 +108,7 @@ def reduce_in_tiles(backend: Backend, items: Items, results: Results, along: Axe
             if sides := _sides(x, rows, columns, along[0]):
                 order = tuple(itertools.chain(*sides))
                 a, b, own = (tuple([_dtype_in_tiles(x[each]) for each in side]) for side in sides)
-                ring = _sorted_pairs(items.ring, order, (a, b, own), backend.on_gpu)
+                ring = _sorted_pairs(items.ring, order, (a, b, own))
                 fields, out, initial = (
                     [each.with_last(along[0]) for each in views] for views in ([x[k] for k in order], *results[1:3])
                 )

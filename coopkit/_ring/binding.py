@@ -71,7 +71,6 @@ def describe(ring: Any, dtypes: DTypes = (), needs_zero: bool = True, of_states:
 def bind(
     ring: Any,
     inputs: DTypes,
-    on_gpu: bool,
     others: DTypes = (),
     scales: bool = False,
     differentiates: bool = False,
@@ -82,7 +81,7 @@ def bind(
     A call that has no weights and yet uses `mul` says so with `scales`. Only one that `differentiates` sees
     the ring's overrides.
     """
-    key = (id(ring), inputs, on_gpu, others, scales, differentiates, widening)
+    key = (id(ring), inputs, others, scales, differentiates, widening)
     entry: tuple[Any, Guards, BoundRing] | None = _recent(key)[0]
     if entry is not None and entry[1].hold():
         return entry[2]
@@ -95,7 +94,7 @@ def bind(
     definition = define(typed, guards)
     if differentiates:
         definition = with_overrides(definition, typed, guards)
-    bound = bind_definition(definition, inputs, on_gpu, half, others, scales, accumulates=not scales)
+    bound = bind_definition(definition, inputs, half, others, scales, accumulates=not scales)
     for part in bound.leaves:
         if part.definition.lift_keeps_item and part.inputs[0].is_integer:
             part.require_field_castable(part.inputs[0], part.definition.dtypes[0], "the data")
@@ -142,7 +141,6 @@ def _spelling(value: Any) -> Any:
 def bind_definition(
     definition: Definition,
     inputs: DTypes,
-    on_gpu: bool,
     half: DType | None = None,
     weights: DTypes = (),
     scales: bool = False,
@@ -153,26 +151,26 @@ def bind_definition(
     A caller that `accumulates` keeps states to itself, so they may have the form of the ring's accumulator.
     """
     if isinstance(definition, ZipDefinition):
-        return _bind_zip(definition, inputs, on_gpu, half, weights, scales, accumulates)
-    by_mul = failures_of_mul(Members(definition, inputs, on_gpu), weights, scales)
+        return _bind_zip(definition, inputs, half, weights, scales, accumulates)
+    by_mul = failures_of_mul(Members(definition, inputs), weights, scales)
     overrides = definition.overrides and definition.overrides.key
     accumulator = definition.accumulator if accumulates else None
     code = definition.key, overrides, by_mul is None, accumulator is None
-    key = (*code, definition.name, definition.claims_associative, inputs, half, on_gpu)
+    key = (*code, definition.name, definition.claims_associative, inputs, half)
     if (bound := _by_code.get(key)) is None:
-        bound = _by_code[key] = BoundRing(definition, inputs, half, on_gpu, by_mul is not None, accumulator)
+        bound = _by_code[key] = BoundRing(definition, inputs, half, by_mul is not None, accumulator)
     bound.causes.update(by_mul or {})
     return bound
 
 
-def _bind_zip(definition: ZipDefinition, inputs: DTypes, on_gpu: bool, half: DType | None, *options: Any) -> BoundRing:
+def _bind_zip(definition: ZipDefinition, inputs: DTypes, half: DType | None, *options: Any) -> BoundRing:
     shares = [inputs] * len(definition.parts)
     if not definition.shares_items:
         require_fields(definition, len(inputs), "the data")
         shares = split(inputs, [len(part.dtypes) for part in definition.parts])
     parts = tuple(
         [
-            bind_definition(part, own, on_gpu, half if keeps_half else None, *options)
+            bind_definition(part, own, half if keeps_half else None, *options)
             for part, own, keeps_half in zip(definition.parts, shares, definition.keep_halves)
         ]
     )

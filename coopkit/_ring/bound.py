@@ -1,4 +1,4 @@
-"""A ring bound to one back end and to the dtypes of its data: what kernels are written against."""
+"""A ring bound to the dtypes of its data: what kernels are written against."""
 
 from __future__ import annotations
 
@@ -36,14 +36,13 @@ class BoundRing(StagedRing):
         definition: Definition,
         inputs: DTypes,
         half: DType | None,
-        on_gpu: bool,
         mul_can_fail: bool,
         accumulator: Definition | None,
     ) -> None:
         """`half` is the 16-bit float that float32 results are stored as, if any."""
-        self._adopt(definition, inputs, on_gpu)
-        self._members = Members(definition, inputs, on_gpu)
-        self._accumulator = accumulator and Members(accumulator, self.field_dtypes, on_gpu)
+        self._adopt(definition, inputs)
+        self._members = Members(definition, inputs)
+        self._accumulator = accumulator and Members(accumulator, self.field_dtypes)
         facts_key = f"{self._members.key} {accumulator and accumulator.key}"
         self.key = f"{facts_key} {inputs} {half} {mul_can_fail}"
         if definition.overrides:
@@ -69,15 +68,17 @@ class BoundRing(StagedRing):
             results = [BY_NAME[name] for name in (finished if self.returns_tuple else [finished])]
             self.outputs = tuple(half if half and dtype is float32 else dtype for dtype in results)
 
-    def _adopt(self, definition: Definition, inputs: DTypes, on_gpu: bool) -> None:
+    def _adopt(self, definition: Definition, inputs: DTypes) -> None:
         """What is known without compiling."""
         self.definition, self.name, self.runtime = definition, definition.name, definition.runtime
-        self.inputs, self.input_words, self.on_gpu = inputs, sum(dtype.words for dtype in inputs), on_gpu
+        self.inputs, self.input_words = inputs, sum(dtype.words for dtype in inputs)
         self.field_dtypes, self.zero_numbers = definition.state, definition.zero
         self.has_lift = "lift" in definition.functions
         self.has_finish = "finish" in definition.functions
         self.lift_takes_position = definition.lift_takes_position
-        if on_gpu and (size := 4 * sum(dtype.words for dtype in self.field_dtypes)) > _MOST_GPU_STATE_BYTES:
+
+    def require_room_on_gpu(self) -> None:
+        if (size := 4 * sum(dtype.words for dtype in self.field_dtypes)) > _MOST_GPU_STATE_BYTES:
             raise RingError(
                 f"ring {self.name}: a state takes {size} bytes of registers, "
                 f"and the limit on a GPU is {_MOST_GPU_STATE_BYTES}"

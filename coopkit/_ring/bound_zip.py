@@ -16,7 +16,7 @@ class BoundZip(BoundRing):
     """What was proven of each part holds for the whole. The parts that can fail share one field for their codes."""
 
     def __init__(self, definition: ZipDefinition, inputs: DTypes, parts: tuple[BoundRing, ...]) -> None:
-        self._adopt(definition, inputs, parts[0].on_gpu)
+        self._adopt(definition, inputs)
         self.parts, self._counts = parts, [len(part.precise_dtypes) for part in parts]
         self.key = f"zip {self.has_lift} {[part.key for part in parts]}"
         self.lift_may_loop = any(part.lift_may_loop for part in parts)

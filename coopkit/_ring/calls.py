@@ -9,7 +9,7 @@ from .._compiler.failures import STATUS_BITS
 from .._dtypes import DType, DTypes, bool_, names
 from .._stage import Int, State, Value, where
 from .definition import FUNCTIONS, Definition, RingError
-from .members import compile_member, result_dtypes
+from .members import call_member, compile_member, result_dtypes
 
 _ONE_ITEM = "The second argument of lift is the item's position; the first is one tuple, with a field for each array"
 
@@ -32,12 +32,9 @@ def first_failure(earlier: Value, later: Value) -> Value:
 class Members:
     """States here are the ring's own fields, of `dtypes`."""
 
-    def __init__(self, definition: Definition, inputs: DTypes, on_gpu: bool) -> None:
-        self.definition, self.inputs, self.on_gpu = definition, inputs, on_gpu
-        self.dtypes = definition.state
-        self.key = (
-            f"{definition.key} {inputs if 'lift' in definition.functions else ''} {_compiler.compiler_version(on_gpu)}"
-        )
+    def __init__(self, definition: Definition, inputs: DTypes) -> None:
+        self.definition, self.inputs, self.dtypes = definition, inputs, definition.state
+        self.key = f"{definition.key} {inputs if 'lift' in definition.functions else ''}"
 
     def add(self, a: State, b: State) -> tuple[State, Value]:
         return self._call_for_state("add", self._packed(a), self._packed(b))
@@ -80,21 +77,21 @@ class Members:
         return fields if self.definition.is_tuple else fields[0]
 
     def _returned(self, member: str, *arguments: Any) -> Any:
-        compiled = compile_member(self.definition, member, arguments, self.on_gpu)
+        compiled = compile_member(self.definition, member, arguments)
         return result_dtypes(self.definition, member, compiled.signature.return_type)
 
     def _call(self, member: str, *arguments: Any) -> tuple[Any, Value]:
         self._returned(member, *arguments)  # refuses what is not made of numbers
-        compiled = compile_member(self.definition, member, arguments, self.on_gpu)
-        result, status = _compiler.call_compiled(compiled, arguments)
+        compiled = compile_member(self.definition, member, arguments)
+        result, status = call_member(self.definition, member, compiled, arguments)
         return result, where(status != 0, code_of(member, status), 0)
 
     def _call_override(self, name: str, arguments: tuple[Any, ...]) -> tuple[Any, Value]:
-        compiled = compile_member(self.definition, name, arguments, self.on_gpu)
+        compiled = compile_member(self.definition, name, arguments)
         returned = compiled.signature.return_type
         for part in returned if _compiler.is_tuple(returned) else [returned]:  # a pair may hold tuples
             result_dtypes(self.definition, name, part)
-        return _compiler.call_compiled(compiled, arguments)
+        return call_member(self.definition, name, compiled, arguments)
 
     def _call_for_state(self, member: str, *arguments: Any) -> tuple[State, Value]:
         ring, returned = self.definition, self._returned(member, *arguments)

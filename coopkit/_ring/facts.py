@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from .. import _compiler
-from .._compiler.scalars import extreme_of
+from .._compiler.routines import extreme_of
 from .._dtypes import UNSIGNED, DType, DTypes, bool_
 from .._stage import State, Value, bitcast, emitter, maximum, minimum
 from .._stage.function import Arguments
@@ -42,10 +42,10 @@ def has_identity(instruction: str | None, zero: Any, dtype: DType) -> bool:
     return instruction is not None and not (~zero if instruction == "and" else zero)
 
 
-def _candidates(dtype: DType, on_gpu: bool) -> list[str]:
+def _candidates(dtype: DType) -> list[str]:
     if dtype is bool_:
         return ["or", "and", "xor"]
-    return list(NATIVE) if dtype.is_integer else ["add", "min", "max"] if on_gpu and dtype.kind == "f" else ["add"]
+    return list(NATIVE) if dtype.is_integer else ["add", "min", "max"] if dtype.kind == "f" else ["add"]
 
 
 def _apply(name: str, a: Value, b: Value) -> Value:
@@ -64,9 +64,9 @@ def _claim(name: str, truth: Value) -> None:
     emitter().call(f"claim_{name}", truth.llvm.type, [truth.llvm])
 
 
-def _proven(body: Callable[[Arguments], None], on_gpu: bool) -> set[str]:
+def _proven(body: Callable[[Arguments], None]) -> set[str]:
     """The optimiser may copy a claim into several branches, and then it must hold in all of them."""
-    claims = re.findall(r"@claim_(\w+)\(i1 (?:noundef )?(\S+)\)", _compiler.optimised_ir(body, on_gpu))
+    claims = re.findall(r"@claim_(\w+)\(i1 (?:noundef )?(\S+)\)", _compiler.optimised_ir(body))
     return {name for name, _ in claims} - {name for name, truth in claims if truth != "true"}
 
 
@@ -76,7 +76,7 @@ def _unknown(arguments: Arguments, dtypes: DTypes) -> State:
 
 def prove_add(members: Members) -> tuple[bool, tuple[str | None, ...], bool]:
     """Whether `add` commutes, the single instruction, if any, that it is on each field, and whether it can fail."""
-    dtypes, on_gpu = members.dtypes, members.on_gpu
+    dtypes = members.dtypes
 
     def body(arguments: Arguments) -> None:
         leave_unknown(arguments, members.definition.runtime)
@@ -85,10 +85,10 @@ def prove_add(members: Members) -> tuple[bool, tuple[str | None, ...], bool]:
         _claim("succeeds", code == 0)
         _claim("commutes", functools.reduce(operator.and_, map(_same_bits, total, swapped), code == swapped_code))
         for k, dtype in enumerate(dtypes):
-            for name in _candidates(dtype, on_gpu):
+            for name in _candidates(dtype):
                 _claim(f"{name}_{k}", _same_bits(total[k], _apply(name, a[k], b[k])) & (code == 0))
 
-    proven = _proven(body, on_gpu)
+    proven = _proven(body)
     native = tuple(next((name for name in NATIVE if f"{name}_{k}" in proven), None) for k in range(len(dtypes)))
     return "commutes" in proven or all(native), native, "succeeds" not in proven
 
@@ -100,4 +100,4 @@ def may_fail(call: Callable[..., tuple[Any, Value]], operands: Sequence[DTypes],
         leave_unknown(arguments, members.definition.runtime)
         _claim("succeeds", call(*[_unknown(arguments, dtypes) for dtypes in operands])[1] == 0)
 
-    return "succeeds" not in _proven(body, members.on_gpu)
+    return "succeeds" not in _proven(body)

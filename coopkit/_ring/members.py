@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from .. import _compiler
 from .._compiler import failures, signedness
+from .._compiler.gpu_code import obstacle
+from .._compiler.modules import Linked
 from .._compiler.rebuild import Built, entry
+from .._stage import Value, emitter
+from .._stage.emitter import NO_BACK_END
 from .definition import Definition, RingError
 
 _MOST_RINGS = 128  # only new kernels need Numba's work on a ring, which is larger than all else that is kept of it
@@ -18,7 +23,7 @@ class Work:
     """What has been compiled of one ring."""
 
     def __init__(self) -> None:
-        self.built = {on_gpu: Built(on_gpu) for on_gpu in (False, True)}
+        self.built = Built()
         self.members: dict[tuple[Any, ...], Any] = {}
         self.causes: failures.Causes = {}
         self.by_mul: dict[str, failures.Causes | None] = {}
@@ -34,26 +39,37 @@ def causes_in(ring: Definition) -> failures.Causes:
     return work_on(ring.key).causes
 
 
-def compile_member(ring: Definition, member: str, arguments: tuple[Any, ...], on_gpu: bool) -> Any:
+def compile_member(ring: Definition, member: str, arguments: tuple[Any, ...]) -> Any:
     """`arguments` holds a DType or a staged value, or a tuple of them, for each argument."""
     argument_types = tuple(_compiler.type_of(argument) for argument in arguments)
-    work, key = work_on(ring.key), (member, argument_types, on_gpu)
+    work, key = work_on(ring.key), (member, argument_types)
     if key not in work.members:
         if member not in ring.functions:
             raise RingError(f"ring {ring.name} has no member '{member}', which this operation needs")
         try:
-            with failures.recording(work.causes):
-                jitted, own = entry(ring.functions[member], len(arguments), work.built[on_gpu])
-                compiled = _compiler.compile_function(jitted, own + argument_types, on_gpu)
+            jitted, own = entry(ring.functions[member], len(arguments), work.built)
+            compiled = _compiler.compile_function(jitted, own + argument_types)
         except Exception as error:  # Numba raises at least five unrelated classes
-            where = "GPU" if on_gpu else "CPU"
             signature = f"{member}({', '.join(map(str, argument_types))})"
-            raise RingError(
-                f"ring {ring.name}: {signature} cannot be compiled for the {where}: {_cause(error)}"
-            ) from None
+            raise RingError(f"ring {ring.name}: {signature} cannot be compiled: {_cause(error)}") from None
         _refuse_mixed_signs(ring, member, compiled)
         work.members[key] = compiled
+        work.causes.update(Linked([compiled.library]).causes)
     return work.members[key]
+
+
+def require_back_end(ring: Definition, member: str, compiled: Any, on_gpu: bool) -> None:
+    if cause := obstacle(compiled.library, on_gpu):
+        raise RingError(
+            f"ring {ring.name}: {member} cannot run on {'a GPU' if on_gpu else 'the CPU'}, because it {cause}"
+        )
+
+
+def call_member(ring: Definition, member: str, compiled: Any, arguments: Sequence[Any]) -> tuple[Any, Value]:
+    """Code that is only analysed belongs to no back end."""
+    if emitter().arch != NO_BACK_END and compiled.library not in emitter().libraries:
+        require_back_end(ring, member, compiled, emitter().on_gpu)
+    return _compiler.call_compiled(compiled, arguments)
 
 
 def _cause(error: Exception) -> str:
@@ -65,7 +81,7 @@ def _cause(error: Exception) -> str:
     call = next((line.removeprefix(">>> ") for line in lines if line.startswith(">>> ")), None)
     cause = f"there is no {call}" if call and lines[0].startswith("No implementation") else lines[0]
     if isinstance(error, KeyError | AttributeError):
-        cause = f"it uses something that Numba lacks there ({cause})"
+        cause = f"it uses something that Numba lacks ({cause})"
     place = re.search(r'File "([^"]+)", line (\d+)', text)
     return cause[:300] + (f" ({place[1]}, line {place[2]})" if place and "coopkit/_" not in place[1] else "")
 

@@ -149,8 +149,8 @@ def _bind(
     """The arguments of `bind`, what it gives, and the ring to apply."""
     if not operation.has_ring:
         return None, None, None
-    on_gpu, scales = call.first.device != HOST, operation.mode is Mode.MAP
-    binding: Any = call.item_dtypes(ring), on_gpu, call.weight_dtypes(), scales, operation.is_derived
+    scales = operation.mode is Mode.MAP
+    binding: Any = call.item_dtypes(ring), call.weight_dtypes(), scales, operation.is_derived
     binding += (_widening(ring, call, out, binding) if operation.widens else (),)
     bound = applied = bind(ring, *binding)
     if scales and (bound.has_lift or bound.has_finish):
@@ -158,10 +158,12 @@ def _bind(
     elif isinstance(ring, Raw) and out is not None and any(each.is_half for each in call.out_dtypes(out)):
         # The caller asks for rounded states.
         applied = bind(Raw(ring.ring, ring.keeps_lift, rounds=True), *binding)
+    if call.first.device != HOST:
+        applied.require_room_on_gpu()
     if scales:
         applied.require_mul()
-    if binding[2]:
-        applied.require_weights(binding[2])
+    if binding[1]:
+        applied.require_weights(binding[1])
     return binding, bound, applied
 
 

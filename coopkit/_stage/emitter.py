@@ -10,6 +10,8 @@ from typing import Any
 
 from llvmlite import ir
 
+NO_BACK_END = -1  # the `arch` of code that suits both, or that is only analysed
+
 
 @dataclass
 class Emitter:

@@ -10,6 +10,8 @@ from numba import TypingError, types
 from .. import _compiler
 from .._bindings.operands import is_array
 from .._bindings.scopes import Scope, trap_if
+from .._compiler import ArrayValue
+from .._compiler.jit import jit
 from .._coop import ptx
 from .._coop.block import SharedStates
 from .._coop.ptx import WARP
@@ -28,21 +30,21 @@ class Callback:
     def __init__(self, function: Any) -> None:
         if not isinstance(function, StatefulFunction):
             raise TypeError(f"a prefix callback must be a StatefulFunction, not {function!r}")
-        self._state_type, self._jitted = function.dtype, _compiler.jit(function.op.__call__, on_gpu=True)
+        self._state_type, self._jitted = function.dtype, jit(function.op.__call__)
 
     def require_state(self, kind: Any) -> None:
-        if not is_array(kind) or kind.dtype != self._state_type:
+        if not is_array(kind) or str(kind.dtype) != str(self._state_type):
             raise TypingError(f"this scan's last argument is a local array of one {self._state_type}, not {kind}")
 
-    def prefix(self, context: Any, scope: Scope, llvm: Any, kind: Any, total: State) -> State:
+    def prefix(self, scope: Scope, state: ArrayValue, total: State) -> State:
         """As in CUB, the first warp calls, and the answer of its first lane counts."""
         (value,) = total
-        arguments = types.CPointer(self._state_type), _compiler.type_of(value)
-        compiled = _compiler.compile_function(self._jitted, arguments, on_gpu=True)
+        arguments = types.CPointer(state.kind.dtype), _compiler.type_of(value)
+        compiled = _compiler.compile_function(self._jitted, arguments)
         answer = SharedStates((value.dtype,), 1)
         ptx.barrier()  # in a loop, the call before may still be reading the answer
         with when(scope.rank() < WARP):
-            prefix, status = _compiler.call_compiled(compiled, [_compiler.array_parts(context, kind, llvm)[0], value])
+            prefix, status = _compiler.call_compiled(compiled, [state.data, value])
             trap_if(status != 0, "a prefix callback failed")
             with when(scope.rank() == 0):
                 answer[0] = (prefix,)

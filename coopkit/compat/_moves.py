@@ -11,12 +11,13 @@ from .._bindings.pickling import pickled_as_its_call
 from .._bindings.scopes import BlockScope, Scope, checked_count, trap_if
 from .._bindings.sort import Comparison
 from .._bindings.tiles import MOST_MOVED_ITEMS, ItemType, MovedItems
+from .._compiler import Typed
 from .._coop import ptx
 from .._coop import sort as sorts
 from .._coop.codes import ByValue, ordered_bits
 from .._dtypes import DType, as_dtype, int64, uint8
 from .._stage import Bool, Int, State, Value, as_value, choose, where
-from ._primitives import Typed, primitive, refuse_methods
+from ._primitives import primitive, refuse_methods
 
 
 def _checked(scope: Scope, what: str, items_per_thread: Any) -> int:
@@ -42,8 +43,8 @@ def merge_sort(scope: Scope, dtype: Any, items_per_thread: Any, compare_op: Any,
     def typer(keys: Any) -> Typed:
         own = _local_array(keys, count, item)
 
-        def body(context: Any, llvm: Any) -> None:
-            own.write(context, llvm, order(scope.tile("sort", count), own.read(context, llvm), [()] * count, None))
+        def body(given: Any) -> None:
+            own.write(given, order(scope.tile("sort", count), own.read(given), [()] * count, None))
 
         return types.none, body
 
@@ -78,13 +79,13 @@ def radix_sort(scope: BlockScope, dtype: Any, items_per_thread: Any, descending:
         for each in bits:
             require_count(each)
 
-        def body(context: Any, llvm: Any, *bits_values: Any) -> None:
+        def body(given: Any, *bits_values: Any) -> None:
             coding: sorts.Coding = ByValue(item.dtypes, descending)
             if bits or key.kind == "f":
-                bounds: list[Int] = list(map(read_count, bits_values, bits)) or [0, 8 * key.size]
+                bounds: list[Int] = list(map(read_count, bits_values)) or [0, 8 * key.size]
                 coding = _BitRange(key, descending, *(as_value(each, int64) for each in bounds))
             tile = scope.tile("sort", count)
-            own.write(context, llvm, sorts.by_code(tile, coding, own.read(context, llvm), [()] * count, None))
+            own.write(given, sorts.by_code(tile, coding, own.read(given), [()] * count, None))
 
         return types.none, body
 
@@ -103,15 +104,15 @@ def striped_to_blocked(scope: BlockScope, dtype: Any, items_per_thread: Any, met
         may_be_temp = second is not None and is_array(first) and first.dtype == types.uint8
         source = target if may_be_temp and item.dtypes != (uint8,) else _local_array(first, count, item)
 
-        def body(context: Any, *arrays: Any) -> None:
-            def read(items: MovedItems, llvm: Any) -> State:
-                return tuple(value for (value,) in items.read(context, llvm))
+        def body(*arrays: Any) -> None:
+            def read(items: MovedItems, given: Any) -> State:
+                return tuple(value for (value,) in items.read(given))
 
             is_temp: Bool = source is target
             if may_be_temp and not is_temp:  # the items are bytes too, so only its memory gives `temp` away
-                is_temp = ptx.is_in("shared", KernelArray(context, arrays[0], first).memory)
+                is_temp = ptx.is_in("shared", KernelArray(arrays[0]).memory)
             values = choose(is_temp, lambda: read(target, arrays[-1]), lambda: read(source, arrays[0]))
-            target.write(context, arrays[-1], scope.tile("exchange", count).from_stripes([(each,) for each in values]))
+            target.write(arrays[-1], scope.tile("exchange", count).from_stripes([(each,) for each in values]))
 
         return types.none, body
 

@@ -12,18 +12,16 @@ from typing import Any
 
 from numba import TypingError, types
 
-from .. import _compiler
 from .._bindings.combine import MOST_ITEMS, as_result, finished, for_kernels, reduce_items, value_type
 from .._bindings.operands import ThreadItems, is_array, read_count, require_count
 from .._bindings.pickling import pickled_as_its_call
 from .._bindings.scopes import Scope, checked_count
 from .._bindings.transfer import Transfer
+from .._compiler import Primitive, Typed
 from .._coop.monoids import WithIdentity
 from .._ring import BoundRing, describe
-from .._stage import as_value, emitter
+from .._stage import as_value
 from ._callbacks import Callback
-
-Typed = tuple[Any, Callable[..., Any]]  # the result's type, and the staged body
 
 
 def refuse_methods(methods: Any) -> None:
@@ -42,20 +40,16 @@ def _bind(dtype: Any, operation: Any, methods: Any, zero: Any = None) -> BoundRi
 def primitive(name: str, has_temp: Callable[[int, int], bool], typer: Callable[..., Typed]) -> Any:
     """`has_temp` decides from the number of leading arrays and the number of arguments."""
 
-    def call(context: Any, *kinds: Any) -> Any:
+    def call(*kinds: Any) -> Typed:
         skipped = int(has_temp(len(list(itertools.takewhile(is_array, kinds))), len(kinds)))
         try:
             result_type, body = typer(*kinds[skipped:])
         except TypeError:
             raise TypingError(f"{name} has no form that takes {kinds}") from None
-
-        def unpacked(context: Any, packed: Any) -> Any:
-            return body(context, *[emitter().builder.extract_value(packed, k) for k in range(skipped, len(kinds))])
-
-        return result_type(types.StarArgTuple.from_types(kinds)), _compiler.staged_codegen(unpacked)
+        return result_type, lambda *values: body(*values[skipped:])
 
     call.__name__ = name
-    made = _compiler.intrinsic(call)
+    made: Any = Primitive(call)
     # Users size a shared array with this, and a size of 0 would mean dynamic shared memory.
     made.files, made.temp_storage_bytes, made.temp_storage_alignment = [], 16, 16
     return made
@@ -76,9 +70,9 @@ def reduce(scope: Scope, dtype: Any, operation: Any, items_per_thread: Any, meth
         items = _items(ring, x, count)
         require_count(valid)
 
-        def body(context: Any, x_value: Any, valid_value: Any = None) -> Any:
-            states = list(map(ring.cast, items.read(context, x_value)))
-            total = reduce_items(scope, ring, states, read_count(valid_value, valid), broadcast=False)
+        def body(x_value: Any, valid_value: Any = None) -> Any:
+            states = list(map(ring.cast, items.read(x_value)))
+            total = reduce_items(scope, ring, states, read_count(valid_value), broadcast=False)
             return as_result(ring, total, scope.rank() == 0)
 
         return value_type(ring), body
@@ -115,14 +109,14 @@ def scan(
         def present(states: Sequence[Any]) -> list[Any]:
             return [(as_value(True),) * flag + ring.cast(state) for state in states]
 
-        def body(context: Any, source_value: Any, target_value: Any, last_value: Any = None) -> Any:
-            scanned, total = scope.scan(monoid, present(items.read(context, source_value)), exclusive)
-            prefixes = start.read(context, last_value) if start else []
+        def body(source_value: Any, target_value: Any, last_value: Any = None) -> Any:
+            scanned, total = scope.scan(monoid, present(items.read(source_value)), exclusive)
+            prefixes = start.read(last_value) if start else []
             if callback:
-                prefixes = [callback.prefix(context, scope, last_value, last, finished(ring, total[flag:]))]
+                prefixes = [callback.prefix(scope, last_value, finished(ring, total[flag:]))]
             for first in present(prefixes):
                 scanned = [monoid.add(first, state) for state in scanned]
-            result = results.write(context, target_value, [finished(ring, state[flag:]) for state in scanned])
+            result = results.write(target_value, [finished(ring, state[flag:]) for state in scanned])
             return None if results.arrays else result
 
         return types.none if results.arrays else value_type(ring), body
@@ -131,7 +125,7 @@ def scan(
         if kinds and is_array(kinds[0]):
             return scan_items(*kinds)
         result_type, body = scan_items(*kinds[:1], *kinds)
-        return result_type, lambda context, x, *rest: body(context, x, x, *rest)
+        return result_type, lambda x, *rest: body(x, x, *rest)
 
     return primitive("scan", lambda arrays, given: min(arrays, given - bool(callback)) % 2 == 1, typer)
 

@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from .._compiler.printing import printed
 from . import _reports
 from ._machine import memory, routines, scheduler, stacks, threads
 from ._machine.memory import Region
@@ -79,7 +80,7 @@ class HostKernel:
         while (event := threads.advance.host()) != Event.FINISHED:
             thread, details = threads.current.host[0], threads.details.host
             if event == Event.PRINT:
-                last_printed = {_reports.name_of(thread): (text := _reports.printed(*details[:2]))}
+                last_printed = {_reports.name_of(thread): (text := printed(*details[:2]))}
                 sys.stdout.write(text)
             elif event == Event.RAISED:
                 if (error := exception_for(details[0], _reports.name_of(thread))) is not None:

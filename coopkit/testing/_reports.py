@@ -1,36 +1,12 @@
-"""Puts into words what a kernel printed, and why the machine stopped it."""
+"""Puts into words why the machine stopped a kernel."""
 
 from __future__ import annotations
-
-import ctypes
-import re
 
 from ._machine import meetings, memory, scheduler, threads, waits
 from ._machine.memory import Region
 from ._machine.routines import Variable
 from ._machine.threads import MOST_THREADS, Event
 from ._retarget.variables import PADDING
-
-_CONVERSION = re.compile(r"%([-+ #0-9.]*)(l*)([diuxXfegs%])")
-
-
-def printed(template: int, arguments: int) -> str:
-    """What `vprintf` makes of these addresses. Each argument is aligned to its size."""
-    offset = 0
-
-    def convert(found: re.Match[str]) -> str:
-        nonlocal offset
-        flags, is_long, letter = found.groups()
-        if letter == "%":
-            return letter
-        integers = (ctypes.c_int32, ctypes.c_int64) if letter in "di" else (ctypes.c_uint32, ctypes.c_uint64)
-        kind = ctypes.c_double if letter in "feg" else ctypes.c_char_p if letter == "s" else integers[bool(is_long)]
-        offset += -offset % ctypes.sizeof(kind)
-        value = kind.from_address(arguments + offset).value
-        offset += ctypes.sizeof(kind)
-        return f"%{flags}{letter}" % (value.decode(errors="replace") if isinstance(value, bytes) else value)
-
-    return _CONVERSION.sub(convert, ctypes.string_at(template).decode(errors="replace"))
 
 
 def _index(number: int, sides: Variable) -> str:

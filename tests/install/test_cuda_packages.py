@@ -52,9 +52,9 @@ for ring in (Mine, rings.PlusTimes()):
 assert coopkit.scatter_add(np.float16(x), index, 2).tolist() == [6, 14]
 coopkit.synchronize()
 
-from coopkit._compiler import target
+from coopkit._compiler import gpu_compiler
 try:
-    target(on_gpu=True)
+    gpu_compiler()
 except ImportError as error:
     print(error)
 try:

@@ -2,7 +2,7 @@
 
 from numba import cuda
 
-from coopkit._compiler import gpu as gpu_compiler
+from coopkit._compiler.user_kernels import without_asking_the_device
 
 
 def groups_of(threads, width):
@@ -15,5 +15,5 @@ def groups_of(threads, width):
 
 
 def compile_kernel(function, *types):
-    with gpu_compiler._without_asking_the_device():
+    with without_asking_the_device():
         return cuda.compile_ptx(function, types, cc=(9, 0))[0]

@@ -10,6 +10,7 @@ import coopkit
 import rings
 from coopkit import atomic
 from coopkit._compiler import gpu as gpu_compiler
+from coopkit._compiler.user_kernels import without_asking_the_device
 
 from ..support.backends import EMULATOR
 from ..support.kernels import run_kernel
@@ -176,7 +177,7 @@ def test_several_items_whether_or_not_they_are_aligned(device_backend, rng, step
 
 
 def ptx_of(kernel, arch, *arguments):
-    with gpu_compiler._without_asking_the_device():
+    with without_asking_the_device():
         return cuda.compile_ptx(kernel, tuple(map(typeof, arguments)), cc=divmod(arch, 10))[0]
 
 

@@ -11,7 +11,7 @@ from numba import cuda
 
 import coopkit
 import rings
-from coopkit._compiler import gpu as gpu_compiler
+from coopkit._compiler.user_kernels import without_asking_the_device
 
 from ..support.backends import EMULATOR
 from ..support.kernels import run_kernel
@@ -343,5 +343,5 @@ def test_calls_refuse_values_that_do_not_fit(count, words):
     def kernel(x):
         x[0] = reduce(x[0])
 
-    with pytest.raises(numba.TypingError, match=words), gpu_compiler._without_asking_the_device():
+    with pytest.raises(numba.TypingError, match=words), without_asking_the_device():
         cuda.compile_ptx(kernel, (numba.float64[::1],), cc=(9, 0))

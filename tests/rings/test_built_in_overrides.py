@@ -48,7 +48,7 @@ def test_every_member_of_every_ring_can_be_replaced(kind, is_typed, way):
     data = (as_dtype(dtype),) * (2 if kind is rings.Affine else 1)
 
     def use(ring):
-        return bind(ring, data, on_gpu=False).definition
+        return bind(ring, data).definition
 
     members = {"zero": seven, "one": seven, "add": last, "mul": last}
     definition = use(changed(kind, [dtype] * is_typed, way, use, **members))
@@ -182,6 +182,6 @@ def test_old_pickles_keep_what_was_set_and_not_what_was_derived():
 def test_a_ring_made_afresh_is_found_without_being_read_again(monkeypatch):
     data = (as_dtype(np.float32),)
     makers = [rings.Max, rings.LogSumExp, lambda: rings.MinPlus(np.float32), lambda: rings.Welford(ddof=1)]
-    first = [bind(make(), data, on_gpu=False) for make in makers]
+    first = [bind(make(), data) for make in makers]
     monkeypatch.setattr("coopkit._ring.binding.Definition", None)
-    assert [bind(make(), data, on_gpu=False) for make in makers] == first
+    assert [bind(make(), data) for make in makers] == first

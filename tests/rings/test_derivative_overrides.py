@@ -59,7 +59,7 @@ class Marked:
 
 @on_both
 def test_each_override_replaces_its_members_derivative(on_gpu):
-    ring = symbolic(Marked, np.float64, on_gpu=on_gpu)
+    ring = symbolic(Marked, np.float64)
     outputs = [*ring.add((X,), (Y,)), *ring.lift((X,), 11), *ring.lift((X,), 11, (Y,)), *ring.finish((Y,))]
     assert constants(outputs) == [[2, 3], [11, 0], [-77, 55], [0, 0.25]]
     assert values_and_slopes(outputs, INPUTS, [[2], [5]], on_gpu)[0].tolist() == [[7], [2], [10], [5]]
@@ -74,7 +74,7 @@ def test_raw_keeps_the_overrides_of_the_members_that_it_keeps():
 @on_both
 def test_an_override_folds_as_derived_code_does(on_gpu):
     a, b = symbols("a", np.float32, np.float32), symbols("b", np.float32, np.float32)
-    total = symbolic(rings.Affine, np.float32, np.float32, on_gpu=on_gpu).add(a, b)
+    total = symbolic(rings.Affine, np.float32, np.float32).add(a, b)
     o, i = (number(each, a[0].dtype) for each in (0, 1))
     assert jacobian(total, a + b) == [(b[0], o, a[0], o), (o, b[0], a[1], i)]
 
@@ -138,11 +138,11 @@ def test_a_changed_override_is_seen():
     assert slopes_of_add(Plain) == [1, 4]
     Plain.factor = 6.0
     assert slopes_of_add(Plain) == [1, 6]
-    with_it = bind(Plain, (float64,), False, differentiates=True)
+    with_it = bind(Plain, (float64,), differentiates=True)
     del Plain.add_vjp
     assert slopes_of_add(Plain) == [1, 1]
-    without = bind(Plain, (float64,), False, differentiates=True)
-    assert without is bind(Plain, (float64,), False) and without.key != with_it.key
+    without = bind(Plain, (float64,), differentiates=True)
+    assert without is bind(Plain, (float64,)) and without.key != with_it.key
 
 
 def gradient_of_sum(backend, ring, *fields):
@@ -199,7 +199,7 @@ def halving_slope(x, g):
 @on_both
 def test_an_override_may_loop_and_gives_nan_where_it_fails(on_gpu):
     ring = ring_of(np.float64, 0, operator.add, lift=halved, lift_vjp=halving_slope, finish=lambda t: max(t, 0.25))
-    ring = symbolic(ring, np.float64, on_gpu=on_gpu)
+    ring = symbolic(ring, np.float64)
     values, slopes = values_and_slopes(ring.finish(ring.lift((X,), 0)), (X,), [[3, 12, 7, 0]], on_gpu)
     assert values.tolist() == [[0.75, 0.75, 0.875, 0.25]]
     np.testing.assert_array_equal(slopes[0, 0], [0.25, 1 / 16, math.nan, 0])

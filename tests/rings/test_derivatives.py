@@ -87,37 +87,35 @@ FORMULAS = {
         *["x * TABLE[int(y * 4)]", "x * TABLE[-1 - int(y * 4)]", "x * TUPLE[int(y * 3)]", "(x, y, x * y)[int(y * 3)]"],
         *["x * GRID[int(x * 2), int(y * 3)]", "with_break(x, y)", "horner(x, y)", "checked(x, y)"],
     ],
-}
-ON_ONE_BACKEND = {
-    False: [
+    "rare": [
         *calls("np.", "exp2 cbrt reciprocal", "x"),
         *calls("x * np.", "floor ceil trunc rint sign signbit isfinite", "y * 5 - 2"),
         *calls("np.", "fmod mod float_power logaddexp2 nextafter", "x, y"),
         *["np.ldexp(x, 3)", "x * HUGE[int(y * 9) * 999]", "caught(x, y)"],
+        *["math.fmod(x, y)", "math.remainder(x, y)", "math.modf(9 * x)[0]"],
     ],
-    True: ["math.fmod(x, y)", "math.remainder(x, y)", "math.modf(9 * x)[0]"],
 }
 
 
-def finishing(function, dtype, on_gpu):
+def finishing(function, dtype):
     """The results of a function of two numbers, and those two."""
     ring = ring_of((dtype, dtype), (0, 0), lambda a, b: a, finish=lambda total: function(total[0], total[1]))
     inputs = symbols("x", dtype, dtype)
-    return symbolic(ring, dtype, dtype, on_gpu=on_gpu).finish(inputs), inputs
+    return symbolic(ring, dtype, dtype).finish(inputs), inputs
 
 
 @on_both
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("group", [*FORMULAS, "one back end"])
+@pytest.mark.parametrize("group", FORMULAS)
 def test_values_and_slopes_are_those_of_plain_python(group, dtype, on_gpu, rng):
-    formulas = FORMULAS.get(group) or ON_ONE_BACKEND[on_gpu]
+    formulas = FORMULAS[group]
     function = eval(f"lambda x, y: ({', '.join(formulas)})")
     columns = rng.uniform(0.1, 0.9, (2, 24)).astype(dtype).astype(float)
 
     def plain(move):
         return np.array([function(*case) for case in (columns.T + move).tolist()], float).T
 
-    values, slopes = values_and_slopes(*finishing(function, dtype, on_gpu), columns, on_gpu)
+    values, slopes = values_and_slopes(*finishing(function, dtype), columns, on_gpu)
     measured = np.stack([(plain(move) - plain(-move)) / 2e-6 for move in 1e-6 * np.eye(2)], axis=1)
     tolerance = 1e-4 if dtype is np.float32 else 1e-6
     for formula, *each in zip(formulas, values, plain(0), slopes, measured):
@@ -149,7 +147,7 @@ AT_THE_EDGE = [
 @on_both
 @pytest.mark.parametrize(("formula", "point", "expected"), AT_THE_EDGE)
 def test_slopes_at_kinks_ties_and_infinities(formula, point, expected, on_gpu):
-    outputs, inputs = finishing(eval(f"lambda x, y: {formula}"), np.float64, on_gpu)
+    outputs, inputs = finishing(eval(f"lambda x, y: {formula}"), np.float64)
     assert tuple(values_and_slopes(outputs, inputs, np.transpose([point]), on_gpu)[1][0, :, 0]) == expected
 
 
@@ -174,7 +172,7 @@ SMOOTH_WITH_KINKS = [
 @pytest.mark.parametrize("formula", SMOOTH_WITH_KINKS)
 def test_a_smooth_function_that_is_spelled_with_kinks_has_its_true_slope_at_a_tie(formula, dtype, on_gpu):
     add = eval(f"lambda x, y: {formula}")
-    total, a, b = added(ring_of(dtype, -INF, add), dtype, on_gpu=on_gpu)
+    total, a, b = added(ring_of(dtype, -INF, add), dtype)
     values, slopes = values_and_slopes(total, a + b, [[1.5, 0.0, 0.0], [1.5, 0.0, -0.0]], on_gpu)
     np.testing.assert_allclose(values[0], [add(1.5, 1.5), add(0.0, 0.0), add(0.0, -0.0)], 1e-6)
     np.testing.assert_allclose(slopes, 0.5, 1e-6)
@@ -183,26 +181,26 @@ def test_a_smooth_function_that_is_spelled_with_kinks_has_its_true_slope_at_a_ti
 @on_both
 def test_a_maximum_beside_a_comparison_still_gives_its_tie_to_the_earlier_item(on_gpu):
     ring = ring_of((np.float64,) * 2, (-INF, 0), lambda a, b: (max(a[0], b[0]), a[1] if a[0] > b[0] else b[1]))
-    total, a, b = added(ring, np.float64, np.float64, on_gpu=on_gpu)
+    total, a, b = added(ring, np.float64, np.float64)
     slopes = values_and_slopes(total, a + b, [[1], [2], [1], [3]], on_gpu)[1]
     assert slopes[..., 0].tolist() == [[1, 0, 0, 0], [0, 0, 0, 1]]
 
 
-def added(ring, *dtypes, on_gpu=False):
+def added(ring, *dtypes):
     a, b = symbols("a", *dtypes), symbols("b", *dtypes)
-    return symbolic(ring, *dtypes, on_gpu=on_gpu).add(a, b), a, b
+    return symbolic(ring, *dtypes).add(a, b), a, b
 
 
 @on_both
 @pytest.mark.parametrize("add", [operator.add, checked, lambda a, b: np.float64(a) + b * 1])
 def test_a_sum_has_the_constant_slope_one(add, on_gpu):
-    total, a, b = added(ring_of(np.float32, 0, add), np.float32, on_gpu=on_gpu)
+    total, a, b = added(ring_of(np.float32, 0, add), np.float32)
     assert jacobian(total, a + b) == [(number(1, float32),) * 2]
 
 
 @on_both
 def test_the_slopes_of_a_matrix_product_are_its_entries(on_gpu):
-    total, a, b = added(rings.Matrix(rings.PlusTimes, 2), *[np.float32] * 4, on_gpu=on_gpu)
+    total, a, b = added(rings.Matrix(rings.PlusTimes, 2), *[np.float32] * 4)
     o = number(0, float32)
     assert jacobian(total, a) == [(b[0], b[2], o, o), (b[1], b[3], o, o), (o, o, b[0], b[2]), (o, o, b[1], b[3])]
 
@@ -210,7 +208,7 @@ def test_the_slopes_of_a_matrix_product_are_its_entries(on_gpu):
 @on_both
 @pytest.mark.parametrize("add", [max, lambda a, b: min(b, a), lambda a, b: np.maximum(2 * b, a + a) / 2])
 def test_a_tie_goes_to_the_earlier_item(add, on_gpu):
-    total, a, b = added(ring_of(np.float64, 0, add), np.float64, on_gpu=on_gpu)
+    total, a, b = added(ring_of(np.float64, 0, add), np.float64)
     slopes = values_and_slopes(total, a + b, [[3, -INF, 0.0, NAN, 1], [3, -INF, -0.0, 1, NAN]], on_gpu)[1]
     assert slopes[0].tolist() == [[1, 1, 1, 1, 0], [0, 0, 0, 0, 1]]
 
@@ -218,7 +216,7 @@ def test_a_tie_goes_to_the_earlier_item(add, on_gpu):
 @on_both
 def test_the_built_in_rings_at_their_edges(on_gpu):
     def slopes(ring, *cases):
-        total, a, b = added(ring, *[np.float64] * (len(cases[0]) // 2), on_gpu=on_gpu)
+        total, a, b = added(ring, *[np.float64] * (len(cases[0]) // 2))
         return values_and_slopes(total, a + b, np.transpose(cases), on_gpu)[1].transpose(2, 0, 1).tolist()
 
     cases = (2, 2), (-INF, 1), (1, -INF), (-INF, -INF), (INF, 1), (-800, 800)
@@ -249,7 +247,7 @@ def test_fields_that_are_handed_on_stay_the_same_expressions():
 def test_beside_a_lift_mul_acts_on_the_items(on_gpu):
     ring = ring_of(np.float64, 0, operator.add, mul=lambda w, x: (w * x, w), lift=lambda p, k: p[0] ** 2 + p[1] * k)
     x, w = symbols("x", np.float32, np.float64)
-    state = symbolic(ring, np.float32, on_gpu=on_gpu).lift((x,), 10, (w,))
+    state = symbolic(ring, np.float32).lift((x,), 10, (w,))
     values, slopes = values_and_slopes(state, (x, w), [[3], [2]], on_gpu)
     assert values.tolist() == [[56]] and slopes.tolist() == [[[24], [46]]]
 
@@ -269,7 +267,7 @@ class Lookup:
 @pytest.mark.parametrize("dtype", [np.float16, np.float64, np.uint8])
 def test_runtime_values_and_garbage_indices(dtype, on_gpu):
     table = np.arange(1, 9).astype(dtype)[::-2]
-    ring, (x,) = symbolic(Lookup(table), np.float32, on_gpu=on_gpu), symbols("x", np.float32)
+    ring, (x,) = symbolic(Lookup(table), np.float32), symbols("x", np.float32)
     state, (none, gain, power) = ring.lift((x,), 0), ring.runtime
     assert none is None and symbols_in(state) == {x, gain, power}
     exprs, garbage = [*state, *jacobian(state, (x, gain, power))[0]], [4, -5, 1e9, -1e9, 1e18, 1e30, NAN, INF]
@@ -280,7 +278,7 @@ def test_runtime_values_and_garbage_indices(dtype, on_gpu):
 
 @on_both
 def test_only_what_a_cotangent_passes_through_needs_a_derivative(on_gpu):
-    outputs, (x, y) = finishing(lambda x, y: (doubled(x), x * y, y + math.gcd(int(x), 12)), np.float64, on_gpu)
+    outputs, (x, y) = finishing(lambda x, y: (doubled(x), x * y, y + math.gcd(int(x), 12)), np.float64)
     assert [each.tolist() for each in evaluate(outputs, {x: [3], y: [2]}, on_gpu)] == [[12], [6], [5]]
     assert jacobian(outputs[1:2], (x, y)) == [(y, x)]
     assert value_of(jacobian(outputs[:1], (y,))[0][0]) == 0
@@ -311,7 +309,7 @@ def buffered(x, y):
     ],
 )
 def test_code_without_a_derivative_still_runs_and_is_never_a_silent_zero(function, cause):
-    outputs, inputs = finishing(function, np.float64, False)
+    outputs, inputs = finishing(function, np.float64)
     assert evaluate(outputs, dict(zip(inputs, [[3], [1]])))[0] == function(3.0, 1.0)
     with pytest.raises(RingError, match=cause):
         pull_back(outputs, [number(1, float64)], inputs)
@@ -320,10 +318,10 @@ def test_code_without_a_derivative_still_runs_and_is_never_a_silent_zero(functio
 def test_an_unknown_call_is_named():
     from numba.cuda import libdevice
 
-    outputs, inputs = finishing(lambda x, y: libdevice.j0(x) + y, np.float64, True)
+    outputs, inputs = finishing(lambda x, y: libdevice.j0(x) + y, np.float64)
     with pytest.raises(RingError, match="finish cannot be differentiated, because it calls __nv_j0;"):
         jacobian(outputs, inputs)
-    outputs, inputs = finishing(lambda x, y: libdevice.int_as_float(libdevice.float_as_int(x) + 1), np.float32, True)
+    outputs, inputs = finishing(lambda x, y: libdevice.int_as_float(libdevice.float_as_int(x) + 1), np.float32)
     with pytest.raises(RingError, match="because it calls __nv_float_as_int;"):
         jacobian(outputs, inputs)
 

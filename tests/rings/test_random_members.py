@@ -81,7 +81,7 @@ def test_a_random_member(seed, on_gpu, rng):
     names = {"TABLE": TABLE}
     exec(source := source_of(seed), names)
     inputs, columns = symbols("x", np.float64, np.float64), rng.uniform(-1, 1, (2, 200))
-    ring = symbolic(ring_of(np.float64, 0, np.add, lift=names["lift"]), np.float64, np.float64, on_gpu=on_gpu)
+    ring = symbolic(ring_of(np.float64, 0, np.add, lift=names["lift"]), np.float64, np.float64)
     values, slopes = values_and_slopes(ring.lift(inputs, 0), inputs, columns, on_gpu)
     expected = [names["lift"]((Dual(x, (1, 0)), Dual(y, (0, 1)))) for x, y in columns.T]
     np.testing.assert_allclose(values[0], [each.value for each in expected], 1e-9, 1e-12, err_msg=source)

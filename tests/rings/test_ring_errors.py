@@ -13,8 +13,6 @@ from coopkit._ring import bind
 from ..support.cases import run
 from ..support.processes import output_of, start
 
-each_target = pytest.mark.parametrize("on_gpu", [False, True], ids=["for-cpu", "for-gpu"])
-
 
 def broken(**changes):
     members = {"dt": np.float32, "zero": 0, "add": lambda a, b: a + b} | changes
@@ -60,11 +58,10 @@ FAULTS = {
 }
 
 
-@each_target
 @pytest.mark.parametrize(("ring", "message"), FAULTS.values(), ids=FAULTS)
-def test_faulty_members(ring, message, on_gpu):
+def test_faulty_members(ring, message):
     with pytest.raises(RingError, match=f"ring Broken.*{message}") as caught:
-        bind(ring, (float32,), on_gpu)
+        bind(ring, (float32,))
     assert is_short(caught.value)
 
 
@@ -115,19 +112,15 @@ def test_a_function_of_an_array_library_is_refused(library, name):
 
 def test_the_simulator_is_named_as_the_cause():
     program = """
-        import numpy as np, coopkit, coopkit.compat, rings
-        for make in (
-            lambda: coopkit.block.reduce(rings.Max(np.int32), 32),
-            lambda: coopkit.warp.scan(None),
-            lambda: coopkit.block.load(np.int32, 32),
-            lambda: coopkit.compat.block.reduce(np.int32, 32, max),
-        ):
-            try:
-                make()
-            except RuntimeError as error:
-                print(error)
+        import numpy as np, coopkit, rings
+        from numba import cuda
+        largest = coopkit.block.reduce(rings.Max(np.int32), 32)
+        try:
+            cuda.jit(lambda: largest(1))[1, 32]()
+        except NotImplementedError as error:
+            print(error)
     """
-    assert output_of(start(program, NUMBA_ENABLE_CUDASIM=1)).count("cannot run under Numba's CUDA simulator") == 4
+    assert "not under Numba's CUDA simulator" in output_of(start(program, NUMBA_ENABLE_CUDASIM=1))
 
 
 CAP = 2**63 + 12345
@@ -201,9 +194,9 @@ def test_a_state_too_large_for_a_gpu_is_refused_there_only():
     def wide(fields):
         return broken(dt=(np.float64,) * fields, zero=(0,) * fields, add=lambda a, b: b if b[0] else a)
 
-    assert bind(wide(32), (float32,) * 32, on_gpu=True).words == 64
+    assert bind(wide(32), (float32,) * 32).words == 64
     with pytest.raises(RingError, match=r"Broken: a state takes 264 bytes .* 256"):
-        bind(wide(33), (float32,) * 33, on_gpu=True)
+        bind(wide(33), (float32,) * 33).require_room_on_gpu()
     assert coopkit.reduce((np.ones(3),) * 33, wide(33)) == (1,) * 33
 
 

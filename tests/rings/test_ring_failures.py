@@ -18,8 +18,6 @@ from coopkit._ring import bind
 from ..support.catalogue import ring_kernels
 from ..support.processes import output_of, start
 
-each_target = pytest.mark.parametrize("on_gpu", [False, True], ids=["for-cpu", "for-gpu"])
-
 TABLE = np.int64([10, 20, 30, 40])
 GRID = np.arange(6).reshape(2, 3)
 ROW = (10, 20, 30, 40)
@@ -124,8 +122,8 @@ def test_a_failure_reaches_the_result(members, case):
     with pytest.raises(error) as caught:
         fold(ring, [bad, *items])
     assert (type(caught.value), str(caught.value)) == (error, f"ring Tried: {words}")
-    on_gpu = bind(ring, (int64,), True)
-    assert on_gpu.can_fail and str(caught.value) in {str(on_gpu.error(code)) for code in on_gpu.codes()}
+    bound = bind(ring, (int64,))
+    assert bound.can_fail and str(caught.value) in {str(bound.error(code)) for code in bound.codes()}
 
 
 def test_a_float_that_is_no_integer_fails_as_in_python():
@@ -163,19 +161,18 @@ def test_a_failure_that_is_caught_is_none():
 @pytest.mark.parametrize("lift", [None, lambda x: x], ids=["plain", "lifted"])
 def test_mul_counts_only_in_a_call_that_multiplies(lift):
     ring = ring_of(mul=lambda a, b: asserted(a) * b, lift=lift)
-    assert not bind(ring, (int64,), False).can_fail
-    assert bind(ring, (int64,), False, scales=True).can_fail
+    assert not bind(ring, (int64,)).can_fail
+    assert bind(ring, (int64,), scales=True).can_fail
     assert fold(ring, [2, 3], is_weighted=True) == 13
     with pytest.raises(ValueError, match="mul failed an assert: no debts"):
         fold(ring, [2, -3], is_weighted=True)
 
 
-@each_target
-def test_the_code_is_one_more_field_of_the_state(on_gpu):
-    ring = bind(ring_of(lift=asserted), (int64,), on_gpu)
+def test_the_code_is_one_more_field_of_the_state():
+    ring = bind(ring_of(lift=asserted), (int64,))
     assert (ring.dtypes, ring.field_dtypes, ring.outputs) == ((int64, int32), (int64,), (int64,))
     assert (ring.words, ring.native, ring.zero_numbers) == (3, ("add", "max"), (0,))
-    assert bind(ring_of(lambda a, b: a + asserted(b)), (int64,), on_gpu).native == (None, None)
+    assert bind(ring_of(lambda a, b: a + asserted(b)), (int64,)).native == (None, None)
 
 
 SAFE = {
@@ -188,10 +185,9 @@ SAFE = {
 }
 
 
-@each_target
 @pytest.mark.parametrize("lift", SAFE.values(), ids=SAFE)
-def test_what_cannot_fail_costs_nothing(lift, on_gpu):
-    ring = bind(ring_of(lift=lift), (int64,), on_gpu)
+def test_what_cannot_fail_costs_nothing(lift):
+    ring = bind(ring_of(lift=lift), (int64,))
     assert (ring.can_fail, ring.dtypes) == (False, (int64,))
 
 
@@ -204,10 +200,9 @@ def _built_in():
     yield pytest.param(rings.Matrix(rings.MinPlus, 4), (int32,) * 16, id="Matrix-4")
 
 
-@each_target
 @pytest.mark.parametrize(("ring", "dtypes"), list(_built_in()))
-def test_no_built_in_ring_can_fail(ring, dtypes, on_gpu):
-    assert not bind(ring, dtypes, on_gpu, dtypes).can_fail
+def test_no_built_in_ring_can_fail(ring, dtypes):
+    assert not bind(ring, dtypes, dtypes).can_fail
 
 
 _FROM_THE_CACHE = """
@@ -267,6 +262,6 @@ def test_a_users_kernel_traps_with_the_cause(device_backend, call, thread):
 
 def test_tables_past_the_size_of_constant_memory_assemble_for_a_gpu():
     table = np.arange(30_011)
-    ring = bind(ring_of(lift=lambda v: table[v % len(table)]), (int64,), True)
+    ring = bind(ring_of(lift=lambda v: table[v % len(table)]), (int64,))
     kernel, tune, *options = ring_kernels(ring)["reduce"]
     assert not ring.can_fail and table.tobytes() in kernel.compile(75, tune, *options)[0]

@@ -237,6 +237,6 @@ def with_local_array(x):
 
 
 def test_a_ring_for_a_gpu_may_use_its_intrinsics():
-    ring = bind(ring_of(operator.add, lift=with_local_array), (int32,), on_gpu=True)
+    ring = bind(ring_of(operator.add, lift=with_local_array), (int32,))
     kernel, tune, *options = ring_kernels(ring)["reduce"]
     assert PROCESS_LOCAL not in ring.key and "llvm.ctpop" in "".join(kernel.ir(75, tune, *options)[0])

@@ -170,7 +170,7 @@ MODULO_7 = {
 def test_forms_of_a_sum_modulo_7(ring):
     assert coopkit.reduce(X, ring_of(operator.add)) == 20  # which must not be mistaken for it
     assert coopkit.reduce(X, ring) == 6
-    assert not HAS_CUDA or not bind(ring, (int64,), on_gpu=True).can_fail
+    assert not HAS_CUDA or not bind(ring, (int64,)).can_fail
 
 
 class Modular(int):
@@ -215,7 +215,7 @@ def test_doubtful_forms_are_right_or_refused(ring):
 
 def test_what_a_ring_merely_holds_does_not_keep_it_from_the_cache():
     ring = method(lambda self, a, b: through(self, a, b) + (math.log(1) > 0), log=logging.getLogger("ring"))
-    assert PROCESS_LOCAL not in bind(ring, (int64,), False).key
+    assert PROCESS_LOCAL not in bind(ring, (int64,)).key
 
 
 def test_a_property_that_raises_is_not_taken_for_an_absent_member():
@@ -305,4 +305,4 @@ def test_partial_states_of_a_16_bit_ring_are_not_rounded(dtype, is_typed):
     np.testing.assert_allclose(squares / count, x.astype(np.float64).var(axis=1), rtol=1e-6)
     # Where a state is the result, it has the ring's dtype.
     assert coopkit.reduce(x, coopkit.raw(rings.ArgMin(), lift=True))[0].dtype == kind
-    assert bind(coopkit.raw(ring), (int64, *[BY_NAME[dtype]] * 2), False, scales=True).outputs[1] is BY_NAME[dtype]
+    assert bind(coopkit.raw(ring), (int64, *[BY_NAME[dtype]] * 2), scales=True).outputs[1] is BY_NAME[dtype]

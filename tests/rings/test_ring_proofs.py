@@ -13,11 +13,9 @@ from coopkit._ring import bind
 
 from ..support.cases import run
 
-each_target = pytest.mark.parametrize("on_gpu", [False, True], ids=["for-cpu", "for-gpu"])
 
-
-def bound(add, name, on_gpu, **members):
-    return bind(SimpleNamespace(dt=name, zero=0, add=add, **members), (BY_NAME[name],), on_gpu)
+def bound(add, name, **members):
+    return bind(SimpleNamespace(dt=name, zero=0, add=add, **members), (BY_NAME[name],))
 
 
 def in_steps(a, b):
@@ -59,51 +57,46 @@ IMPOSTORS = {
 }
 
 
-@each_target
 @pytest.mark.parametrize(("add", "name", "instruction"), NATIVE.values(), ids=NATIVE)
-def test_native_operations_are_recognised(add, name, instruction, on_gpu):
-    ring = bound(add, name, on_gpu)
+def test_native_operations_are_recognised(add, name, instruction):
+    ring = bound(add, name)
     assert (tuple(ring.native), ring.commutative) == ((instruction,), True)
 
 
 @pytest.mark.parametrize("name", ["float32", "float64"])
 def test_float_extremes_are_recognised_for_a_gpu(name):
     for add, instruction in ((min, "min"), (np.maximum, "max"), (lambda a, b: max(b, a), "max")):
-        assert tuple(bound(add, name, on_gpu=True).native) == (instruction,)
+        assert tuple(bound(add, name).native) == (instruction,)
 
 
-@each_target
 @pytest.mark.parametrize(("add", "name"), IMPOSTORS.values(), ids=IMPOSTORS)
-def test_impostors_are_not(add, name, on_gpu):
-    assert tuple(bound(add, name, on_gpu).native) == (None,)
+def test_impostors_are_not(add, name):
+    assert tuple(bound(add, name).native) == (None,)
 
 
-@each_target
-def test_each_field_is_judged_on_its_own(on_gpu):
+def test_each_field_is_judged_on_its_own():
     fields = SimpleNamespace(dt=("int32",) * 3, zero=(0,) * 3, add=lambda a, b: (a[0] + b[0], a[1] + b[0], a[2] | b[2]))
-    ring = bind(fields, (BY_NAME["int32"],) * 3, on_gpu)
+    ring = bind(fields, (BY_NAME["int32"],) * 3)
     assert (tuple(ring.native), ring.commutative) == (("add", None, "or"), False)
 
 
-@each_target
-def test_order_is_free_only_by_proof_or_by_claim(on_gpu):
+def test_order_is_free_only_by_proof_or_by_claim():
     def latest(a, b):
         return b if b != 0 else a
 
-    assert bound(operator.mul, "int32", on_gpu).commutative
-    assert not bound(latest, "int32", on_gpu).commutative
-    assert bound(latest, "int32", on_gpu, commutative=True).commutative
-    assert not bound(*IMPOSTORS["differs at one value"], on_gpu).commutative
-    assert not bound(*IMPOSTORS["float compare and select"], on_gpu).commutative
+    assert bound(operator.mul, "int32").commutative
+    assert not bound(latest, "int32").commutative
+    assert bound(latest, "int32", commutative=True).commutative
+    assert not bound(*IMPOSTORS["differs at one value"]).commutative
+    assert not bound(*IMPOSTORS["float compare and select"]).commutative
 
 
-@each_target
 @pytest.mark.parametrize(
     ("ring", "name", "instruction"),
     [(None, "float16", "add"), (rings.BitsetRing, "uint64", "or"), (rings.MinPlus, "int32", "min")],
 )
-def test_built_in_rings_earn_theirs_the_same_way(ring, name, instruction, on_gpu):
-    assert tuple(bind(ring, (BY_NAME[name],), on_gpu).native) == (instruction,)
+def test_built_in_rings_earn_theirs_the_same_way(ring, name, instruction):
+    assert tuple(bind(ring, (BY_NAME[name],)).native) == (instruction,)
 
 
 def test_an_impostor_named_like_a_built_in_keeps_its_own_meaning(backend):

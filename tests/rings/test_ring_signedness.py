@@ -15,16 +15,14 @@ P = 1_000_000_007
 CAP = 2**63 + 12345
 EDGES = [0, 1, 6, 2**32 - 1, 2**53 + 1, 2**63 - 1, 2**63, 2**63 + 5, 2**64 - 2]
 
-each_target = pytest.mark.parametrize("on_gpu", [False, True], ids=["for-cpu", "for-gpu"])
-
 
 def ring_with(**members):
     return type("Mixed", (), {"dt": np.uint64, "zero": 0, "add": lambda a, b: a + b} | members)
 
 
-def compile_for(on_gpu, ring, member, count, dtype=np.uint64):
+def compile_for(ring, member, count, dtype=np.uint64):
     data = as_dtype(np.dtype(dtype))
-    return compile_member(bind(ring, (data,), on_gpu).definition, member, (data,) * count, on_gpu)
+    return compile_member(bind(ring, (data,)).definition, member, (data,) * count)
 
 
 def halve(x):
@@ -121,31 +119,28 @@ EXACT = {
 }
 
 
-@each_target
 @pytest.mark.parametrize("mul", REFUSED.values(), ids=REFUSED)
-def test_reading_the_sign_is_refused(mul, on_gpu):
+def test_reading_the_sign_is_refused(mul):
     with pytest.raises(RingError, match=r"Mixed: mul mixes uint64 with a signed integer \(line \d+\).*np\.uint64"):
-        compile_for(on_gpu, ring_with(mul=mul), "mul", 2)
+        compile_for(ring_with(mul=mul), "mul", 2)
 
 
-@each_target
-def test_methods_are_followed(on_gpu):
+def test_methods_are_followed():
     with pytest.raises(RingError, match="mul mixes uint64"):
-        compile_for(on_gpu, Field(), "mul", 2)
+        compile_for(Field(), "mul", 2)
 
 
-@each_target
-def test_a_result_that_is_not_stored_as_bits_is_refused(on_gpu):
+def test_a_result_that_is_not_stored_as_bits_is_refused():
     with pytest.raises(RingError, match="finish mixes uint64"):
-        compile_for(on_gpu, ring_with(finish=successor), "finish", 1)
+        compile_for(ring_with(finish=successor), "finish", 1)
     with pytest.raises(RingError, match="lift mixes uint64"):
-        compile_for(on_gpu, ring_with(dt=np.float64, lift=successor), "lift", 1)
+        compile_for(ring_with(dt=np.float64, lift=successor), "lift", 1)
 
 
 @pytest.mark.parametrize("mul", EXACT.values(), ids=EXACT)
 def test_code_that_is_right_is_accepted(mul):
     ring = ring_with(mul=mul)
-    assert compile_for(True, ring, "mul", 2).signature.return_type.bitwidth == 64
+    assert compile_for(ring, "mul", 2).signature.return_type.bitwidth == 64
     for a in EDGES:
         assert coopkit.scale(np.uint64(EDGES), a, ring).tolist() == [int(mul(a, b)) % 2**64 for b in EDGES]
 

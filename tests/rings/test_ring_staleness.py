@@ -197,13 +197,12 @@ def test_rings_that_take_each_others_addresses():
     assert totals == [5, 6] * 20
 
 
-@pytest.mark.parametrize("on_gpu", [False, True], ids=["for-cpu", "for-gpu"])
-def test_an_unchanged_redefinition_reuses_the_compiled_ring(on_gpu):
+def test_an_unchanged_redefinition_reuses_the_compiled_ring():
     source = "CAP = 5\ndef cap(): return CAP\n" + _CAPPED.format("cap()") + _RING
     first, again, other = (cell(text)["ring"] for text in (source, "\n\n" + source, source.replace("5", "6")))
-    assert bind(first, (int32,), on_gpu) is bind(again, (int32,), on_gpu)
-    assert bind(first, (int32,), on_gpu) is not bind(other, (int32,), on_gpu)
-    assert bind(rings.Welford(), (float32,), on_gpu) is bind(rings.Welford(np.float32), (float32,), on_gpu)
+    assert bind(first, (int32,)) is bind(again, (int32,))
+    assert bind(first, (int32,)) is not bind(other, (int32,))
+    assert bind(rings.Welford(), (float32,)) is bind(rings.Welford(np.float32), (float32,))
 
 
 def test_a_module_is_a_ring():

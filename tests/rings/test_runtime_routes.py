@@ -12,6 +12,7 @@ import pytest
 import coopkit
 import rings
 from coopkit import RingError
+from coopkit._ring import binding
 
 from ..support.compiles import nothing_compiled, only_replays
 
@@ -135,6 +136,7 @@ ROUTES = [Helper, Super, SuperTwice, Properties, PassedOn, Nested, Decorated, Ji
 
 @pytest.mark.parametrize("make", ROUTES)
 def test_a_route_to_a_value(backend, make):
+    binding._recent.cache_clear()  # or this ring would pass for the one that another back end had
     ring, x = make(), backend.to(X)
     for _ in range(2):
         assert backend.back(coopkit.reduce(x, ring)) == 15

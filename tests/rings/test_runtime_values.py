@@ -11,7 +11,7 @@ import pytest
 
 import coopkit
 import rings
-from coopkit._compiler import target
+from coopkit._compiler import gpu_compiler
 from coopkit._cuda.runtime.kernel import Kernel
 from coopkit._dtypes import BY_NAME, int64
 from coopkit._ring import bind, binding
@@ -336,9 +336,8 @@ class Shifted(Gated):
         return a + b + self.keep
 
 
-@pytest.mark.parametrize("on_gpu", [False, True])
-def test_a_proof_holds_for_every_value(on_gpu):
-    gated, scaled, shifted = (bind(ring, (int64,), on_gpu) for ring in (Gated, ScaledSum, Shifted))
+def test_a_proof_holds_for_every_value():
+    gated, scaled, shifted = (bind(ring, (int64,)) for ring in (Gated, ScaledSum, Shifted))
     assert (gated.commutative, gated.native) == (False, (None,))
     assert (scaled.commutative, scaled.native, scaled.can_fail) == (True, ("add",), False)
     assert (shifted.commutative, shifted.native) == (True, (None,))
@@ -365,7 +364,7 @@ def test_a_ring_pickles_after_use():
 def test_any_other_runtime_is_an_ordinary_attribute(runtime):
     ring = type("Timed", (ScaledSum,), {"runtime": runtime, "keep": 2})()
     assert coopkit.reduce(np.arange(5), ring) == 20
-    assert bind(ring, (int64,), False).runtime == ()
+    assert bind(ring, (int64,)).runtime == ()
 
 
 def test_an_ordinary_runtime_may_be_read_and_may_become_names():
@@ -448,8 +447,8 @@ def test_values_stay_in_registers_on_a_real_card(dtype, monkeypatch):
 
     def compile_too(kernel, device, tune, form):
         for arch in (75, 90):
-            texts.append(target(True).ir_to_ptx(kernel.ir(arch, tune, form)[0], arch))
-            assert target(True).ptx_to_cubin(texts[-1], arch)
+            texts.append(gpu_compiler().ir_to_ptx(kernel.ir(arch, tune, form)[0], arch))
+            assert gpu_compiler().ptx_to_cubin(texts[-1], arch)
         return load(kernel, device, tune, form)
 
     monkeypatch.setattr(Kernel, "load", compile_too)

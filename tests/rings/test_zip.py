@@ -110,14 +110,13 @@ def test_each_ring_keeps_its_own_dtypes(name):
     assert_zips(CPU, lambda ring: coopkit.reduce(x, ring), rings.Welford, rings.PlusTimes(np.float32), rings.Max)
 
 
-@pytest.mark.parametrize("on_gpu", [False, True])
-def test_what_is_proven_of_the_parts_holds_for_the_whole(on_gpu):
+def test_what_is_proven_of_the_parts_holds_for_the_whole():
     class Plain:
         dt, zero, add = np.int32, 0, lambda a, b: a ^ b
 
-    ring = bind(Zip(Plain, Zip(rings.PlusTimes, rings.Welford)), (int32,), on_gpu)
+    ring = bind(Zip(Plain, Zip(rings.PlusTimes, rings.Welford)), (int32,))
     assert (ring.commutative, ring.native[:3], ring.can_fail) == (True, ("xor", "add", None), False)
-    assert not bind(Zip(rings.Max, Last), (float32,), on_gpu).commutative
+    assert not bind(Zip(rings.Max, Last), (float32,)).commutative
 
 
 def test_runtime_values_of_one_name_stay_apart_and_compile_nothing():

@@ -164,13 +164,13 @@ def test_a_key_that_holds_an_address_is_never_stored(folder):
 
 
 def test_the_key_tells_apart_all_that_changes_the_code():
-    def key(cap=5, helper=min, table=(1, 2), dt=np.int64, zero=0, data=int32, on_gpu=False):
+    def key(cap=5, helper=min, table=(1, 2), dt=np.int64, zero=0, data=int32):
         steps = np.array(table)
         ring = SimpleNamespace(dt=dt, zero=zero, add=lambda a, b: helper(a + b + steps[1], cap))
-        return bind(ring, (data,), on_gpu).key
+        return bind(ring, (data,)).key
 
     changes = [{}, {"cap": 7}, {"helper": max}, {"helper": lambda a, b: a}, {"table": (1, 3)}, {"dt": np.int32}]
-    changes += [{"zero": 1}, {"data": int64}, {"on_gpu": True}]
+    changes += [{"zero": 1}, {"data": int64}]
     assert len({key(**change) for change in changes}) == len(changes)
     assert key() == key()
     assert cache.PROCESS_LOCAL not in key()

@@ -9,7 +9,7 @@ import pytest
 
 import coopkit
 from coopkit._compiler import cache
-from coopkit._compiler.cpu_code import Library, NativeFunction
+from coopkit._compiler.cpu_code import HostCode, NativeFunction
 from coopkit._cpu.runtime.launch import Loop
 from coopkit._ring import BoundRing
 from coopkit._run import perform
@@ -66,7 +66,7 @@ def sweep():
                 pass
             kinds = [type(each) for each in gc.get_objects()]
             print(
-                [kinds.count(kind) for kind in (BoundRing, Library, NativeFunction)],
+                [kinds.count(kind) for kind in (BoundRing, HostCode, NativeFunction)],
                 sum(bool(each()) for each in watched),
             )
 

@@ -40,7 +40,7 @@ _OF_KEYS = (
 
 
 def bound(ring, *dtypes):
-    return bind(ring, tuple(map(as_dtype, dtypes)), on_gpu=True)
+    return bind(ring, tuple(map(as_dtype, dtypes)))
 
 
 class _Device:
@@ -137,7 +137,7 @@ def backward_reduction(ring, shape, axis, offsets=None):
 def planned_product(ring, dtypes, a_shape, b_shape):
     dtypes, planner = tuple(map(as_dtype, dtypes)), _Planner()
     a, b = ([array(dtype, *shape) for dtype in dtypes] for shape in (a_shape, b_shape))
-    description = operations["matmul"].describe(bind(ring, dtypes, True, dtypes), a, b, False)
+    description = operations["matmul"].describe(bind(ring, dtypes, dtypes), a, b, False)
     description.plan(planner, [array(dtype, *shape) for shape, dtype in description.results], False)
     return planner
 
@@ -176,7 +176,7 @@ def ring_kernels(ring):
 def all_kernels(arch=90):
     """Only the atomics are planned differently for each `arch`."""
     sums, factor = bound(rings.PlusTimes(), np.float32), [View.of_number(np.float32(2), float32)]
-    bytes_, maps = bound(None, np.int8), bind(rings.Affine(), (float32, float32), True, differentiates=True)
+    bytes_, maps = bound(None, np.int8), bind(rings.Affine(), (float32, float32), differentiates=True)
     values, index = array(float32, ROWS), array(int32, ROWS)
     matrix = {"gather": index, "gather_fault": Fault.COLUMNS}
     fill, atomics, spills = planned("scatter", _items(sums, ROWS, 4), index, _results(sums, 100, 4), False, arch=arch)

@@ -5,10 +5,12 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from llvmlite import ir
 
 from coopkit._compiler import gpu as gpu_compiler
 from coopkit._compiler.cpu import compile_for_cpu
 from coopkit._compiler.cpu_code import NativeFunction
+from coopkit._compiler.gpu_code import kernel_ir
 from coopkit._dtypes import as_dtype, int64
 from coopkit._gradients.symbolic import emit, number, pull_back, symbol, symbolic_ring
 from coopkit._ring import bind
@@ -26,8 +28,8 @@ def ring_of(dt, zero, add, **members):
     return SimpleNamespace(__name__="Mine", dt=dt, zero=zero, add=add, **members)
 
 
-def symbolic(ring, *dtypes, on_gpu=False):
-    return symbolic_ring(bind(ring, tuple(map(as_dtype, dtypes)), on_gpu, differentiates=True))
+def symbolic(ring, *dtypes):
+    return symbolic_ring(bind(ring, tuple(map(as_dtype, dtypes)), differentiates=True))
 
 
 def symbols(name, *dtypes):
@@ -80,6 +82,6 @@ def _on_the_cpu(body, words):
 
 
 def _on_the_emulator(body, words, arrays):
-    modules = gpu_compiler.kernel_ir(stage(gpu_compiler.new_module(), "body", _ARCH, body), "evaluate", 32, 1)
+    modules = kernel_ir(stage(ir.Module(), "body", _ARCH, body), "evaluate", _ARCH, 32, 1)
     assert gpu_compiler.ptx_to_cubin(gpu_compiler.ir_to_ptx(modules, _ARCH), _ARCH).startswith(b"\x7fELF")
     HostKernel(*compile_for_host(modules, "evaluate")).run([1] * 3, [1] * 3, words, list(map(region_of, arrays)), 0)

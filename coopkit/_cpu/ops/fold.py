@@ -8,7 +8,7 @@ from ..._dtypes import uint8
 from ..._operands.fields import load, store
 from ..._ring import StagedRing
 from ..._stage import Int, Memory, State, Value, Var, emitter, loop, minimum, plain_loop, repeat, when
-from .rows import CACHE_LINE, ROWS_PER_SUBTOTAL, Columns, Rows, Totals, add, local_states
+from .rows import CACHE_LINE, ROWS_PER_SUBTOTAL, Columns, Rows, Totals, add, is_one_instruction, local_states
 
 _LANES, _SCALAR_LANES = 64, 4
 _FEWEST_VECTOR_LANES = 8
@@ -20,7 +20,7 @@ _PREFETCH_DISTANCE = 8
 
 def _compiler_vectorises(ring: StagedRing, rows: Rows) -> bool:
     """Vector gathers are left out, because most processors do them more slowly than single loads."""
-    return all(ring.native) and all(dtype.kind != "c" for dtype in ring.dtypes) and not rows.is_indirect
+    return is_one_instruction(ring) and all(dtype.kind != "c" for dtype in ring.dtypes) and not rows.is_indirect
 
 
 def _lanes(ring: StagedRing, rows: Rows) -> int:
@@ -45,7 +45,9 @@ def fold_simply(ring: StagedRing, rows: Rows, columns: Columns, first: Value, st
 
     for k in columns:
         totals[k] = ring.zero()
-    if columns.width is None and rows.is_indirect and all(ring.native):  # so cheap that counting the turns shows
+    if (
+        columns.width is None and rows.is_indirect and is_one_instruction(ring)
+    ):  # so cheap that counting the turns shows
         begin, first = first, stop - (stop - first) % 2
         for start in plain_loop(begin, first, 2):
             rows.visit(start, columns, totals.add)

@@ -22,6 +22,11 @@ COLUMNS_PER_TASK = 1024
 CACHE_LINE = 64
 
 
+def is_one_instruction(ring: StagedRing) -> bool:
+    """Whether `add` is that on each field. A CPU takes several for the minimum or the maximum of floats."""
+    return all(name == "add" or (name and dtype.kind != "f") for name, dtype in zip(ring.native, ring.dtypes))
+
+
 def add(ring: StagedRing, a: State, b: State) -> State:
     """`ring.add`, without Numba's detour through 64 bits, which lengthens every step and keeps sums out of vectors."""
     if all(name and dtype.is_integer for name, dtype in zip(ring.native, ring.dtypes)):

@@ -24,6 +24,7 @@ from .rows import (
     add,
     coordinates,
     first_segment_where,
+    is_one_instruction,
 )
 
 _ITEMS_PER_SPAN = 1 << 16
@@ -98,7 +99,7 @@ def scan_spans(arguments: Spans) -> Task:
                 for k in columns:
                     running[k] = ring.zero()
                 end, rest = minimum(start + ROWS_PER_SUBTOTAL, stop), start
-                if width is None and all(ring.native):
+                if width is None and is_one_instruction(ring):
                     rest = end - (end - start) % _BLOCK
                     for step in plain_loop(start, rest, _BLOCK):
                         advance(step, _BLOCK)

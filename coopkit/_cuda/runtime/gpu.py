@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from ..._arrays import Library
-from ..._compiler import target
+from ..._compiler import gpu_compiler
 from ..._locks import holding
 from .faults import Record
 from .in_flight import InFlight
@@ -98,7 +98,7 @@ def open_gpu(ordinal: int) -> Gpu:
     """A device is opened afresh once its context has been reset, as `numba.cuda.close` does."""
     if (gpu := gpus.get(ordinal)) and (gpu.device.is_current() or gpu.device.is_alive()):
         return gpu
-    target(on_gpu=True)  # says so if the CUDA packages are broken
+    gpu_compiler()  # says so if the CUDA packages are broken
     from .driver import Device
 
     with _opening:

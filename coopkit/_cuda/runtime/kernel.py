@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from ..._compiler import target, toolkit
+from llvmlite import ir
+
+from ..._compiler import gpu_compiler, toolkit
 from ..._compiler.cache import cached, remembered
+from ..._compiler.gpu_code import kernel_ir
 from ..._coop.ptx import instruction
 from ..._ring import StagedRing
 from ..._stage import emitter
@@ -45,16 +48,16 @@ class Kernel:
                 wait_for_earlier_kernels()
             self._define(tune, unflatten(form, arguments))
 
-        staged = stage(target(on_gpu=True).new_module(), f"{self.name}_body", arch, body, Global)
+        staged = stage(ir.Module(), f"{self.name}_body", arch, body, Global)
         # A cap that suits small states would push large ones out to local memory.
         words = max((each.words for each in compiled_in(form) if isinstance(each, StagedRing)), default=0)
         resident = tune.resident if words <= _ROOMY_STATE_WORDS else 1
-        return target(on_gpu=True).kernel_ir(staged, self.name, tune.threads, resident), staged.argument_count
+        return kernel_ir(staged, self.name, arch, tune.threads, resident), staged.argument_count
 
     def compile(self, arch: int, tune: Tuning, form: Form) -> tuple[bytes, int]:
         def build() -> tuple[bytes, int]:
             modules, argument_count = self.ir(arch, tune, form)
-            compiler = target(on_gpu=True)
+            compiler = gpu_compiler()
             return compiler.ptx_to_cubin(compiler.ir_to_ptx(modules, arch), arch), argument_count
 
         built: tuple[bytes, int] = cached(f"{self.name} {arch} {tune} {form} {toolkit()}", build)

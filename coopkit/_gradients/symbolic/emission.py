@@ -10,7 +10,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from ..._compiler.scalars import extreme_of
+from ..._compiler.routines import extreme_of
 from ..._dtypes import DType, bool_, float32, int32, uint8, uint64
 from ..._stage import Bool, Memory, Value, bitcast, constant, emitter, where
 from ..._stage.values import llvm_type
@@ -111,13 +111,11 @@ def _convert(value: Value, dtype: DType) -> Value:
 def _call(name: str, dtype: DType, operands: tuple[Value, ...]) -> Value:
     target, real = emitter(), operands[0].dtype
     suffix, arguments = "f" * (real is float32), [each.llvm for each in operands]
-    prefix = "__nv_" * target.on_gpu
     if name in ("mantissa", "exponent"):
         exponent = Memory.local(int32, 1)
-        mantissa = target.call(f"{prefix}frexp{suffix}", llvm_type(real), [*arguments, exponent.pointer])
+        mantissa = target.call(f"frexp{suffix}", llvm_type(real), [*arguments, exponent.pointer])
         return Value(mantissa, real) if name == "mantissa" else exponent.load(0)
-    is_intrinsic = name in _INTRINSICS and not target.on_gpu
-    callee = f"llvm.{name}.f{8 * real.size}" if is_intrinsic else f"{prefix}{name}{suffix}"
+    callee = f"llvm.{name}.f{8 * real.size}" if name in _INTRINSICS else f"{name}{suffix}"
     return Value(target.call(callee, llvm_type(dtype), arguments), dtype)
 
 
@@ -126,9 +124,9 @@ def _entry(table: bytes, offset: Value, dtype: DType) -> Value:
     variable = builder.module.globals.get(name)
     if variable is None:
         contents = ir.Constant(ir.ArrayType(ir.IntType(8), len(table)), bytearray(table))
-        variable = ir.GlobalVariable(builder.module, contents.type, name, _GLOBAL_SPACE * emitter().on_gpu)
+        variable = ir.GlobalVariable(builder.module, contents.type, name, _GLOBAL_SPACE)
         variable.initializer, variable.linkage, variable.align = contents, "internal", 16
         variable.global_constant = variable.unnamed_addr = True
-    start = (builder.addrspacecast if emitter().on_gpu else builder.bitcast)(variable, ir.IntType(8).as_pointer())
+    start = builder.addrspacecast(variable, ir.IntType(8).as_pointer())
     inside = where(offset.to(uint64) <= len(table) - dtype.size, offset, 0)
     return Memory(start, uint8).offset(inside).view(dtype).load(0)

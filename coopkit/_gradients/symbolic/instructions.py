@@ -184,8 +184,6 @@ class Evaluator:
             return None
         if label := label_of(callee):
             callee, operands = label, operands[1:]
-        if label == "table":
-            return self._tables.copied(*[self.scalar(each).detail for each in operands])
         if kind == "void" or any(each.type == "ptr" or isinstance(each.type, tuple) for each in operands):
             raise UntraceableError(f"calls {callee}")
         values = [self.scalar(each) for each in operands]

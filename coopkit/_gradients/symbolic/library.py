@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ..._compiler.routines import WIDEN_HALF
 from ..._dtypes import float16, float32, float64, int32
 from .expressions import Expr, node, number
 from .folding import arithmetic, call, compare, convert, either, is_finite, select
@@ -72,7 +73,6 @@ _OTHERS: dict[str, Callable[..., Expr]] = {
     **dict.fromkeys(("finite", "isfinite"), is_finite),
     "is": _is_in_classes,  # llvm.is.fpclass
     "mod": _python_remainder,
-    "fraction": lambda x: select(_is_infinite(x), number(0, x.dtype), arithmetic("fsub", x, call("trunc", x))),
     "fshl": _funnel_shift,
     "abs": _magnitude,
     "isnan": lambda x: compare("une", x, x),
@@ -85,7 +85,7 @@ _OTHERS: dict[str, Callable[..., Expr]] = {
     "roundeven": functools.partial(call, "rint"),
     "fmuladd": lambda x, y, z: arithmetic("fadd", arithmetic("fmul", x, y), z),
     "expect": lambda value, _: value,
-    "cvt.f32.f16 $0, $1;": lambda bits: convert(node("bitcast", float16, [bits]), float32),
+    WIDEN_HALF: lambda bits: convert(node("bitcast", float16, [bits]), float32),
 }
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Callable, Sequence
 
 from ..._compiler.copies import Kind
@@ -27,10 +26,6 @@ class Tables:
         """Of any other variable, such as an exception, code that can be traced asks only whether it is null."""
         contents = self._contents_of(name)
         return node("table", int64, (), contents) if contents else number(1, int64)
-
-    def copied(self, address: int, size: int) -> Expr:
-        """A table that the member has by its address. Its graph needs the contents, to be of use to other processes."""
-        return node("table", int64, (), ctypes.string_at(address, size))
 
     def read(self, address: Expr, dtype: DType, offset: Expr | None = None) -> Expr:
         """An address is the start of a table plus offsets, or a choice between two such."""

@@ -28,10 +28,10 @@ class _Functions:
 
     def _trace(self, name: str, dtypes: tuple[Any, ...], gives_state: bool) -> tuple[Member, Member | Override]:
         ring, overrides = self._ring, self._definition.overrides
-        member = Member(Members(self._definition, ring.inputs, ring.on_gpu), name, dtypes, gives_state)
+        member = Member(Members(self._definition, ring.inputs), name, dtypes, gives_state)
         if not overrides or f"{name}_vjp" not in overrides.definition.functions:
             return member, member
-        own = Members(overrides.definition, ring.inputs, ring.on_gpu)
+        own = Members(overrides.definition, ring.inputs)
         return member, Override(member, own, overrides.lift_takes_position)
 
     def apply(self, name: str, *arguments: Any, gives_state: bool = True) -> Any:
@@ -108,7 +108,7 @@ class SymbolicRing:
             return (None,) * len(state)
         arguments = self._packed(state), precise, self._packed(cotangent)
         dtypes = shaped_like(arguments, [each.dtype for each in flattened(arguments)])
-        share = Vjp(Members(overrides.share, ring.inputs, ring.on_gpu), "share", dtypes)
+        share = Vjp(Members(overrides.share, ring.inputs), "share", dtypes)
         return self._cast(tuple(share.results(flattened(arguments))[:-1]))
 
     def _cast(self, item: Exprs) -> Exprs:

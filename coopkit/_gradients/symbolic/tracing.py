@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from ..._compiler.cache import cached
 from ..._compiler.copies import Kind
 from ..._compiler.probe import probe
+from ..._compiler.tables import contents_named
 from ..._dtypes import DType, bool_, int64
 from ..._ring.calls import Members
 from ..._stage import State, Value, emitter
@@ -80,7 +81,7 @@ def _trace(members: Members, member: str, arguments: tuple[Any, ...], gives_stat
         returned.append(result)
         return tuple(flattened(result)), code
 
-    module, staged = probe([each.dtype for each in inputs], body, members.on_gpu)
+    module, staged = probe([each.dtype for each in inputs], body)
     dtypes, shape = [*(each.dtype for each in staged), bool_], shaped_like(returned[0], [None] * len(staged))
     text = str(module.get_function("probe"))
     used = {f"%in{k}": each for k, each in enumerate(inputs) if len(re.findall(rf"%in{k}\b", text)) > 1}
@@ -100,7 +101,9 @@ def _outputs(module: Any, text: str, inputs: dict[str, Expr], dtypes: list[DType
 
     @functools.cache
     def contents_of(name: str) -> bytes | None:
-        return next((bytes_of(str(each)) for each in module.global_variables if each.name == name), None)
+        return contents_named(name) or next(
+            (bytes_of(str(each)) for each in module.global_variables if each.name == name), None
+        )
 
     values = {name: convert(each, DTYPES[str(llvm_type(each.dtype))]) for name, each in inputs.items()}
     evaluator = Evaluator(values, Tables(kinds, contents_of))

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from ..._compiler.user_kernels import RESHAPE
+from ..._compiler.cpu import RESHAPE
 from ..._dtypes import DType
 from ..._stage import Value
 from .._machine import memory, threads

@@ -9,7 +9,8 @@ from __future__ import annotations
 import operator
 import re
 
-from ..._dtypes import BY_NAME, DType, bfloat16, float16, float32, uint64
+from ..._compiler.routines import extreme_of
+from ..._dtypes import BY_NAME, DType, bfloat16, float16, float32, float64, uint32, uint64
 from ..._stage import Memory, Value, Var, as_value, when, where
 from .._machine import arithmetic, meetings, memory, threads
 from .._machine.threads import Event, tell_python
@@ -98,7 +99,8 @@ instruction(r"bar\.warp\.sync")(lambda mask: warps.exchange("barrier", mask, 0, 
 instruction(r"activemask\.b32")(lambda: meetings.converge(call_site()))
 instruction("trap")(lambda: tell_python(Event.TRAP))
 instruction("exit")(lambda: threads.pause(threads.DONE))
-instruction(r"mov\.\w+|cvta\..*")(lambda *values: values)
+instruction(r"mov\.(?!b64)\w+|cvta\..*")(lambda *values: values)
+instruction(r"(and|or)\.b32")(arithmetic.combine)
 instruction(r"selp\.\w+")(lambda a, b, condition: where(condition != 0, a, b))
 instruction(r"prmt\.b32")(permute_bytes)
 instruction(r"tanh\.approx\.f32")(lambda bits: call_libm("tanhf", float32, from_bits(bits, float32)))
@@ -106,9 +108,26 @@ instruction(r"tanh\.approx\.f32")(lambda bits: call_libm("tanhf", float32, from_
 instruction(r"(?:fence|membar|griddepcontrol|nanosleep|prefetch)\..*|pmevent")(lambda *_: None)
 
 
-@instruction(rf"setp\.({_COMPARISONS})\.([bus]\d+)")
-def _compare(name: str, suffix: str, a: Value, b: Value) -> Value:
-    return getattr(operator, name)(a.to(_dtype(suffix)), b.to(_dtype(suffix)))  # type: ignore[no-any-return]
+@instruction(rf"setp\.({_COMPARISONS})\.([busf]\d+)")
+def _compare(name: str, suffix: str, *operands: Value) -> Value:
+    return getattr(operator, name)(*(from_bits(each, _dtype(suffix)) for each in operands))  # type: ignore[no-any-return]
+
+
+@instruction(r"setp\.nan\.or\.f64")
+def _either_is_nan(a: Value, b: Value, otherwise: Value) -> Value:
+    x, y = from_bits(a, float64), from_bits(b, float64)
+    return (x != x) | (y != y) | (otherwise != 0)  # type: ignore[no-any-return]
+
+
+@instruction(r"(min|max)\.NaN\.f32")
+def _extreme(name: str, a: Value, b: Value) -> Value:
+    return extreme_of(from_bits(a, float32), from_bits(b, float32), name == "max")
+
+
+@instruction(r"mov\.b64")
+def _move(*words: Value) -> list[Value]:
+    """It also joins two halves, or splits a word if it has two destinations."""
+    return [words[0].to(uint32) | words[1] << 32] if len(words) == 2 else [words[0], words[0] >> 32]
 
 
 @instruction(r"cvt\.rn\.(b?f16)\.([fsu]\d+)")

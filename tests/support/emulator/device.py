@@ -14,7 +14,6 @@ from cuda.bindings.driver import CUlaunchAttributeID
 from coopkit._arrays import Array, Library, libraries
 from coopkit._arrays.array import unless_dense
 from coopkit._arrays.host import numpy_dtype, read_dtype
-from coopkit._compiler import compiler_version
 from coopkit._compiler.cache import cached
 from coopkit._cuda.runtime import gpu
 from coopkit._cuda.runtime.launcher import Function
@@ -25,7 +24,6 @@ from coopkit.testing._retarget.module import compile_for_host
 ORDINAL = 1000  # no real card's
 ARCH = int(os.environ.get("COOPKIT_EMULATED_ARCH", 90))
 _OVERLAP = CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-_HOST = f"{platform.machine()} {compiler_version(on_gpu=True)}"
 _POISON = 0xCD
 
 _regions, _pages = {}, set()
@@ -90,7 +88,7 @@ class EmulatedDevice:
             with machine_lock:
                 return compile_for_host(modules, kernel.name)
 
-        built = cached(f"emulated {_HOST} {kernel.name} {self.arch} {tune} {options}", build)
+        built = cached(f"emulated {platform.machine()} {kernel.name} {self.arch} {tune} {options}", build)
         with machine_lock:
             self._kernels.append(HostKernel(*built))
             return Function(len(self._kernels) - 1, tune.threads, 4 * self.multiprocessors)

@@ -1,0 +1,94 @@
+"""Numba as the compiler of rings. It is a target of its own, so that Numba's library follows `strict` too."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import importlib
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+from numba.core import target_extension, typing
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.cpu import CPUTargetOptions
+from numba.core.descriptors import TargetDescriptor
+from numba.core.dispatcher import Dispatcher
+from numba.core.registry import cpu_target
+
+from .strict import StrictContext, strict_pipeline
+
+_NAME = "coopkit"
+_OPTIONS = dict.fromkeys(("nopython", "no_cpython_wrapper", "no_cfunc_wrapper"), True)
+# All that arithmetic on numbers and tuples needs. The rest of Numba's library takes longer to load than most rings do
+# to compile.
+_BASICS = "cpython.builtins cpython.enumimpl cpython.iterators cpython.numbers cpython.rangeobj cpython.slicing "
+_BASICS += "cpython.tupleobj core.optional misc.literal np.arrayobj"
+_BASIC_REGISTRIES = "cpython.mathimpl cpython.cmathimpl np.npyimpl"
+
+
+class _Target(target_extension.CPU):  # type: ignore[misc]
+    pass
+
+
+class _Context(StrictContext):
+    def load_additional_registries(self) -> None:
+        for name in _BASICS.split():
+            importlib.import_module(f"numba.{name}")
+        for name in _BASIC_REGISTRIES.split():
+            self.install_registry(importlib.import_module(f"numba.{name}").registry)
+
+
+class _Descriptor(TargetDescriptor):  # type: ignore[misc]
+    options = CPUTargetOptions
+    has_whole_library = False
+
+    @functools.cached_property
+    def typing_context(self) -> Any:
+        return typing.Context()
+
+    @functools.cached_property
+    def target_context(self) -> Any:
+        """It shares the host's tables of implementations, and so knows all that users have added to those."""
+        context = copy.copy(cpu_target.target_context)
+        context.__class__, context.target, context.target_name = _Context, _Target, _NAME
+        context.typing_context, context.cached_internal_func = self.typing_context, {}
+        vars(context).pop("nrt", None)
+        return context
+
+
+class _Dispatcher(Dispatcher):  # type: ignore[misc]
+    """Only compiled code calls it, so it has no machine code of its own, nor a wrapper for Python."""
+
+    targetdescr = _Descriptor(_NAME)
+    is_strict = True
+
+    def add_overload(self, compiled: Any) -> None:
+        self.overloads[tuple(compiled.signature.args)] = compiled
+
+    @global_compiler_lock  # type: ignore[untyped-decorator]
+    def compile(self, signature: Any) -> Any:
+        calls, is_last_try = self.typingctx.callstack, self.targetdescr.has_whole_library
+        # Numba takes the target from the call that it is typing, and outside of any call assumes the host.
+        with calls.register(_Target, None, SimpleNamespace(func=object()), ()):
+            try:
+                return super().compile(signature)
+            except Exception:
+                if is_last_try:
+                    raise
+            cpu_target.target_context.refresh()
+            self.targetdescr.has_whole_library = True
+            calls._fail_cache.clear()
+            self._compiler._failed_cache.clear()
+            return super().compile(signature)
+
+
+def jit(function: Callable[..., Any]) -> Any:
+    """A dispatcher that compiles `function` by the rules of `strict`."""
+    return _Dispatcher(function, {}, {**_OPTIONS, "error_model": "numpy", "fastmath": False}, _PIPELINE)
+
+
+_PIPELINE = strict_pipeline(jit)
+target_extension.target_registry[_NAME] = _Target
+target_extension.dispatcher_registry[_Target] = _Dispatcher
+target_extension.jit_registry[_Target] = lambda **options: jit
