@@ -9,7 +9,7 @@ from coopkit._cpu.runtime import launch
 from coopkit._run import perform
 
 from .support import quick
-from .support.backends import CPU, EMULATOR, GPU, gpu_count
+from .support.backends import CPU, EMULATOR, GPU, MLIR, gpu_count
 
 pytest.register_assert_rewrite("tests.support.oracle", "tests.support.cases")
 
@@ -48,6 +48,14 @@ def backend(request):
 
 @pytest.fixture(params=_DEVICES)
 def device_backend(request):
+    return request.param
+
+
+@pytest.fixture(params=[*_DEVICES, pytest.param(MLIR, id="mlir", marks=pytest.mark.gpu)])
+def kernel_backend(request):
+    """Where a user's kernel runs, and under which compiler."""
+    if request.param is not EMULATOR:
+        pytest.importorskip(request.param.compiler)
     return request.param
 
 

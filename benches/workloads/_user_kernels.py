@@ -3,13 +3,15 @@
 import functools
 import math
 import warnings
+from dataclasses import dataclass
 from typing import Any
 
 import coopkit
 from benches._arrays import Arrays, fields
+from benches._mlir import launch_under_mlir
 from benches._workload import Candidate
 
-NAME = "coopkit-kernel"
+NAME, MLIR_NAME = "coopkit-kernel", "coopkit-mlir"
 _THREADS, _SUM_THREADS = 256, 512
 # How many bytes of input each thread takes.
 _SCALE_BYTES, _SUM_BYTES, _SCAN_BYTES = 16, 64, 128
@@ -27,42 +29,44 @@ def _kernel(maker: str, ring: Any, threads: int, items: int) -> Any:
     return _made[key][1]
 
 
-def _bound(kernel: Any, threads: int, items: int, array: Arrays, stream: Any) -> tuple[Any, int]:
-    """The kernel with a grid that covers `array`, and the blocks in that."""
-    blocks = max(1, math.ceil(fields(array)[0].size / (threads * items)))
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*Grid size")  # the small cases are meant to be small
-        return kernel[blocks, threads, stream], blocks
+@dataclass(frozen=True)
+class Launches:
+    ring: Any
+    stream: Any
+    is_mlir: bool = False
 
+    def _bound(self, kernel: Any, threads: int, items: int, array: Arrays) -> tuple[Any, int]:
+        """The kernel with a grid that covers `array`, and the blocks in that."""
+        blocks = max(1, math.ceil(fields(array)[0].size / (threads * items)))
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*Grid size")  # the small cases are meant to be small
+            grid = blocks, threads, self.stream
+            return launch_under_mlir(kernel, *grid) if self.is_mlir else kernel[grid], blocks
 
-def _over(maker: str, size: int, ring: Any, x: Arrays, stream: Any, threads: int = _THREADS) -> tuple[Any, int]:
-    items = max(1, size // sum(field.dtype.itemsize for field in fields(x)))
-    return _bound(_kernel(maker, ring, threads, items), threads, items, x, stream)
+    def _over(self, maker: str, size: int, x: Arrays, threads: int = _THREADS) -> tuple[Any, int]:
+        items = max(1, size // sum(field.dtype.itemsize for field in fields(x)))
+        return self._bound(_kernel(maker, self.ring, threads, items), threads, items, x)
 
+    def scale(self, x: Arrays, alpha: Any, out: Arrays) -> Candidate:
+        return Candidate(functools.partial(self._over("make_scale", _SCALE_BYTES, x)[0], x, alpha, out))
 
-def scale(ring: Any, x: Arrays, alpha: Any, out: Arrays, stream: Any) -> Candidate:
-    return Candidate(functools.partial(_over("make_scale", _SCALE_BYTES, ring, x, stream)[0], x, alpha, out))
+    def reduce(self, x: Arrays, out: Arrays) -> Candidate:
+        launch, blocks = self._over("make_sum", _SUM_BYTES, x, _SUM_THREADS)
+        return Candidate(functools.partial(launch, coopkit.grid.workspace(self.ring, blocks, like=x), x, out))
 
+    def scan(self, x: Arrays, out: Arrays) -> Candidate:
+        launch, blocks = self._over("make_scan", _SCAN_BYTES, x)
+        return Candidate(functools.partial(launch, coopkit.grid.workspace(self.ring, blocks, like=x), x, out))
 
-def reduce(ring: Any, x: Arrays, out: Arrays, stream: Any) -> Candidate:
-    launch, blocks = _over("make_sum", _SUM_BYTES, ring, x, stream, _SUM_THREADS)
-    return Candidate(functools.partial(launch, coopkit.grid.workspace(ring, blocks, like=x), x, out))
+    def scatter_add(self, x: Any, index: Any, out: Any) -> Candidate:
+        width = x.shape[1]
+        items = math.gcd(width, _VECTOR)
+        clear_kernel, scatter_kernel = _kernel("make_scatter_add", self.ring, _THREADS, items)
+        clear, _ = self._bound(clear_kernel, _THREADS, _VECTOR, out)
+        scatter, _ = self._bound(scatter_kernel, _THREADS, items, x)
 
+        def launch() -> None:
+            clear(out)
+            scatter(x, index, width, out)
 
-def scan(ring: Any, x: Arrays, out: Arrays, stream: Any) -> Candidate:
-    launch, blocks = _over("make_scan", _SCAN_BYTES, ring, x, stream)
-    return Candidate(functools.partial(launch, coopkit.grid.workspace(ring, blocks, like=x), x, out))
-
-
-def scatter_add(ring: Any, x: Any, index: Any, out: Any, stream: Any) -> Candidate:
-    width = x.shape[1]
-    items = math.gcd(width, _VECTOR)
-    clear_kernel, scatter_kernel = _kernel("make_scatter_add", ring, _THREADS, items)
-    clear, _ = _bound(clear_kernel, _THREADS, _VECTOR, out, stream)
-    scatter, _ = _bound(scatter_kernel, _THREADS, items, x, stream)
-
-    def launch() -> None:
-        clear(out)
-        scatter(x, index, width, out)
-
-    return Candidate(launch)
+        return Candidate(launch)

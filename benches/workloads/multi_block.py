@@ -4,12 +4,12 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import numba
 import numpy as np
 
 import coopkit
 from benches._benchmark import Axis, Point, Skip
 from benches._machine import Gpu, Machine
+from benches._mlir import launch_under_mlir
 from benches._rings import SUBJECTS, Subject
 from benches._workload import Candidate, Workload, impl, powers_of_two
 from benches.peers import kernels
@@ -27,15 +27,15 @@ def user_kernel(threads: int, compat: bool) -> Any:
     if compat:
         from coopkit import compat as coop
 
-        block_reduce = coop.block.reduce(numba.uint64, threads, lambda a, b: a | b)
+        block_reduce = coop.block.reduce(np.uint64, threads, lambda a, b: a | b)
     else:
         block_reduce = coopkit.block.reduce(BITSET.ring, threads_per_block=threads, broadcast=False)
 
     @cuda.jit(link=block_reduce.files if compat else [])
     def kernel(x: Any, out: Any) -> None:
         # Unsigned indices spare Numba's test for negative ones, which the C++ peer does not pay either.
-        thread, block = numba.uint32(cuda.threadIdx.x), numba.uint32(cuda.blockIdx.x)
-        total = block_reduce(x[numba.uint64(block) * numba.uint64(threads) + numba.uint64(thread)])
+        thread, block = np.uint32(cuda.threadIdx.x), np.uint32(cuda.blockIdx.x)
+        total = block_reduce(x[np.uint64(block) * np.uint64(threads) + np.uint64(thread)])
         if thread == 0:
             out[block] = total
 
@@ -74,17 +74,20 @@ class MultiBlock(Workload):
         counting, sparse = map(launch_on, self.inputs)
         return Candidate(counting, also=Candidate(sparse, expected=self.sparse_expected))
 
-    def _in_kernel(self, compat: bool) -> Candidate:
-        kernel = user_kernel(self.threads, compat)[self.blocks, self.threads, self.machine.stream]
-        return self._candidate(lambda x: functools.partial(kernel, x.reshape(x.size), self.out))
+    def _in_kernel(self, launch: Any) -> Candidate:
+        return self._candidate(lambda x: functools.partial(launch, x.reshape(x.size), self.out))
 
     @impl("coopkit", cpu=False, form=IN_KERNEL)
     def block_reduce(self) -> Candidate:
-        return self._in_kernel(compat=False)
+        return self._in_kernel(user_kernel(self.threads, False)[self.blocks, self.threads, self.machine.stream])
+
+    @impl("coopkit-mlir", cpu=False, form=IN_KERNEL)
+    def block_reduce_under_mlir(self) -> Candidate:
+        return self._in_kernel(launch_under_mlir(user_kernel(self.threads, False), *self.shape, self.machine.stream))
 
     @impl("coopkit-compat", cpu=False, form=IN_KERNEL)
     def compat(self) -> Candidate:
-        return self._in_kernel(compat=True)
+        return self._in_kernel(user_kernel(self.threads, True)[self.blocks, self.threads, self.machine.stream])
 
     @impl("cub", cpu=False, form=IN_KERNEL)
     def cub(self) -> Candidate:

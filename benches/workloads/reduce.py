@@ -34,8 +34,12 @@ class Reduce(Workload):
         return Candidate(lambda: coopkit.reduce(self.x, self.ring, out=self.out, stream=self.machine.stream))
 
     @impl(_user_kernels.NAME, cpu=False)
-    def user_kernel(self) -> Candidate:
-        return _user_kernels.reduce(self.ring, self.x, self.out, self.machine.stream)
+    def user_kernel(self, is_mlir: bool = False) -> Candidate:
+        return _user_kernels.Launches(self.ring, self.machine.stream, is_mlir).reduce(self.x, self.out)
+
+    @impl(_user_kernels.MLIR_NAME, cpu=False)
+    def user_kernel_under_mlir(self) -> Candidate:
+        return self.user_kernel(is_mlir=True)
 
     @impl(compute.NAME, cpu=False)
     def cub(self) -> Candidate:

@@ -32,8 +32,12 @@ class Scale(Workload):
         return Candidate(lambda: coopkit.scale(self.x, self.alpha, self.ring, out=self.out, stream=self.machine.stream))
 
     @impl(_user_kernels.NAME, cpu=False)
-    def user_kernel(self) -> Candidate:
-        return _user_kernels.scale(self.ring, self.x, self.alpha, self.out, self.machine.stream)
+    def user_kernel(self, is_mlir: bool = False) -> Candidate:
+        return _user_kernels.Launches(self.ring, self.machine.stream, is_mlir).scale(self.x, self.alpha, self.out)
+
+    @impl(_user_kernels.MLIR_NAME, cpu=False)
+    def user_kernel_under_mlir(self) -> Candidate:
+        return self.user_kernel(is_mlir=True)
 
     @impl("copy")
     def copy(self) -> Candidate:

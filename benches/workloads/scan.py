@@ -67,8 +67,12 @@ class Scan(_AlongAxis):
         self._set_up((point["Elements"],))
 
     @impl(_user_kernels.NAME, cpu=False)
-    def user_kernel(self) -> Candidate:
-        return _user_kernels.scan(self.ring, self.x, self.out, self.machine.stream)
+    def user_kernel(self, is_mlir: bool = False) -> Candidate:
+        return _user_kernels.Launches(self.ring, self.machine.stream, is_mlir).scan(self.x, self.out)
+
+    @impl(_user_kernels.MLIR_NAME, cpu=False)
+    def user_kernel_under_mlir(self) -> Candidate:
+        return self.user_kernel(is_mlir=True)
 
     @impl(compute.NAME, cpu=False)
     def cub(self) -> Candidate:

@@ -98,8 +98,12 @@ class ScatterAdd(_WithPeers):
         return Candidate(lambda: coopkit.scatter_add(self.x, self.index, self.size, out=self.out, **self.options))
 
     @impl(_user_kernels.NAME, cpu=False)
-    def user_kernel(self) -> Candidate:
-        return _user_kernels.scatter_add(self.ring, self.x, self.index, self.out, self.machine.stream)
+    def user_kernel(self, is_mlir: bool = False) -> Candidate:
+        return _user_kernels.Launches(self.ring, self.machine.stream, is_mlir).scatter_add(self.x, self.index, self.out)
+
+    @impl(_user_kernels.MLIR_NAME, cpu=False)
+    def user_kernel_under_mlir(self) -> Candidate:
+        return self.user_kernel(is_mlir=True)
 
     @impl("torch-index_add")
     def torch_index_add(self) -> Candidate:

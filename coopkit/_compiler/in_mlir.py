@@ -15,13 +15,14 @@ from typing import Any
 import numba
 from llvmlite import ir
 from numba_cuda_mlir import lowering_utilities as utilities
-from numba_cuda_mlir import types
 from numba_cuda_mlir._mlir import ir as mlir
 from numba_cuda_mlir._mlir.dialects import func, llvm, memref
 from numba_cuda_mlir.array_storage import ArrayStorageLayout
+from numba_cuda_mlir.numba_cuda import types
 from numba_cuda_mlir.numba_cuda.core.errors import TypingError
-from numba_cuda_mlir.numba_cuda.cudadrv.linkable_code import LTOIR, PTXSource
+from numba_cuda_mlir.numba_cuda.cudadrv.linkable_code import LTOIR, LinkableCode, PTXSource
 from numba_cuda_mlir.numba_cuda.typing.templates import AbstractTemplate
+from numba_cuda_mlir.types import bf16
 
 from .._dtypes import as_dtype, int64, uint8
 from .._stage import Memory, Value, emitter, emitting
@@ -31,17 +32,17 @@ from .modules import Linked, text_of
 from .primitive import ArrayValue, Dialect, Primitive
 from .targets import gpu_compiler
 
-_DIALECT = Dialect(types, {"float16": types.float16, "bfloat16": types.bf16})
+_DIALECT = Dialect(types, {"float16": types.float16, "bfloat16": bf16})
 _ADDRESS = ir.IntType(8).as_pointer()
 _numbers = itertools.count()
 
 
-class _Calls:
+class _Calls(LinkableCode):  # type: ignore[misc]
     """Those of one kernel or device function. In one module, they can take turns at one array in shared memory."""
 
     def __init__(self, arch: int) -> None:
+        super().__init__(None, "coopkit")
         self.arch, self.module, self.libraries = arch, ir.Module(), list[Any]()
-        self.name, self.setup_callback, self.teardown_callback, self.nrt = "coopkit", None, None, False
 
     @functools.cached_property
     def data(self) -> bytes:
@@ -64,7 +65,7 @@ _calls: weakref.WeakKeyDictionary[Any, _Calls] = weakref.WeakKeyDictionary()
 def _calls_in(lower: Any) -> _Calls:
     if lower not in _calls:
         options = lower.targetoptions
-        form = _Apart if options.get("_lto_explicit") and not options.get("lto") else _Inlined
+        form = _Inlined if options.get("lto") or not (options.get("_lto_explicit") or options.get("debug")) else _Apart
         _calls[lower] = form(int("".join(filter(str.isdigit, options["chip"]))))
         lower.link_external_item(_calls[lower])
     return _calls[lower]

@@ -55,7 +55,7 @@ def launch(backend, kernel, items, covered, *arguments):
         pytest.param(rings.Welford, lambda x: x.astype(np.float64), 1, id="welford"),
     ],
 )
-def test_sum_and_scan(device_backend, rng, ring, make, items):
+def test_sum_and_scan(kernel_backend, rng, ring, make, items):
     x = make(rng.integers(-5, 6, 3 * THREADS * items - 7))
     space = coopkit.grid.workspace(ring, 3, like=x)
     for maker, expected in [
@@ -63,16 +63,16 @@ def test_sum_and_scan(device_backend, rng, ring, make, items):
         (kernels.make_scan, coopkit.scan(x, ring)),
     ]:
         out = each(np.zeros_like, expected)
-        launch(device_backend, maker(ring, THREADS, items), items, x, space, x, out)
+        launch(kernel_backend, maker(ring, THREADS, items), items, x, space, x, out)
         np.testing.assert_allclose(out, expected, rtol=1e-9, atol=1e-9)
 
 
 @pytest.mark.parametrize(
     ("ring", "alpha", "dtype"), [(rings.MinPlus, 3, np.float32), (SUBJECTS["saturating"].ring, 2**30, np.uint32)]
 )
-def test_scale(device_backend, rng, ring, alpha, dtype):
+def test_scale(kernel_backend, rng, ring, alpha, dtype):
     x, out = rng.integers(0, 9, 2500).astype(dtype), np.zeros(2500, dtype)
-    launch(device_backend, kernels.make_scale(ring, THREADS, 4), 4, x, x, dtype(alpha), out)
+    launch(kernel_backend, kernels.make_scale(ring, THREADS, 4), 4, x, x, dtype(alpha), out)
     assert (out == coopkit.scale(x, alpha, ring)).all()
 
 
@@ -80,11 +80,11 @@ def test_scale(device_backend, rng, ring, alpha, dtype):
     ("name", "width", "items"),
     [pytest.param("float32-sum", 72, 4, marks=pytest.mark.sanitize), ("max", 3, 1), ("saturating", 6, 2)],
 )
-def test_scatter_add(device_backend, rng, name, width, items):
+def test_scatter_add(kernel_backend, rng, name, width, items):
     ring, x, index = SUBJECTS[name].ring, SUBJECTS[name].items((90, width), span=9), rng.integers(0, 10, 90, np.int32)
     out, (clear, scatter) = np.ones((11, width), x.dtype), kernels.make_scatter_add(ring, THREADS, items)
-    launch(device_backend, clear, 4, out, out)
-    launch(device_backend, scatter, items, x, x, index, width, out)
+    launch(kernel_backend, clear, 4, out, out)
+    launch(kernel_backend, scatter, items, x, x, index, width, out)
     assert (out == coopkit.scatter_reduce(x, index, 11, ring)).all()
 
 
@@ -92,10 +92,11 @@ def test_the_workloads_launch_grids_that_cover_their_arrays(monkeypatch):
     emulate_kernels(monkeypatch)
     ring, x = SUBJECTS["int32-sum"].ring, SUBJECTS["int32-sum"].items((9000,), span=9000)
     total, scanned, scaled, rows = (np.ones(shape, np.int32) for shape in (1, 9000, 9000, (50, 6)))
-    _user_kernels.reduce(ring, x, total, 0).launch()
-    _user_kernels.scan(ring, x, scanned, 0).launch()
-    _user_kernels.scale(ring, x, np.int32(3), scaled, 0).launch()
-    _user_kernels.scatter_add(ring, x.reshape(-1, 6), np.arange(1500) % 50, rows, 0).launch()
+    launches = _user_kernels.Launches(ring, 0)
+    launches.reduce(x, total).launch()
+    launches.scan(x, scanned).launch()
+    launches.scale(x, np.int32(3), scaled).launch()
+    launches.scatter_add(x.reshape(-1, 6), np.arange(1500) % 50, rows).launch()
     assert total == x.sum() and (scanned == x.cumsum()).all() and (scaled == 3 * x).all()
     assert (rows == x.reshape(-1, 50, 6).sum(0)).all()
 

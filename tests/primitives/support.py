@@ -1,7 +1,11 @@
 """What the tests of primitives share: the groups of a block, and compiling without a card."""
 
+from unittest import mock
+
+import pytest
 from numba import cuda
 
+from benches._mlir import under_mlir
 from coopkit._compiler.user_kernels import without_asking_the_device
 
 
@@ -17,3 +21,15 @@ def groups_of(threads, width):
 def compile_kernel(function, *types):
     with without_asking_the_device():
         return cuda.compile_ptx(function, types, cc=(9, 0))[0]
+
+
+def compile_under_mlir(function, *arguments, **options):
+    """The PTX, once it is linked, of a kernel for arguments like these."""
+    package = pytest.importorskip("numba_cuda_mlir")
+    typeof = pytest.importorskip("numba_cuda_mlir.numba_cuda.typing.typeof").typeof
+    with mock.patch.object(
+        package.tools, "get_gpu_compute_capability", lambda form=str: {str: "sm_90a"}.get(form, (9, 0))
+    ):
+        kernel, signature = under_mlir(function, **options), tuple(map(typeof, arguments))
+        kernel.compile(signature)
+        return kernel.inspect_lto_ptx(signature)

@@ -103,22 +103,22 @@ def check_both_spaces(backend, ring, x, index, start, oracle):
         pytest.param(Saturating, np.uint32, lambda a, b: min(a + b, 1200), marks=pytest.mark.sanitize),
     ],
 )
-def test_every_kind_of_value(device_backend, rng, ring, dtype, oracle):
+def test_every_kind_of_value(kernel_backend, rng, ring, dtype, oracle):
     x = rng.integers(0, 60 if dtype is np.float16 else 100, COUNT).astype(dtype)
     x = x * (1 + 2j) if dtype is np.complex64 else x & (rng.random(COUNT) < 0.03) if dtype is np.bool_ else x
     start = rng.integers(0, 30, PLACES).astype(dtype) * (dtype is not np.bool_)
-    check_both_spaces(device_backend, ring, x, rng.integers(0, PLACES, COUNT), start, oracle)
+    check_both_spaces(kernel_backend, ring, x, rng.integers(0, PLACES, COUNT), start, oracle)
 
 
 @pytest.mark.parametrize(
     ("ring", "dtype", "oracle"),
     [(rings.Min, np.float32, np.minimum), (rings.Max, np.float64, np.maximum), (FloatProduct, np.float64, np.multiply)],
 )
-def test_a_nan_of_either_sign_stays_whether_it_was_there_or_comes(device_backend, rng, ring, dtype, oracle):
+def test_a_nan_of_either_sign_stays_whether_it_was_there_or_comes(kernel_backend, rng, ring, dtype, oracle):
     x, index = rng.choice([-2, -0.5, 0.5, 2], COUNT).astype(dtype), np.arange(COUNT, dtype=np.int32) % PLACES
     start = np.array([np.nan, -np.nan, 1, 1, np.inf, -np.inf, 1, -1], dtype)
     x[66], x[67] = np.nan, -np.nan
-    check_both_spaces(device_backend, ring, x, index, start, oracle)
+    check_both_spaces(kernel_backend, ring, x, index, start, oracle)
 
 
 @pytest.mark.parametrize(
@@ -131,9 +131,9 @@ def test_a_nan_of_either_sign_stays_whether_it_was_there_or_comes(device_backend
         ((np.float64, np.float64), "axis"),
     ],
 )
-def test_fields_that_depend_on_each_other_are_swapped_together(device_backend, rng, dt, form):
+def test_fields_that_depend_on_each_other_are_swapped_together(kernel_backend, rng, dt, form):
     add, record = atomic.add(Best(*dt)), np.dtype(list(zip("ab", dt)), align=True)
-    if record.itemsize > 8 and device_backend is not EMULATOR and cuda.get_current_device().compute_capability < (9, 0):
+    if record.itemsize > 8 and kernel_backend is not EMULATOR and cuda.get_current_device().compute_capability < (9, 0):
         pytest.skip("needs sm_90")
 
     def kernel(scores, owners, index, out):
@@ -142,19 +142,19 @@ def test_fields_that_depend_on_each_other_are_swapped_together(device_backend, r
     scores, owners, index = rng.integers(0, 9, COUNT), rng.integers(0, 99, COUNT), rng.integers(0, PLACES, COUNT)
     out = np.array([Best.zero] * PLACES, record)
     given = out if form == "record" else out.view(dt[0]).reshape(PLACES, 2)
-    run_kernel(device_backend, kernel, BLOCKS, THREADS, scores, owners, index, given)
+    run_kernel(kernel_backend, kernel, BLOCKS, THREADS, scores, owners, index, given)
     best = [max(zip(scores[index == k], -owners[index == k])) for k in range(PLACES)]
     assert out.tolist() == [(score, -owner) for score, owner in best]
 
 
-def test_independent_fields_may_have_an_array_each(device_backend, rng):
+def test_independent_fields_may_have_an_array_each(kernel_backend, rng):
     add = atomic.add(SumAndMax)
 
     def kernel(x, sums, largest):
         add((sums, largest), cuda.grid(1) % PLACES, (x[cuda.grid(1)], x[cuda.grid(1)]))
 
     x, sums, largest = rng.integers(0, 999, COUNT), np.zeros(PLACES, np.float32), np.zeros(PLACES, np.int16)
-    run_kernel(device_backend, kernel, BLOCKS, THREADS, x, sums, largest)
+    run_kernel(kernel_backend, kernel, BLOCKS, THREADS, x, sums, largest)
     assert (sums == x.reshape(-1, PLACES).sum(0)).all() and (largest == x.reshape(-1, PLACES).max(0)).all()
 
 
@@ -168,10 +168,10 @@ def four_columns(x, rows, columns, out, step):
 
 @pytest.mark.sanitize
 @pytest.mark.parametrize("step", [1, 2])
-def test_several_items_whether_or_not_they_are_aligned(device_backend, rng, step):
+def test_several_items_whether_or_not_they_are_aligned(kernel_backend, rng, step):
     x, rows, columns = (rng.integers(0, 5, shape) for shape in ((COUNT, 4), COUNT, COUNT))
     out, expected = np.zeros((2, 5, 16), np.float32)
-    run_kernel(device_backend, four_columns, BLOCKS, THREADS, x, rows, columns, out, step)
+    run_kernel(kernel_backend, four_columns, BLOCKS, THREADS, x, rows, columns, out, step)
     np.add.at(expected[:, ::step], (rows[:, None], columns[:, None] + np.arange(4)), x)
     assert (out == expected).all()
 
@@ -267,5 +267,5 @@ def misuse(backend, case):
         ("misaligned", "not aligned to 8 bytes"),
     ],
 )
-def test_misuse_traps_and_names_the_cause(device_backend, case, words):
-    assert words in message_of_trap(device_backend, misuse, case)
+def test_misuse_traps_and_names_the_cause(kernel_backend, case, words):
+    assert words in message_of_trap(kernel_backend, misuse, case)

@@ -25,7 +25,7 @@ def prefixes(function, values):
 
 
 @pytest.mark.sanitize
-def test_every_form_of_reduce(device_backend, rng):
+def test_every_form_of_reduce(kernel_backend, rng):
     single = coop.block.reduce(numba.int32, THREADS, last_odd)
     several = coop.block.make_reduce("int32", (8, 9), last_odd, 3, "raking")
     block_sum = coop.block.sum(np.int32, threads_in_block=THREADS)
@@ -35,7 +35,7 @@ def test_every_form_of_reduce(device_backend, rng):
     warp_sum = coop.warp.make_sum(numba.int32, threads_in_warp=8)
 
     def kernel(x, out):
-        t, temp = cuda.threadIdx.x, cuda.shared.array(size, numba.uint8)
+        t, temp = cuda.threadIdx.x, cuda.shared.array(size, np.uint8)
         value = x[t, 0]
         out[t, 0], out[t, 1] = single(value), single(temp, value)
         out[t, 2], out[t, 3] = single(value, 35), single(temp, value, 35)
@@ -47,7 +47,7 @@ def test_every_form_of_reduce(device_backend, rng):
     x = rng.integers(-999, -1, (THREADS, 3), dtype=np.int32)
     out = np.zeros((THREADS, 9), np.int32)
     run_kernel(
-        device_backend, kernel, 1, THREADS, x, out, **({"link": single.files} if device_backend.name == "gpu" else {})
+        kernel_backend, kernel, 1, THREADS, x, out, **({"link": single.files} if kernel_backend.name == "gpu" else {})
     )
     column, whole = prefixes(last_odd, x[:, 0]), prefixes(last_odd, x.ravel())[-1]
     assert out[0, :7].tolist() == [column[-1]] * 2 + [column[34]] * 2 + [whole] * 2 + [x[:, 0].sum()]
@@ -55,7 +55,7 @@ def test_every_form_of_reduce(device_backend, rng):
     assert out[::8, 8].tolist() == x[:, 0].reshape(-1, 8).sum(1).tolist()
 
 
-def test_scans_of_one_item(device_backend, rng):
+def test_scans_of_one_item(kernel_backend, rng):
     exclusive_sum = coop.block.exclusive_sum(numba.int32, THREADS, 1)
     inclusive_sum = coop.block.make_inclusive_sum("np.int32", THREADS, 1)
     exclusive = coop.block.exclusive_scan(np.int32, THREADS, last_odd, 1)
@@ -64,13 +64,13 @@ def test_scans_of_one_item(device_backend, rng):
     assert inclusive_sum.temp_storage_alignment == 16
 
     def kernel(x, out):
-        t, temp = cuda.threadIdx.x, cuda.shared.array(16, numba.uint8)
+        t, temp = cuda.threadIdx.x, cuda.shared.array(16, np.uint8)
         out[0, t], out[1, t] = exclusive_sum(x[t]), inclusive_sum(temp, x[t])
         out[2, t], out[3, t] = exclusive(x[t]), exclusive(temp, x[t], 1)
         out[4, t], out[5, t] = inclusive(x[t]), warp_sum(temp, x[t])
 
     x, out = rng.integers(-999, -1, THREADS, dtype=np.int32), np.zeros((6, THREADS), np.int32)
-    run_kernel(device_backend, kernel, 1, THREADS, x, out)
+    run_kernel(kernel_backend, kernel, 1, THREADS, x, out)
     assert (out[0] == x.cumsum() - x).all() and (out[1] == x.cumsum()).all()
     assert out[2, 1:].tolist() == prefixes(last_odd, x)[:-1]
     assert out[3].tolist() == prefixes(last_odd, [1, *x])[:-1]
@@ -79,7 +79,7 @@ def test_scans_of_one_item(device_backend, rng):
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int64])
-def test_load_scan_and_store_several_items(device_backend, rng, dtype):
+def test_load_scan_and_store_several_items(kernel_backend, rng, dtype):
     load = coop.block.load(dtype, THREADS, 4, "warp_transpose")
     striped = coop.block.make_load(dtype, THREADS, 4, "striped")
     store = coop.block.store(dtype, THREADS, 4)
@@ -89,7 +89,7 @@ def test_load_scan_and_store_several_items(device_backend, rng, dtype):
     def kernel(x, out):
         items = cuda.local.array(4, dtype)
         scanned = cuda.local.array(4, dtype)
-        temp = cuda.shared.array(16, numba.uint8)
+        temp = cuda.shared.array(16, np.uint8)
         load(x, items)
         xor(temp, items, scanned, 5)
         store(out[0], scanned)
@@ -99,7 +99,7 @@ def test_load_scan_and_store_several_items(device_backend, rng, dtype):
         store(out[2], items)
 
     x, out = rng.integers(0, 99, 4 * THREADS).astype(dtype), np.zeros((3, 4 * THREADS), dtype)
-    run_kernel(device_backend, kernel, 1, THREADS, x, out)
+    run_kernel(kernel_backend, kernel, 1, THREADS, x, out)
     assert out[0].tolist() == prefixes(operator.xor, [5, *x])[:-1]
     assert (out[1] == x.cumsum(dtype=dtype)).all()
     assert (out[2] == x.reshape(4, THREADS).T.ravel()).all()
@@ -118,13 +118,13 @@ HALVING = coop.StatefulFunction(Halving, numba.int64)
 
 
 @pytest.mark.sanitize
-def test_prefix_callbacks(device_backend, rng):
+def test_prefix_callbacks(kernel_backend, rng):
     single = coop.block.exclusive_sum(np.int32, THREADS, 1, HALVING)
     several = coop.block.make_inclusive_scan(np.int32, THREADS, "max", 2, prefix_op=HALVING)
 
     def kernel(x, out):
-        t, temp = cuda.threadIdx.x, cuda.shared.array(16, numba.uint8)
-        sums, maxima = cuda.local.array(1, numba.int64), cuda.local.array(1, numba.int64)
+        t, temp = cuda.threadIdx.x, cuda.shared.array(16, np.uint8)
+        sums, maxima = cuda.local.array(1, np.int64), cuda.local.array(1, np.int64)
         sums[0] = maxima[0] = 10 + t  # only the first thread's counts
         for tile in range(0, len(x), 2):
             out[tile, t] = single(x[tile, t, 0], sums)
@@ -134,20 +134,20 @@ def test_prefix_callbacks(device_backend, rng):
 
     given, out = rng.integers(0, 999, (4, THREADS, 2), np.int32), np.zeros((4, THREADS), np.int32)
     x, firsts, flat = given.copy(), given[..., 0], given.reshape(4, -1)
-    run_kernel(device_backend, kernel, 1, THREADS, x, out)
+    run_kernel(kernel_backend, kernel, 1, THREADS, x, out)
     sums, maxima = ((10 + each.cumsum() - each)[:, None] // 2 for each in (firsts.sum(1), flat.max(1)))
     assert (out == sums + firsts.cumsum(1) - firsts).all()
     assert (x.reshape(4, -1) == np.maximum(maxima, np.maximum.accumulate(flat, 1))).all()
 
 
-def test_every_form_of_sort(device_backend, rng):
+def test_every_form_of_sort(kernel_backend, rng):
     merge = coop.block.merge_sort_keys(np.int16, (8, 9), 2, lambda a, b: a > b)
     in_warp = coop.warp.make_merge_sort_keys(numba.int16, 2, lambda a, b: a < b, 8)
     radix = coop.block.radix_sort_keys(np.int16, THREADS, 2)
     descending = coop.block.make_radix_sort_keys_descending(np.int16, THREADS, 2)
 
     def kernel(x):
-        t, temp = cuda.threadIdx.x, cuda.shared.array(16, numba.uint8)
+        t, temp = cuda.threadIdx.x, cuda.shared.array(16, np.uint8)
         merge(x[0, t])
         in_warp(temp, x[1, t])
         radix(temp, x[2, t])
@@ -156,7 +156,7 @@ def test_every_form_of_sort(device_backend, rng):
 
     keys = rng.integers(-(2**15), 2**15, 2 * THREADS, np.int16)
     x = np.tile(keys.reshape(THREADS, 2), (5, 1, 1))
-    run_kernel(device_backend, kernel, 1, THREADS, x)
+    run_kernel(kernel_backend, kernel, 1, THREADS, x)
     assert x.reshape(5, -1).tolist() == [
         sorted(keys, reverse=True),
         np.sort(keys.reshape(-1, 16)).ravel().tolist(),
@@ -166,7 +166,7 @@ def test_every_form_of_sort(device_backend, rng):
     ]
 
 
-def test_floats_sort_by_their_bits_and_complex_keys_come_by_pointer(device_backend):
+def test_floats_sort_by_their_bits_and_complex_keys_come_by_pointer(kernel_backend):
     radix = coop.block.radix_sort_keys_descending(np.float64, 2, 3)
     merge = coop.block.merge_sort_keys(np.complex64, 2, 3, lambda a, b: a[0].imag < b[0].imag)
 
@@ -175,7 +175,7 @@ def test_floats_sort_by_their_bits_and_complex_keys_come_by_pointer(device_backe
         merge(z[cuda.threadIdx.x])
 
     x, z = np.array([[-0.0, 1, -np.nan], [0.0, np.nan, -2]]), np.array([[3j, 1, 2j], [-1j, 5j, 4j]], np.complex64)
-    run_kernel(device_backend, kernel, 1, 2, x, z)
+    run_kernel(kernel_backend, kernel, 1, 2, x, z)
     assert x.tobytes() == np.array([np.nan, 1, -0.0, 0.0, -2, -np.nan]).tobytes()
     assert z.ravel().tolist() == [-1j, 1, 2j, 3j, 4j, 5j]
 
@@ -189,16 +189,16 @@ def too_many_bits(backend):
     run_kernel(backend, kernel, 1, 1, np.zeros(1, np.int8))
 
 
-def test_bits_past_the_key_trap(device_backend):
-    assert "end_bit <= 8" in message_of_trap(device_backend, too_many_bits)
+def test_bits_past_the_key_trap(kernel_backend):
+    assert "end_bit <= 8" in message_of_trap(kernel_backend, too_many_bits)
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float64])
-def test_every_form_of_exchange(device_backend, dtype):
+def test_every_form_of_exchange(kernel_backend, dtype):
     exchange = coop.block.make_exchange(coop.block.BlockExchangeType.StripedToBlocked, dtype, THREADS, 3)
 
     def kernel(x):
-        t, temp = cuda.threadIdx.x, cuda.shared.array(16, numba.uint8)
+        t, temp = cuda.threadIdx.x, cuda.shared.array(16, np.uint8)
         exchange(x[0, t], x[1, t])
         exchange(temp, x[0, t], x[2, t])
         exchange(x[0, t])
@@ -206,7 +206,7 @@ def test_every_form_of_exchange(device_backend, dtype):
 
     x, blocked = np.zeros((4, THREADS, 3), dtype), np.arange(3 * THREADS)
     x[[0, 3]] = blocked.reshape(3, THREADS).T
-    run_kernel(device_backend, kernel, 1, THREADS, x)
+    run_kernel(kernel_backend, kernel, 1, THREADS, x)
     assert (x.reshape(4, -1) == blocked).all()
 
 
@@ -225,7 +225,7 @@ def test_every_form_of_exchange(device_backend, dtype):
         (lambda: coop.warp.merge_sort_keys(np.int32, 1, last_odd, methods={}), NotImplementedError, "tuple dt"),
         (lambda: coop.block.radix_sort_keys(np.complex64, 32, 1), TypeError, "real keys"),
         (lambda: coop.block.exchange(2, np.int32, 32, 1), ValueError, "StripedToBlocked"),
-        (lambda: coop.warp.sum(numba.int32)(1), NotImplementedError, "not usable in pure-python"),
+        (lambda: coop.warp.sum(numba.int32)(1), NotImplementedError, "runs only in a compiled kernel"),
     ],
 )
 def test_what_is_refused(make, error, words):

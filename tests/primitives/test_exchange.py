@@ -28,7 +28,7 @@ def scope_of(threads, width, count):
 
 @pytest.mark.sanitize
 @shapes
-def test_stripes_runs_and_shifts_in_a_loop(device_backend, threads, width, count):
+def test_stripes_runs_and_shifts_in_a_loop(kernel_backend, threads, width, count):
     scope, shape, groups = scope_of(threads, width, count)
     to_runs, to_stripes = (scope.exchange(np.int64, **shape, to=each) for each in ("blocked", "striped"))
     shift = scope.shift(np.int64, **shape)
@@ -43,7 +43,7 @@ def test_stripes_runs_and_shifts_in_a_loop(device_backend, threads, width, count
 
     given = np.arange(TILES * threads * count).reshape(TILES, threads, count) * (2**32 + 1)
     x = np.stack([given] * 3)
-    run_kernel(device_backend, kernel, 1, threads, x)
+    run_kernel(kernel_backend, kernel, 1, threads, x)
     for tile in range(TILES):
         for group in groups:
             own, (runs, stripes, shifted) = given[tile, group], x[:, tile, group]
@@ -54,7 +54,7 @@ def test_stripes_runs_and_shifts_in_a_loop(device_backend, threads, width, count
 
 @pytest.mark.sanitize
 @shapes
-def test_items_go_to_their_ranks(device_backend, rng, threads, width, count):
+def test_items_go_to_their_ranks(kernel_backend, rng, threads, width, count):
     scope, shape, groups = scope_of(threads, width, count)
     to_runs, to_stripes = (scope.exchange(np.int32, **shape, to=each) for each in ("blocked", "striped"))
 
@@ -69,7 +69,7 @@ def test_items_go_to_their_ranks(device_backend, rng, threads, width, count):
     for group in groups:
         every, some = (each.reshape(-1) for each in ranks[:, group])
         every[:], some[:valid] = rng.permutation(every.size), rng.permutation(some[:valid].size)
-    run_kernel(device_backend, kernel, 1, threads, x, ranks, valid)
+    run_kernel(kernel_backend, kernel, 1, threads, x, ranks, valid)
     for tile in range(TILES):
         for group in groups:
             own, (runs, stripes) = given[tile, group].ravel(), x[:, tile, group]
@@ -79,7 +79,7 @@ def test_items_go_to_their_ranks(device_backend, rng, threads, width, count):
 
 
 @pytest.mark.parametrize("width", [None, 8])
-def test_tuples_of_every_kind_of_value(device_backend, rng, width):
+def test_tuples_of_every_kind_of_value(kernel_backend, rng, width):
     dtypes = (np.bool_, np.int8, np.uint16, np.float16, np.float32, np.complex128)
     scope, shape, groups = scope_of(40, width, 2)
     exchange, shift = scope.exchange(dtypes, **shape), scope.shift(dtypes, **shape)
@@ -91,7 +91,7 @@ def test_tuples_of_every_kind_of_value(device_backend, rng, width):
     given = [rng.integers(-2, 3, (40, 2)).astype(dtype) for dtype in dtypes]
     given[-1] *= 1 + 2j
     fields = [each.copy() for each in given]
-    run_kernel(device_backend, kernel, 1, 40, *fields)
+    run_kernel(kernel_backend, kernel, 1, 40, *fields)
     for before, after in zip(given, fields):
         for group in groups:
             assert after[group].ravel().tolist() == [1, *before[group].T.ravel()[:-1]]
@@ -109,7 +109,7 @@ def scanned_segments(items, heads, valid, prefix):
 
 
 @shapes
-def test_segmented_scans(device_backend, rng, threads, width, count):
+def test_segmented_scans(kernel_backend, rng, threads, width, count):
     scope, shape, groups = scope_of(threads, width, count)
     inclusive = scope.scan(Compose, **shape, segmented=True)
     exclusive = scope.scan(Compose, **shape, segmented=True, exclusive=True, total=True)
@@ -123,7 +123,7 @@ def test_segmented_scans(device_backend, rng, threads, width, count):
         given = np.stack(maps(rng, (threads, count)), -1)
         a, b = (np.stack([given[..., k]] * 2) for k in range(2))
         heads, totals = rng.random((threads, count)) < share, np.zeros((threads, 2), np.int64)
-        run_kernel(device_backend, kernel, 1, threads, a, b, heads, valid, totals)
+        run_kernel(kernel_backend, kernel, 1, threads, a, b, heads, valid, totals)
         for group in groups:
             own = given[group].reshape(-1, 2).tolist(), heads[group].ravel()
             found = np.stack([a[:, group], b[:, group]], -1).reshape(2, -1, 2).tolist()
@@ -132,7 +132,7 @@ def test_segmented_scans(device_backend, rng, threads, width, count):
             assert (totals[group] == total).all()
 
 
-def test_lengths_of_runs_from_a_shift_and_a_segmented_scan(device_backend):
+def test_lengths_of_runs_from_a_shift_and_a_segmented_scan(kernel_backend):
     shift = coopkit.block.shift(np.int32, 7)
     count = coopkit.block.scan(rings.PlusTimes(np.int32), 7, segmented=True)
 
@@ -141,7 +141,7 @@ def test_lengths_of_runs_from_a_shift_and_a_segmented_scan(device_backend):
         x[cuda.threadIdx.x] = count(1, own - shift(own, 0))
 
     x = np.array([4, 4, 4, 260, 9, 9, 4], np.int32)
-    run_kernel(device_backend, kernel, 1, 7, x)
+    run_kernel(kernel_backend, kernel, 1, 7, x)
     assert x.tolist() == [1, 2, 3, 1, 1, 2, 1]
 
 
@@ -168,8 +168,8 @@ def past_the_tile(backend):
     ("launch", "words"),
     [(repeated_in_block, "the same rank"), (repeated_in_warp, "the same rank"), (past_the_tile, "past the last item")],
 )
-def test_bad_ranks_print_the_cause_and_trap(device_backend, launch, words):
-    assert words in message_of_trap(device_backend, launch)
+def test_bad_ranks_print_the_cause_and_trap(kernel_backend, launch, words):
+    assert words in message_of_trap(kernel_backend, launch)
 
 
 def test_factories_refuse_bad_arguments():

@@ -43,7 +43,7 @@ def ordered_kernel(threads, items):
     [(1, 1), (7, 3), pytest.param(41, 2, marks=pytest.mark.sanitize), ((16, 4), 8), (320, 1)],
     ids=str,
 )
-def test_one_workspace_serves_grids_of_any_size_in_order(device_backend, rng, threads, items):
+def test_one_workspace_serves_grids_of_any_size_in_order(kernel_backend, rng, threads, items):
     kernel, size = ordered_kernel(threads, items)
     grids = [1, 33, 2, 32, 1, 65, 33] if size > 1 else [1025, 1, 1024, 31, 1057]
     spaces = [grid.workspace(Compose, max(grids), like=np.empty(0)) for _ in range(3)]
@@ -52,7 +52,7 @@ def test_one_workspace_serves_grids_of_any_size_in_order(device_backend, rng, th
         a, b = maps(rng, length)
         count = int(rng.integers(length + 1)) if blocks % 2 else length
         out, totals = np.zeros((4, length), np.int64), np.zeros(3, np.int64)
-        run_kernel(device_backend, kernel, blocks, threads, *spaces, a, b, count, out, totals)
+        run_kernel(kernel_backend, kernel, blocks, threads, *spaces, a, b, count, out, totals)
         expected, places = running(a[:count], b[:count]), np.arange(length)
         assert totals.tolist() == [*expected[-1], 1]
         assert np.array_equal(out[:2].T, expected[np.minimum(places + 1, count)])
@@ -85,16 +85,16 @@ sums = sums_kernel(SUM)
         (rings.BitsetRing(), np.uint64, np.bitwise_or),
     ],
 )
-def test_reductions_and_scans_take_turns_in_a_workspace(device_backend, rng, ring, dtype, oracle):
+def test_reductions_and_scans_take_turns_in_a_workspace(kernel_backend, rng, ring, dtype, oracle):
     kernel, x = sums_kernel(ring), rng.integers(0, 100, 34 * 32).astype(dtype)
     space, expected = grid.workspace(ring, 34, like=x), oracle.accumulate(x, dtype=dtype)
     for scans in (True, False, True):
         out = np.zeros_like(x)
-        run_kernel(device_backend, kernel, 34, 32, space, x, out, scans)
+        run_kernel(kernel_backend, kernel, 34, 32, space, x, out, scans)
         assert (out == expected).all() if scans else out[-1] == expected[-1]
 
 
-def test_local_arrays_are_scanned_in_place_and_floats_repeat(device_backend, rng):
+def test_local_arrays_are_scanned_in_place_and_floats_repeat(kernel_backend, rng):
     ring = rings.PlusTimes(np.float32)
     load, store = (make(ring, 64, items_per_thread=4) for make in (block.load, block.store))
     scan = grid.scan(ring, 64, items_per_thread=4)
@@ -108,7 +108,7 @@ def test_local_arrays_are_scanned_in_place_and_floats_repeat(device_backend, rng
     x = rng.random(70 * 256 - 5, np.float32)
     space, results = grid.workspace(ring, 70, like=x), [x.copy() for _ in range(3)]
     for each in results:
-        run_kernel(device_backend, kernel, 70, 64, space, each)
+        run_kernel(kernel_backend, kernel, 70, 64, space, each)
     np.testing.assert_allclose(results[0], x.cumsum(dtype=np.float64), rtol=1e-5)
     assert results[0].tobytes() == results[1].tobytes() == results[2].tobytes()
 
@@ -120,19 +120,19 @@ def check_sums(backend, rng, space, blocks):
     assert (out == x.cumsum()).all()
 
 
-def test_what_a_large_grid_left_is_not_taken_for_new_when_the_tags_wrap(device_backend, rng):
+def test_what_a_large_grid_left_is_not_taken_for_new_when_the_tags_wrap(kernel_backend, rng):
     """The counter is moved on by hand, over launches of one block that would change nothing else."""
     space = grid.workspace(SUM, 40, like=np.empty(0))
     words = space.view(np.uint64)
     for _ in range(2):
         assert words[COUNTER] == 1 << 32
-        check_sums(device_backend, rng, space, 40)
+        check_sums(kernel_backend, rng, space, 40)
         for tag in (2**31 - 1, 2**32 - 1):
             words[COUNTER] = tag << 32
             for blocks in (1, 2):
-                check_sums(device_backend, rng, space, blocks)
+                check_sums(kernel_backend, rng, space, blocks)
         assert not (words[HEADER:] >> 32 == 1).any()
-    check_sums(device_backend, rng, space, 40)
+    check_sums(kernel_backend, rng, space, 40)
 
 
 @pytest.mark.gpu
@@ -230,8 +230,8 @@ def misuse(backend, case):
         ("skipped", "not by every block of the launch before"),
     ],
 )
-def test_misuse_traps_and_names_the_cause(device_backend, case, words):
-    assert words in message_of_trap(device_backend, misuse, case)
+def test_misuse_traps_and_names_the_cause(kernel_backend, case, words):
+    assert words in message_of_trap(kernel_backend, misuse, case)
 
 
 def with_a_gap(backend, what):
@@ -245,13 +245,13 @@ def with_a_gap(backend, what):
 
 
 @pytest.mark.parametrize("what", ["reduce", "scan"])
-def test_a_block_that_never_calls_does_not_hang_the_others(device_backend, monkeypatch, what):
+def test_a_block_that_never_calls_does_not_hang_the_others(kernel_backend, monkeypatch, what):
     monkeypatch.setattr(mailbox, "PATIENCE", mailbox.PATIENCE)  # so that it is put back
-    if device_backend is EMULATOR:
+    if kernel_backend is EMULATOR:
         with pytest.raises(RuntimeError, match="deadlock: it waits in a loop"):
-            with_a_gap(device_backend, what)
+            with_a_gap(kernel_backend, what)
     else:
-        assert f"grid.{what} was not called by every block" in message_of_trap(device_backend, with_a_gap, what)
+        assert f"grid.{what} was not called by every block" in message_of_trap(kernel_backend, with_a_gap, what)
 
 
 class NoDebts:
@@ -271,8 +271,8 @@ def failing(backend, scans):
 
 
 @pytest.mark.parametrize("scans", [False, True])
-def test_a_member_that_fails_in_any_block_traps(device_backend, scans):
-    assert "ring NoDebts: add raised ValueError: a debt" in message_of_trap(device_backend, failing, scans)
+def test_a_member_that_fails_in_any_block_traps(kernel_backend, scans):
+    assert "ring NoDebts: add raised ValueError: a debt" in message_of_trap(kernel_backend, failing, scans)
 
 
 class Decaying:

@@ -22,7 +22,7 @@ from ..support.traps import message_of_trap
         (rings.PlusTimes, np.float16),
     ],
 )
-def test_a_thread_reduces_as_the_library_does(device_backend, rng, ring, dtype):
+def test_a_thread_reduces_as_the_library_does(kernel_backend, rng, ring, dtype):
     """A sum of 16-bit floats would stall at 2048 if each step rounded."""
     members, store = thread.members(ring(dtype)), warp.store(None, width=1)
 
@@ -36,11 +36,11 @@ def test_a_thread_reduces_as_the_library_does(device_backend, rng, ring, dtype):
     x[77] = -3
     expected = coopkit.reduce(x, ring(dtype), keepdims=True)
     out = tuple(map(np.zeros_like, expected)) if isinstance(expected, tuple) else np.zeros_like(expected)
-    run_kernel(device_backend, kernel, 1, 1, x, out)
+    run_kernel(kernel_backend, kernel, 1, 1, x, out)
     np.testing.assert_allclose(out, expected, rtol=1e-4)
 
 
-def test_a_ring_without_a_dtype_follows_its_arguments_item_by_item(device_backend):
+def test_a_ring_without_a_dtype_follows_its_arguments_item_by_item(kernel_backend):
     tropical, affine = thread.members(rings.MinPlus), thread.members(rings.Affine)
 
     def kernel(x, out):
@@ -49,7 +49,7 @@ def test_a_ring_without_a_dtype_follows_its_arguments_item_by_item(device_backen
         (out[5], out[6]), (out[7], out[8]) = affine.add(((x[0], x[1]), (x[1], x[2])), (x[2], x[0]))
 
     out = np.zeros(9)
-    run_kernel(device_backend, kernel, 1, 1, np.array([2.0, 3.0, 5.0]), out)
+    run_kernel(kernel_backend, kernel, 1, 1, np.array([2.0, 3.0, 5.0]), out)
     assert out.tolist() == [5, 7, np.inf, 2, 3, 10, 17, 15, 27]
 
 
@@ -109,8 +109,8 @@ def failing(backend, member):
         ("start", "negative"),
     ],
 )
-def test_a_failure_traps(device_backend, member, words):
-    assert words in message_of_trap(device_backend, failing, member)
+def test_a_failure_traps(kernel_backend, member, words):
+    assert words in message_of_trap(kernel_backend, failing, member)
 
 
 untyped, integers = thread.members(rings.Max), thread.members(rings.ArgMax(np.int32))
@@ -148,7 +148,7 @@ def test_a_call_is_refused_as_it_compiles(call, error, words):
         (32, 3, True, np.int16),
     ],
 )
-def test_tiles_are_lifted_from_any_start_and_padding_cannot_fail(device_backend, rng, threads, items, striped, dtype):
+def test_tiles_are_lifted_from_any_start_and_padding_cannot_fail(kernel_backend, rng, threads, items, striped, dtype):
     options = {"items_per_thread": items, "striped": striped}
     lift, load = (
         block.load(Inverses, threads, lift=True, prefetch=1, **options),
@@ -164,20 +164,20 @@ def test_tiles_are_lifted_from_any_start_and_padding_cannot_fail(device_backend,
     x = rng.integers(1, 60, 3 * size).astype(dtype)
     for start in (0, 1, size - 16, 2 * size + 16, 3 * size - 5, 4 * size):
         held, copy = np.full((threads, items), -1), np.zeros_like(x)
-        run_kernel(device_backend, kernel, 1, threads, x, start, held, copy)
+        run_kernel(kernel_backend, kernel, 1, threads, x, start, held, copy)
         expected = np.pad(60 // x + 1000 * np.arange(len(x)), (0, 2 * size))[start : start + size]
         assert ((held.T if striped else held).ravel() == expected).all()
         assert (copy == np.where(abs(np.arange(len(x)) - start - (size - 1) / 2) < size / 2, x, 0)).all()
 
 
-def test_returned_items_have_the_rings_dtype_so_that_the_padding_fits(device_backend):
+def test_returned_items_have_the_rings_dtype_so_that_the_padding_fits(kernel_backend):
     load = warp.load(rings.Min(np.int64), width=1, items_per_thread=2)
 
     def kernel(x, out):
         out[0], out[1] = load(x)
 
     out = np.zeros(2, np.int64)
-    run_kernel(device_backend, kernel, 1, 1, np.array([7], np.int8), out)
+    run_kernel(kernel_backend, kernel, 1, 1, np.array([7], np.int8), out)
     assert out.tolist() == [7, 2**63 - 1]
     with pytest.raises(TypingError, match="cannot take"):
-        run_kernel(device_backend, kernel, 1, 1, np.array([0.5]), out)
+        run_kernel(kernel_backend, kernel, 1, 1, np.array([0.5]), out)

@@ -62,25 +62,25 @@ def check_group(a, b, valid, out):
 
 @pytest.mark.sanitize
 @pytest.mark.parametrize("shape", [1, 7, 32, 33, 41, 192, 300, 512, 1024, (5, 9), (4, 6, 8)], ids=str)
-def test_blocks_of_any_shape_keep_order(device_backend, rng, shape):
+def test_blocks_of_any_shape_keep_order(kernel_backend, rng, shape):
     threads = int(np.prod(shape))
     exclusive = coopkit.block.scan(Compose, shape, exclusive=True, total=True)
     kernel = combining_kernel(coopkit.block.reduce(Compose, shape), coopkit.block.scan(Compose, shape), exclusive)
     for valid in {0, threads // 2 + 1, threads + 9}:
         a, b, out = *maps(rng, threads), np.zeros((threads, 5, 2), np.int64)
-        run_kernel(device_backend, kernel, 1, shape, a, b, valid, out)
+        run_kernel(kernel_backend, kernel, 1, shape, a, b, valid, out)
         check_group(a, b, valid, out)
 
 
 @pytest.mark.parametrize("width", [1, 2, 5, 8, 24, 32])
-def test_logical_warps_keep_order_even_where_the_block_ends(device_backend, rng, width):
+def test_logical_warps_keep_order_even_where_the_block_ends(kernel_backend, rng, width):
     exclusive = coopkit.warp.scan(Compose, width=width, exclusive=True, total=True)
     kernel = combining_kernel(
         coopkit.warp.reduce(Compose, width=width), coopkit.warp.scan(Compose, width=width), exclusive
     )
     threads, valid = 75, width // 2 + 1
     a, b, out = *maps(rng, threads), np.zeros((threads, 5, 2), np.int64)
-    run_kernel(device_backend, kernel, 1, threads, a, b, valid, out)
+    run_kernel(kernel_backend, kernel, 1, threads, a, b, valid, out)
     for warp in range(0, threads, 32):
         for first in range(warp, min(warp + 32, threads), width):
             group = slice(first, min(first + width, warp + 32))
@@ -105,7 +105,7 @@ def test_logical_warps_keep_order_even_where_the_block_ends(device_backend, rng,
     ],
 )
 @pytest.mark.parametrize("threads", [41, 384])
-def test_every_kind_of_value(device_backend, rng, ring, dtype, oracle, threads):
+def test_every_kind_of_value(kernel_backend, rng, ring, dtype, oracle, threads):
     everyone, first_only = (coopkit.block.reduce(ring, threads, broadcast=each) for each in (True, False))
 
     def kernel(x, valid, out):
@@ -119,14 +119,14 @@ def test_every_kind_of_value(device_backend, rng, ring, dtype, oracle, threads):
     if oracle in (np.bitwise_or, np.logical_or):
         x[:] = 0
         x[[5, 39]] = np.array([2**63 + 1, 2**40], np.uint64).astype(dtype)
-    run_kernel(device_backend, kernel, 1, threads, x, 37, out)
+    run_kernel(kernel_backend, kernel, 1, threads, x, 37, out)
     assert (out[:-1] == oracle.reduce(x[:37], dtype=dtype)).all()
     assert out[-1] == oracle.reduce(x, dtype=dtype)
 
 
 @pytest.mark.sanitize
 @pytest.mark.parametrize("threads", [41, 96, 512])
-def test_calls_in_a_loop_need_no_barrier(device_backend, threads):
+def test_calls_in_a_loop_need_no_barrier(kernel_backend, threads):
     ring = rings.PlusTimes(np.int32)
     scan, reduce = coopkit.block.scan(ring, threads), coopkit.block.reduce(ring, threads)
     first_only = coopkit.block.reduce(ring, threads, broadcast=False)
@@ -141,13 +141,13 @@ def test_calls_in_a_loop_need_no_barrier(device_backend, threads):
             out[2, k - 1, t] = first_only(k)
 
     out, k = np.zeros((3, 50, threads), np.int32), np.arange(1, 51)[:, None]
-    run_kernel(device_backend, kernel, 1, threads, out)
+    run_kernel(kernel_backend, kernel, 1, threads, out)
     assert (out[0] == k * np.arange(1, threads + 1)).all()
     assert (out[1] == k * threads * (threads + 1) // 2).all()
     assert (out[2, :, :1] == k * threads).all()
 
 
-def test_one_logical_warp_may_call_alone(device_backend):
+def test_one_logical_warp_may_call_alone(kernel_backend):
     reduce = coopkit.warp.reduce(rings.PlusTimes(np.int32), width=8)
 
     def kernel(out):
@@ -157,11 +157,11 @@ def test_one_logical_warp_may_call_alone(device_backend):
             out[1, lane] = reduce(lane)
 
     out = np.zeros((2, 32), np.int32)
-    run_kernel(device_backend, kernel, 1, 32, out)
+    run_kernel(kernel_backend, kernel, 1, 32, out)
     assert out.tolist() == [np.repeat(each, 8).tolist() for each in ([28, 92, 156, 220], [0, 92, 0, 0])]
 
 
-def test_empty_states_merge(device_backend):
+def test_empty_states_merge(kernel_backend):
     reduce = coopkit.block.reduce(rings.Welford(np.float32), 64)
 
     def kernel(out):
@@ -171,12 +171,12 @@ def test_empty_states_merge(device_backend):
         )
 
     out = np.zeros((64, 3), np.float32)
-    run_kernel(device_backend, kernel, 1, 64, out)
+    run_kernel(kernel_backend, kernel, 1, 64, out)
     assert (out == [2, 3, 2]).all()
 
 
 @pytest.mark.parametrize("options", [{"opt": False}, {"debug": True, "opt": False}, {"lineinfo": True}], ids=str)
-def test_unoptimised_builds(device_backend, options):
+def test_unoptimised_builds(kernel_backend, options):
     scan = coopkit.warp.scan(rings.Max(np.float32))
     reduce = coopkit.block.reduce(rings.PlusTimes(np.int32), 64)
 
@@ -185,14 +185,14 @@ def test_unoptimised_builds(device_backend, options):
         out[t] = scan(x[t]) + reduce(t)
 
     x, out = np.arange(64, dtype=np.float32) * 7 % 23, np.zeros(64, np.float32)
-    run_kernel(device_backend, kernel, 1, 64, x, out, **options)
+    run_kernel(kernel_backend, kernel, 1, 64, x, out, **options)
     assert (out == np.maximum.accumulate(x.reshape(2, 32), axis=1).ravel() + 2016).all()
 
 
 @pytest.mark.sanitize
 @pytest.mark.parametrize(("scope", "size"), [(coopkit.block, {"threads_per_block": 48}), (coopkit.warp, {"width": 32})])
 @pytest.mark.parametrize(("dtype", "count"), [(np.float32, 4), (np.uint8, 16), (np.int64, 3)])
-def test_tiles_in_a_loop_with_a_running_prefix(device_backend, rng, scope, size, dtype, count):
+def test_tiles_in_a_loop_with_a_running_prefix(kernel_backend, rng, scope, size, dtype, count):
     ring, (threads,) = rings.PlusTimes(dtype), size.values()
     load, store, reduce = (
         each(ring, **size, items_per_thread=count) for each in (scope.load, scope.store, scope.reduce)
@@ -210,7 +210,7 @@ def test_tiles_in_a_loop_with_a_running_prefix(device_backend, rng, scope, size,
     x = rng.integers(0, 9, 5 * threads * count + 7).astype(dtype)
     for skip, step in ((0, 1), (1, 1), (0, 2)):
         source, out, sums = x[skip::step], np.full(x.size + 8, 77, dtype), np.zeros(6, dtype)
-        run_kernel(device_backend, kernel, 1, threads, x, skip, step, out, sums)
+        run_kernel(kernel_backend, kernel, 1, threads, x, skip, step, out, sums)
         assert out.tolist() == [77] * skip + source.cumsum(dtype=dtype).tolist() + [77] * (
             out.size - skip - source.size
         )
@@ -218,7 +218,7 @@ def test_tiles_in_a_loop_with_a_running_prefix(device_backend, rng, scope, size,
         assert (sums[: tiles.size] == tiles).all()
 
 
-def test_a_tuple_ring_with_several_items(device_backend, rng):
+def test_a_tuple_ring_with_several_items(kernel_backend, rng):
     load, store = (each(Compose, 40, items_per_thread=2) for each in (coopkit.block.load, coopkit.block.store))
     scan, reduce = (each(Compose, 40, items_per_thread=2) for each in (coopkit.block.scan, coopkit.block.reduce))
 
@@ -230,24 +230,24 @@ def test_a_tuple_ring_with_several_items(device_backend, rng):
 
     (a, b), totals = maps(rng, 77), np.zeros(2, np.int64)
     expected = running(a, b)
-    run_kernel(device_backend, kernel, 1, 40, a, b, totals)
+    run_kernel(kernel_backend, kernel, 1, 40, a, b, totals)
     assert (np.stack([a, b], 1) == expected[1:]).all()
     assert (totals == expected[51]).all()
 
 
-def test_striped_loads_pad_with_the_identity(device_backend):
+def test_striped_loads_pad_with_the_identity(kernel_backend):
     load = coopkit.block.load(rings.Min(np.float32), 8, items_per_thread=2, striped=True)
 
     def kernel(x, out):
         load(x, out[cuda.threadIdx.x], 11)
 
     out = np.zeros((8, 2), np.float32)
-    run_kernel(device_backend, kernel, 1, 8, np.arange(16, dtype=np.float32), out)
+    run_kernel(kernel_backend, kernel, 1, 8, np.arange(16, dtype=np.float32), out)
     assert out.T.ravel().tolist() == [*range(11), *[np.inf] * 5]
 
 
 @pytest.mark.parametrize(("scope", "size"), [(coopkit.block, {"threads_per_block": 64}), (coopkit.warp, {"width": 32})])
-def test_valid_counts_the_array_in_a_load_and_the_threads_items_in_a_reduce(device_backend, scope, size):
+def test_valid_counts_the_array_in_a_load_and_the_threads_items_in_a_reduce(kernel_backend, scope, size):
     ring, (threads,) = rings.PlusTimes(np.int32), size.values()
     load = scope.load(ring, **size, items_per_thread=4, striped=True)
     reduce = scope.reduce(ring, **size, items_per_thread=4)
@@ -260,7 +260,7 @@ def test_valid_counts_the_array_in_a_load_and_the_threads_items_in_a_reduce(devi
         out[1, cuda.threadIdx.x] = reduce(items, valid)
 
     x, out = np.arange(4 * threads, dtype=np.int32), np.zeros((2, threads), np.int32)
-    run_kernel(device_backend, kernel, 1, threads, x, 101, out)
+    run_kernel(kernel_backend, kernel, 1, threads, x, 101, out)
     assert (out[0] == x[:101].sum()).all()
     assert (out[1] == x.reshape(4, threads).T.ravel()[:101].sum()).all()
 
@@ -286,8 +286,8 @@ def exchanges_correctly(backend, barrier_before_load, barrier_after_load):
 
 
 @pytest.mark.sanitize
-def test_an_exchange_through_shared_memory(device_backend):
-    assert exchanges_correctly(device_backend, True, True)
+def test_an_exchange_through_shared_memory(kernel_backend):
+    assert exchanges_correctly(kernel_backend, True, True)
 
 
 @pytest.mark.parametrize("barriers", [(False, True), (True, False)])
@@ -308,8 +308,8 @@ run_kernel(backends.{backend}, kernel, 40, {threads}, np.zeros(128, np.int64))
 
 
 @pytest.mark.parametrize(("primitive", "threads"), [("reduce", 32), ("scan", 96)])
-def test_another_block_size_prints_the_cause_and_traps(device_backend, request, primitive, threads):
-    program = _WRONG_SIZE.format(primitive=primitive, threads=threads, backend=device_backend.name.upper())
+def test_another_block_size_prints_the_cause_and_traps(kernel_backend, request, primitive, threads):
+    program = _WRONG_SIZE.format(primitive=primitive, threads=threads, backend=kernel_backend.name.upper())
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, cwd=request.config.rootpath)
     assert done.returncode != 0
     assert done.stdout.count(f"block.{primitive} was built for 64 threads per block") == 1

@@ -86,19 +86,19 @@ def algorithm(request, monkeypatch):
     [(1, 7), (7, 1), (33, 2), (96, 5), ((5, 9), 6), ((4, 6, 8), 1), (300, 3), (1024, 1), (512, 12)],
     ids=str,
 )
-def test_blocks_of_any_shape(device_backend, rng, shape, count):
-    check_sort(device_backend, rng, coopkit.block.sort(np.int32, shape, items_per_thread=count), np.int32, shape, count)
+def test_blocks_of_any_shape(kernel_backend, rng, shape, count):
+    check_sort(kernel_backend, rng, coopkit.block.sort(np.int32, shape, items_per_thread=count), np.int32, shape, count)
 
 
 @pytest.mark.sanitize
 @pytest.mark.parametrize(("threads", "count"), [(32, 3), (96, 2), (160, 8)])
-def test_every_algorithm(device_backend, rng, algorithm, threads, count):
+def test_every_algorithm(kernel_backend, rng, algorithm, threads, count):
     sort = coopkit.block.sort(np.int16, threads, items_per_thread=count)
-    check_sort(device_backend, rng, sort, np.int16, threads, count)
+    check_sort(kernel_backend, rng, sort, np.int16, threads, count)
 
 
 @pytest.mark.parametrize("value", [np.int8, np.float32])
-def test_a_value_of_one_word(device_backend, rng, algorithm, value):
+def test_a_value_of_one_word(kernel_backend, rng, algorithm, value):
     sort = coopkit.block.sort(np.int32, 64, items_per_thread=2)
 
     def kernel(keys, values):
@@ -107,7 +107,7 @@ def test_a_value_of_one_word(device_backend, rng, algorithm, value):
     keys, values = some_keys(rng, np.int32, (128,)), np.arange(-64, 64).astype(value)
     moves = np.array([*stable_order(keys[:99]), *range(99, 128)])
     expected = keys[moves].tolist(), values[moves].tolist()
-    run_kernel(device_backend, kernel, 1, 64, keys.reshape(64, 2), values.reshape(64, 2))
+    run_kernel(kernel_backend, kernel, 1, 64, keys.reshape(64, 2), values.reshape(64, 2))
     assert (keys.tolist(), values.tolist()) == expected
 
 
@@ -118,15 +118,15 @@ def test_a_value_of_one_word(device_backend, rng, algorithm, value):
         *((dtype, False) for dtype in (np.uint8, np.uint64, np.float16, np.float64, np.complex128)),
     ],
 )
-def test_every_kind_of_key(device_backend, rng, algorithm, dtype, descending):
+def test_every_kind_of_key(kernel_backend, rng, algorithm, dtype, descending):
     sort = coopkit.block.sort(dtype, 32, descending=descending)
-    check_sort(device_backend, rng, sort, dtype, 32, 1, descending=descending)
+    check_sort(kernel_backend, rng, sort, dtype, 32, 1, descending=descending)
 
 
 @pytest.mark.parametrize(("width", "count"), [(1, 3), (5, 2), (8, 1), (24, 5), (32, 4)])
-def test_groups_of_lanes_even_where_the_block_ends(device_backend, rng, width, count):
+def test_groups_of_lanes_even_where_the_block_ends(kernel_backend, rng, width, count):
     sort = coopkit.warp.sort(np.float32, width=width, items_per_thread=count)
-    check_sort(device_backend, rng, sort, np.float32, 75, count, groups_of(75, width))
+    check_sort(kernel_backend, rng, sort, np.float32, 75, count, groups_of(75, width))
 
 
 def is_nearer_zero(a, b):
@@ -134,23 +134,23 @@ def is_nearer_zero(a, b):
 
 
 @pytest.mark.parametrize(("threads", "count", "descending"), [(70, 2, False), (64, 5, True)])
-def test_less_is_stable_and_leaves_nan_last(device_backend, rng, threads, count, descending):
+def test_less_is_stable_and_leaves_nan_last(kernel_backend, rng, threads, count, descending):
     sort = coopkit.block.sort(np.float32, threads, items_per_thread=count, descending=descending, less=is_nearer_zero)
-    check_sort(device_backend, rng, sort, np.float32, threads, count, descending=descending, by=abs)
+    check_sort(kernel_backend, rng, sort, np.float32, threads, count, descending=descending, by=abs)
 
 
-def test_a_less_that_is_no_order_loses_no_item(device_backend, rng):
+def test_a_less_that_is_no_order_loses_no_item(kernel_backend, rng):
     sort = coopkit.block.sort(np.int32, 41, less=lambda a, b: (a + 2 * b) % 3 == 0)
 
     def kernel(x):
         x[cuda.threadIdx.x] = sort(x[cuda.threadIdx.x])
 
     x = rng.permutation(41).astype(np.int32)
-    run_kernel(device_backend, kernel, 1, 41, x)
+    run_kernel(kernel_backend, kernel, 1, 41, x)
     assert sorted(x) == list(range(41))
 
 
-def test_tuples_as_keys_and_numbers_in_place_of_arrays(device_backend, rng):
+def test_tuples_as_keys_and_numbers_in_place_of_arrays(kernel_backend, rng):
     by_fields = coopkit.block.sort((np.int8, np.float32), 40)
     by_second = coopkit.block.sort((np.int8, np.float32), 40, less=lambda a, b: a[1] < b[1])
     pairs = coopkit.warp.sort(np.int32, width=4, items_per_thread=2)
@@ -162,13 +162,13 @@ def test_tuples_as_keys_and_numbers_in_place_of_arrays(device_backend, rng):
         (out[5, t], _), (out[6, t], _) = pairs((-t, t), (0, 0.5))
 
     a, b, out = rng.integers(-2, 2, 40, np.int8), rng.integers(-3, 3, 40).astype(np.float32), np.zeros((7, 40))
-    run_kernel(device_backend, kernel, 1, 40, a, b, out)
+    run_kernel(kernel_backend, kernel, 1, 40, a, b, out)
     order, second = np.lexsort((b, a)), np.argsort(b, kind="stable")
     assert out[:5].tolist() == np.array([a[order], b[order], order, a[second], b[second]]).tolist()
     assert out[5:, 4:8].tolist() == [[-7, -5, 4, 6], [0, 0, 0.5, 0.5]]
 
 
-def test_bfloat16(device_backend):
+def test_bfloat16(kernel_backend):
     sort = coopkit.block.sort("bfloat16", 7, descending=True)
     load, store = (each(np.float32, 7) for each in (coopkit.block.load, coopkit.block.store))
 
@@ -176,13 +176,13 @@ def test_bfloat16(device_backend):
         store(x, sort(load(x)))
 
     x = np.array([1.5, np.nan, -np.inf, 2.0**100, -0.0, 0.0, -3], np.float32)
-    run_kernel(device_backend, kernel, 1, 7, x)
+    run_kernel(kernel_backend, kernel, 1, 7, x)
     np.testing.assert_array_equal(x, [2.0**100, 1.5, -0.0, 0.0, -3, -np.inf, np.nan])
     assert np.signbit(x[2:4]).tolist() == [True, False]
 
 
 @pytest.mark.parametrize("options", [{"debug": True, "opt": False}, {"fastmath": True}], ids=str)
-def test_other_builds_and_a_call_in_a_device_function(device_backend, rng, options):
+def test_other_builds_and_a_call_in_a_device_function(kernel_backend, rng, options):
     ascending, descending = (coopkit.block.sort(np.float32, 64, descending=each) for each in (False, True))
     inner = cuda.jit(device=True)(lambda key: descending(key))
 
@@ -193,11 +193,11 @@ def test_other_builds_and_a_call_in_a_device_function(device_backend, rng, optio
 
     given = some_keys(rng, np.float32, (64,))
     x = np.stack([given, given])
-    run_kernel(device_backend, kernel, 1, 64, x, **options)
+    run_kernel(kernel_backend, kernel, 1, 64, x, **options)
     assert x.tobytes() == np.stack([given[stable_order(given, each)] for each in (False, True)]).tobytes()
 
 
-def test_one_group_may_sort_alone(device_backend):
+def test_one_group_may_sort_alone(kernel_backend):
     sort = coopkit.warp.sort(np.int64, width=8, descending=True)
 
     def kernel(x):
@@ -205,11 +205,11 @@ def test_one_group_may_sort_alone(device_backend):
             x[cuda.threadIdx.x] = sort(x[cuda.threadIdx.x])
 
     x = np.arange(32)
-    run_kernel(device_backend, kernel, 1, 32, x)
+    run_kernel(kernel_backend, kernel, 1, 32, x)
     assert x.tolist() == [*range(8), *range(15, 7, -1), *range(16, 32)]
 
 
-def test_calls_share_their_shared_memory(device_backend, rng):
+def test_calls_share_their_shared_memory(kernel_backend, rng):
     """Apart, these three would take more than a kernel can have."""
     small = coopkit.block.exchange(np.int32, 512, items_per_thread=2)
     large = coopkit.block.sort(np.int32, 512, items_per_thread=16)
@@ -222,7 +222,7 @@ def test_calls_share_their_shared_memory(device_backend, rng):
         back(own)
 
     x = rng.permutation(512 * 16).astype(np.int32).reshape(512, 16)
-    run_kernel(device_backend, kernel, 1, 512, x)
+    run_kernel(kernel_backend, kernel, 1, 512, x)
     assert (x.T.ravel() == np.arange(x.size)).all()
 
 
@@ -243,9 +243,9 @@ def failing_less(backend, valid=33):
     return x
 
 
-def test_a_less_that_fails_ends_the_launch_unless_the_key_is_past_valid(device_backend):
-    assert failing_less(device_backend, 32).tolist() == [*range(32), *range(-1, -9, -1)]
-    assert "a sort's less" in message_of_trap(device_backend, failing_less)
+def test_a_less_that_fails_ends_the_launch_unless_the_key_is_past_valid(kernel_backend):
+    assert failing_less(kernel_backend, 32).tolist() == [*range(32), *range(-1, -9, -1)]
+    assert "a sort's less" in message_of_trap(kernel_backend, failing_less)
 
 
 def wrong_block_size(backend):
@@ -257,8 +257,8 @@ def wrong_block_size(backend):
     run_kernel(backend, kernel, 1, 96, np.arange(96))
 
 
-def test_another_block_size_prints_the_cause_and_traps(device_backend):
-    assert "block.sort was built for 64 threads per block" in message_of_trap(device_backend, wrong_block_size)
+def test_another_block_size_prints_the_cause_and_traps(kernel_backend):
+    assert "block.sort was built for 64 threads per block" in message_of_trap(kernel_backend, wrong_block_size)
 
 
 @pytest.mark.parametrize(
@@ -288,10 +288,10 @@ def test_keys_of_another_dtype_are_refused():
 
 @pytest.mark.filterwarnings("ignore:.*Grid size")
 @pytest.mark.parametrize(("length", "k"), [(3, 3), (512, 1), (1400, 256), (2000, 7)])
-def test_the_top_k_example(device_backend, rng, monkeypatch, length, k):
+def test_the_top_k_example(kernel_backend, rng, monkeypatch, length, k):
     monkeypatch.syspath_prepend(ROOT / "examples")
     table = some_keys(rng, np.float32, (3, length))
-    best, columns = importlib.import_module("top_k").top_k(table, k, on_gpu=device_backend.name == "gpu")
+    best, columns = importlib.import_module("top_k").top_k(table, k, on_gpu=kernel_backend.name == "gpu")
     assert columns.tolist() == [stable_order(row, descending=True)[:k].tolist() for row in table]
     assert best.tobytes() == np.take_along_axis(table, columns, 1).tobytes()
 

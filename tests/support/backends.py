@@ -81,7 +81,12 @@ class Emulator(Backend):
 class Gpu(Backend):
     """CuPy's arrays if it is installed, or else Numba's. bfloat16 goes through torch, which has always had it."""
 
-    name = "gpu"
+    name, compiler = "gpu", "numba.cuda"
+
+    def jit(self, function, **options):
+        from numba import cuda
+
+        return cuda.jit(**options)(function)
 
     def can_replay(self, array):
         """Numba's arrays are never replayed, nor is a mix of torch's and CuPy's."""
@@ -128,4 +133,13 @@ class NumbaGpu(Gpu):
         return cuda.to_device(array)
 
 
-CPU, EMULATOR, GPU, NUMBA_GPU = Cpu(), Emulator(), Gpu(), NumbaGpu()
+class Mlir(Gpu):
+    name, compiler = "mlir", "numba_cuda_mlir.cuda"
+
+    def jit(self, function, **options):
+        from benches._mlir import under_mlir
+
+        return under_mlir(function, **options)
+
+
+CPU, EMULATOR, GPU, NUMBA_GPU, MLIR = Cpu(), Emulator(), Gpu(), NumbaGpu(), Mlir()

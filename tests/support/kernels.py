@@ -1,9 +1,9 @@
 """Launches a user-style kernel on the emulator or on a GPU."""
 
+import importlib
 import warnings
 
 import numpy as np
-from numba import cuda
 
 
 def run_kernel(backend, function, grid, block, *arguments, **options):
@@ -14,10 +14,10 @@ def run_kernel(backend, function, grid, block, *arguments, **options):
         moved = _moved(arguments, to_device)
         launch(function, grid, block, *moved, **options)
     else:
-        moved = _moved(arguments, cuda.to_device)
+        moved = _moved(arguments, importlib.import_module(backend.compiler).to_device)
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Grid size")
-            cuda.jit(**options)(function)[grid, block](*moved)
+            warnings.filterwarnings("ignore", ".*Grid size")
+            backend.jit(function, **options)[grid, block](*moved)
     _copy_back(arguments, moved)
 
 

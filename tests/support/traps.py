@@ -11,8 +11,8 @@ def message_of_trap(backend, function, *arguments):
         with pytest.raises(Exception, match="coopkit: ") as caught:
             function(backend, *arguments)
         return str(caught.value)
-    program = f"from {function.__module__} import {function.__name__} as f; from tests.support.backends import GPU"
-    with start(f"{program}; f(GPU, *{arguments!r})") as process:
+    program = f"from {function.__module__} import {function.__name__} as f; from tests.support import backends"
+    with start(f"{program}; f(backends.{backend.name.upper()}, *{arguments!r})") as process:
         try:
             output, errors = process.communicate(timeout=120)
         finally:
