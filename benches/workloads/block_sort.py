@@ -5,7 +5,6 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
-import numba
 import numpy as np
 
 import coopkit
@@ -31,7 +30,7 @@ def user_kernel(threads: int, count: int, has_values: bool) -> Any:
 
     @cuda.jit
     def kernel(keys: Any, values: Any, new_keys: Any, new_values: Any) -> None:
-        tile = numba.uint32(cuda.blockIdx.x)
+        tile = np.uint32(cuda.blockIdx.x)
         own_keys, own_values = cuda.local.array(count, np.int32), cuda.local.array(count, np.int32)
         load(keys[tile], own_keys)
         if has_values:

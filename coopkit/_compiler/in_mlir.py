@@ -7,6 +7,7 @@ layout of a number in memory. The slots are gone once the call is inlined.
 from __future__ import annotations
 
 import functools
+import io
 import itertools
 import math
 import weakref
@@ -20,7 +21,7 @@ from numba_cuda_mlir._mlir.dialects import func, llvm, memref
 from numba_cuda_mlir.array_storage import ArrayStorageLayout
 from numba_cuda_mlir.numba_cuda import types
 from numba_cuda_mlir.numba_cuda.core.errors import TypingError
-from numba_cuda_mlir.numba_cuda.cudadrv.linkable_code import LTOIR, LinkableCode, PTXSource
+from numba_cuda_mlir.numba_cuda.cudadrv.linkable_code import LTOIR, PTXSource
 from numba_cuda_mlir.numba_cuda.typing.templates import AbstractTemplate
 from numba_cuda_mlir.types import bf16
 
@@ -37,26 +38,21 @@ _ADDRESS = ir.IntType(8).as_pointer()
 _numbers = itertools.count()
 
 
-class _Calls(LinkableCode):  # type: ignore[misc]
+class _Calls(io.BytesIO):
     """Those of one kernel or device function. In one module, they can take turns at one array in shared memory."""
 
-    def __init__(self, arch: int) -> None:
-        super().__init__(None, "coopkit")
+    def __init__(self, arch: int, is_inlined: bool) -> None:
         self.arch, self.module, self.libraries = arch, ir.Module(), list[Any]()
+        self._flags = ["-gen-lto"] * is_inlined
 
     @functools.cached_property
-    def data(self) -> bytes:
-        """The linker asks for this once the whole function has been lowered."""
+    def _code(self) -> bytes:
         modules = for_gpu([text_of(self.module), *Linked(self.libraries).texts], self.arch)
-        return bytes(gpu_compiler().compile_ir(modules, self.arch, *["-gen-lto"] * isinstance(self, LTOIR)))
+        return bytes(gpu_compiler().compile_ir(modules, self.arch, *self._flags))
 
-
-class _Inlined(_Calls, LTOIR):  # type: ignore[misc]
-    pass
-
-
-class _Apart(_Calls, PTXSource):  # type: ignore[misc]
-    """For a kernel that is built without link-time optimisation."""
+    def getvalue(self) -> bytes:
+        """The linker asks for this once the whole function has been lowered."""
+        return self._code
 
 
 _calls: weakref.WeakKeyDictionary[Any, _Calls] = weakref.WeakKeyDictionary()
@@ -65,9 +61,10 @@ _calls: weakref.WeakKeyDictionary[Any, _Calls] = weakref.WeakKeyDictionary()
 def _calls_in(lower: Any) -> _Calls:
     if lower not in _calls:
         options = lower.targetoptions
-        form = _Inlined if options.get("lto") or not (options.get("_lto_explicit") or options.get("debug")) else _Apart
-        _calls[lower] = form(int("".join(filter(str.isdigit, options["chip"]))))
-        lower.link_external_item(_calls[lower])
+        is_inlined = bool(options.get("lto") or not (options.get("_lto_explicit") or options.get("debug")))
+        _calls[lower] = _Calls(int("".join(filter(str.isdigit, options["chip"]))), is_inlined)
+        # It must be of one of these very classes: the linker goes by their names.
+        lower.link_external_item((LTOIR if is_inlined else PTXSource)(_calls[lower], "coopkit"))
     return _calls[lower]
 
 

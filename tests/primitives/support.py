@@ -24,12 +24,8 @@ def compile_kernel(function, *types):
 
 
 def compile_under_mlir(function, *arguments, **options):
-    """The PTX, once it is linked, of a kernel for arguments like these."""
-    package = pytest.importorskip("numba_cuda_mlir")
+    """The cubin of a kernel for arguments like these."""
+    tools = pytest.importorskip("numba_cuda_mlir.tools")
     typeof = pytest.importorskip("numba_cuda_mlir.numba_cuda.typing.typeof").typeof
-    with mock.patch.object(
-        package.tools, "get_gpu_compute_capability", lambda form=str: {str: "sm_90a"}.get(form, (9, 0))
-    ):
-        kernel, signature = under_mlir(function, **options), tuple(map(typeof, arguments))
-        kernel.compile(signature)
-        return kernel.inspect_lto_ptx(signature)
+    with mock.patch.object(tools, "get_gpu_compute_capability", lambda form=str: {str: "sm_90a"}.get(form, (9, 0))):
+        return under_mlir(function, **options).compile(tuple(map(typeof, arguments))).metadata["cubin"]

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 from numba import TypingError, cuda
-from numba.cuda.np.numpy_support import from_dtype
 from numba.cuda.typing.typeof import typeof
 
 import coopkit
@@ -61,7 +60,7 @@ class SumAndMax:
 
 def both_spaces(ring, dtype):
     """Each block adds into global memory, and into a copy of it in shared memory that it then writes out."""
-    add, kind = atomic.add(ring), from_dtype(np.dtype(dtype))
+    add, kind = atomic.add(ring), np.dtype(dtype).type
 
     def kernel(x, index, direct, through_shared):
         shared, thread = cuda.shared.array(PLACES, kind), cuda.threadIdx.x

@@ -157,8 +157,9 @@ def test_tiles_are_lifted_from_any_start_and_padding_cannot_fail(kernel_backend,
     store, size = block.store(None, threads, **options), threads * items
 
     def kernel(x, start, held, copy):
-        for k, state in enumerate(lift(x, start=start)):
-            held[cuda.threadIdx.x, k] = state
+        states = lift(x, start=start)
+        for k in range(items):
+            held[cuda.threadIdx.x, k] = states[k]
         store(copy, load(x, start=start), start=start)
 
     x = rng.integers(1, 60, 3 * size).astype(dtype)

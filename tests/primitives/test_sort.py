@@ -288,10 +288,10 @@ def test_keys_of_another_dtype_are_refused():
 
 @pytest.mark.filterwarnings("ignore:.*Grid size")
 @pytest.mark.parametrize(("length", "k"), [(3, 3), (512, 1), (1400, 256), (2000, 7)])
-def test_the_top_k_example(kernel_backend, rng, monkeypatch, length, k):
+def test_the_top_k_example(device_backend, rng, monkeypatch, length, k):
     monkeypatch.syspath_prepend(ROOT / "examples")
     table = some_keys(rng, np.float32, (3, length))
-    best, columns = importlib.import_module("top_k").top_k(table, k, on_gpu=kernel_backend.name == "gpu")
+    best, columns = importlib.import_module("top_k").top_k(table, k, on_gpu=device_backend.name == "gpu")
     assert columns.tolist() == [stable_order(row, descending=True)[:k].tolist() for row in table]
     assert best.tobytes() == np.take_along_axis(table, columns, 1).tobytes()
 
