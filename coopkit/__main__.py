@@ -9,16 +9,20 @@ import shlex
 import sys
 from collections.abc import Callable
 from importlib import metadata
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from . import __version__, scan
 from ._compiler import OLDEST_ARCH, gpu_compiler
+from ._compiler.targets import KERNEL_COMPILERS, load_kernel_compiler
+from ._cuda.runtime.gpu import open_gpu
 
 # Nothing of CUDA's is imported up here, since this must run when those packages are broken.
 _CUDA_MODULES = ("cuda.bindings.driver", "cuda.bindings.nvjitlink", "cuda.core.utils")
-_CUDA_BOUNDS = {"numba-cuda": ">=0.30.4,<0.31", "cuda-bindings": ">=12.9.3,<14", "cuda-core": ">=0.5.1,<1.3"}
+_CUDA_BOUNDS = {"cuda-bindings": ">=12.9.3,<14", "cuda-core": ">=0.5.1,<1.3"}
+_TOOLKITS = {12: "cuda-toolkit[nvcc,nvjitlink]==12.*", 13: "cuda-toolkit[nvvm,nvjitlink]==13.*,!=13.5.1"}
 _PACKAGES = ("numpy", "numba", *_CUDA_BOUNDS, "cuda-bench", "cuda-cccl")
 _OPTIONAL_PACKAGES = ("torch", "cupy", "cupy-cuda12x", "cupy-cuda13x")
 
@@ -96,16 +100,22 @@ def _toolkit() -> Toolkit | None:
     from cuda.bindings import nvjitlink
 
     try:
+        gpu_compiler().parts()
         return Toolkit(gpu_compiler().nvvm_release(), nvjitlink.version())
     except Exception:  # each of the three has a class of its own
         return None
 
 
 def _scan_on_gpu(ordinal: int, x: np.ndarray) -> Any:
-    from numba import cuda
-
-    with cuda.gpus[ordinal]:
-        return scan(cuda.to_device(x), _Largest).copy_to_host()
+    """In memory from the driver, since there may be no library of device arrays."""
+    device = open_gpu(ordinal).device
+    with device.current():
+        address = device.allocate_for_good(x.tobytes())
+        interface = {"data": (address, False), "shape": x.shape, "typestr": x.dtype.str, "version": 3}
+        array = SimpleNamespace(__cuda_array_interface__=interface)
+        scan(array, _Largest, out=array)
+        device.wait(None)
+        return np.frombuffer(device.read(address, x.nbytes), x.dtype)
 
 
 def _self_test(label: str, run: Callable[[np.ndarray], Any]) -> bool:
@@ -119,19 +129,39 @@ def _self_test(label: str, run: Callable[[np.ndarray], Any]) -> bool:
 
 
 def _say(label: str, text: str) -> None:
-    print(f"{label:<15}{text}", flush=True)
+    print(f"{label:<17}{text}", flush=True)
 
 
 def _install_command(supported: Version | None, *more: str) -> str:
-    """Stays with the installed CUDA if the driver runs it, and then names torch, so that pip respects its pins."""
+    """Stays with the installed CUDA if the driver runs it, and then names torch, so that pip respects its pins.
+
+    `{}` in one of `more` stands for the major version of that CUDA.
+    """
     installed = int((_installed("cuda-bindings") or "0").partition(".")[0])
     newest = min(supported[0], 13) if supported else 13
     major = installed if 12 <= installed <= newest else newest
-    extras = {"numba-cuda": f"[cu{major}]"}
-    wanted = [name + extras.get(name, "") + bounds for name, bounds in _CUDA_BOUNDS.items()]
+    wanted = [_TOOLKITS[max(major, 12)], f"cuda-bindings=={major}.*", *map("".join, _CUDA_BOUNDS.items())]
     if major == installed and (torch := _installed("torch")):
         wanted.append(f"torch=={torch}")
-    return "\n    " + shlex.join([sys.executable, "-m", "pip", "install", *wanted, *more])
+    return "\n    " + shlex.join(
+        [sys.executable, "-m", "pip", "install", *wanted, *(each.format(major) for each in more)]
+    )
+
+
+def _report_kernel_compiler(name: str, supported: Version | None) -> list[str]:
+    """Returns the advice. A compiler that is absent is no fault, since only kernels of one's own need it."""
+    compiler, version = KERNEL_COMPILERS[name], _installed(name)
+    if sys.version_info[:2] not in compiler.pythons:
+        _say(name, "has no release for this Python")
+        return []
+    try:
+        load_kernel_compiler(name, "a kernel")
+    except ImportError as error:
+        _say(name, f"{version}, unfit: {_first_line(error.__cause__ or error)}" if version else "not installed")
+        command = _install_command(supported, name + "[cu{}]" + compiler.bounds)
+        return [f"For kernels of your own under {name}, run:{command}"]
+    _say(name, str(version))
+    return []
 
 
 def _obstacle(fault: str | None, toolkit: Toolkit | None, supported: Version | None) -> str | None:
@@ -170,6 +200,7 @@ def main() -> int:
     else:
         parts = toolkit and "NVVM {}.{}, nvJitLink {}.{}".format(*toolkit.nvvm, *toolkit.nvjitlink)
         _say("CUDA toolkit", parts or "not found")
+    optional = [line for name in KERNEL_COMPILERS for line in _report_kernel_compiler(name, supported)]
     _say("driver", "for CUDA {}.{}".format(*supported) if supported else "not found")
     if supported is None:
         advice.append("Only host arrays will work. For a GPU, install NVIDIA's driver for CUDA 12 or later.")
@@ -195,7 +226,7 @@ def main() -> int:
         works &= _self_test(f"test on GPU {usable}", lambda x: _scan_on_gpu(usable, x))
     elif cards or (fault and supported):
         works = False
-    for line in advice:
+    for line in advice if problem else [*advice, *optional]:
         print(line)
     return 0 if works else 1
 

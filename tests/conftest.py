@@ -54,8 +54,7 @@ def device_backend(request):
 @pytest.fixture(params=[*_DEVICES, pytest.param(MLIR, id="mlir", marks=pytest.mark.gpu)])
 def kernel_backend(request):
     """Where a user's kernel runs, and under which compiler."""
-    if request.param is not EMULATOR:
-        pytest.importorskip(request.param.compiler)
+    pytest.importorskip("numba_cuda_mlir" if request.param is MLIR else "numba_cuda")
     return request.param
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .._compiler.numba_arrays import is_freed_after_a_wait
+from .._compiler.numba_arrays import is_freed_after_a_wait, numba_package
 from .._dtypes import DType
 from .array import Array, Facts, Library, require_aligned, unless_dense
 from .host import numpy_dtype, read_dtype
@@ -85,7 +85,10 @@ def _device_of(address: int) -> int:
 
 
 class CudaArrayInterface(Library):
-    """Results are Numba device arrays."""
+    """Results are device arrays of numba-cuda, or with `is_mlir` of its successor."""
+
+    def __init__(self, is_mlir: bool = False) -> None:
+        self._is_mlir = is_mlir
 
     def view(self, value: Any, name: str, stream: int | None) -> Array:
         interface = value.__cuda_array_interface__
@@ -101,8 +104,7 @@ class CudaArrayInterface(Library):
         return require_aligned(array, name)
 
     def empty(self, shape: tuple[int, ...], dtype: DType, device: int, stream: int) -> Array:
-        from numba import cuda
-
+        cuda = numba_package(self._is_mlir)
         with cuda.gpus[device]:
             # With Numba's 0, the array would name no stream, and other libraries would read it without waiting.
             queue = cuda.external_stream(stream) if stream else cuda.legacy_default_stream()

@@ -6,6 +6,7 @@ import functools
 import sys
 from typing import Any
 
+from .._compiler.numba_arrays import is_of_mlir
 from .array import Array, Library
 from .device import CudaArrayInterface, CuPy, DeviceDLPack
 from .host import NUMPY
@@ -13,7 +14,7 @@ from .jax_arrays import DeviceJax, HostJax
 from .tensors import Torch
 
 _DLPACK_HOST, _DLPACK_CUDA, _DLPACK_PINNED, _DLPACK_MANAGED = 1, 2, 3, 13
-_INTERFACE, _DLPACK = CudaArrayInterface(), DeviceDLPack()
+_INTERFACE, _MLIR, _DLPACK = CudaArrayInterface(), CudaArrayInterface(is_mlir=True), DeviceDLPack()
 
 by_type: dict[type, Library] = {}
 
@@ -32,6 +33,8 @@ def _find(value: Any, name: str) -> Library:
         module = sys.modules.get(module_name)
         if module is not None and isinstance(value, getattr(module, class_name)):
             return by_type.setdefault(type(value), _adapter(kind, module) if kind else NUMPY)
+    if is_of_mlir(value):
+        return _MLIR
     # One type, such as JAX's, may live on either side, so the rest are asked each time.
     if hasattr(value, "__dlpack_device__"):
         place = value.__dlpack_device__()[0]

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from .._compiler.numba_arrays import is_of_mlir, numba_package
+
 LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
 
 
@@ -29,7 +31,5 @@ def stream_handle(stream: Any) -> int:
 
 def wait_for_kernels(array: Any) -> None:
     """Waits for the stream of an array that both the host and a GPU can reach, and for the default stream."""
-    from numba import cuda
-
     for stream in {LEGACY_STREAM, stream_handle(getattr(array, "stream", 0) or 0) or LEGACY_STREAM}:
-        cuda.external_stream(stream).synchronize()
+        numba_package(is_of_mlir(array)).external_stream(stream).synchronize()

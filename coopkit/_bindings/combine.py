@@ -12,6 +12,7 @@ from .._coop.monoids import Monoid, Segmented, fold
 from .._dtypes import DTypes, bool_, int32
 from .._ring import BoundRing, Definition, describe
 from .._ring.binding import Raw, bind_definition, follows_data, refuse_runtime
+from .._ring.bound import require_room_on_gpu
 from .._stage import Bool, State, Value, as_value, ceil_div, clamp, when, where
 from .operands import ThreadItems, read_count, require_count
 from .pickling import pickled_as_its_call
@@ -21,7 +22,7 @@ MOST_ITEMS = 1024
 
 
 def on_gpu(ring: BoundRing) -> BoundRing:
-    ring.require_room_on_gpu()
+    require_room_on_gpu(ring.name, ring.field_dtypes)
     return ring
 
 

@@ -6,15 +6,19 @@ import warnings
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 
+from .._compiler import OLDEST_ARCH
 from .._compiler.guards import Guards
 from .._dtypes import DTypes, as_dtype, float64, int64
 from .._ring.binding import bind_definition, follows_data
-from .._ring.bound import BoundRing
+from .._ring.bound import BoundRing, require_room_on_gpu
 from .._ring.definition import Definition, RingError
 from .._ring.forms import dealt_to, specialise, zipped_in
 from .._ring.overrides import with_overrides
 from .._ring.zips import split
+from .._stage import constant
+from .._stage.function import stage
 from . import samples
 from .domains import narrower
 from .equations import broken_laws
@@ -57,7 +61,36 @@ def check_ring(ring: Any, *, dtype: Any = None, values: Any = None, gradients: b
     limit, as a saturating sum does, and the laws hold within it, that is a warning and not an error.
 
     A `rings.Zip` keeps the laws if each of its rings does, so those are checked in turn.
+
+    A ring that cannot run on a GPU gets a warning with the cause, on a machine that has none too.
     """
+    cautions: list[str] = []
+    leaves = _checked(ring, dtype, values, gradients, cautions)
+    try:
+        name = leaves[0].name if len(leaves) == 1 else "Zip"
+        require_room_on_gpu(name, tuple(field for leaf in leaves for field in leaf.field_dtypes))
+        for leaf in leaves:
+            _stage_for_a_gpu(leaf)
+    except RingError as error:
+        cautions.append(str(error))
+    for caution in cautions:
+        warnings.warn(caution, stacklevel=2)
+
+
+def _stage_for_a_gpu(ring: BoundRing) -> None:
+    """Each member is refused as it is called, just as in a kernel. This needs none of the CUDA packages."""
+
+    def body(arguments: Any) -> None:
+        state = ring.lift(tuple(constant(0, dtype) for dtype in ring.inputs), 0)
+        ring.finish(ring.add(state, state))
+        if "mul" in ring.definition.functions and not ring.has_lift:
+            ring.mul(state, state)
+
+    stage(ir.Module(), "probe", OLDEST_ARCH, body)
+
+
+def _checked(ring: Any, dtype: Any, values: Any, gradients: bool, cautions: list[str]) -> list[BoundRing]:
+    """The ring, or those in a Zip, as they were bound."""
     is_tuple = isinstance(values, tuple) and len(values) > 0 and np.ndim(values[0]) > 0
     columns = [] if values is None else list(values) if is_tuple else [values]
     specs = (
@@ -71,10 +104,11 @@ def check_ring(ring: Any, *, dtype: Any = None, values: Any = None, gradients: b
     parts, shares_items = zipped_in(ring, Guards())
     if parts:
         counts = [] if shares_items or max(len(data), len(columns)) < 2 else _counts(parts, data, len(columns))
+        leaves = []
         for k, part in enumerate(parts):
             own = [split(each, counts)[k] if counts and isinstance(each, tuple) else each for each in (dtype, values)]
-            check_ring(part, dtype=own[0], values=own[1], gradients=gradients)
-        return
+            leaves += _checked(part, own[0], own[1], gradients, cautions)
+        return leaves
     # Plain numbers have no dtype that could override the ring's own.
     is_typed = dtype is not None or follows_data(ring) or all(hasattr(each, "dtype") for each in columns)
     typed = _typed(ring, data if is_typed else ())
@@ -88,17 +122,20 @@ def check_ring(ring: Any, *, dtype: Any = None, values: Any = None, gradients: b
 
     with np.errstate(all="ignore"), current_values(ring, typed, bound) as functions:
         try:
-            _judge(bound, functions, dtypes, columns, gradients)
+            cautions += _judge(bound, functions, dtypes, columns, gradients)
         except MemberError as error:
             hint = "If the ring is meant for other items, pass dtype= or values=."
             raise RingError(f"{error}\n{'It fails on the items of values=.' if columns else hint}") from None
+    return [bound]
 
 
 def _listed(faults: list[str]) -> str:
     return "".join(f"\n- {fault}" for fault in faults)
 
 
-def _judge(ring: BoundRing, functions: Functions, dtypes: DTypes, columns: list[Any], gradients: bool) -> None:
+def _judge(ring: BoundRing, functions: Functions, dtypes: DTypes, columns: list[Any], gradients: bool) -> list[str]:
+    """Raises for broken laws, and returns what deserves a warning."""
+    cautions = []
     try:
         items, states = samples.given(ring, dtypes, columns) if columns else samples.generated(ring, dtypes)
     except MemberError:
@@ -108,11 +145,11 @@ def _judge(ring: BoundRing, functions: Functions, dtypes: DTypes, columns: list[
     broken, different = broken_laws(ring, states), list(differences(ring, functions, items, states))
     for domain, part in narrower(ring, states) if broken and not different and not columns else ():
         if len(part.whole) and not broken_laws(ring, part):
-            message = f"ring {ring.name} keeps its laws for {domain}, but not beyond:{_listed(broken)}"
-            warnings.warn(message, stacklevel=3)
+            cautions.append(f"ring {ring.name} keeps its laws for {domain}, but not beyond:{_listed(broken)}")
             broken, states = [], part
             break
     if faults := [*different, *broken, *(wrong_slopes(ring, items, states) if gradients else ())]:
         hint = "\nIf the ring is not meant for such values, pass some that it is meant for as values=."
         count = f"{len(faults)} law{'s' * (len(faults) > 1)}"
         raise RingError(f"ring {ring.name} breaks {count}:{_listed(faults)}{'' if columns else hint}")
+    return cautions

@@ -10,7 +10,7 @@ from .functions import call_compiled, compile_function, optimised_ir
 from .gpu_code import OLDEST_ARCH
 from .kinds import dtypes_of, is_tuple, type_of
 from .primitive import ArrayValue, Primitive, Typed
-from .targets import gpu_compiler, require_numba_cuda
+from .targets import gpu_compiler, load_kernel_compiler
 from .toolkit import toolkit
 
 __all__ = [
@@ -23,8 +23,8 @@ __all__ = [
     "dtypes_of",
     "gpu_compiler",
     "is_tuple",
+    "load_kernel_compiler",
     "optimised_ir",
-    "require_numba_cuda",
     "toolkit",
     "type_of",
 ]

@@ -20,10 +20,11 @@ from numba.np.numpy_support import from_dtype
 from .._dtypes import as_dtype
 from .._stage import Value
 from .kinds import type_of
+from .targets import load_kernel_compiler
 
 Typed = tuple[Any, Callable[..., Any]]
 
-_ADAPTERS = {"numba_cuda_mlir.": ".in_mlir", "numba.cuda.": ".in_numba_cuda"}
+_ADAPTERS = {"numba_cuda_mlir.": ("numba-cuda-mlir", ".in_mlir"), "numba.cuda.": ("numba-cuda", ".in_numba_cuda")}
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,9 +59,10 @@ class Primitive:
         """Both compilers ask for this name, and each needs a type of its own. Neither is imported until it asks."""
         frame: Any = sys._getframe()
         while frame := frame.f_back:
-            for package, adapter in _ADAPTERS.items():
+            for package, (compiler, adapter) in _ADAPTERS.items():
                 if str(frame.f_globals.get("__name__")).startswith(package):
                     if adapter not in self._types:
+                        load_kernel_compiler(compiler, "a primitive in this kernel")
                         self._types[adapter] = importlib.import_module(adapter, __package__).function_type(self)
                     return self._types[adapter]
         raise AttributeError("only a kernel's compiler has a type for a primitive")

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import importlib
-from typing import Any
+import re
+from typing import Any, NamedTuple
 
 
 @functools.cache
@@ -18,12 +19,39 @@ def gpu_compiler() -> Any:
         ) from error
 
 
-def require_numba_cuda(what: str) -> Any:
-    """The module `numba.cuda`. Without numba-cuda, Numba has an old one of its own under that name."""
+class KernelCompiler(NamedTuple):
+    """coopkit leans on its internals, which any minor release may change."""
+
+    modules: tuple[str, ...]
+    oldest: tuple[int, int, int]
+    pythons: tuple[tuple[int, int], ...]
+
+    @property
+    def bounds(self) -> str:
+        return ">={0}.{1}.{2},<{0}.{next}".format(*self.oldest, next=self.oldest[1] + 1)
+
+
+KERNEL_COMPILERS = {
+    # Without numba-cuda, Numba has an old module of its own under the second name.
+    "numba-cuda": KernelCompiler(("numba_cuda", "numba.cuda"), (0, 30, 4), tuple((3, k) for k in range(10, 15))),
+    "numba-cuda-mlir": KernelCompiler(
+        ("numba_cuda_mlir", "numba_cuda_mlir.cuda"), (0, 6, 1), tuple((3, k) for k in range(11, 16))
+    ),
+}
+
+
+@functools.cache
+def load_kernel_compiler(name: str, user: str) -> Any:
+    """Its module `cuda`, if it is of a release that fits."""
+    compiler = KERNEL_COMPILERS[name]
     try:
-        return importlib.import_module("numba_cuda") and importlib.import_module("numba.cuda")
+        package, cuda = map(importlib.import_module, compiler.modules)
+        version = tuple(map(int, re.findall(r"\d+", package.__version__)[:3]))
+        if version[:2] != compiler.oldest[:2] or version < compiler.oldest:
+            raise ImportError(f"coopkit does not work with release {package.__version__}")
     except Exception as error:
         raise ImportError(
-            f"{what} needs numba-cuda, which does not load ({type(error).__name__}: {error}); "
-            "run `pip install numba-cuda`, or `python -m coopkit` for the release that fits"
+            f"{user} needs {name}, which is missing or unfit ({type(error).__name__}: {error}); "
+            f"run `pip install '{name}{compiler.bounds}'`"
         ) from error
+    return cuda

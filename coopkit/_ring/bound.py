@@ -77,13 +77,6 @@ class BoundRing(StagedRing):
         self.has_finish = "finish" in definition.functions
         self.lift_takes_position = definition.lift_takes_position
 
-    def require_room_on_gpu(self) -> None:
-        if (size := 4 * sum(dtype.words for dtype in self.field_dtypes)) > _MOST_GPU_STATE_BYTES:
-            raise RingError(
-                f"ring {self.name}: a state takes {size} bytes of registers, "
-                f"and the limit on a GPU is {_MOST_GPU_STATE_BYTES}"
-            )
-
     @property
     def leaves(self) -> list[BoundRing]:
         """Itself, or for a Zip all the rings in it that are no Zips."""
@@ -211,6 +204,13 @@ class BoundRing(StagedRing):
         if self.has_lift:
             failing += ["lift"] * _may_fail_if_used(members.lift, [self.inputs, (int64,)], members)
         return commutes, native, finished, failing, dict(causes_in(self.definition))
+
+
+def require_room_on_gpu(name: str, state: DTypes) -> None:
+    if (size := 4 * sum(dtype.words for dtype in state)) > _MOST_GPU_STATE_BYTES:
+        raise RingError(
+            f"ring {name}: a state takes {size} bytes of registers, and the limit on a GPU is {_MOST_GPU_STATE_BYTES}"
+        )
 
 
 def require_fields(ring: Definition, count: int, what: str) -> None:

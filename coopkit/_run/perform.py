@@ -11,6 +11,7 @@ from .._arrays.streams import stream_handle
 from .._dtypes import int64
 from .._ring import BoundRing, bind
 from .._ring.binding import Raw, sameness_test
+from .._ring.bound import require_room_on_gpu
 from .._ring.forms import Widening
 from .._stage.sizes import Trace
 from .lawfulness import try_laws
@@ -159,7 +160,7 @@ def _bind(
         # The caller asks for rounded states.
         applied = bind(Raw(ring.ring, ring.keeps_lift, rounds=True), *binding)
     if call.first.device != HOST:
-        applied.require_room_on_gpu()
+        require_room_on_gpu(applied.name, applied.field_dtypes)
     if scales:
         applied.require_mul()
     if binding[1]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from .._compiler import require_numba_cuda
+from .._compiler import load_kernel_compiler
 
 if TYPE_CHECKING:
     from ._launch import EmulatedKernel
@@ -18,7 +18,7 @@ def emulate(kernel: Any) -> EmulatedKernel:
     An access out of bounds, a barrier that some threads miss, a trap and a wait that cannot end each raise a
     `RuntimeError` that names the block and the thread.
     """
-    require_numba_cuda("emulate")
+    load_kernel_compiler("numba-cuda", "emulate")
     from ._launch import EmulatedKernel  # so that `import coopkit` does not pay for the emulator
 
     # The kernel keeps it, so that it is compiled once for each signature and goes when the kernel does.

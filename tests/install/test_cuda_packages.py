@@ -26,8 +26,7 @@ sys.meta_path.insert(0, Spoiler())
 """
 FAULTS = {
     "none-installed": ("cuda numba_cuda numba.cuda", "ModuleNotFoundError('No module named cuda')"),
-    "old-bindings": ("cuda.core", "ImportError('cuda.core requires newer cuda-bindings')"),
-    "no-runtime": ("numba.cuda", "RuntimeError('Failed to dlopen libcudart')"),
+    "broken-bindings": ("cuda.bindings", "RuntimeError('undefined symbol')"),
 }
 EVERYTHING_ON_THE_CPU = """
 import runpy
@@ -72,8 +71,25 @@ def test_the_cpu_works_without_them_and_the_report_says_what_to_install(fault):
     cause = error.split("'")[1]
     assert re.search(rf"do not load \(.*{cause}.*`python -m coopkit`", output), output
     assert re.search(rf"CUDA packages do not load: .*{cause}", output), output
-    assert "test on CPU passed" in output and "pip install 'numba-cuda[cu1" in output
+    assert "test on CPU passed" in output and "pip install 'cuda-toolkit[nv" in output
     assert output.endswith("status 0" if "driver not found" in output else "status 1")
+
+
+def test_whole_array_calls_import_no_compiler_of_kernels():
+    program = """
+import sys
+import numpy as np, coopkit, rings
+from coopkit._compiler import gpu_compiler
+from tests.support.backends import CPU, EMULATOR
+from tests.support.catalogue import all_kernels
+
+for backend in (CPU, EMULATOR):
+    assert backend.back(coopkit.reduce(backend.to(np.float32([0, 0])), rings.LogSumExp)) == np.float32(np.log(2))
+kernel, *options = all_kernels()["scale"]
+gpu_compiler().ir_to_ptx(kernel.ir(90, *options)[0], 90)
+print([name for name in sys.modules if name.startswith(("numba.cuda", "numba_cuda"))])
+"""
+    assert output_of(start(program)) == "[]"
 
 
 def scale_ptx():

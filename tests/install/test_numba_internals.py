@@ -22,7 +22,7 @@ def uses_of_internals(source):
             names = [text := ast.unparse(node)]
             is_context = isinstance(node.value, ast.Name) and node.value.id == "context"
             found += [text] * (is_context or node.attr in PRIVATE_ATTRIBUTES)
-        found += [name for name in names if re.match(r"numba(_cuda)?\b", name) and not PUBLIC.fullmatch(name)]
+        found += [name for name in names if re.match(r"numba(_cuda(_mlir)?)?\b", name) and not PUBLIC.fullmatch(name)]
     return found
 
 

@@ -8,11 +8,12 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from cuda.bindings import nvjitlink
-from numba.cuda.cudadrv import nvvm
+from cuda import pathfinder
+from cuda.bindings import nvjitlink, nvvm
 
 import coopkit
 from coopkit import __main__ as self_check
+from coopkit._compiler.targets import KERNEL_COMPILERS, load_kernel_compiler
 
 from ..support.backends import EMULATOR
 from ..support.processes import ROOT
@@ -63,9 +64,9 @@ def test_with_a_gpu_it_names_the_card_and_tests_it():
     ("module", "name", "lines"),
     [
         (self_check, "ctypes", ["driver not found", "install NVIDIA's driver"]),
-        (nvvm, "NVVM", ["CUDA toolkit not found", "pip install 'numba-cuda[cu1"]),
-        (nvvm, "LibDevice", ["CUDA toolkit not found", "pip install 'numba-cuda[cu1"]),
-        (nvjitlink, "version", ["CUDA toolkit not found", "pip install 'numba-cuda[cu1"]),
+        (nvvm, "create_program", ["CUDA toolkit not found", "pip install 'cuda-toolkit[nv"]),
+        (pathfinder, "find_bitcode_lib", ["CUDA toolkit not found", "pip install 'cuda-toolkit[nv"]),
+        (nvjitlink, "version", ["CUDA toolkit not found", "pip install 'cuda-toolkit[nv"]),
     ],
 )
 def test_a_library_that_cannot_be_loaded_is_named_and_the_cpu_still_works(module, name, lines, monkeypatch, capsys):
@@ -84,12 +85,12 @@ def test_a_library_that_cannot_be_loaded_is_named_and_the_cpu_still_works(module
     [
         ({}, 0, ["GPU 0 NVIDIA H100, sm_90, 80 GiB", "test on GPU 0 passed"]),
         ({"toolkit": (12, 9)}, 0, ["test on GPU 0 passed"]),
-        ({"toolkit": None}, 1, ["CUDA toolkit not found", "pip install 'numba-cuda[cu13]"]),
-        ({"toolkit": None, "driver": (12, 4)}, 1, ["pip install 'numba-cuda[cu12]"]),
-        ({"driver": (12, 4)}, 1, ["cannot run code from CUDA 13", "pip install 'numba-cuda[cu12]"]),
-        ({"fault": "OSError: no", "driver": (12, 4)}, 1, ["do not load: OSError: no", "'numba-cuda[cu12]"]),
-        ({"fault": "OSError: no", "driver": None}, 0, ["test on CPU passed", "'numba-cuda[cu13]"]),
-        ({"fault": "OSError: no", "installed": TORCH_ON_12}, 1, ["'numba-cuda[cu12]", " torch==2.10.0"]),
+        ({"toolkit": None}, 1, ["CUDA toolkit not found", "'cuda-bindings==13.*'"]),
+        ({"toolkit": None, "driver": (12, 4)}, 1, ["'cuda-bindings==12.*'"]),
+        ({"driver": (12, 4)}, 1, ["cannot run code from CUDA 13", "'cuda-bindings==12.*'"]),
+        ({"fault": "OSError: no", "driver": (12, 4)}, 1, ["do not load: OSError: no", "'cuda-bindings==12.*'"]),
+        ({"fault": "OSError: no", "driver": None}, 0, ["test on CPU passed", "'cuda-bindings==13.*'"]),
+        ({"fault": "OSError: no", "installed": TORCH_ON_12}, 1, ["'cuda-bindings==12.*'", " torch==2.10.0"]),
         (
             {"toolkit": (12, 8), "nvvm": (12, 9), "installed": TORCH_ON_12},
             0,
@@ -110,3 +111,21 @@ def test_each_machine_gets_its_verdict(report, machine, status, lines):
 def test_it_advises_the_bounds_that_are_declared():
     declared = (ROOT / "pyproject.toml").read_text()
     assert all(f'"{name}{bounds}"' in declared for name, bounds in self_check._CUDA_BOUNDS.items())
+    assert all(f'"{name}{each.bounds}' in declared for name, each in KERNEL_COMPILERS.items())
+
+
+@pytest.mark.parametrize("name", KERNEL_COMPILERS)
+@pytest.mark.parametrize("fault", ["absent", "too new"])
+def test_a_kernel_compiler_that_does_not_fit_gets_its_command(report, monkeypatch, name, fault):
+    package = pytest.importorskip(KERNEL_COMPILERS[name].modules[0])
+    assert f"under {name}, run" not in report()[1]
+    load_kernel_compiler.cache_clear()
+    if fault == "absent":
+        monkeypatch.setitem(sys.modules, package.__name__, None)
+    else:
+        monkeypatch.setattr(package, "__version__", "0.99.0")
+    code, output = report(installed={} if fault == "absent" else {name: "0.99.0"})
+    assert code == 0 and f"{name} {'not installed' if fault == 'absent' else '0.99.0, unfit'}" in output
+    assert f"'{name}[cu13]{KERNEL_COMPILERS[name].bounds}'" in output
+    with pytest.raises(ImportError, match=f"a sum needs {name}, .* run `pip install '{name}>="):
+        load_kernel_compiler(name, "a sum")

@@ -3,11 +3,11 @@
 import contextlib
 import functools
 
+import pytest
 from numba import cuda
 
 from coopkit._cuda.runtime import gpu
 from coopkit._run import perform
-from coopkit.testing._launch import EmulatedKernel
 
 from .device import ARCH, ORDINAL, EmulatedArray, EmulatedDevice, to_device
 
@@ -38,6 +38,9 @@ def architecture(arch):
 
 @functools.cache
 def _emulated(function, options, arch):
+    pytest.importorskip("numba_cuda")
+    from coopkit.testing._launch import EmulatedKernel
+
     return EmulatedKernel(cuda.jit(**dict(options))(function), arch)
 
 
