@@ -30,6 +30,32 @@ def _with_gradient(device: int | None, x: Any, ring: Any) -> tuple[float, Any]:
     return time.perf_counter() - start, tuple(tensor.detach().cpu().numpy() for tensor in (*totals, *gradients))
 
 
+def attention_step(layer: Any, weights: Any, x: Any, edges: Any) -> tuple[Any, ...]:
+    """The output of a `GATConv`, and the gradient of its sum."""
+    layer.load_state_dict(weights)
+    out = layer(x.requires_grad_(), edges)
+    out.sum().backward()
+    return out.detach().cpu().numpy(), x.grad.cpu().numpy()
+
+
+def _attention(device: int | None, sizes: tuple[int, ...], weights: Any, *graph: Any) -> tuple[float, Any]:
+    import torch
+
+    from coopkit.pyg import GATConv
+
+    place = "cpu" if device is None else f"cuda:{device}"
+    layer, graph = GATConv(*sizes).to(place), tuple(each.to(place) for each in graph)
+    torch.nn.Linear(sizes[0], 1, device=place)(graph[0]).sum().backward()  # torch starts its own libraries
+    gc.collect()
+    start = time.perf_counter()
+    result = attention_step(layer, weights, *graph)
+    return time.perf_counter() - start, result
+
+
+def _group_by(x: Any, keys: Any, ring: Any) -> Any:
+    return coopkit.ScatterPlan.from_keys(keys).reduce(x, ring)
+
+
 def _plain(device: int | None, call: str, arguments: Any) -> tuple[float, Any]:
     on_gpu = device is not None
     if on_gpu:
@@ -44,7 +70,7 @@ def _plain(device: int | None, call: str, arguments: Any) -> tuple[float, Any]:
     arguments = [placed(argument) for argument in arguments]
     gc.collect()  # the one that the imports have made due would otherwise fall inside the call
     start = time.perf_counter()
-    result = getattr(coopkit, call)(*arguments)
+    result = (_group_by if call == "group_by" else getattr(coopkit, call))(*arguments)
     if on_gpu:
         cuda.synchronize()
     seconds = time.perf_counter() - start
@@ -53,7 +79,8 @@ def _plain(device: int | None, call: str, arguments: Any) -> tuple[float, Any]:
 
 def main(job: Path, answer: Path) -> None:
     device, call, arguments = pickle.loads(job.read_bytes())
-    outcome = _with_gradient(device, *arguments) if call == "scan_gradient" else _plain(device, call, arguments)
+    in_torch: dict[str, Any] = {"scan_gradient": _with_gradient, "gat": _attention}
+    outcome = in_torch[call](device, *arguments) if call in in_torch else _plain(device, call, arguments)
     answer.write_bytes(pickle.dumps(outcome))
 
 

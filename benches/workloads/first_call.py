@@ -10,16 +10,19 @@ from collections.abc import Callable
 from pathlib import Path
 
 import cloudpickle
+import numpy as np
 
 from benches._arrays import Arrays, fields
 from benches._benchmark import Axis, Point, Skip, Trial
 from benches._check import check
+from benches._first_call_child import attention_step
 from benches._machine import Gpu, Host
 from benches._workload import Candidate, impl, ring_axis
-from benches.peers.libraries import in_torch
+from benches.peers.libraries import in_torch, require
 from benches.workloads._small_calls import SmallCall
 
-_CALLS = ("reduce", "scatter_reduce", "scan_gradient", "scan", "scale", "segmented_reduce")
+_CALLS = ("reduce", "scatter_reduce", "scan_gradient", "group_by", "gat", "scan", "scale", "segmented_reduce")
+_ROWS, _GROUPS = 100_000, 1000
 # The rings whose `add` autograd can follow, to check a gradient.
 _DIFFERENTIABLE = ("float32-sum", "affine")
 
@@ -30,11 +33,15 @@ class FirstCall(SmallCall):
     @classmethod
     def axes(cls, on_gpu: bool) -> list[Axis]:
         rings = ("saturating", "affine") if on_gpu else ("saturating",)
-        return [Axis("Call", _CALLS[: 3 if on_gpu else 1], _CALLS), ring_axis(*rings)]
+        return [Axis("Call", _CALLS[: 4 if on_gpu else 1], _CALLS), ring_axis(*rings)]
 
     def set_up(self, point: Point) -> None:
         if point["Call"] == "scan_gradient":
             self._set_up_gradient(point)
+        elif point["Call"] == "group_by":
+            self._set_up_group_by()
+        elif point["Call"] == "gat":
+            self._set_up_attention()
         else:
             super().set_up(point)
         self._folder = tempfile.TemporaryDirectory(prefix="coopkit-benches-")
@@ -52,6 +59,20 @@ class FirstCall(SmallCall):
         gradients = torch.autograd.grad(torch.stack(totals).sum(), leaves)
         self.call, self.expected = point["Call"], (*fields(self.expected), *(each.numpy() for each in gradients))
 
+    def _set_up_group_by(self) -> None:
+        x, index = self.subject.items((_ROWS,), span=_ROWS), np.arange(_ROWS) * 7 % _GROUPS
+        self.call, self.arguments = "group_by", (x, index << 36, self.ring)
+        self.expected = self.oracle.scatter_reduce(x, index, _GROUPS)
+
+    def _set_up_attention(self) -> None:
+        """The layer has its own rings, whatever the axis says."""
+        torch, sizes = require("torch"), (32, 16, 4)
+        torch.manual_seed(0)
+        layer = require("torch_geometric.nn").GATConv(*sizes)
+        graph = torch.randn(_GROUPS, sizes[0]), torch.randint(_GROUPS, (2, _ROWS))
+        self.call, self.arguments = "gat", (sizes, layer.state_dict(), *graph)
+        self.expected = attention_step(layer, layer.state_dict(), graph[0].clone(), graph[1])
+
     def trial(self, candidate: Candidate) -> Trial:
         results = []
 
@@ -61,7 +82,7 @@ class FirstCall(SmallCall):
             return [seconds]
 
         def is_right() -> bool:
-            check(Host(), results[0], self.expected, self.subject.exact and self.call != "scan_gradient")
+            check(Host(), results[0], self.expected, self.subject.exact and self.call not in ("scan_gradient", "gat"))
             return True
 
         return Trial(candidate.launch, check=is_right, warm_up=lambda: None, clock=clock)

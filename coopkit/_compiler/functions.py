@@ -15,6 +15,7 @@ from .._stage.function import Arguments, stage
 from .cpu_code import collectable
 from .kinds import from_numba, to_numba
 from .modules import Linked, parsed, text_of
+from .primitive import ArrayValue
 from .runtime_types import packed
 
 
@@ -40,12 +41,20 @@ def compile_function(jitted: Any, argument_types: tuple[Any, ...]) -> Any:
 
 
 def call_compiled(compiled: Any, arguments: Sequence[Any]) -> tuple[Any, Value]:
-    """Calls a compile result from staged code. Gives its result, and a status that is positive if it failed."""
+    """Calls a compile result from staged code. Gives its result, and a status that is positive if it failed.
+
+    An array is passed as a pointer to its first item.
+    """
     caller, signature = emitter(), compiled.signature
     caller.libraries.append(compiled.library)
     context = compiled.target_context
     convention, function = context.call_conv, context.declare_function(caller.builder.module, compiled.fndesc)
-    operands = [to_numba(argument) for argument in arguments]
+    operands = [
+        caller.builder.bitcast(each.data, context.get_value_type(kind))
+        if isinstance(each, ArrayValue)
+        else to_numba(each)
+        for each, kind in zip(arguments, signature.args[len(signature.args) - len(arguments) :])
+    ]
     if len(signature.args) > len(arguments):  # its `self` carries the ring's `runtime` values
         operands.insert(0, packed(caller.runtime, signature.args[0].kinds))
     status, result = convention.call_function(caller.builder, function, signature.return_type, signature.args, operands)

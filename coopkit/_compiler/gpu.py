@@ -7,21 +7,21 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from cuda import pathfinder
 from cuda.bindings import nvjitlink, nvvm
+from cuda.pathfinder import find_bitcode_lib, load_nvidia_dynamic_lib
 
 from .gpu_code import OLDEST_ARCH, for_gpu
 
 
 def parts() -> list[str]:
     """The files of NVVM, of its mathematical library and of nvJitLink."""
-    nvvm_path, linker_path = (pathfinder.load_nvidia_dynamic_lib(name).abs_path for name in ("nvvm", "nvJitLink"))
-    return [str(nvvm_path), pathfinder.find_bitcode_lib("device"), str(linker_path)]
+    nvvm_path, linker_path = (load_nvidia_dynamic_lib(name).abs_path for name in ("nvvm", "nvJitLink"))
+    return [str(nvvm_path), find_bitcode_lib("device"), str(linker_path)]
 
 
 @functools.cache
 def _libdevice() -> bytes:
-    return Path(pathfinder.find_bitcode_lib("device")).read_bytes()
+    return Path(find_bitcode_lib("device")).read_bytes()
 
 
 def _fetch(handle: int, size: Callable[[int], int], get: Callable[[int, bytearray], None]) -> bytes:

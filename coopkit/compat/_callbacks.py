@@ -15,7 +15,7 @@ from .._compiler.jit import jit
 from .._coop import ptx
 from .._coop.block import SharedStates
 from .._coop.ptx import WARP
-from .._stage import State, emitter, when
+from .._stage import State, when
 
 
 @dataclass
@@ -44,8 +44,7 @@ class Callback:
         answer = SharedStates((value.dtype,), 1)
         ptx.barrier()  # in a loop, the call before may still be reading the answer
         with when(scope.rank() < WARP):
-            pointer = emitter().builder.bitcast(state.data, compiled.target_context.get_value_type(arguments[0]))
-            prefix, status = _compiler.call_compiled(compiled, [pointer, value])
+            prefix, status = _compiler.call_compiled(compiled, [state, value])
             trap_if(status != 0, "a prefix callback failed")
             with when(scope.rank() == 0):
                 answer[0] = (prefix,)

@@ -169,6 +169,14 @@ def test_the_first_call_of_a_scan_with_its_gradient(tmp_path):
     assert measured.seconds > 0 and "a gradient is checked only for" in skipped.note
 
 
+@pytest.mark.parametrize("call", ["group_by", "gat"])
+def test_other_first_calls_are_timed_and_checked(tmp_path, call):
+    pytest.importorskip("torch_geometric")
+    path = tmp_path / "results.json"
+    assert main(["--cpu", "--json", str(path), "first_call", f"--axis=Call={call}", "--axis=Impl=coopkit"]) == 0
+    assert benches.Results.load(path).measurements[0].seconds > 0
+
+
 def test_the_tables():
     def state(name, seconds, megabytes=0, clock="nv/cold/time/gpu/median", **more):
         facts = {"Label": "its sizes", "Peak memory (B)": megabytes * 10**6, **more}

@@ -8,11 +8,11 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from cuda import pathfinder
 from cuda.bindings import nvjitlink, nvvm
 
 import coopkit
 from coopkit import __main__ as self_check
+from coopkit._compiler import gpu
 from coopkit._compiler.targets import KERNEL_COMPILERS, load_kernel_compiler
 
 from ..support.backends import EMULATOR
@@ -65,7 +65,7 @@ def test_with_a_gpu_it_names_the_card_and_tests_it():
     [
         (self_check, "ctypes", ["driver not found", "install NVIDIA's driver"]),
         (nvvm, "create_program", ["CUDA toolkit not found", "pip install 'cuda-toolkit[nv"]),
-        (pathfinder, "find_bitcode_lib", ["CUDA toolkit not found", "pip install 'cuda-toolkit[nv"]),
+        (gpu, "find_bitcode_lib", ["CUDA toolkit not found", "pip install 'cuda-toolkit[nv"]),
         (nvjitlink, "version", ["CUDA toolkit not found", "pip install 'cuda-toolkit[nv"]),
     ],
 )

@@ -4,7 +4,6 @@ import contextlib
 import functools
 
 import pytest
-from numba import cuda
 
 from coopkit._cuda.runtime import gpu
 from coopkit._run import perform
@@ -39,6 +38,8 @@ def architecture(arch):
 @functools.cache
 def _emulated(function, options, arch):
     pytest.importorskip("numba_cuda")
+    from numba import cuda
+
     from coopkit.testing._launch import EmulatedKernel
 
     return EmulatedKernel(cuda.jit(**dict(options))(function), arch)
