@@ -8,10 +8,11 @@ import pytest
 from coopkit._cpu.runtime import launch
 from coopkit._run import perform
 
-from .support import quick
+from .support import quick, without_numba_cuda
 from .support.backends import CPU, EMULATOR, GPU, MLIR, gpu_count
 
 pytest.register_assert_rewrite("tests.support.oracle", "tests.support.cases")
+without_numba_cuda.install()
 
 _DEVICES = [pytest.param(EMULATOR, id="emulator"), pytest.param(GPU, id="gpu", marks=pytest.mark.gpu)]
 

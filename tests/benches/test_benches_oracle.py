@@ -5,7 +5,6 @@ import operator
 
 import numpy as np
 import pytest
-from numba import cuda
 
 import rings
 from benches import _oracle
@@ -16,6 +15,8 @@ from benches._oracle import Oracle
 from benches._rings import SUBJECTS, user_subject
 from benches.workloads._common import destinations
 from benches.workloads.spmv import random_pattern, stencil_pattern
+
+from ..support.without_numba_cuda import device_function
 
 
 @pytest.fixture(autouse=True)
@@ -67,7 +68,7 @@ def test_oracle_lifts_and_finishes():
     assert item(Oracle(user_subject(rings.ArgMin)).reduce(x), 0) == (x.min(), x.argmin())
 
 
-@cuda.jit(device=True)
+@device_function
 def device_sum(a, b):
     return a + b
 

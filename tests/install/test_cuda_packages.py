@@ -92,6 +92,23 @@ print([name for name in sys.modules if name.startswith(("numba.cuda", "numba_cud
     assert output_of(start(program)) == "[]"
 
 
+def test_a_kernel_of_numba_cuda_mlir_needs_no_numba_cuda():
+    pytest.importorskip("numba_cuda_mlir")
+    program = """
+import sys
+sys.modules["numba.cuda"] = sys.modules["numba_cuda"] = None
+import numpy as np, coopkit, rings
+from numba_cuda_mlir import cuda, tools, types
+tools.get_gpu_compute_capability = lambda form=str: "sm_80" if form is str else (8, 0)
+scan = coopkit.block.scan(rings.LogSumExp(np.float32), 32)
+@cuda.jit
+def kernel(x):
+    x[cuda.threadIdx.x] = scan(x[cuda.threadIdx.x])
+print(kernel.compile((types.float32[::1],)).metadata["cubin"][1:4].decode())
+"""
+    assert output_of(start(program)) == "ELF"
+
+
 def scale_ptx():
     kernel, *options = all_kernels()["scale"]
     return gpu_compiler.ir_to_ptx(kernel.ir(90, *options)[0], 90)

@@ -12,7 +12,6 @@ from benches.workloads import block_sort, multi_block
 from coopkit import atomic, block, compat, grid, thread, warp
 
 from ..support.kernels import run_kernel
-from ..support.processes import start
 from .support import compile_under_mlir
 
 pytest.importorskip("numba_cuda_mlir")
@@ -107,21 +106,3 @@ def test_errors_name_their_cause(make, error, words):
     with pytest.raises(error, match=words):
         primitive = make()
         compile_under_mlir(lambda x: primitive(x[0]), np.zeros(1))
-
-
-def test_numba_cuda_is_not_needed():
-    program = """
-import sys
-sys.modules["numba.cuda"] = sys.modules["numba_cuda"] = None
-import numpy as np, coopkit, rings
-from numba_cuda_mlir import cuda, tools, types
-tools.get_gpu_compute_capability = lambda form=str: "sm_80" if form is str else (8, 0)
-scan = coopkit.block.scan(rings.LogSumExp(np.float32), 32)
-@cuda.jit
-def kernel(x):
-    x[cuda.threadIdx.x] = scan(x[cuda.threadIdx.x])
-print(kernel.compile((types.float32[::1],)).metadata["cubin"][1:4].decode())
-"""
-    with start(program) as process:
-        output, errors = process.communicate()
-    assert output == "ELF\n", errors

@@ -7,11 +7,11 @@ import sys
 import numba
 import numpy as np
 import pytest
-from numba import cuda
 
 from coopkit import RingError, check_ring
 from coopkit._compiler.scalars import STAND_INS
 
+from ..support.without_numba_cuda import device_function
 from .test_check_ring import broken_laws, ring
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -126,7 +126,7 @@ def jitted_sum(a, b):
     return a + b
 
 
-@cuda.jit(device=True)
+@device_function
 def device_sum(a, b):
     return a + b
 

@@ -23,6 +23,7 @@ from ..support.cases import dtype_named, run
 from ..support.catalogue import ring_kernels
 from ..support.oracle import assert_same
 from ..support.processes import output_of, start
+from ..support.without_numba_cuda import device_function
 
 X = np.int32([12, 18, 30, 42])
 
@@ -32,7 +33,7 @@ def plain_helper(a, b):
 
 
 njit_helper = numba.njit(plain_helper)
-device_helper = cuda.jit(device=True)(plain_helper)
+device_helper = device_function(plain_helper)
 
 
 @numba.extending.register_jitable

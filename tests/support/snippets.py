@@ -3,7 +3,6 @@
 import linecache
 
 from numba import cuda
-from numba.cuda.dispatcher import CUDADispatcher
 
 from coopkit.testing import emulate
 
@@ -21,5 +20,5 @@ def emulate_kernels(monkeypatch):
     def configure(kernel, shape):
         return lambda *arguments: emulate(kernel)[shape](*emulator.on_host(arguments))
 
-    monkeypatch.setattr(CUDADispatcher, "__getitem__", configure)
+    monkeypatch.setattr(cuda.dispatcher.CUDADispatcher, "__getitem__", configure)
     monkeypatch.setattr(cuda, "to_device", emulator.to_device)
