@@ -16,6 +16,7 @@ from .._ring.bound import BoundRing, require_room_on_gpu
 from .._ring.definition import Definition, RingError
 from .._ring.forms import dealt_to, specialise, zipped_in
 from .._ring.overrides import with_overrides
+from .._ring.runtime import leave_unknown
 from .._ring.zips import split
 from .._stage import constant
 from .._stage.function import stage
@@ -81,6 +82,7 @@ def _stage_for_a_gpu(ring: BoundRing) -> None:
     """Each member is refused as it is called, just as in a kernel. This needs none of the CUDA packages."""
 
     def body(arguments: Any) -> None:
+        leave_unknown(arguments, ring.runtime)
         state = ring.lift(tuple(constant(0, dtype) for dtype in ring.inputs), 0)
         ring.finish(ring.add(state, state))
         if "mul" in ring.definition.functions and not ring.has_lift:

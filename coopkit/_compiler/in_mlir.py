@@ -45,10 +45,13 @@ class _Calls(io.BytesIO):
         self.arch, self.module, self.libraries = arch, ir.Module(), list[Any]()
         self._flags = ["-gen-lto"] * is_inlined
 
+    @property
+    def modules(self) -> list[str]:
+        return for_gpu([text_of(self.module), *Linked(self.libraries).texts], self.arch)
+
     @functools.cached_property
     def _code(self) -> bytes:
-        modules = for_gpu([text_of(self.module), *Linked(self.libraries).texts], self.arch)
-        return bytes(gpu_compiler().compile_ir(modules, self.arch, *self._flags))
+        return bytes(gpu_compiler().compile_ir(self.modules, self.arch, *self._flags))
 
     def getvalue(self) -> bytes:
         """The linker asks for this once the whole function has been lowered."""

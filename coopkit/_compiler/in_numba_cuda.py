@@ -23,8 +23,16 @@ from .primitive import ArrayValue, Dialect, Primitive
 _DIALECT = Dialect(cuda.types, {"float16": cuda.types.float16, "bfloat16": cuda.types.bfloat16})
 
 
-class _Module(str):
-    functions = ()  # whose linkage numba-cuda would set
+class _Module:
+    """It stands for all its functions too, whose linkage numba-cuda sets to suit the kernel's build."""
+
+    is_declaration, linkage = False, "linkonce_odr"
+
+    def __init__(self, text: str) -> None:
+        self._text, self.functions = text, [self]
+
+    def __str__(self) -> str:
+        return self._text.replace("linkonce_odr", self.linkage)
 
 
 class _Members(CUDACodeLibrary):  # type: ignore[misc]
@@ -32,11 +40,9 @@ class _Members(CUDACodeLibrary):  # type: ignore[misc]
 
     modules: Any = ()
 
-    def __init__(self, library: Any, arch: int, is_debugged: bool) -> None:
+    def __init__(self, library: Any, arch: int) -> None:
         super().__init__(None, library.name)
-        texts = for_gpu(Linked([library]).texts, arch)
-        # A debug build drops such functions before it has seen their callers.
-        self.modules = [_Module(text.replace("linkonce_odr", "weak_odr") if is_debugged else text) for text in texts]
+        self.modules = list(map(_Module, for_gpu(Linked([library]).texts, arch)))
 
 
 _members = remembered(_Members)
@@ -68,12 +74,11 @@ def function_type(primitive: Primitive) -> Any:
         kinds, result, body = _DIALECT.typed(primitive, given)
 
         def codegen(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
-            flags = ConfigStack().top()
-            major, minor = flags.compute_capability[:2]
+            major, minor = ConfigStack().top().compute_capability[:2]
             with emitting(builder, arch := int(10 * major + minor)) as caller:
                 values = cgutils.unpack_tuple(builder, values[0]) if is_variadic else values
                 returned = body(*[_staged(context, *each) for each in zip(values, given, kinds)])
-                context.add_linking_libs([_members(each, arch, flags.debuginfo) for each in caller.libraries])
+                context.add_linking_libs([_members(each, arch) for each in caller.libraries])
                 return _lowered(context, returned, result)
 
         return result(*[types.StarArgTuple.from_types(given)] if is_variadic else given), codegen

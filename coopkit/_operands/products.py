@@ -29,6 +29,7 @@ _SHORTEST_SIDE = 16  # below this a tile reuses too little
 _SCRATCH_BYTES = 15 << 20
 _LONGEST_PART = 1 << 16  # of `k`, which keeps long float sums accurate
 _INSTRUCTIONS_PER_CALL = 20  # of a function such as `exp`
+_INSTRUCTIONS_PER_EXTREME = 2  # beyond the first, in a float's `min` or `max`, for NaN and the sign of zero
 
 
 class Pairs(Relifted):
@@ -58,7 +59,9 @@ class Pairs(Relifted):
         def count() -> int:
             lines = [line for line in optimised_ir(body).splitlines() if re.match(r"\s+%\S+ = ", line)]
             calls = [line for line in lines if re.search(r"call .*@(?!llvm\.(.?m(in|ax)|f?abs|fmuladd))", line)]
-            return sum(not _NOT_ARITHMETIC.search(line) for line in lines) + _INSTRUCTIONS_PER_CALL * len(calls)
+            extremes = [line for line in lines if re.search(r"@llvm\.m(in|ax)imum", line)]
+            more = _INSTRUCTIONS_PER_CALL * len(calls) + _INSTRUCTIONS_PER_EXTREME * len(extremes)
+            return sum(not _NOT_ARITHMETIC.search(line) for line in lines) + more
 
         return int(cached(f"cost {self.key}", count))
 

@@ -35,6 +35,7 @@ def test_code_runs_with_kernels_on_the_emulator(page, monkeypatch):
 @pytest.mark.filterwarnings("ignore:.*Grid size", "ignore:.*Host array")
 @pytest.mark.parametrize("page", [page for page, code in CODE.items() if "cuda" in code])
 def test_code_runs_on_a_gpu(page, monkeypatch):
+    pytest.importorskip("numba_cuda")
     if page != "docs/testing.md":  # whose kernel goes out of bounds on purpose
         monkeypatch.setattr("coopkit.testing.emulate", lambda kernel: kernel)  # Numba copies NumPy's arrays both ways
     run_page(page)

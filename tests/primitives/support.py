@@ -1,12 +1,11 @@
 """What the tests of primitives share: the groups of a block, and compiling without a card."""
 
-from unittest import mock
-
-import pytest
 from numba import cuda
 
 from benches._mlir import under_mlir
 from coopkit._compiler.user_kernels import without_asking_the_device
+
+from ..support.emulator.mlir import signature_for, without_a_card
 
 
 def groups_of(threads, width):
@@ -23,9 +22,7 @@ def compile_kernel(function, *types):
         return cuda.compile_ptx(function, types, cc=(9, 0))[0]
 
 
-def compile_under_mlir(function, *arguments, **options):
+def compile_under_mlir(function, *arguments, arch="sm_90a", **options):
     """The cubin of a kernel for arguments like these."""
-    tools = pytest.importorskip("numba_cuda_mlir.tools")
-    typeof = pytest.importorskip("numba_cuda_mlir.numba_cuda.typing.typeof").typeof
-    with mock.patch.object(tools, "get_gpu_compute_capability", lambda form=str: {str: "sm_90a"}.get(form, (9, 0))):
-        return under_mlir(function, **options).compile(tuple(map(typeof, arguments))).metadata["cubin"]
+    with without_a_card(arch):
+        return under_mlir(function, **options).compile(signature_for(arguments)).metadata["cubin"]

@@ -126,7 +126,7 @@ def test_prefix_callbacks(kernel_backend, rng):
         t, temp = cuda.threadIdx.x, cuda.shared.array(16, np.uint8)
         sums, maxima = cuda.local.array(1, np.int64), cuda.local.array(1, np.int64)
         sums[0] = maxima[0] = 10 + t  # only the first thread's counts
-        for tile in range(0, len(x), 2):
+        for tile in range(0, x.shape[0], 2):
             out[tile, t] = single(x[tile, t, 0], sums)
             out[tile + 1, t] = single(temp, x[tile + 1, t, 0], sums)
             several(x[tile, t], x[tile, t], maxima)

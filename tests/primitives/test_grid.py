@@ -210,7 +210,8 @@ def misuse(backend, case):
     if case in ("ring", "zeros", "empty"):
         space = grid.workspace(rings.Max(np.int64), 40, like=x) if case == "ring" else np.zeros_like(space)
         space = space[:1] if case == "empty" else space
-    if case == "function":  # with more blocks than run at once, some start their second call before others their first
+    # With more blocks than run at once, some start their second call before others their first.
+    if case == "function" or (case == "loop" and backend.name == "mlir"):
         launch = (40 if backend is EMULATOR else 2**16), 32
         space = grid.workspace(SUM, launch[0], like=x)
     run_kernel(backend, kernel or sums, *launch, space, x, *() if kernel else (x.copy(), True))

@@ -180,5 +180,5 @@ def test_returned_items_have_the_rings_dtype_so_that_the_padding_fits(kernel_bac
     out = np.zeros(2, np.int64)
     run_kernel(kernel_backend, kernel, 1, 1, np.array([7], np.int8), out)
     assert out.tolist() == [7, 2**63 - 1]
-    with pytest.raises(TypingError, match="cannot take"):
+    with pytest.raises(Exception, match="cannot take"):  # each compiler has a TypingError of its own
         run_kernel(kernel_backend, kernel, 1, 1, np.array([0.5]), out)

@@ -271,7 +271,7 @@ def exchanges_correctly(backend, barrier_before_load, barrier_after_load):
 
     def kernel(tiles, before, after):
         shared = cuda.shared.array(384, np.int32)
-        for tile in range(len(tiles)):
+        for tile in range(tiles.shape[0]):
             store(shared, tiles[tile, cuda.threadIdx.x])
             if before:
                 cuda.syncthreads()

@@ -24,7 +24,7 @@ def sorting_kernel(sort):
 
     def kernel(alone, keys, places, halves, valid):
         t = cuda.threadIdx.x + cuda.blockDim.x * (cuda.threadIdx.y + cuda.blockDim.y * cuda.threadIdx.z)
-        for tile in range(len(keys)):
+        for tile in range(keys.shape[0]):
             sort(alone[tile, t], valid=valid)
             sort(keys[tile, t], (places[tile, t], halves[tile, t]), valid)
 

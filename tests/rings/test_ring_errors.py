@@ -1,5 +1,7 @@
 """A ring that cannot work gets a short error that names the ring and the member."""
 
+from types import SimpleNamespace
+
 import numba
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from coopkit import RingError
 from coopkit._dtypes import float32
 from coopkit._ring import bind
 
+from ..support.backends import EMULATOR
 from ..support.cases import run
 from ..support.processes import output_of, start
 
@@ -196,8 +199,27 @@ def test_a_state_too_large_for_a_gpu_is_refused_there_only():
 
     assert bind(wide(32), (float32,) * 32).words == 64
     with pytest.raises(RingError, match=r"Broken: a state takes 264 bytes .* 256"):
-        bind(wide(33), (float32,) * 33).require_room_on_gpu()
+        coopkit.reduce(EMULATOR.to((np.ones(3),) * 33), wide(33))
     assert coopkit.reduce((np.ones(3),) * 33, wide(33)) == (1,) * 33
+    with pytest.warns(match=r"Broken: a state takes 264 bytes .* 256"):
+        coopkit.check_ring(wide(33))
+    with pytest.warns(match=r"Zip: a state takes 272 bytes"):
+        coopkit.check_ring(rings.Zip(wide(17), wide(17)))
+
+
+@pytest.mark.parametrize("member", ["add", "mul", "finish"])
+def test_check_ring_warns_of_a_member_for_the_cpu_alone(member):
+    def with_an_array(a):
+        return np.full(abs(a) % 3 + 1, a)[0]
+
+    members = {
+        "add": lambda a, b: with_an_array(a | b),
+        "mul": lambda a, b: with_an_array(a & b),
+        "finish": with_an_array,
+    }
+    ring = SimpleNamespace(**{"dt": np.int8, "zero": 0, "add": lambda a, b: a | b, member: members[member]})
+    with pytest.warns(match=f"{member} cannot run on a GPU, because it makes an array"):
+        coopkit.check_ring(ring)
 
 
 def test_a_parameter_that_runtime_leaves_out_is_named():

@@ -253,8 +253,8 @@ _IN_A_KERNEL = """
     ],
     ids=["block", "compat"],
 )
-def test_a_users_kernel_traps_with_the_cause(device_backend, call, thread):
-    with start(_IN_A_KERNEL.format(call=call, thread=thread, backend=device_backend.name.upper())) as process:
+def test_a_users_kernel_traps_with_the_cause(kernel_backend, call, thread):
+    with start(_IN_A_KERNEL.format(call=call, thread=thread, backend=kernel_backend.name.upper())) as process:
         output = "".join(process.communicate(timeout=600))
     assert process.returncode != 0 and output.startswith("total 40\n"), output
     assert len(re.findall("^coopkit: .*: add raised ArithmeticError: 100%", output, re.MULTILINE)) == 1, output

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from coopkit._compiler import cache, toolkit
+from coopkit._compiler import cache, gpu, toolkit
 from coopkit._dtypes import int32, int64
 from coopkit._ring import bind
 
@@ -128,32 +128,23 @@ def test_an_edit_of_our_source_misses(folder, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("part", ["nvvm", "nvJitLink"])
 def test_a_toolkit_that_is_no_wheel_is_told_by_its_files(part, folder, tmp_path, monkeypatch):
-    from cuda import pathfinder
-    from numba.cuda.cudadrv import libs
-
-    library = tmp_path / f"lib{part}.so"
-    if part == "nvvm":
-        monkeypatch.setattr(libs, "get_cudalib", lambda name: str(library))
-    else:
-        libs.get_libdevice()  # found before the search is replaced
-        monkeypatch.setattr(pathfinder, "load_nvidia_dynamic_lib", lambda name: SimpleNamespace(abs_path=str(library)))
+    (tmp_path / "nvvm").touch(), (tmp_path / "nvJitLink").touch()
+    monkeypatch.setattr(gpu, "load_nvidia_dynamic_lib", lambda name: SimpleNamespace(abs_path=str(tmp_path / name)))
     names = set()
     for build in (b"12.9", b"13.0 and longer"):
-        library.write_bytes(build)
+        (tmp_path / part).write_bytes(build)
         names.add(toolkit.__wrapped__())
     assert len(names) == 2
 
 
 def test_the_toolkit_is_looked_for_again_after_an_install_or_a_new_setting(folder, tmp_path, monkeypatch):
-    from numba.cuda.cudadrv import libs
-
     (packages := tmp_path / "packages").mkdir()
     monkeypatch.setattr(sys, "path", [*sys.path, str(packages)])
     names = [toolkit.__wrapped__()]
     changes = [lambda: None, lambda: os.utime(packages, (1, 1)), lambda: monkeypatch.setenv("CUDA_HOME", "elsewhere")]
     for number, change in enumerate(changes):
-        (library := packages.parent / f"libnvvm{number}.so").write_bytes(bytes(number))
-        monkeypatch.setattr(libs, "get_cudalib", lambda name, library=library: str(library))
+        (library := packages.parent / f"libdevice{number}.bc").write_bytes(bytes(number))
+        monkeypatch.setattr(gpu, "find_bitcode_lib", lambda name, library=library: str(library))
         change()
         names.append(toolkit.__wrapped__())
     assert names[0] == names[1] and len(set(names)) == 3

@@ -75,6 +75,8 @@ def test_lazily_conjugated_tensors():
 
 
 def test_other_dlpack_arrays():
+    pytest.importorskip("numba_cuda")  # whose array the result is
+
     class OnlyDLPack:
         def __init__(self, values):
             self.__dlpack__, self.__dlpack_device__ = values.__dlpack__, values.__dlpack_device__

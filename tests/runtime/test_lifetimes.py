@@ -120,6 +120,7 @@ def test_nor_is_one_on_the_host():
 
 @on_gpu
 def test_a_dlpack_producer_is_told_the_chosen_stream():
+    pytest.importorskip("numba_cuda")
     cupy, told = CuPy(), []
     x, stream = cupy.to(np.zeros(COUNT, np.int32)), cupy.new_stream()
 
