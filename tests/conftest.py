@@ -9,7 +9,7 @@ from coopkit._cpu.runtime import launch
 from coopkit._run import perform
 
 from .support import quick, without_numba_cuda
-from .support.backends import CPU, EMULATOR, GPU, MLIR, gpu_count
+from .support.backends import CPU, EMULATOR, GPU, MLIR, MLIR_EMULATOR, gpu_count
 
 pytest.register_assert_rewrite("tests.support.oracle", "tests.support.cases")
 without_numba_cuda.install()
@@ -52,10 +52,17 @@ def device_backend(request):
     return request.param
 
 
-@pytest.fixture(params=[*_DEVICES, pytest.param(MLIR, id="mlir", marks=pytest.mark.gpu)])
+@pytest.fixture(
+    params=[
+        *_DEVICES,
+        pytest.param(MLIR_EMULATOR, id="mlir-emulator"),
+        pytest.param(MLIR, id="mlir-gpu", marks=pytest.mark.gpu),
+    ]
+)
 def kernel_backend(request):
     """Where a user's kernel runs, and under which compiler."""
-    pytest.importorskip("numba_cuda_mlir" if request.param is MLIR else "numba_cuda")
+    pytest.importorskip("numba_cuda")  # in which the tests' kernels are written
+    pytest.importorskip(request.param.compiler)
     return request.param
 
 

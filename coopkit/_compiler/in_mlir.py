@@ -23,7 +23,6 @@ from numba_cuda_mlir.numba_cuda import types
 from numba_cuda_mlir.numba_cuda.core.errors import TypingError
 from numba_cuda_mlir.numba_cuda.cudadrv.linkable_code import LTOIR, PTXSource
 from numba_cuda_mlir.numba_cuda.typing.templates import AbstractTemplate
-from numba_cuda_mlir.types import bf16
 
 from .._dtypes import as_dtype, int64, uint8
 from .._stage import Memory, Value, emitter, emitting
@@ -33,7 +32,7 @@ from .modules import Linked, text_of
 from .primitive import ArrayValue, Dialect, Primitive
 from .targets import gpu_compiler
 
-_DIALECT = Dialect(types, {"float16": types.float16, "bfloat16": bf16})
+_DIALECT = Dialect(types)
 _ADDRESS = ir.IntType(8).as_pointer()
 _numbers = itertools.count()
 

@@ -20,7 +20,7 @@ from .kinds import from_numba, is_tuple
 from .modules import Linked
 from .primitive import ArrayValue, Dialect, Primitive
 
-_DIALECT = Dialect(cuda.types, {"float16": cuda.types.float16, "bfloat16": cuda.types.bfloat16})
+_DIALECT = Dialect(cuda.types)
 
 
 class _Module:

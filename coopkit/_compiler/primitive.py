@@ -24,6 +24,7 @@ from .targets import load_kernel_compiler
 
 Typed = tuple[Any, Callable[..., Any]]
 
+_SPELLINGS = {"bf16": "bfloat16", "__nv_bfloat16": "bfloat16"}
 _ADAPTERS = {"numba_cuda_mlir.": ("numba-cuda-mlir", ".in_mlir"), "numba.cuda.": ("numba-cuda", ".in_numba_cuda")}
 
 
@@ -78,36 +79,40 @@ class Primitive:
 
 
 class Dialect:
-    """Between the types of a kernel's compiler, which `module` holds, and plain Numba's."""
+    """Between the types of a kernel's compiler, which `module` holds, and plain Numba's.
 
-    def __init__(self, module: Any, halves: Mapping[str, Any]) -> None:
-        self._own, self._halves = module, halves
+    A result has the compiler's type that an argument had, where several of its types mean the same.
+    """
+
+    def __init__(self, module: Any) -> None:
+        self._own = module
 
     def typed(self, primitive: Primitive, kinds: Sequence[Any]) -> tuple[list[Any], Any, Callable[..., Any]]:
         """The plain types of the arguments, the compiler's own for the result, and the body."""
-        arrays: dict[Any, Any] = {}
+        seen: dict[Any, Any] = {}
         absent = (type(None), self._own.NoneType, self._own.Omitted)
-        plain = [None if isinstance(each, absent) else self._plain(each, arrays) for each in kinds]
+        plain = [None if isinstance(each, absent) else self._plain(each, seen) for each in kinds]
         result, body = primitive.definition(*plain)
-        return plain, self.own(result, arrays), body
+        return plain, self._back(result, seen), body
 
-    def _plain(self, kind: Any, arrays: dict[Any, Any]) -> Any:
+    def _plain(self, kind: Any, seen: dict[Any, Any]) -> Any:
         own, kind = self._own, self._own.unliteral(kind)
         if isinstance(kind, own.BaseTuple):
-            return types.BaseTuple.from_types([self._plain(each, arrays) for each in kind])
+            return types.BaseTuple.from_types([self._plain(each, seen) for each in kind])
         if isinstance(kind, own.Array):
-            item = kind.dtype if isinstance(kind.dtype, types.BaseTuple) else self._plain(kind.dtype, arrays)
-            array = types.Array(item, kind.ndim, kind.layout, readonly=not kind.mutable)
-            arrays[array] = kind
-            return array
-        if isinstance(kind, own.Record):
-            return from_dtype(kind.dtype)
-        try:
-            return type_of(as_dtype(next((name for name, half in self._halves.items() if half == kind), kind)))
-        except TypeError:
-            return kind if isinstance(kind, types.Type) else types.Opaque(str(kind))
+            item = kind.dtype if isinstance(kind.dtype, types.BaseTuple) else self._plain(kind.dtype, seen)
+            plain = types.Array(item, kind.ndim, kind.layout, readonly=not kind.mutable)
+        elif isinstance(kind, own.Record):
+            plain = from_dtype(kind.dtype)
+        else:
+            try:
+                plain = type_of(as_dtype(_SPELLINGS.get(kind.name, kind)))
+            except TypeError:
+                return kind if isinstance(kind, types.Type) else types.Opaque(str(kind))
+        seen[plain] = kind
+        return plain
 
-    def own(self, kind: Any, arrays: Mapping[Any, Any]) -> Any:
+    def _back(self, kind: Any, seen: Mapping[Any, Any]) -> Any:
         if isinstance(kind, types.BaseTuple):
-            return self._own.BaseTuple.from_types([self.own(each, arrays) for each in kind])
-        return arrays[kind] if kind in arrays else self._halves.get(kind.name) or getattr(self._own, kind.name)
+            return self._own.BaseTuple.from_types([self._back(each, seen) for each in kind])
+        return seen[kind] if kind in seen else getattr(self._own, kind.name)

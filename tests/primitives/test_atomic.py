@@ -11,7 +11,6 @@ from coopkit import atomic
 from coopkit._compiler import gpu as gpu_compiler
 from coopkit._compiler.user_kernels import without_asking_the_device
 
-from ..support.backends import EMULATOR
 from ..support.kernels import run_kernel
 from ..support.traps import message_of_trap
 from .test_grid import NoDebts
@@ -132,7 +131,11 @@ def test_a_nan_of_either_sign_stays_whether_it_was_there_or_comes(kernel_backend
 )
 def test_fields_that_depend_on_each_other_are_swapped_together(kernel_backend, rng, dt, form):
     add, record = atomic.add(Best(*dt)), np.dtype(list(zip("ab", dt)), align=True)
-    if record.itemsize > 8 and kernel_backend is not EMULATOR and cuda.get_current_device().compute_capability < (9, 0):
+    if (
+        record.itemsize > 8
+        and kernel_backend.name != "emulator"
+        and cuda.get_current_device().compute_capability < (9, 0)
+    ):
         pytest.skip("needs sm_90")
 
     def kernel(scores, owners, index, out):

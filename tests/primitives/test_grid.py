@@ -211,8 +211,8 @@ def misuse(backend, case):
         space = grid.workspace(rings.Max(np.int64), 40, like=x) if case == "ring" else np.zeros_like(space)
         space = space[:1] if case == "empty" else space
     # With more blocks than run at once, some start their second call before others their first.
-    if case == "function" or (case == "loop" and backend.name == "mlir"):
-        launch = (40 if backend is EMULATOR else 2**16), 32
+    if case == "function" or (case == "loop" and "mlir" in backend.compiler):
+        launch = (40 if backend.name == "emulator" else 2**16), 32
         space = grid.workspace(SUM, launch[0], like=x)
     run_kernel(backend, kernel or sums, *launch, space, x, *() if kernel else (x.copy(), True))
 
@@ -248,7 +248,7 @@ def with_a_gap(backend, what):
 @pytest.mark.parametrize("what", ["reduce", "scan"])
 def test_a_block_that_never_calls_does_not_hang_the_others(kernel_backend, monkeypatch, what):
     monkeypatch.setattr(mailbox, "PATIENCE", mailbox.PATIENCE)  # so that it is put back
-    if kernel_backend is EMULATOR:
+    if kernel_backend.name == "emulator":
         with pytest.raises(RuntimeError, match="deadlock: it waits in a loop"):
             with_a_gap(kernel_backend, what)
     else:

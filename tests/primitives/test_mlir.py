@@ -1,4 +1,4 @@
-"""Primitives under numba-cuda-mlir, compiled without a card. With one, the other files run under it too."""
+"""Primitives under numba-cuda-mlir, linked without a card. `kernel_backend` runs the other files under it too."""
 
 import numpy as np
 import pytest
@@ -84,6 +84,33 @@ def test_and_gives_what_numba_cuda_gives(kernel_backend, rng, dtype, options):
     run_kernel(kernel_backend, everything(dtype), 1, 64, x, sums, **options)
     assert (x == given.cumsum()).all()
     assert sums.tolist() == [x[::2].sum(), x[1::2].sum()]
+
+
+@pytest.mark.parametrize("arch", ["sm_75", "sm_100a", "sm_120a"])
+def test_and_for_other_cards(arch):
+    """From sm_100 on, it takes another way from its own code to NVVM's."""
+    x = np.zeros(128, np.float32)
+    assert is_inlined(compile_under_mlir(everything(np.float32), x, x, arch=arch))
+
+
+@pytest.mark.gpu
+def test_whole_array_results_are_of_the_same_package():
+    other = pytest.importorskip("numba_cuda_mlir.cuda")
+    x = other.to_device(np.arange(5))
+    for result in (coopkit.scan(x), grid.workspace(rings.Max, 1, like=x)):
+        assert type(result) is type(x)
+    assert coopkit.scan(x).copy_to_host().tolist() == [0, 1, 3, 6, 10]
+
+
+def test_bfloat16(kernel_backend):
+    dtype = pytest.importorskip("ml_dtypes").bfloat16
+    scan, x = block.scan(rings.PlusTimes(dtype), 128), np.ones(128, dtype)
+
+    def kernel(x):
+        x[cuda.threadIdx.x] = scan(x[cuda.threadIdx.x])
+
+    run_kernel(kernel_backend, kernel, 1, 128, x)
+    assert x.tolist() == list(range(1, 129))
 
 
 class Unfinished:

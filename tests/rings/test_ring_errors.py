@@ -195,7 +195,8 @@ def test_uint64_may_be_turned_into_a_float_on_purpose():
 
 def test_a_state_too_large_for_a_gpu_is_refused_there_only():
     def wide(fields):
-        return broken(dt=(np.float64,) * fields, zero=(0,) * fields, add=lambda a, b: b if b[0] else a)
+        zero = (0.0,) * fields
+        return broken(dt=(np.float64,) * fields, zero=zero, add=lambda a, b: b if b != zero else a)
 
     assert bind(wide(32), (float32,) * 32).words == 64
     with pytest.raises(RingError, match=r"Broken: a state takes 264 bytes .* 256"):

@@ -67,7 +67,12 @@ class Cpu(Backend):
 
 
 class Emulator(Backend):
-    name = "emulator"
+    name, compiler = "emulator", "numba.cuda"
+
+    def launch(self, *arguments, **options):
+        from .emulator import launch
+
+        launch(*arguments, **options)
 
     def erase(self, value):
         CPU.erase(getattr(value, "array", None))
@@ -76,6 +81,15 @@ class Emulator(Backend):
         from .emulator import to_device
 
         return to_device(array)
+
+
+class MlirEmulator(Emulator):
+    compiler = "numba_cuda_mlir.cuda"
+
+    def launch(self, function, grid, block, *arguments, **options):
+        from .emulator import mlir, on_host
+
+        mlir.launch(function, grid, block, *on_host(arguments), **options)
 
 
 class Gpu(Backend):
@@ -142,4 +156,5 @@ class Mlir(Gpu):
         return under_mlir(function, **options)
 
 
-CPU, EMULATOR, GPU, NUMBA_GPU, MLIR = Cpu(), Emulator(), Gpu(), NumbaGpu(), Mlir()
+CPU, EMULATOR, GPU, NUMBA_GPU = Cpu(), Emulator(), Gpu(), NumbaGpu()
+MLIR, MLIR_EMULATOR = Mlir(), MlirEmulator()

@@ -9,10 +9,10 @@ import numpy as np
 def run_kernel(backend, function, grid, block, *arguments, **options):
     """Arrays, and tuples of them, are copied to the device and come back changed in place."""
     if backend.name == "emulator":
-        from .emulator import launch, to_device
+        from .emulator import to_device
 
         moved = _moved(arguments, to_device)
-        launch(function, grid, block, *moved, **options)
+        backend.launch(function, grid, block, *moved, **options)
     else:
         moved = _moved(arguments, importlib.import_module(backend.compiler).to_device)
         with warnings.catch_warnings():

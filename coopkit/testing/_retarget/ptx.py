@@ -96,6 +96,7 @@ def _reduce_warp(name: str, suffix: str, bits: Value, mask: Value) -> Value:
 instruction(r"vote\.sync\.(ballot|all|any|uni)\.\w+")(lambda mode, offer, mask: warps.vote(mode, mask, offer))
 instruction(r"match\.(any|all)\.sync\.b\d+")(lambda mode, offer, mask: warps.match(mode, mask, offer))
 instruction(r"bar\.warp\.sync")(lambda mask: warps.exchange("barrier", mask, 0, is_forgiving=False))
+instruction(r"bar\.sync")(lambda number: meetings.barrier(call_site(), 0))
 instruction(r"activemask\.b32")(lambda: meetings.converge(call_site()))
 instruction("trap")(lambda: tell_python(Event.TRAP))
 instruction("exit")(lambda: threads.pause(threads.DONE))

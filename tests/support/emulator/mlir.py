@@ -43,6 +43,8 @@ def _words(value):
 
 
 def launch(function, grid, block, *arguments, **options):
+    if options.get("debug"):
+        pytest.skip("the emulator cannot read this compiler's debug information")
     kernel, values = (
         _loaded(under_mlir(function, **options), signature_for(arguments)),
         list(leaves(arguments, "a kernel")),
