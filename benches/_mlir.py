@@ -4,6 +4,7 @@ import functools
 from types import CellType, FunctionType
 from typing import Any
 
+from benches._arrays import each
 from benches.peers.libraries import require
 
 
@@ -27,5 +28,11 @@ def under_mlir(kernel: Any, **options: Any) -> Any:
 
 
 def launch_under_mlir(kernel: Any, blocks: int, threads: int, stream: Any) -> Any:
-    """In place of `kernel[blocks, threads, stream]`. Neither compiler knows the other's class of stream."""
-    return under_mlir(kernel)[blocks, threads, int(stream.__cuda_stream__()[1])]
+    """In place of `kernel[blocks, threads, stream]`. Neither compiler takes the other's streams or arrays."""
+    launch = under_mlir(kernel)[blocks, threads, int(stream.__cuda_stream__()[1])]
+    other = require("numba_cuda_mlir.cuda")
+
+    def translated(value: Any) -> Any:
+        return other.as_cuda_array(value, sync=False) if hasattr(value, "__cuda_array_interface__") else value
+
+    return lambda *arguments: launch(*(each(translated, argument) for argument in arguments))

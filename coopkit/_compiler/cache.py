@@ -58,25 +58,35 @@ def _toolchain() -> str:
     return f"{digest.hexdigest()} {sys.version} {versions} {settings}"
 
 
+def _path_of(key: str) -> Path | None:
+    root = None if PROCESS_LOCAL in key else folder()
+    return root and root / hashlib.sha256(f"{_toolchain()} {key}".encode()).hexdigest()
+
+
+def stored(key: str) -> list[Any]:
+    """The result for `key` in a list, which is empty if there is none."""
+    if path := _path_of(key):
+        with contextlib.suppress(OSError):
+            contents = path.read_bytes()
+            if contents[:_CHECKSUM_BYTES] == hashlib.sha256(contents[_CHECKSUM_BYTES:]).digest():
+                with contextlib.suppress(OSError):  # the folder may be read-only
+                    os.utime(path)
+                return [marshal.loads(contents[_CHECKSUM_BYTES:])]
+    return []
+
+
 def cached(key: str, compute: Callable[[], Any]) -> Any:
     """The stored result for `key`, or else `compute()`, which must return plain data."""
-    root, compute = folder(), collector_paused()(compute)
-    if root is None or PROCESS_LOCAL in key:
-        return compute()
-    path = root / hashlib.sha256(f"{_toolchain()} {key}".encode()).hexdigest()
-    with contextlib.suppress(OSError):
-        stored = path.read_bytes()
-        if stored[:_CHECKSUM_BYTES] == hashlib.sha256(stored[_CHECKSUM_BYTES:]).digest():
-            with contextlib.suppress(OSError):  # the folder may be read-only
-                os.utime(path)
-            return marshal.loads(stored[_CHECKSUM_BYTES:])
-    result = compute()
-    if not isinstance(result, ProcessLocal):
+    if found := stored(key):
+        return found[0]
+    with collector_paused():
+        result = compute()
+    if (path := _path_of(key)) and not isinstance(result, ProcessLocal):
         with contextlib.suppress(OSError):
             _write(path, payload := marshal.dumps(result))
             # A trim lists the folder, and no process knows what the others wrote. So each byte has a chance of one.
             if int(path.name, 16) % (MOST_DISK_BYTES // _TRIMS_PER_FILL) < max(len(payload), mmap.PAGESIZE):
-                _trim(root)
+                _trim(path.parent)
     return result
 
 

@@ -90,6 +90,7 @@ class Program:
         self._start = FIRST_STEP  # of the open run of steps
         self.runtime = runtime  # a record for each of the ring's `runtime` values
         self.needs: list[Any] = []  # what its words refer to, and must outlive the caches
+        self.awaited: list[Any] = []  # jobs that still compile its kernels, which make it a draft that must not run
 
     def with_runtime(self, form: Form, words: list[Word]) -> tuple[Form, list[Word]]:
         """A step's flattened record, behind the `runtime` values if it has a ring that reads them."""

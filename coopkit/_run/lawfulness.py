@@ -74,6 +74,7 @@ def try_laws(ring: Any, binding: Any, described: Described, stream: int | None) 
         return True
     if call.first.device != HOST and is_captured(call.first, stream):
         return False
+    described.start_compiling(stream)
     tried = bind(Raw(ring.ring, ring.keeps_lift, keeps_finish=True), *binding) if isinstance(ring, Raw) else applied
     laws = _laws(any(each.definition.claims_commutative for each in tried.leaves), bool(forward.weights))
     terms = list(dict.fromkeys([*_LEAVES, *[step for law in laws for side in law[1:] for step in _steps(side)]]))

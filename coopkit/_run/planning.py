@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from concurrent import futures
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -49,10 +50,25 @@ class Described(NamedTuple):
     description: Description
     out: Views  # none unless the caller gives `out`
 
-    def _plan(self, new_backend: NewBackend, results: Views) -> Any:
+    def _draft(self, new_backend: NewBackend, results: Views) -> Any:
         backend = new_backend(self.call.runtime)
         self.description.plan(backend, self.out or results, bool(self.out))
         return backend.finish()
+
+    def _plan(self, new_backend: NewBackend, results: Views) -> Any:
+        while (program := self._draft(new_backend, results)).awaited:
+            futures.wait(program.awaited)
+        return program
+
+    def start_compiling(self, stream: int | None) -> None:
+        """So that a GPU's kernels compile while something else is done."""
+        if (first := self.call.first).device != HOST:
+            with visit(first, stream) as here:
+                self._draft(_OnGpu(here.gpu, first.library, False), self._aligned_results())
+
+    def _aligned_results(self) -> Views:
+        results = enumerate(self.new_results, len(self.call.arrays))
+        return [View.dense(k, dtype, shape) for k, (shape, dtype) in results]
 
     @property
     def new_results(self) -> ResultTypes:
@@ -63,8 +79,7 @@ class Described(NamedTuple):
         return Plan(program, self.new_results, clashes_of(arrays, len(arrays) - len(self.out)))
 
     def plan_for_aligned_results(self, new_backend: NewBackend) -> Plan:
-        results = enumerate(self.new_results, len(self.call.arrays))
-        return self.recordable(self._plan(new_backend, [View.dense(k, dtype, shape) for k, (shape, dtype) in results]))
+        return self.recordable(self._plan(new_backend, self._aligned_results()))
 
     def _program(self, new_backend: NewBackend, results: Arrays, key: Any) -> Any:
         """A call that cannot be replayed, such as one on Numba's arrays, is still planned only once for its views."""

@@ -1,5 +1,7 @@
 """Primitives under numba-cuda-mlir, linked without a card. `kernel_backend` runs the other files under it too."""
 
+import importlib
+
 import numpy as np
 import pytest
 from numba import cuda
@@ -102,6 +104,7 @@ def test_whole_array_results_are_of_the_same_package():
     assert coopkit.scan(x).copy_to_host().tolist() == [0, 1, 3, 6, 10]
 
 
+@pytest.mark.filterwarnings("ignore:.*Grid size")
 def test_bfloat16(kernel_backend):
     dtype = pytest.importorskip("ml_dtypes").bfloat16
     scan, x = block.scan(rings.PlusTimes(dtype), 128), np.ones(128, dtype)
@@ -109,7 +112,12 @@ def test_bfloat16(kernel_backend):
     def kernel(x):
         x[cuda.threadIdx.x] = scan(x[cuda.threadIdx.x])
 
-    run_kernel(kernel_backend, kernel, 1, 128, x)
+    if kernel_backend.name == "emulator":
+        run_kernel(kernel_backend, kernel, 1, 128, x)
+    else:  # neither compiler can copy such an array of NumPy's
+        bits = importlib.import_module(kernel_backend.compiler).to_device(x.view(np.int16))
+        kernel_backend.jit(kernel)[1, 128](bits.view(dtype))
+        x = bits.copy_to_host().view(dtype)
     assert x.tolist() == list(range(1, 129))
 
 

@@ -4,16 +4,21 @@ import errno
 import os
 import sys
 import tempfile
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+import coopkit
 from coopkit._compiler import cache, gpu, toolkit
+from coopkit._cuda.runtime.kernel import Kernel
 from coopkit._dtypes import int32, int64
 from coopkit._ring import bind
 
+from ..support.backends import EMULATOR
+from ..support.emulator.device import EmulatedDevice
 from ..support.processes import output_of, start
 
 
@@ -226,3 +231,31 @@ NEEDY_RINGS = """
 def test_code_that_needs_its_own_process_is_not_cached(folder):
     assert output_of(start(NEEDY_RINGS)) == "7 True, " * 6 + "False"
     assert output_of(start(NEEDY_RINGS)) == "7 False, " * 3 + "7 True, " * 3 + "False"
+
+
+def test_the_kernels_of_a_call_compile_side_by_side_and_no_draft_runs(monkeypatch):
+    """Each compile waits for two more to begin, which it would do for ever if they took turns."""
+    started, three_have = [], threading.Event()
+
+    def compile_ir(modules, arch):
+        started.append(modules)
+        if len(started) >= 3:
+            three_have.set()
+        assert three_have.wait(120)
+
+    def start_compiling(device, kernel, tune, form):
+        jobs.append(kernel.start_compiling(device.arch, tune, form))
+        return jobs[-1]
+
+    jobs, index = [], np.arange(5000) * 7 % 1000
+    monkeypatch.setenv("COOPKIT_CACHE_DIR", "")
+    monkeypatch.setattr(gpu, "ir_to_ptx", compile_ir)
+    monkeypatch.setattr(gpu, "ptx_to_cubin", lambda ptx, arch: b"")
+    monkeypatch.setattr(EmulatedDevice, "start_compiling", start_compiling)
+    Kernel.start_compiling.cache_clear()
+    try:
+        sums = coopkit.scatter_add(*EMULATOR.to((np.ones(5000), index)), 1000, deterministic=True)
+    finally:
+        Kernel.start_compiling.cache_clear()
+    assert EMULATOR.back(sums).tolist() == [5] * 1000
+    assert jobs and not any(job.exception() for job in jobs)

@@ -252,6 +252,7 @@ def forget_and_load_another(x, factor):
     """Loading a kernel unloads those that nothing needs."""
     perform.recordings.clear()
     Kernel.load.cache_clear()
+    Kernel.start_compiling.cache_clear()
     gc.collect()
     coopkit.reduce(x, Scaled(factor))
 

@@ -126,6 +126,9 @@ class Device:
         with self.current(), self.beside_any_capture():
             yield
 
+    def start_compiling(self, kernel: Any, tune: Any, form: Any) -> Any:
+        return kernel.start_compiling(self.arch, tune, form)
+
     def load(self, kernel: Any, tune: Any, form: Any) -> Function:
         cubin, argument_count = kernel.compile(self.arch, tune, form)
         if argument_count > MOST_ARGUMENTS:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
 from llvmlite import ir
 
 from ..._compiler import gpu_compiler, toolkit
-from ..._compiler.cache import cached, remembered
+from ..._compiler.cache import cached, remembered, stored
+from ..._compiler.collector import collector_paused
 from ..._compiler.gpu_code import kernel_ir
 from ..._coop.ptx import instruction
 from ..._ring import StagedRing
@@ -54,14 +57,30 @@ class Kernel:
         resident = tune.resident if words <= _ROOMY_STATE_WORDS else 1
         return kernel_ir(staged, self.name, arch, tune.threads, resident), staged.argument_count
 
-    def compile(self, arch: int, tune: Tuning, form: Form) -> tuple[bytes, int]:
-        def build() -> tuple[bytes, int]:
-            modules, argument_count = self.ir(arch, tune, form)
-            compiler = gpu_compiler()
-            return compiler.ptx_to_cubin(compiler.ir_to_ptx(modules, arch), arch), argument_count
+    @remembered
+    def start_compiling(self, arch: int, tune: Tuning, form: Form) -> Future[tuple[bytes, int]]:
+        """The cubin and its number of arguments. NVIDIA's compilers release the GIL, so each kernel gets a thread."""
+        key, job = f"{self.name} {arch} {tune} {form} {toolkit()}", Future[tuple[bytes, int]]()
+        if found := stored(key):
+            job.set_result(found[0])
+            return job
+        with collector_paused():
+            compiler, (modules, count) = gpu_compiler(), self.ir(arch, tune, form)
 
-        built: tuple[bytes, int] = cached(f"{self.name} {arch} {tune} {form} {toolkit()}", build)
-        return built
+        def finish() -> None:
+            try:
+                job.set_result(
+                    cached(key, lambda: (compiler.ptx_to_cubin(compiler.ir_to_ptx(modules, arch), arch), count))
+                )
+            except BaseException as error:
+                job.set_exception(error)
+
+        # Not an executor, which takes no work once the main thread has ended.
+        threading.Thread(target=finish, name=f"coopkit compiles {self.name}", daemon=False).start()
+        return job
+
+    def compile(self, arch: int, tune: Tuning, form: Form) -> tuple[bytes, int]:
+        return self.start_compiling(arch, tune, form).result()
 
     @remembered
     def load(self, device: Device, tune: Tuning, form: Form) -> Function:

@@ -14,6 +14,7 @@ from ..grid.reporter import Reporter
 from ..tuning import Tuning
 from .faults import ring_number
 from .kernel import Kernel
+from .launcher import Function
 from .program import GpuProgram
 
 _RECORD = Pointer(FAULTS, 0, uint64)
@@ -48,16 +49,23 @@ class Queue:
             words += known[2]
         return self.program.with_runtime(tuple(forms), words)
 
+    def _function(self, kernel: Kernel, tune: Tuning, form: Form) -> Function:
+        """A guess while it compiles, so that planning goes on to find the call's other kernels."""
+        if (job := self.device.start_compiling(kernel, tune, form)).done():
+            return kernel.load(self.device, tune, form)
+        self.program.awaited.append(job)
+        return Function(0, tune.threads, tune.resident * self.device.multiprocessors)
+
     def resident_blocks(self, kernel: Kernel, tune: Tuning, arguments: tuple[Any, ...]) -> int:
         """How many blocks the whole card runs at once. The sizes in `arguments` need not be known yet."""
-        return kernel.load(self.device, tune, self._flatten(arguments)[0]).resident_blocks
+        return self._function(kernel, tune, self._flatten(arguments)[0]).resident_blocks
 
     def launch(self, kernel: Kernel, tune: Tuning, blocks: int, arguments: tuple[Any, ...]) -> None:
         if blocks >= 2**31:
             raise ValueError(f"this shape needs {blocks} blocks, and a launch may have {2**31 - 1}")
         form, words = self._flatten(arguments)
         overlaps = self._may_overlap and self.device.arch >= 90
-        self.program.add(kernel.load(self.device, tune, form), blocks, words, overlaps, self._mailbox_words)
+        self.program.add(self._function(kernel, tune, form), blocks, words, overlaps, self._mailbox_words)
         self._may_overlap, self._mailbox_words = True, 0
 
     def start_afresh(self) -> None:

@@ -7,6 +7,7 @@ import os
 import platform
 import threading
 import weakref
+from concurrent.futures import Future
 
 import numpy as np
 from cuda.bindings.driver import CUlaunchAttributeID
@@ -25,6 +26,7 @@ ORDINAL = 1000  # no real card's
 ARCH = int(os.environ.get("COOPKIT_EMULATED_ARCH", 90))
 _OVERLAP = CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
 _POISON = 0xCD
+(_NOTHING_TO_WAIT_FOR := Future()).set_result(None)
 
 _regions, _pages = {}, set()
 _seeds = itertools.count()
@@ -81,6 +83,9 @@ class EmulatedDevice:
         self._kernels, self._failure = [], threading.local()
         self._launch = _LaunchKernelEx(self._launch_or_fail)
         self.launch_entry = ctypes.cast(self._launch, ctypes.c_void_p).value
+
+    def start_compiling(self, kernel, tune, form):
+        return _NOTHING_TO_WAIT_FOR
 
     def load(self, kernel, tune, *options):
         def build():
