@@ -48,6 +48,9 @@ class _Device:
 
     arch, multiprocessors = 90, 132
 
+    def start_compiling(self, kernel, tune, form):
+        return SimpleNamespace(done=lambda: True)
+
     def load(self, kernel, tune, form):
         return Function(0, tune.threads, 528)
 
