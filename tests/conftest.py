@@ -5,6 +5,7 @@ import os
 import numpy as np
 import pytest
 
+from coopkit._compiler import cache
 from coopkit._cpu.runtime import launch
 from coopkit._run import perform
 
@@ -31,8 +32,9 @@ def pytest_collection_modifyitems(config, items):
 
 def pytest_configure(config):
     # The workers of xdist start later, so they inherit the folder and compile each kernel once between them.
+    # It is outside the checkout, since most machine code serves every commit and every Python.
     if "COOPKIT_CACHE_DIR" not in os.environ:
-        os.environ["COOPKIT_CACHE_DIR"] = str(config.rootpath / ".test_cache")
+        os.environ["COOPKIT_CACHE_DIR"] = f"{cache.folder()}-tests"
     # JAX would take three quarters of the card from the other workers.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 

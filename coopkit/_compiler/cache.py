@@ -48,24 +48,25 @@ def folder() -> Path | None:
 
 
 @functools.cache
-def _toolchain() -> str:
+def _toolchain(packages: tuple[str, ...]) -> str:
     """Our own source stands in for a version, so that an edited checkout never loads old kernels."""
-    digest = hashlib.sha256()
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
-        digest.update(path.read_bytes())
-    versions = [module.__version__ for module in (numba, llvmlite, np)]
+    digest, root = hashlib.sha256(), Path(__file__).parents[1]
+    for path in sorted(root.rglob("*.py")):
+        if not packages or path.parts[len(root.parts)].removesuffix(".py") in packages:
+            digest.update(path.read_bytes())
+    versions = [numba.__version__, llvmlite.__version__, *(() if packages else (np.__version__, sys.version))]
     settings = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_") and "THREAD" not in item[0])
-    return f"{digest.hexdigest()} {sys.version} {versions} {settings}"
+    return f"{digest.hexdigest()} {versions} {settings}"
 
 
-def _path_of(key: str) -> Path | None:
+def _path_of(key: str, packages: tuple[str, ...]) -> Path | None:
     root = None if PROCESS_LOCAL in key else folder()
-    return root and root / hashlib.sha256(f"{_toolchain()} {key}".encode()).hexdigest()
+    return root and root / hashlib.sha256(f"{_toolchain(packages)} {key}".encode()).hexdigest()
 
 
-def stored(key: str) -> list[Any]:
+def stored(key: str, packages: tuple[str, ...] = ()) -> list[Any]:
     """The result for `key` in a list, which is empty if there is none."""
-    if path := _path_of(key):
+    if path := _path_of(key, packages):
         with contextlib.suppress(OSError):
             contents = path.read_bytes()
             if contents[:_CHECKSUM_BYTES] == hashlib.sha256(contents[_CHECKSUM_BYTES:]).digest():
@@ -75,13 +76,16 @@ def stored(key: str) -> list[Any]:
     return []
 
 
-def cached(key: str, compute: Callable[[], Any]) -> Any:
-    """The stored result for `key`, or else `compute()`, which must return plain data."""
-    if found := stored(key):
+def cached(key: str, compute: Callable[[], Any], packages: tuple[str, ...] = ()) -> Any:
+    """The stored result for `key`, or else `compute()`, which must return plain data.
+
+    A result that only some `packages` of coopkit have a hand in, given its key, outlives edits to the others.
+    """
+    if found := stored(key, packages):
         return found[0]
     with collector_paused():
         result = compute()
-    if (path := _path_of(key)) and not isinstance(result, ProcessLocal):
+    if (path := _path_of(key, packages)) and not isinstance(result, ProcessLocal):
         with contextlib.suppress(OSError):
             _write(path, payload := marshal.dumps(result))
             # A trim lists the folder, and no process knows what the others wrote. So each byte has a chance of one.

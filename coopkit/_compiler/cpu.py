@@ -19,7 +19,7 @@ from .._stage.function import Arguments, stage
 from . import printing, tables
 from .cache import ProcessLocal, cached
 from .cpu_code import HostCode, NativeFunction
-from .modules import Linked, parsed, text_of
+from .modules import Linked, parsed, renumbered, text_of
 from .routines import with_routines
 
 # A card gets this from a CUDA file, and Numba has the same function for the host.
@@ -48,22 +48,30 @@ def _is_in_every_process(symbol: str) -> bool:
     return symbol.startswith("llvm.") or hasattr(ctypes.CDLL("libm.so.6"), symbol)
 
 
-def compile_for_cpu(name: str, body: Callable[[Arguments], Any]) -> tuple[str, bytes]:
-    """The symbol and the machine code of a staged function."""
+def _machine_code(name: str, texts: list[str], allocates: bool) -> tuple[bytes]:
+    code = HostCode(name)
+    for text in texts:
+        tables.share_with_host(text)
+    code.add_llvm_module(parsed(texts))
+    if allocates:
+        rtsys.initialize(cpu_target.target_context)
+        code.add_linking_library(rtsys.library)
+    code.finalize()
+    made = (code.machine_code(),)
+    stands_alone = not code.has_dynamic_globals and all(map(_is_in_every_process, code.needed_symbols()))
+    return made if stands_alone else ProcessLocal(made)  # type: ignore[return-value]
+
+
+def compile_for_cpu(name: str, body: Callable[[Arguments], Any]) -> tuple[Any, ...]:
+    """The symbol and the machine code of a staged function. Most of the time is LLVM's, so its part is cached too."""
     with global_compiler_lock:
-        staged, code = stage(ir.Module(), symbol := f"coopkit_{name}", 0, body), HostCode(name)
+        staged = stage(ir.Module(), symbol := f"coopkit_{name}", 0, body)
         linked = Linked(staged.libraries)
         texts = [printing.on_host(text) for text in with_routines([text_of(staged.function.module), *linked.texts], 0)]
-        for text in texts:
-            tables.share_with_host(text)
-        code.add_llvm_module(parsed(texts))
-        if linked.allocates:
-            rtsys.initialize(cpu_target.target_context)
-            code.add_linking_library(rtsys.library)
-        code.finalize()
-        made = symbol, code.machine_code()
-        stands_alone = not code.has_dynamic_globals and all(map(_is_in_every_process, code.needed_symbols()))
-        return made if stands_alone else ProcessLocal(made)
+        texts = texts if linked.allocates else renumbered(texts)
+        key = f"{cpu_name()} {''.join(texts)}"
+        made = cached(key, lambda: _machine_code(name, texts, linked.allocates), ("_compiler",))
+        return type(made)((symbol, *made))
 
 
 def _loaded(key: str, name: str, body: Callable[[Arguments], Any]) -> NativeFunction:

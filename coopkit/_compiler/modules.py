@@ -13,6 +13,7 @@ from .failures import Causes
 
 # Stands among a library's imports for anything that is bound to this process.
 HOST_OBJECT = "an object of this process"
+_OWN_NAME = re.compile(r'@"_ZN[^"]*"')
 _COUNTERS = frozenset(("NRT_incref", "NRT_decref"))
 _COUNTS_REFERENCES = re.compile(r'(?m)^(?:  call|declare) void @"NRT_(?:in|de)cref".*\n?')
 
@@ -84,6 +85,12 @@ class Linked:
             for text in (each.texts if isinstance(each, Library) else [str(each._get_module_for_linking())])
         ]
         return texts if self.allocates else [_COUNTS_REFERENCES.sub("", text) for text in texts]
+
+
+def renumbered(texts: Sequence[str]) -> list[str]:
+    """Numba's name for a function says how many it has compiled before. Without that, the same code is the same text."""
+    numbers: dict[str, int] = {}
+    return [_OWN_NAME.sub(lambda found: f'@"_ZN{numbers.setdefault(found[0], len(numbers))}"', text) for text in texts]
 
 
 def parsed(texts: Sequence[str]) -> Any:

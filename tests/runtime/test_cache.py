@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import sys
 import tempfile
 import threading
@@ -19,7 +20,7 @@ from coopkit._ring import bind
 
 from ..support.backends import EMULATOR
 from ..support.emulator.device import EmulatedDevice
-from ..support.processes import output_of, start
+from ..support.processes import ROOT, output_of, start
 
 
 @pytest.fixture
@@ -107,9 +108,32 @@ def test_the_default_folder_follows_xdg(tmp_path, monkeypatch):
     assert cache.folder() == tmp_path / "coopkit"
 
 
+def test_an_edit_elsewhere_keeps_the_machine_code_but_one_to_the_compiler_does_not(tmp_path):
+    program = """
+        import sys
+        sys.path.insert(0, sys.argv[1])
+        import numpy as np, coopkit
+        from coopkit._compiler import cpu
+        class Mine:
+            dt, zero, add = np.int64, 0, lambda a, b: a ^ b
+        made, machine_code = [], cpu._machine_code
+        cpu._machine_code = lambda *arguments: made.append(1) or machine_code(*arguments)
+        print(coopkit.reduce(np.arange(7), Mine), bool(made))
+    """
+    shutil.copytree(ROOT / "coopkit", tmp_path / "coopkit")
+    for edited, printed in [
+        ("warp.py", "7 True"),
+        ("_cpu/ops/reduce.py", "7 False"),
+        ("_compiler/cpu_code.py", "7 True"),
+    ]:
+        with open(tmp_path / "coopkit" / edited, "a") as file:
+            file.write("# edited\n")
+        assert output_of(start(program, tmp_path, COOPKIT_CACHE_DIR=tmp_path / "cache")) == printed
+
+
 def test_another_toolchain_misses(folder, monkeypatch):
     cache.cached("key", lambda: 1)
-    monkeypatch.setattr(cache, "_toolchain", lambda: "another release")
+    monkeypatch.setattr(cache, "_toolchain", lambda packages: "another release")
     assert cache.cached("key", lambda: 2) == 2
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from coopkit._compiler import gpu as gpu_compiler
 from coopkit._compiler.cache import cached
+from coopkit._compiler.modules import renumbered
 from coopkit._compiler.toolkit import toolkit
 
 
@@ -21,7 +22,14 @@ def ptx_of(entry, arch):
     """`entry` is a kernel, its tuning and its options, as in the catalogue."""
     kernel, *options = entry
     key = f"PTX {kernel.name} {arch} {options} {toolkit()}"
-    return cached(key, lambda: gpu_compiler.ir_to_ptx(kernel.ir(arch, *options)[0], arch))
+
+    def build():
+        modules = renumbered(kernel.ir(arch, *options)[0])
+        return cached(
+            f"PTX {arch} {toolkit()} {modules}", lambda: gpu_compiler.ir_to_ptx(modules, arch), ("_compiler",)
+        )
+
+    return cached(key, build)
 
 
 def resources_of_ptx(ptx, arch):
@@ -30,7 +38,7 @@ def resources_of_ptx(ptx, arch):
         assert cubin.startswith(b"\x7fELF")
         return text
 
-    text = cached(f"assembler's log {arch} {toolkit()} {ptx}", log)
+    text = cached(f"assembler's log {arch} {toolkit()} {ptx}", log, ("_compiler",))
 
     def largest(pattern, **default):
         return max(map(int, re.findall(pattern, text)), **default)

@@ -8,7 +8,8 @@ _PER_FILE_AND_BACKEND = 2
 
 def _backend_of(item):
     parameters = item.callspec.params if hasattr(item, "callspec") else {}
-    return str(parameters.get("backend") or parameters.get("device_backend")), bool(item.get_closest_marker("gpu"))
+    chosen = next(filter(None, map(parameters.get, ("backend", "device_backend", "kernel_backend"))), None)
+    return type(chosen), bool(item.get_closest_marker("gpu"))
 
 
 def sample(items):

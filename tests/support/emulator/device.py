@@ -16,6 +16,7 @@ from coopkit._arrays import Array, Library, libraries
 from coopkit._arrays.array import unless_dense
 from coopkit._arrays.host import numpy_dtype, read_dtype
 from coopkit._compiler.cache import cached
+from coopkit._compiler.modules import renumbered
 from coopkit._cuda.runtime import gpu
 from coopkit._cuda.runtime.launcher import Function
 from coopkit.testing._host_kernel import HostKernel, machine_lock
@@ -89,9 +90,12 @@ class EmulatedDevice:
 
     def load(self, kernel, tune, *options):
         def build():
-            modules, _ = kernel.ir(self.arch, tune, *options)
+            modules = renumbered(kernel.ir(self.arch, tune, *options)[0])
             with machine_lock:
-                return compile_for_host(modules, kernel.name)
+                key = f"{platform.machine()} {''.join(modules)}"
+                return cached(
+                    key, lambda: compile_for_host(modules, kernel.name), ("testing", "_stage", "_compiler", "_dtypes")
+                )
 
         built = cached(f"emulated {platform.machine()} {kernel.name} {self.arch} {tune} {options}", build)
         with machine_lock:
