@@ -20,12 +20,14 @@ _DEVICES = [pytest.param(EMULATOR, id="emulator"), pytest.param(GPU, id="gpu", m
 
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="run only a few tests of each file on each back end")
+    parser.addoption("--whole", metavar="FOLDER", help="with --quick, still run every test of this folder")
 
 
 @pytest.hookimpl(trylast=True)  # so that it samples what -k and -m have left
 def pytest_collection_modifyitems(config, items):
     if config.getoption("quick"):
-        kept = quick.sample(items)
+        whole = config.getoption("whole")
+        kept = quick.sample(items) | {item for item in items if whole and item.nodeid.startswith(whole)}
         config.hook.pytest_deselected(items=[item for item in items if item not in kept])
         items[:] = [item for item in items if item in kept]
 

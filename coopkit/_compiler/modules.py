@@ -88,7 +88,7 @@ class Linked:
 
 
 def renumbered(texts: Sequence[str]) -> list[str]:
-    """Numba's name for a function says how many it has compiled before. Without that, the same code is the same text."""
+    """Numba's name for a function says how many it has compiled before. Without that, equal code is equal text."""
     numbers: dict[str, int] = {}
     return [_OWN_NAME.sub(lambda found: f'@"_ZN{numbers.setdefault(found[0], len(numbers))}"', text) for text in texts]
 
