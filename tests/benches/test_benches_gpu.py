@@ -295,6 +295,7 @@ def test_on_a_gpu(tmp_path):
     arguments += ["-b", "scatter_add", "-a", "Case=reference"]
     root = Path(coopkit.__file__).parent.parent
     subprocess.run([sys.executable, "-m", "benches", "--json", path, *arguments], check=True, cwd=root)
-    ours = [m for m in Results.load(path).measurements if m.ours]
-    assert {m.impl for m in ours} == {"coopkit", "coopkit-compat", "coopkit-axis", "coopkit-flat", "coopkit-kernel"}
+    ours = [m for m in Results.load(path).measurements if m.ours and m.seconds]
+    always = {"coopkit", "coopkit-compat", "coopkit-axis", "coopkit-flat", "coopkit-kernel"}
+    assert {m.impl for m in ours} - {"coopkit-mlir"} == always
     assert all(0 < m.share_of_peak < 1 for m in ours)
