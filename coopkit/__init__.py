@@ -11,6 +11,7 @@ from ._api.segments import segmented_reduce, segmented_scan
 from ._api.sparse import spmv
 from ._api.windows import rolling
 from ._check_ring.laws import check_ring
+from ._compiler.integers import mulmod
 from ._cuda.runtime.gpu import synchronize
 from ._ring import RingError
 from ._ring.binding import Raw as _Raw
@@ -25,6 +26,7 @@ __all__ = [
     "compat",
     "grid",
     "matmul",
+    "mulmod",
     "raw",
     "reduce",
     "rolling",

@@ -3,7 +3,7 @@
 from .affine import Affine, Matrix
 from .arithmetic import LogSumExp, PlusTimes, Product
 from .bits import BitsetRing, Boolean, XorAnd
-from .stats import ArgMax, ArgMin, Welford
+from .stats import ArgMax, ArgMin, Count, Welford
 from .tropical import Max, MaxMin, MaxPlus, Min, MinPlus
 from .zipped import Zip
 
@@ -13,6 +13,7 @@ __all__ = [
     "ArgMin",
     "BitsetRing",
     "Boolean",
+    "Count",
     "LogSumExp",
     "Matrix",
     "Max",

@@ -62,6 +62,7 @@ class Typed:
 
     dt: Any = None
     _kinds = "biufc"
+    _State: Any = None  # the class of its states, if they are named tuples
 
     def __init__(self, dtype: Any = None) -> None:
         if dtype is not None:
@@ -89,7 +90,12 @@ class Typed:
         self._set_dtype(stored)
         if _name(dtype) == "bfloat16":
             is_tuple = isinstance(self.dt, tuple)
-            self.dt = tuple("bfloat16" if each is np.float32 else each for each in self.dt) if is_tuple else "bfloat16"
+            fields = ["bfloat16" if each is np.float32 else each for each in self.dt] if is_tuple else ()
+            self.dt = self._named(*fields) if is_tuple else "bfloat16"
+
+    def _named(self, *fields: Any) -> tuple[Any, ...]:
+        fits = self._State is not None and len(fields) == len(self._State._fields)
+        return self._State(*fields) if fits else fields  # type: ignore[no-any-return]
 
     def _dtype_for(self, data: np.dtype) -> np.dtype:
         return data
@@ -101,6 +107,8 @@ class Typed:
         vars(self).update(state)
         if "_follows_data" in state:
             self._forget_stored_defaults()
+        if type(vars(self).get("dt")) is tuple:  # before 0.3.0 it had no names
+            self.dt = self._named(*self.dt)
 
     def _forget_stored_defaults(self) -> None:
         """A pickle of version 0.1.0 holds the derived members too, where they would hide a subclass's own."""
@@ -112,7 +120,8 @@ class Typed:
                 del own[name]
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({'' if self._follows_data else self.dt})"
+        dt = "" if self._follows_data else tuple(self.dt) if isinstance(self.dt, tuple) else self.dt
+        return f"{type(self).__name__}({dt})"
 
 
 def _name(dtype: Any) -> str:

@@ -6,11 +6,18 @@ import copy
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ._typed import Derived, Typed, computed, field, is_derived, numpy_dtype, size_of_complex
+
+
+class AffineMap(NamedTuple):
+    """`h -> a * h + b`."""
+
+    a: Any
+    b: Any
 
 
 def _compose(first: Any, second: Any) -> Any:
@@ -58,13 +65,13 @@ def _composition(dt: Any) -> Callable[[Any, Any], Any]:
 class Affine(Typed):
     """`(a, b)` is the map `h -> a * h + b`. The earlier item is applied first."""
 
-    _kinds = "iufc"
+    _kinds, _State = "iufc", AffineMap
     zero = (1, 0)
     associative = True
     add = Derived(_composition, "dt", untyped=_compose)
 
     def _set_dtype(self, dtype: np.dtype) -> None:
-        self.dt = (dtype.type, dtype.type)
+        self.dt = AffineMap(dtype.type, dtype.type)
 
     @staticmethod
     def add_vjp(first: Any, second: Any, g: Any) -> Any:

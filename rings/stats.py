@@ -5,11 +5,28 @@ from __future__ import annotations
 import enum
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ._typed import Accumulator, Derived, Typed, computed, field, floating, highest, lowest
+
+
+class Extreme(NamedTuple):
+    value: Any
+    position: Any
+
+
+class Moments(NamedTuple):
+    count: Any  # type: ignore[assignment]
+    mean: Any
+    squares: Any  # of the deviations from the mean
+
+
+class Statistics(NamedTuple):
+    count: Any  # type: ignore[assignment]
+    mean: Any
+    variance: Any
 
 
 def _pick(a: Any, b: Any, a_is_as_good: bool, b_is_as_good: bool) -> Any:
@@ -21,11 +38,11 @@ def _pick(a: Any, b: Any, a_is_as_good: bool, b_is_as_good: bool) -> Any:
 
 
 class _Arg(Typed):
-    _kinds = "biuf"
+    _kinds, _State = "biuf", Extreme
     _lift_keeps_item = True  # so integers that would be cut, and then out of order, are refused
 
     def _set_dtype(self, dtype: np.dtype) -> None:
-        self.dt = (dtype.type, np.int64)
+        self.dt = Extreme(dtype.type, np.int64)
 
     @staticmethod
     def lift(x: Any, position: int) -> Any:
@@ -121,7 +138,7 @@ def _statistics(dt: Any, ddof: int) -> Callable[[Any], Any]:
     def finish(total: Any) -> Any:
         count, mean, squares = total
         variance = squares / real(count - ddof) if count > max(ddof, 0) else real(math.nan)
-        return count, mean if count > 0 else real(math.nan), variance
+        return Statistics(count, mean if count > 0 else real(math.nan), variance)
 
     return finish
 
@@ -139,7 +156,7 @@ _UNSTATED = _Unstated(0)
 class Welford(Typed):
     """`(count, mean, variance)`. Its state is the count, the mean and the sum of squared deviations."""
 
-    _kinds = "f"
+    _kinds, _State = "f", Moments
     zero = (0, 0.0, 0.0)
     ddof = 0
     commutative = associative = True
@@ -157,4 +174,19 @@ class Welford(Typed):
         return floating(data)
 
     def _set_dtype(self, dtype: np.dtype) -> None:
-        self.dt = (np.int64, dtype.type, dtype.type)
+        self.dt = Moments(np.int64, dtype.type, dtype.type)
+
+
+class Count:
+    """The number of items, whatever they are."""
+
+    dt, zero = np.int64, 0
+    commutative = associative = True
+
+    @staticmethod
+    def lift(x: Any) -> int:
+        return 1
+
+    @staticmethod
+    def add(a: int, b: int) -> int:
+        return a + b

@@ -44,6 +44,9 @@ class Frame:
     def assign(self, name: str, constant: Any) -> None:
         self._tracer.symbolic_locals[name] = self._dynamo.variables.ConstantVariable.create(constant)
 
+    def assign_class(self, name: str, kind: type) -> None:
+        self._tracer.symbolic_locals[name] = self._dynamo.variables.UserDefinedClassVariable(kind)
+
     def read(self, name: str) -> Any:
         """The value of a local. The graph is guarded for its numbers and for the identity of the objects in it."""
         return self._value(self._local(name))

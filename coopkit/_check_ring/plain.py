@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from .._compiler.functions import declared_signatures
+from .._compiler.named_tuples import named
 from .._cpu.ops.members import attempt, fields_of
 from .._ring.bound import BoundRing
 from .._run.counterexamples import spell_value
@@ -79,6 +80,7 @@ def _other_result(ring: BoundRing, member: str, run: Interpreter, operands: list
     tolerance = max([1.0, *sizes]) * _TOLERANCE
     is_large = any(size > _LARGE for size in sizes[: sum(map(cmath.isfinite, numbers))])
     is_tuple = len(ring.inputs) > 1 if member == "lift" else ring.definition.is_tuple
+    names = ring.definition.item_names if member == "lift" else ring.definition.names
     position = [np.int64(case)] if member == "lift" and ring.definition.lift_takes_position else []
 
     def agree(left: Any, right: Any) -> bool:
@@ -86,7 +88,7 @@ def _other_result(ring: BoundRing, member: str, run: Interpreter, operands: list
 
     first = None
     for read in _READINGS:
-        arguments = [tuple(map(read, each)) if is_tuple else read(each[0]) for each in operands]
+        arguments = [named(names, map(read, each)) if is_tuple else read(each[0]) for each in operands]
         # Overflow and division by zero raise, and so leave the case out.
         with np.errstate(all="raise", under="ignore"):
             plain = run(arguments + position, is_large)

@@ -9,16 +9,17 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-from numba.core import target_extension, typing
+from numba.core import target_extension
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.cpu import CPUTargetOptions
 from numba.core.descriptors import TargetDescriptor
 from numba.core.dispatcher import Dispatcher
 from numba.core.registry import cpu_target
 
+from .named_tuples import TypingContext
 from .strict import StrictContext, strict_pipeline
 
-_NAME = "coopkit"
+TARGET = "coopkit"
 _OPTIONS = dict.fromkeys(("nopython", "no_cpython_wrapper", "no_cfunc_wrapper"), True)
 # All that arithmetic on numbers and tuples needs. The rest of Numba's library takes longer to load than most rings do
 # to compile.
@@ -45,13 +46,13 @@ class _Descriptor(TargetDescriptor):  # type: ignore[misc]
 
     @functools.cached_property
     def typing_context(self) -> Any:
-        return typing.Context()
+        return TypingContext()
 
     @functools.cached_property
     def target_context(self) -> Any:
         """It shares the host's tables of implementations, and so knows all that users have added to those."""
         context = copy.copy(cpu_target.target_context)
-        context.__class__, context.target, context.target_name = _Context, _Target, _NAME
+        context.__class__, context.target, context.target_name = _Context, _Target, TARGET
         context.typing_context, context.cached_internal_func = self.typing_context, {}
         vars(context).pop("nrt", None)
         return context
@@ -60,7 +61,7 @@ class _Descriptor(TargetDescriptor):  # type: ignore[misc]
 class _Dispatcher(Dispatcher):  # type: ignore[misc]
     """Only compiled code calls it, so it has no machine code of its own, nor a wrapper for Python."""
 
-    targetdescr = _Descriptor(_NAME)
+    targetdescr = _Descriptor(TARGET)
     is_strict = True
 
     def add_overload(self, compiled: Any) -> None:
@@ -89,6 +90,6 @@ def jit(function: Callable[..., Any]) -> Any:
 
 
 _PIPELINE = strict_pipeline(jit)
-target_extension.target_registry[_NAME] = _Target
+target_extension.target_registry[TARGET] = _Target
 target_extension.dispatcher_registry[_Target] = _Dispatcher
 target_extension.jit_registry[_Target] = lambda **options: jit

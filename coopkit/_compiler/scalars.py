@@ -17,6 +17,7 @@ from numba.extending import intrinsic
 from .._dtypes import as_dtype
 from .._stage import emitting
 from .._stage.emitter import NO_BACK_END
+from . import integers
 from .attributes import attribute_function
 from .cuda_functions import of_reals, stand_in_for
 from .guards import MISSING
@@ -112,6 +113,7 @@ STAND_INS: dict[Any, Callable[..., Any]] = {
     np.where: _where,
     np.square: _square,
     np.clip: _clip,
+    **integers.STAND_INS,
 }
 
 

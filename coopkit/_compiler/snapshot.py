@@ -23,6 +23,7 @@ from .copies import Function, Namespace, Partial, Refused
 from .functions import declared_signatures
 from .guards import MISSING, Guards, spelled
 from .libraries import ARRAY_LIBRARIES, COMPILED_LIBRARIES, is_dispatcher, library_name, package_of
+from .named_tuples import canonical, constructor, is_named, spelling
 from .runtime_reads import runtime_names, stored_attribute, value_read_by
 from .scalars import STAND_INS
 
@@ -68,6 +69,7 @@ class Snapshot:
         self._read_as: dict[int, str] = {}  # by id, the attribute that a value was found in, for messages
         self._text: list[str] = []
         self._kept: list[Any] = []  # objects named by address, which must not be reused
+        self.named_tuples: dict[str, type] = {}  # the user's own classes, by their spellings
 
     @property
     def fingerprint(self) -> str:
@@ -153,7 +155,8 @@ class Snapshot:
             return value.copy()
         if isinstance(value, tuple):
             self._text.append(f"tuple {len(value)} {getattr(value, '_fields', '')}")
-            return tuple.__new__(type(value), [self._take(each) for each in value])
+            kind = self._named(type(value)) if is_named(type(value)) else type(value)
+            return tuple.__new__(kind, [self._take(each) for each in value])
         if isinstance(value, str) and value.isidentifier():
             self._names[value] = None
         self._text.append(f"{type(value).__name__} {value!r} {getattr(value, 'value', '')}")
@@ -187,9 +190,17 @@ class Snapshot:
                 return value
             if issubclass(value, tuple) and (_has_own_operators(value) or "_fields" not in _maker_of(value)):
                 return self._take(Refused(f"the methods of {value.__name__} cannot be compiled"))
+            if is_named(value):
+                own, make = self._named(value), constructor(value)
+                return own if make is own else self._take(make)
         elif isinstance(type(value).__call__, FunctionType) and not library_name(type(value)):
             return self._take(self._guards.attribute(value, "__call__"))
         return None
+
+    def _named(self, kind: type) -> type:
+        self._text.append(spelling(kind))
+        self.named_tuples.setdefault(spelling(kind), kind)
+        return canonical(kind)
 
     def _earlier(self, identity: Any) -> Any:
         number, copy, _ = self._seen.get(identity, (None, None, None))

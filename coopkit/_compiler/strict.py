@@ -18,7 +18,7 @@ from numba.core import compiler, compiler_machinery, untyped_passes
 from numba.core import ir as nodes
 from numba.core.cpu import CPUContext
 
-from . import half_tables, printing, tables
+from . import half_tables, named_tuples, printing, tables
 from .failures import ReturnsStatus, simplify_raises
 from .instructions import DefinedBuilder, check_power, check_rounding, replacement
 from .labels import label_for, labelled
@@ -86,6 +86,10 @@ class StrictContext(CPUContext):  # type: ignore[misc]
     def call_unresolved(self, *arguments: Any) -> NoReturn:
         """Numba makes a recursive call through a pointer that is set only in its own copy of the code."""
         raise TypeError("a function may not call itself; write a loop")
+
+    def cast(self, builder: ir.IRBuilder, value: ir.Value, given: Any, wanted: Any) -> ir.Value:
+        own = named_tuples.cast(self, builder, value, given, wanted)
+        return super().cast(builder, value, given, wanted) if own is None else own
 
     def get_getattr(self, owner: Any, name: str) -> Any:
         return loader(owner, name) or super().get_getattr(owner, name)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from .._compiler.named_tuples import named
 from .._dtypes import as_dtype, complex128, float64
 from .._ring.captured import CapturedRing, Setting, blank_of
 from .._run.operation import Mode, OperandKind, Operation
@@ -33,7 +34,11 @@ class Op(NamedTuple):
     def shown(self, results: Sequence[T]) -> Any:
         """What the caller gets of them."""
         own = tuple(results[: len(results) - len(self.parts)])
-        return own if len(own) > 1 or type(self.results) is tuple else own[0]
+        return self.with_names(own) if len(own) > 1 or isinstance(self.results, tuple) else own[0]
+
+    def with_names(self, shown: Any) -> Any:
+        """`results` is a named tuple where the ring's are."""
+        return named(type(self.results), shown) if hasattr(self.results, "_fields") else shown
 
     def names(self) -> list[str]:
         """For each array, the operand that it is part of."""
@@ -65,7 +70,7 @@ def split_length(operation: Operation, options: Arguments) -> tuple[Any, Argumen
 
 
 def fields_of(operand: Any) -> Arguments:
-    return operand if type(operand) is tuple else () if operand is None else (operand,)
+    return operand if isinstance(operand, tuple) else () if operand is None else (operand,)
 
 
 def filled(layout: Arguments, arrays: Iterator[object]) -> Arguments:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from .._arrays import Array
+from .._compiler.named_tuples import named
 from .._operands.views import Shape
 from .._run.operation import OperandKind
 from .._run.perform import applied_ring
@@ -19,14 +20,14 @@ def with_result_dtypes(op: Op, stand_ins: Sequence[Array]) -> Op:
     """Only the dtypes, the ranks and the devices of the `stand_ins` count."""
     if op.operation.types:
         dtypes = [dtype for _, dtype in _apply(op.operation.types, op, [each.shape for each in stand_ins], max)]
-        is_tuple = len(dtypes) > 1
+        is_tuple, kind = len(dtypes) > 1, None
     else:
         ring = applied_ring(op.operation, op.ring and op.ring.blank(), filled(op.layout[:-1], iter(stand_ins)))
         assert ring is not None
-        dtypes, is_tuple = list(ring.outputs), ring.returns_tuple
+        dtypes, is_tuple, kind = list(ring.outputs), ring.returns_tuple, ring.result_names
         if op.option("has_finals"):
             op = op._replace(by_line=tuple([dtype.name for dtype in ring.field_dtypes]))
-    names = tuple([dtype.name for dtype in dtypes])
+    names = named(kind, [dtype.name for dtype in dtypes])
     return op._replace(results=names if is_tuple else names[0])
 
 

@@ -28,7 +28,7 @@ _traced: set[CapturedRing | None] = set()  # a graph holds only their digests, a
 def _to_json(value: Any) -> Any:
     if value is ARRAY:
         return "tensor"
-    if type(value) is tuple:
+    if isinstance(value, tuple):
         return [_to_json(each) for each in value]
     if isinstance(value, np.generic):
         return {"numpy": [value.dtype.name, value.tobytes().hex()]}

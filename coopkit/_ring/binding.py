@@ -156,7 +156,7 @@ def bind_definition(
     overrides = definition.overrides and definition.overrides.key
     accumulator = definition.accumulator if accumulates else None
     code = definition.key, overrides, by_mul is None, accumulator is None
-    key = (*code, definition.name, definition.claims_associative, inputs, half)
+    key = (*code, definition.name, definition.claims_associative, inputs, half, *definition.named_tuples.values())
     if (bound := _by_code.get(key)) is None:
         bound = _by_code[key] = BoundRing(definition, inputs, half, by_mul is not None, accumulator)
     bound.causes.update(by_mul or {})

@@ -6,6 +6,7 @@ from typing import Any
 
 from .. import _compiler
 from .._compiler.failures import STATUS_BITS
+from .._compiler.named_tuples import names_of, spelling
 from .._dtypes import DType, DTypes, bool_, names
 from .._stage import Int, State, Value, where
 from .definition import FUNCTIONS, Definition, RingError
@@ -72,6 +73,11 @@ class Members:
     def finished_dtypes(self) -> Any:
         """A DType or a tuple of them."""
         return self._returned("finish", self._packed(self.dtypes))
+
+    def finished_names(self) -> str | None:
+        """The spelling of the named tuple that `finish` returns, if it returns one."""
+        names = names_of(compile_member(self.definition, "finish", (self._packed(self.dtypes),)).signature.return_type)
+        return names and spelling(names)  # type: ignore[no-any-return]
 
     def _packed(self, fields: tuple[Any, ...]) -> Any:
         return fields if self.definition.is_tuple else fields[0]

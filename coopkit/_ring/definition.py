@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import inspect
-from types import MethodType, ModuleType, SimpleNamespace
+from collections.abc import Mapping
+from types import MappingProxyType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from .._compiler.copies import Kind
 from .._compiler.guards import MISSING, Guards
 from .._compiler.libraries import is_dispatcher
+from .._compiler.named_tuples import is_named, spelling
 from .._compiler.runtime_reads import stored_attribute, value_read_by
 from .._compiler.runtime_snapshot import RuntimeSnapshot
 from .._compiler.snapshot import Snapshot
@@ -72,6 +74,11 @@ class Definition:
 
     overrides: Any = None  # only `with_overrides` looks for them
     parts: tuple[Definition, ...] = ()  # of a Zip
+    # The classes of named tuples: of its states, of what `lift` takes, and all that its members know, by spelling.
+    names: Any = None
+    item_names: Any = None
+    takes_items = False  # whether `mul` does, as it does beside a `lift`
+    named_tuples: Mapping[str, type] = MappingProxyType({})
 
     def __init__(self, ring: Any, guards: Guards, needs_zero: bool = True) -> None:
         self.name = ring_name(ring)
@@ -96,12 +103,17 @@ class Definition:
         holder = holder_of(ring)
         self.runtime = tuple([self._read_kind(holder, name, guards) for name in guarded_names(holder, guards)])
         snapshot = self.take_functions({name: members[name] for name in FUNCTIONS if name in members}, holder, guards)
+        self.names, self.item_names = _names_of(members["dt"]), "lift" in members and _item_names(holder, guards)
+        self.takes_items = "lift" in members
+        stated = {spelling(each): each for each in (self.item_names, self.names) if each}
+        self.named_tuples = snapshot.named_tuples | stated
         self.lift_takes_position = "lift" in members and required_arguments(members["lift"]) > 1
         self.lift_keeps_item = "lift" in members and bool(read_claim(ring, "_lift_keeps_item", Guards()))
         self.lift_may_loop = ("lift" in members or "mul" in members) and snapshot.has_loop  # weights go through `mul`
         identities = [[each.tobytes().hex() for each in identity or ()] for identity in (self.zero, self.one)]
         self.key = (
             f"{snapshot.fingerprint} {list(self.functions)} {self.dtypes} {self.is_tuple} "
+            f"{[each and spelling(each) for each in (self.names, self.item_names)]} "
             f"{identities} {self.claims_commutative} {self.lift_takes_position} {bool(self.offered_accumulator)}"
         )
 
@@ -150,6 +162,19 @@ class Definition:
             return tuple(fit(each, dtype) for each, dtype in zip(value if self.is_tuple else [value], self.dtypes))
         except (TypeError, ValueError) as error:
             raise RingError(f"ring {self.name}: {name} = {error}") from None
+
+
+def _names_of(form: Any) -> type | None:
+    return type(form) if is_named(type(form)) else None
+
+
+def _item_names(ring: Any, guards: Guards) -> type | None:
+    """Anything but dtypes in `item` is an ordinary attribute."""
+    try:
+        item = guards.attribute(ring, "item")
+        return _names_of(item) if _names_of(item) and all(map(as_dtype, item)) else None
+    except Exception:  # it may be a property
+        return None
 
 
 def required_arguments(function: Any) -> int:

@@ -200,7 +200,7 @@ def _not_handed_on(ring: Any, name: str) -> RingError:
 
 def _computed(dt: Any) -> Any:
     if isinstance(dt, tuple | list):
-        return tuple(map(_computed, dt))
+        return tuple.__new__(type(dt) if isinstance(dt, tuple) else tuple, map(_computed, dt))
     with contextlib.suppress(TypeError):  # which `Definition` explains
         return as_dtype(dt).computed
     return dt

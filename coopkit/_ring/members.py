@@ -11,6 +11,7 @@ from .. import _compiler
 from .._compiler import failures, signedness
 from .._compiler.gpu_code import obstacle
 from .._compiler.modules import Linked
+from .._compiler.named_tuples import with_names
 from .._compiler.rebuild import Built, entry
 from .._stage import Value, emitter
 from .._stage.emitter import NO_BACK_END
@@ -39,9 +40,19 @@ def causes_in(ring: Definition) -> failures.Causes:
     return work_on(ring.key).causes
 
 
+def _names_of_arguments(ring: Definition, member: str) -> tuple[Any, ...]:
+    """The class of named tuples for each of up to three, or None."""
+    if member == "finish_vjp":  # the gradient of its result is a plain tuple
+        return ring.names, None
+    if member in ("lift", "lift_vjp"):
+        return ring.item_names, ring.names, ring.names
+    return (ring.item_names if member.startswith("mul") and ring.takes_items else ring.names,) * 3
+
+
 def compile_member(ring: Definition, member: str, arguments: tuple[Any, ...]) -> Any:
     """`arguments` holds a DType or a staged value, or a tuple of them, for each argument."""
-    argument_types = tuple(_compiler.type_of(argument) for argument in arguments)
+    named = zip(arguments, _names_of_arguments(ring, member))
+    argument_types = tuple(with_names(_compiler.type_of(argument), names) for argument, names in named)
     work, key = work_on(ring.key), (member, argument_types)
     if key not in work.members:
         if member not in ring.functions:

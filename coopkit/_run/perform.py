@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from typing import Any, TypeAlias
 
 from .._arrays import HOST, Library
 from .._arrays.libraries import by_type
 from .._arrays.streams import stream_handle
+from .._compiler.named_tuples import named
 from .._dtypes import int64
 from .._ring import BoundRing, bind
 from .._ring.binding import Raw, sameness_test
@@ -70,16 +72,16 @@ def replay(
         elif not program.run_on_chosen(words, addresses, stream_handle(stream), usual, (operands, out, values)):
             return None
         if entry.marks_writes:
-            for each in out if type(out) is tuple else (out,):
+            for each in out if isinstance(out, tuple) else (out,):
                 by_type[type(each)].mark_written(each)
         return out
     if stream is not None:
         return None
     library = recording.library
-    if recording.returns_tuple:
+    if recording.packed:
         results = [make() for make in makers]
         program.run(words, [*addresses, *map(library.address, results)], usual)
-        return tuple(map(library.result, results))
+        return recording.packed(map(library.result, results))
     addresses.append(library.address(result := makers[0]()))
     program.run(words, addresses, usual)
     return library.result(result)
@@ -113,6 +115,8 @@ def plan_and_run(
     )
     library = call.first.library
     returns_tuple = operation.is_derived or len(results) > 1 or bool(applied and applied.returns_tuple)
+    names = applied and not (operation.is_derived or operation.types) and applied.result_names
+    packed = functools.partial(named, names) if names else tuple if returns_tuple else None
     key, words = replay_key(bound, values, library) if bound and values and signature else (bound, [])
     # A library may have handed over a copy, as torch does of a lazily conjugated tensor.
     if may_record and new_backend and signature and key != () and call.has_buffers(words + addresses):
@@ -125,7 +129,7 @@ def plan_and_run(
 
         entry, plan = recordings.entry_for(signature, binding, arrays), described.recordable(program)
         if entry.may_replay():
-            fresh = Recording(call.first, sizes, plan, returns_tuple, tuple(call.numbers.items()))
+            fresh = Recording(call.first, sizes, plan, packed, tuple(call.numbers.items()))
             recording = entry.by_ring.setdefault(key, fresh)
             # Other sizes must come this way while they might be the first with enough items for a trial.
             recording.add(sizes, plan, None if is_on_trial and applied and not applied.is_lawful else plan_again)
@@ -136,7 +140,7 @@ def plan_and_run(
             array.library.mark_written(array.owner)
         return out
     finished = [library.result(array.owner) for array in results]
-    return tuple(finished) if returns_tuple else finished[0]
+    return packed(finished) if packed else finished[0]
 
 
 def applied_ring(operation: Operation, ring: Any, operands: Arguments) -> BoundRing | None:

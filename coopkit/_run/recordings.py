@@ -52,8 +52,9 @@ class _Formula(NamedTuple):
 class Recording:
     """The calls that differ in nothing but their sizes, their addresses and their supplied numbers."""
 
-    def __init__(self, first: Array, sizes: bytes, plan: Plan, returns_tuple: bool, numbers: Numbers) -> None:
-        self.library, self.returns_tuple, self._devices = first.library, returns_tuple, itertools.repeat(first.device)
+    def __init__(self, first: Array, sizes: bytes, plan: Plan, packed: Any, numbers: Numbers) -> None:
+        """`packed` makes a tuple of its results, or is None for a single one."""
+        self.library, self.packed, self._devices = first.library, packed, itertools.repeat(first.device)
         self.numbers = numbers
         self.by_sizes: dict[bytes, Replay] = {}
         self._dtypes = [dtype for _, dtype in plan.results]

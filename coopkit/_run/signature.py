@@ -228,6 +228,10 @@ class _Walk:
             (lambda: kind == known.float_type, note_float),
             (is_in(known.numpy_scalars), note_scalar),
             (is_in(known.marshalled), marshal),
+            (
+                lambda: api("PyType_IsSubtype", kind, known.tuple_type, result=int32) != 0,
+                lambda: self.visit_items(value, part),
+            ),
             (lambda: True, lambda: self._other_array(value)),
         )
 

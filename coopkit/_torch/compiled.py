@@ -100,7 +100,9 @@ def _read_call(frame: Frame) -> None:
     # This refuses a gradient that cannot be had. If the operator did, Dynamo would fail with an error of its own.
     op = with_results(op._replace(ring=captured), tensors)
     count = len(fields_of(op.results)) + len(op.by_line) - len(op.parts)
-    frame.assign("count", count if count > 1 or type(op.results) is tuple else None)
+    frame.assign("count", count if count > 1 or isinstance(op.results, tuple) else None)
+    if hasattr(op.results, "_fields") and count == len(op.results):
+        frame.assign_class("kind", type(op.results))
     frame.assign("text", as_text(op, _is_exporting()))
 
 
@@ -126,7 +128,7 @@ def _as_it_is(value: Any, name: str, kind: OperandKind) -> Any:
 def in_graph(name: str, ring: Any, operands: Arguments, options: Arguments, is_offered: bool, check: bool) -> Any:
     """None if the graph broke. Each step out of the trace reads these locals by name, and sets those that are None."""
     operation, wrappers = operations[name], []
-    names = text = count = None
+    names = text = count = kind = None
     while type(ring) is Raw:
         wrappers.append(ring.keeps_lift)
         ring = ring.ring
@@ -142,7 +144,7 @@ def in_graph(name: str, ring: Any, operands: Arguments, options: Arguments, is_o
     if text is None:
         return None
     results = plain(tensors, size, text)
-    return results[0] if count is None else tuple(results[:count])
+    return results[0] if count is None else tuple(results[:count]) if kind is None else kind(*results[:count])
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]

@@ -72,7 +72,7 @@ class Coopkit(torch.autograd.Function):
         output = forward_pass(op, operands, values)
         ctx.call = op, passes.backward
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(*to_save(op, passes.needs, tensors, output if type(output) is tuple else (output,)))
+        ctx.save_for_backward(*to_save(op, passes.needs, tensors, output if isinstance(output, tuple) else (output,)))
         return op.shown(output) if op.parts else output
 
     @staticmethod
@@ -117,4 +117,5 @@ def run_recorded(
         whole, wanted = with_results(op, tensors), [each.requires_grad for each in tensors]
         place.append(_Passes(whole[-3:], needs_of(op, tensors), backward_for(whole, wanted)))
     passes = place[0]
-    return _apply((Op(*op[:-3], *passes.results), passes, operands, values), *tensors)
+    op = Op(*op[:-3], *passes.results)
+    return op.with_names(_apply((op, passes, operands, values), *tensors))

@@ -66,7 +66,7 @@ def sum_would_sort(rows: Tensor) -> bool:
 
 
 def reduce_groups(src: Any, ring: Any, groups: Groups, messages: Messages | None = None) -> Any:
-    src = src if type(src) is tuple else with_dense_rows(src)
+    src = src if isinstance(src, tuple) else with_dense_rows(src)
     if groups.offsets is not None and groups.order is None:
         return apply(reduce_segments, ring, (src, groups.offsets, None, None), False, False)
     if groups.order is None and messages is None:

@@ -24,9 +24,11 @@ def ptx_of(entry, arch):
     key = f"PTX {kernel.name} {arch} {options} {toolkit()}"
 
     def build():
-        modules = renumbered(kernel.ir(arch, *options)[0])
+        modules = kernel.ir(arch, *options)[0]
         return cached(
-            f"PTX {arch} {toolkit()} {modules}", lambda: gpu_compiler.ir_to_ptx(modules, arch), ("_compiler",)
+            f"PTX {arch} {toolkit()} {renumbered(modules)}",
+            lambda: gpu_compiler.ir_to_ptx(modules, arch),
+            ("_compiler",),
         )
 
     return cached(key, build)
