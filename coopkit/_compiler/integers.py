@@ -101,4 +101,4 @@ def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
 
 
 # NumPy has the last from 2.0 on.
-STAND_INS = {mulmod: _mulmod, pow: _pow, getattr(np, "bitwise_count", _bitwise_count): _bitwise_count}
+STAND_INS: dict[Any, Any] = {mulmod: _mulmod, pow: _pow, getattr(np, "bitwise_count", _bitwise_count): _bitwise_count}

@@ -9,14 +9,17 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-from numba.core import target_extension
+from numba.core import target_extension, typing
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.cpu import CPUTargetOptions
 from numba.core.descriptors import TargetDescriptor
 from numba.core.dispatcher import Dispatcher
 from numba.core.registry import cpu_target
+from numba.core.typeconv import Conversion
 
-from .named_tuples import TypingContext
+from . import named_tuples
+from .small_arrays import calls as small_arrays
+from .small_arrays.kinds import Routine, Small, Table, TableValue
 from .strict import StrictContext, strict_pipeline
 
 TARGET = "coopkit"
@@ -40,13 +43,43 @@ class _Context(StrictContext):
             self.install_registry(importlib.import_module(f"numba.{name}").registry)
 
 
+class _Typing(typing.Context):  # type: ignore[misc]
+    """It knows small arrays, and lets a plain tuple stand for a named one."""
+
+    def resolve_value_type(self, value: Any) -> Any:
+        if isinstance(value, Routine | TableValue):
+            return value if isinstance(value, Routine) else Table(value)
+        return super().resolve_value_type(value)
+
+    def resolve_function_type(self, function: Any, kinds: Any, keywords: Any) -> Any:
+        own = small_arrays.signature_of(self, function, tuple(kinds), dict(keywords))
+        return own or super().resolve_function_type(function, kinds, keywords)
+
+    def resolve_getattr(self, owner: Any, name: str) -> Any:
+        own = small_arrays.attribute_type(self, owner, name)
+        return super().resolve_getattr(owner, name) if own is None else own
+
+    def unify_pairs(self, first: Any, second: Any) -> Any:
+        if isinstance(first, Small) != isinstance(second, Small):
+            first, second = (
+                Small(each.dtype, each.array.shape) if isinstance(each, Table) else each for each in (first, second)
+            )
+        own = named_tuples.unified(self, first, second)
+        return super().unify_pairs(first, second) if own is None else own
+
+    def can_convert(self, fromty: Any, toty: Any) -> Any:
+        if isinstance(toty, Small) and fromty != toty and self.unify_pairs(fromty, toty) == toty:
+            return Conversion.safe
+        return named_tuples.conversion(self, fromty, toty) or super().can_convert(fromty, toty)
+
+
 class _Descriptor(TargetDescriptor):  # type: ignore[misc]
     options = CPUTargetOptions
     has_whole_library = False
 
     @functools.cached_property
     def typing_context(self) -> Any:
-        return TypingContext()
+        return _Typing()
 
     @functools.cached_property
     def target_context(self) -> Any:

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from numba import types
-from numba.core import cgutils, typing
+from numba.core import cgutils
 from numba.core.typeconv import Conversion
 
 
@@ -66,18 +66,15 @@ def _match(first: Any, second: Any) -> bool:
     return first != second and len({names_of(first), names_of(second)} - {None}) == 1
 
 
-class TypingContext(typing.Context):  # type: ignore[misc]
-    def unify_pairs(self, first: Any, second: Any) -> Any:
-        if not _match(first, second):
-            return super().unify_pairs(first, second)
-        fields = [self.unify_pairs(*each) for each in zip(first, second)]
-        return None if None in fields else types.BaseTuple.from_types(fields, names_of(first) or names_of(second))
+def unified(context: Any, first: Any, second: Any) -> Any:
+    """None for what Numba can unify by itself, if anything can."""
+    fields = [context.unify_pairs(*each) for each in zip(first, second)] if _match(first, second) else [None]
+    return None if None in fields else types.BaseTuple.from_types(fields, names_of(first) or names_of(second))
 
-    def can_convert(self, fromty: Any, toty: Any) -> Any:
-        if not _match(fromty, toty):
-            return super().can_convert(fromty, toty)
-        fields = [self.can_convert(*each) for each in zip(fromty, toty)]
-        return None if None in fields else max(Conversion.promote, *fields)
+
+def conversion(context: Any, given: Any, wanted: Any) -> Any:
+    fields = [context.can_convert(*each) for each in zip(given, wanted)] if _match(given, wanted) else [None]
+    return None if None in fields else max(Conversion.promote, *fields)
 
 
 def cast(context: Any, builder: Any, value: Any, given: Any, wanted: Any) -> Any:

@@ -15,12 +15,16 @@ from .jit import jit
 from .libraries import library_name
 from .runtime_types import BoundMethod, Field, Getter, Method, Self
 from .scalars import for_numba
+from .strict import HAS_ARRAYS
 
 _REQUIRED = object()  # as a default, it has no type, so a call that leaves the argument out does not compile
 
 
 class Built(dict[Any, Any]):
-    """What each part of a snapshot has become."""
+    """What each part of a snapshot has become. Code that `has_arrays` keeps those of a constant shape in registers."""
+
+    def __init__(self, has_arrays: bool) -> None:
+        self.has_arrays = has_arrays
 
 
 def rebuild(copy: Any, built: Built) -> Any:
@@ -30,7 +34,7 @@ def rebuild(copy: Any, built: Built) -> Any:
     if isinstance(copy, Property):
         return Getter(rebuild(copy.getter, built)._numba_type_)
     if not isinstance(copy, Function | Partial | Namespace):
-        return for_numba(copy)
+        return for_numba(copy, built.has_arrays)
     if copy not in built:
         {Function: _function, Partial: _partial, Namespace: _namespace}[type(copy)](copy, built)  # type: ignore[operator]
     return built[copy]
@@ -74,7 +78,7 @@ def _defaults(parameters: dict[str, Any], built: Built) -> tuple[Any, ...] | Non
 
 
 def _function(copy: Function, built: Built) -> None:
-    namespace: dict[str, Any] = {"__name__": "ring", "__builtins__": builtins}
+    namespace: dict[str, Any] = {"__name__": "ring", "__builtins__": builtins, HAS_ARRAYS: built.has_arrays}
     cells, code, parameters = tuple(CellType() for _ in copy.closure), copy.code, _parameters(copy)
     if parameters is None:
         if code.co_kwonlyargcount:

@@ -24,6 +24,9 @@ from .guards import MISSING
 from .jit import jit
 from .kinds import from_numba, is_tuple
 from .routines import extreme_of
+from .small_arrays import calls
+from .small_arrays.kinds import Routine, as_table
+from .small_arrays.operations import Operations
 
 
 def _logaddexp(a: Any, b: Any) -> Any:
@@ -170,8 +173,12 @@ def _function_by_kind(ufunc: Any) -> Any:
     return intrinsic(by_kind)
 
 
-def for_numba(value: Any) -> Any:
+def for_numba(value: Any, has_arrays: bool = False) -> Any:
     """`value`, unless it is a library function that compiled code needs its own version of."""
+    if has_arrays and any(value is each for each in calls.FUNCTIONS):
+        return Routine(value)
+    if has_arrays and isinstance(value, np.ndarray):
+        return as_table(value)
     if value is min or value is max:
         return _extreme_function(value is max)
     if value is getattr or value is hasattr:
@@ -181,3 +188,10 @@ def for_numba(value: Any) -> Any:
     if any(value is getattr(math, name, MISSING) for name in _LACKING):
         return of_reals(value.__name__)
     return stand_in_for(value) or value
+
+
+Operations.extremes = _extreme_function(False), _extreme_function(True)
+calls.stand_ins.update({each._defn: each._defn.__name__ for each in Operations.extremes})
+calls.stand_ins.update(
+    {each.__code__: each.__name__[1:] for each in STAND_INS.values() if isinstance(each, FunctionType)}
+)

@@ -26,6 +26,7 @@ from .libraries import ARRAY_LIBRARIES, COMPILED_LIBRARIES, is_dispatcher, libra
 from .named_tuples import canonical, constructor, is_named, spelling
 from .runtime_reads import runtime_names, stored_attribute, value_read_by
 from .scalars import STAND_INS
+from .small_arrays.calls import FUNCTIONS as ARRAY_FUNCTIONS
 
 _PLAIN = (bool, int, float, complex, str, bytes, type(None), type(...), np.generic, np.dtype, types.Type, enum.Enum)
 _HARMLESS_METHODS = {
@@ -69,6 +70,7 @@ class Snapshot:
         self._read_as: dict[int, str] = {}  # by id, the attribute that a value was found in, for messages
         self._text: list[str] = []
         self._kept: list[Any] = []  # objects named by address, which must not be reused
+        self.has_arrays = False  # whether its code calls a function of NumPy that makes or takes one
         self.named_tuples: dict[str, type] = {}  # the user's own classes, by their spellings
 
     @property
@@ -174,6 +176,7 @@ class Snapshot:
             return self._take(Refused(f"{name} works on whole arrays; use math, operator or a NumPy ufunc"))
         if known := library_name(value):
             self._text.append(known)
+            self.has_arrays |= any(value is each for each in ARRAY_FUNCTIONS)
             return value
         if isinstance(value, FunctionType):
             return None if package_of(value) in COMPILED_LIBRARIES else self._function(value)

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import compiler, compiler_machinery, untyped_passes
+from numba.core import compiler, compiler_machinery, typed_passes, untyped_passes
 from numba.core import ir as nodes
 from numba.core.cpu import CPUContext
 
@@ -24,6 +24,9 @@ from .instructions import DefinedBuilder, check_power, check_rounding, replaceme
 from .labels import label_for, labelled
 from .modules import HOST_OBJECT, Library
 from .runtime_types import loader, read_from_self
+from .small_arrays import calls as small_arrays
+from .small_arrays import rewrites
+from .small_arrays.kinds import Routine
 from .unassigned import check_reads
 
 # What must hold of a function's arguments, where Numba takes it on trust.
@@ -32,6 +35,7 @@ _CHECKS: dict[Any, Callable[..., None]] = {
     **dict.fromkeys((int, round, math.floor, math.ceil, math.trunc), check_rounding),
     **dict.fromkeys((pow, operator.pow, operator.ipow), check_power),
 }
+HAS_ARRAYS = "__has_small_arrays__"  # a global of each function of a ring
 _CODEGEN = SimpleNamespace(create_library=Library)
 
 
@@ -71,7 +75,7 @@ class StrictContext(CPUContext):  # type: ignore[misc]
 
     def get_constant_generic(self, builder: ir.IRBuilder, kind: Any, value: Any) -> ir.Value:
         """The type of a jitted function says all, but Numba would compile in its address too."""
-        is_function = isinstance(kind, types.Dispatcher)
+        is_function = isinstance(kind, types.Dispatcher | Routine)
         return self.get_dummy_value() if is_function else super().get_constant_generic(builder, kind, value)
 
     def subtarget(self, **options: Any) -> Any:
@@ -88,13 +92,17 @@ class StrictContext(CPUContext):  # type: ignore[misc]
         raise TypeError("a function may not call itself; write a loop")
 
     def cast(self, builder: ir.IRBuilder, value: ir.Value, given: Any, wanted: Any) -> ir.Value:
-        own = named_tuples.cast(self, builder, value, given, wanted)
-        return super().cast(builder, value, given, wanted) if own is None else own
+        for module in (named_tuples, small_arrays):
+            if (own := module.cast(self, builder, value, given, wanted)) is not None:
+                return own
+        return super().cast(builder, value, given, wanted)
 
     def get_getattr(self, owner: Any, name: str) -> Any:
-        return loader(owner, name) or super().get_getattr(owner, name)
+        return loader(owner, name) or small_arrays.attribute_loader(owner, name) or super().get_getattr(owner, name)
 
     def get_function(self, function: Any, signature: Any, _firstcall: bool = True) -> Any:
+        if of_arrays := small_arrays.lowering(self, function, signature):
+            return of_arrays
         key = getattr(function, "typing_key", function)
         if key is print:
             return lambda builder, values, loc=None: printing.emit(self, builder, signature.args, values)
@@ -134,6 +142,8 @@ def strict_pipeline(jit: Callable[[Any], Any]) -> Any:
             simplify_raises(state.func_ir)
             read_from_self(state.func_ir)
             check_reads(state.func_ir, jit)
+            if state.func_id.func.__globals__.get(HAS_ARRAYS):
+                rewrites.rewrite(state.func_ir)
             # Numba has just made dispatchers of its own for the nested functions that it could not inline.
             for block in state.func_ir.blocks.values():
                 for statement in block.find_insts(nodes.Assign):
@@ -142,10 +152,22 @@ def strict_pipeline(jit: Callable[[Any], Any]) -> Any:
                         statement.value.value = jit(nested.py_func)  # type: ignore[union-attr]
             return True
 
+    @compiler_machinery.register_pass(mutates_CFG=False, analysis_only=True)
+    class CheckChanges(compiler_machinery.AnalysisPass):  # type: ignore[misc]
+        _name = "coopkit_check_changes"
+
+        def __init__(self) -> None:
+            super().__init__()
+
+        def run_pass(self, state: Any) -> bool:
+            rewrites.check_changes(state.func_ir, state.typemap)
+            return False
+
     class Strict(compiler.Compiler):  # type: ignore[misc]
         def define_pipelines(self) -> Any:
             (passes,) = super().define_pipelines()
             passes.add_pass_after(Tighten, untyped_passes.MakeFunctionToJitFunction)
+            passes.add_pass_after(CheckChanges, typed_passes.PreLowerStripPhis)
             passes.finalize()
             return [passes]
 

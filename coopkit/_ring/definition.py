@@ -134,6 +134,7 @@ class Definition:
             except Exception as error:  # it runs the user's properties
                 cause = f"{type(error).__name__}: {error}"
                 raise RingError(f"ring {self.name}: {name} reads something that raises {cause}") from error
+        self.has_arrays = self._snapshot.has_arrays
         return self._snapshot
 
     def _read_kind(self, holder: Any, name: str, guards: Guards) -> Kind:

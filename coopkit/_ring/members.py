@@ -24,7 +24,8 @@ class Work:
     """What has been compiled of one ring."""
 
     def __init__(self) -> None:
-        self.built = Built()
+        self.built = {has_arrays: Built(has_arrays) for has_arrays in (False, True)}
+        self.why_on_heap: dict[Any, str] = {}  # for a member's library, why its arrays are not small ones
         self.members: dict[tuple[Any, ...], Any] = {}
         self.causes: failures.Causes = {}
         self.by_mul: dict[str, failures.Causes | None] = {}
@@ -57,12 +58,19 @@ def compile_member(ring: Definition, member: str, arguments: tuple[Any, ...]) ->
     if key not in work.members:
         if member not in ring.functions:
             raise RingError(f"ring {ring.name} has no member '{member}', which this operation needs")
-        try:
-            jitted, own = entry(ring.functions[member], len(arguments), work.built)
-            compiled = _compiler.compile_function(jitted, own + argument_types)
-        except Exception as error:  # Numba raises at least five unrelated classes
+        causes = []
+        # Arrays that cannot be kept in registers may still be kept on the heap, for the CPU alone.
+        for has_arrays in dict.fromkeys((ring.has_arrays, False)):
+            try:
+                jitted, own = entry(ring.functions[member], len(arguments), work.built[has_arrays])
+                compiled = _compiler.compile_function(jitted, own + argument_types)
+                break
+            except Exception as error:  # Numba raises at least five unrelated classes
+                causes.append(_cause(error))
+        else:
             signature = f"{member}({', '.join(map(str, argument_types))})"
-            raise RingError(f"ring {ring.name}: {signature} cannot be compiled: {_cause(error)}") from None
+            raise RingError(f"ring {ring.name}: {signature} cannot be compiled: {causes[0]}")
+        work.why_on_heap[compiled.library] = "".join(f", and not in registers: {each}" for each in causes)
         _refuse_mixed_signs(ring, member, compiled)
         work.members[key] = compiled
         work.causes.update(Linked([compiled.library]).causes)
@@ -71,6 +79,7 @@ def compile_member(ring: Definition, member: str, arguments: tuple[Any, ...]) ->
 
 def require_back_end(ring: Definition, member: str, compiled: Any, on_gpu: bool) -> None:
     if cause := obstacle(compiled.library, on_gpu):
+        cause += work_on(ring.key).why_on_heap.get(compiled.library, "") if on_gpu else ""
         raise RingError(
             f"ring {ring.name}: {member} cannot run on {'a GPU' if on_gpu else 'the CPU'}, because it {cause}"
         )

@@ -101,7 +101,7 @@ def _read_call(frame: Frame) -> None:
     op = with_results(op._replace(ring=captured), tensors)
     count = len(fields_of(op.results)) + len(op.by_line) - len(op.parts)
     frame.assign("count", count if count > 1 or isinstance(op.results, tuple) else None)
-    if hasattr(op.results, "_fields") and count == len(op.results):
+    if hasattr(op.results, "_fields") and count == len(fields_of(op.results)):
         frame.assign_class("kind", type(op.results))
     frame.assign("text", as_text(op, _is_exporting()))
 
