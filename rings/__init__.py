@@ -4,6 +4,7 @@ from .affine import Affine, Matrix
 from .arithmetic import LogSumExp, PlusTimes, Product
 from .bits import BitsetRing, Boolean, XorAnd
 from .stats import ArgMax, ArgMin, Count, Welford
+from .top_k import TopK
 from .tropical import Max, MaxMin, MaxPlus, Min, MinPlus
 from .zipped import Zip
 
@@ -23,6 +24,7 @@ __all__ = [
     "MinPlus",
     "PlusTimes",
     "Product",
+    "TopK",
     "Welford",
     "XorAnd",
     "Zip",

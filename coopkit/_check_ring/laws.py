@@ -13,8 +13,9 @@ from .._compiler.guards import Guards
 from .._dtypes import DTypes, as_dtype, float64, int64
 from .._ring.binding import bind_definition, follows_data
 from .._ring.bound import BoundRing, require_room_on_gpu
-from .._ring.definition import Definition, RingError
+from .._ring.definition import Definition, RingError, holder_of
 from .._ring.forms import dealt_to, specialise, zipped_in
+from .._ring.layouts import Layout, read_layout
 from .._ring.overrides import with_overrides
 from .._ring.runtime import leave_unknown
 from .._ring.zips import split
@@ -44,6 +45,17 @@ def _item_dtypes(definition: Definition, data: DTypes) -> DTypes:
         return definition.dtypes
     # What `lift` takes is written nowhere. Counts and positions are integers, so a float field is the best guess.
     return data or (next((each for each in definition.dtypes if each.kind in "fc"), definition.dtypes[0]),)
+
+
+def _by_number(layout: Layout, columns: list[Any]) -> list[Any]:
+    """A column for each number of the small arrays."""
+    numbers: list[Any] = []
+    for k, each in enumerate(
+        layout.fields_of(tuple(columns) if layout.is_tuple else columns[0], "values") if columns else ()
+    ):
+        layout.require_trailing_axes(k, np.shape(each), "values")
+        numbers += list(np.reshape(each, (-1, layout.counts[k])).T)
+    return numbers
 
 
 def _counts(parts: tuple[Any, ...], data: DTypes, columns: int) -> list[int]:
@@ -117,6 +129,12 @@ def _checked(ring: Any, dtype: Any, values: Any, gradients: bool, cautions: list
     definition = Definition(typed, Guards())
     if gradients:
         definition = with_overrides(definition, typed, Guards())
+    layout = definition.item_layout if definition.takes_items else definition.layout
+    if layout and layout.has_arrays:
+        columns = _by_number(layout, columns)
+        data = tuple(layout.spread(data * len(layout.shapes) if len(data) == 1 else data)) if data else ()
+    if not data and definition.item_layout:
+        data = read_layout(holder_of(typed).item)[1]
     dtypes = _item_dtypes(definition, data * len(columns) if len(data) == 1 and columns else data)
     bound = bind_definition(definition, dtypes, scales="lift" not in definition.functions)
     if dtype is not None and not bound.has_lift:

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from .._compiler.functions import declared_signatures
-from .._compiler.named_tuples import named
 from .._cpu.ops.members import attempt, fields_of
 from .._ring.bound import BoundRing
+from .._ring.layouts import Layout
 from .._run.counterexamples import spell_value
 from .interpreter import Interpreter
 from .samples import Sample, identity
@@ -73,6 +73,13 @@ def _are_plain(values: np.ndarray) -> np.ndarray:
     return np.all([_is_plain(field) for field in fields_of(values)], axis=0)  # type: ignore[no-any-return]
 
 
+def _as_written(layout: Layout | None, is_tuple: bool, numbers: list[Any]) -> Any:
+    if layout is None or len(numbers) != sum(layout.counts):
+        return tuple(numbers) if is_tuple else numbers[0]
+    groups = zip(layout.grouped(numbers), layout.shapes)
+    return layout.packed([np.reshape(own, shape) if shape else own[0] for own, shape in groups])
+
+
 def _other_result(ring: BoundRing, member: str, run: Interpreter, operands: list[Any], case: int, result: Any) -> Any:
     """What plain Python gives, if every reading gives it and it is not the compiled `result`."""
     numbers = [number for operand in operands for number in operand]
@@ -80,7 +87,7 @@ def _other_result(ring: BoundRing, member: str, run: Interpreter, operands: list
     tolerance = max([1.0, *sizes]) * _TOLERANCE
     is_large = any(size > _LARGE for size in sizes[: sum(map(cmath.isfinite, numbers))])
     is_tuple = len(ring.inputs) > 1 if member == "lift" else ring.definition.is_tuple
-    names = ring.definition.item_names if member == "lift" else ring.definition.names
+    layout = ring.definition.item_layout if member == "lift" else ring.definition.layout
     position = [np.int64(case)] if member == "lift" and ring.definition.lift_takes_position else []
 
     def agree(left: Any, right: Any) -> bool:
@@ -88,11 +95,12 @@ def _other_result(ring: BoundRing, member: str, run: Interpreter, operands: list
 
     first = None
     for read in _READINGS:
-        arguments = [named(names, map(read, each)) if is_tuple else read(each[0]) for each in operands]
+        arguments = [_as_written(layout, is_tuple, list(map(read, each))) for each in operands]
         # Overflow and division by zero raise, and so leave the case out.
         with np.errstate(all="raise", under="ignore"):
             plain = run(arguments + position, is_large)
-        fields = plain if isinstance(plain, tuple) else (plain,)
+        parts = plain if isinstance(plain, tuple) else (plain,)
+        fields = tuple(each for part in parts for each in (part.flat if isinstance(part, np.ndarray) else [part]))
         if len(fields) != len(result) or not all(map(_is_number, fields)):
             return None
         first = first or fields

@@ -13,10 +13,11 @@ from .._stage import Value, emitter, where
 from .._stage.emitter import NO_BACK_END
 from .._stage.function import Arguments, stage
 from .cpu_code import collectable
-from .kinds import from_numba, to_numba
+from .kinds import from_numba, to_numba, to_numba_as
 from .modules import Linked, parsed, text_of
 from .primitive import ArrayValue
 from .runtime_types import packed
+from .small_arrays.kinds import holds_small
 
 
 def declared_signatures(function: Any) -> tuple[Any, ...]:
@@ -40,6 +41,14 @@ def compile_function(jitted: Any, argument_types: tuple[Any, ...]) -> Any:
     return jitted.overloads[argument_types]
 
 
+def _operand(context: Any, argument: Any, kind: Any) -> ir.Value:
+    if isinstance(argument, ArrayValue):
+        return emitter().builder.bitcast(argument.data, context.get_value_type(kind))
+    if holds_small(kind):
+        return to_numba_as(iter(argument if isinstance(argument, tuple) else (argument,)), kind)
+    return to_numba(argument)
+
+
 def call_compiled(compiled: Any, arguments: Sequence[Any]) -> tuple[Any, Value]:
     """Calls a compile result from staged code. Gives its result, and a status that is positive if it failed.
 
@@ -49,12 +58,8 @@ def call_compiled(compiled: Any, arguments: Sequence[Any]) -> tuple[Any, Value]:
     caller.libraries.append(compiled.library)
     context = compiled.target_context
     convention, function = context.call_conv, context.declare_function(caller.builder.module, compiled.fndesc)
-    operands = [
-        caller.builder.bitcast(each.data, context.get_value_type(kind))
-        if isinstance(each, ArrayValue)
-        else to_numba(each)
-        for each, kind in zip(arguments, signature.args[len(signature.args) - len(arguments) :])
-    ]
+    kinds = signature.args[len(signature.args) - len(arguments) :]
+    operands = [_operand(context, *each) for each in zip(arguments, kinds)]
     if len(signature.args) > len(arguments):  # its `self` carries the ring's `runtime` values
         operands.insert(0, packed(caller.runtime, signature.args[0].kinds))
     status, result = convention.call_function(caller.builder, function, signature.return_type, signature.args, operands)

@@ -10,7 +10,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, overload_method
 
-from .jit import TARGET
+from .libraries import TARGET
 
 _DIGIT_BITS, _DIGIT, _ZERO = np.uint64(32), np.uint64(2**32 - 1), np.uint64(0)
 

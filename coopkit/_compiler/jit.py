@@ -9,6 +9,7 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
+from numba import types
 from numba.core import target_extension, typing
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.cpu import CPUTargetOptions
@@ -18,11 +19,11 @@ from numba.core.registry import cpu_target
 from numba.core.typeconv import Conversion
 
 from . import named_tuples
+from .libraries import TARGET
 from .small_arrays import calls as small_arrays
 from .small_arrays.kinds import Routine, Small, Table, TableValue
-from .strict import StrictContext, strict_pipeline
+from .strict import HAS_ARRAYS, StrictContext, strict_pipeline
 
-TARGET = "coopkit"
 _OPTIONS = dict.fromkeys(("nopython", "no_cpython_wrapper", "no_cfunc_wrapper"), True)
 # All that arithmetic on numbers and tuples needs. The rest of Numba's library takes longer to load than most rings do
 # to compile.
@@ -58,6 +59,13 @@ class _Typing(typing.Context):  # type: ignore[misc]
     def resolve_getattr(self, owner: Any, name: str) -> Any:
         own = small_arrays.attribute_type(self, owner, name)
         return super().resolve_getattr(owner, name) if own is None else own
+
+    def resolve_module_constants(self, owner: Any, name: str) -> Any:
+        """An attribute of a ring may be a shape, so its integers stay constants."""
+        value = getattr(owner.pymod, name, None) if HAS_ARRAYS in vars(owner.pymod) else None
+        if type(value) is tuple and value and all(type(each) is int for each in value):
+            return types.BaseTuple.from_types([types.maybe_literal(each) for each in value])
+        return types.literal(value) if type(value) in (int, bool) else super().resolve_module_constants(owner, name)
 
     def unify_pairs(self, first: Any, second: Any) -> Any:
         if isinstance(first, Small) != isinstance(second, Small):

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 
 from .._dtypes import DType, as_dtype, bool_
 from .._stage import Value, emitter
+from .small_arrays.kinds import Small, holds_small
 
 
 def _numba_type(dtype: DType) -> Any:
@@ -30,7 +33,11 @@ def type_of(value: Any) -> Any:
 
 
 def from_numba(llvm: ir.Value, kind: Any) -> Any:
-    """A staged value, or a tuple of them."""
+    """A staged value, or a tuple of them. The numbers of small arrays come in one flat tuple with the rest."""
+    if holds_small(kind):
+        kinds = [kind.dtype] * len(kind) if isinstance(kind, Small) else kind
+        parts = [from_numba(emitter().builder.extract_value(llvm, k), each) for k, each in enumerate(kinds)]
+        return tuple(each for part in parts for each in (part if isinstance(part, tuple) else (part,)))
     if is_tuple(kind):
         return tuple(from_numba(emitter().builder.extract_value(llvm, k), each) for k, each in enumerate(kind))
     return Value(llvm, as_dtype(types.unliteral(kind)))
@@ -48,8 +55,26 @@ def to_numba(value: Any) -> ir.Value:
     return packed
 
 
+def to_numba_as(numbers: Iterator[Value], kind: Any) -> ir.Value:
+    """The reverse of `from_numba`, for a type with small arrays."""
+    if not (is_tuple(kind) or isinstance(kind, Small)):
+        return next(numbers).llvm
+    fields = [to_numba_as(numbers, each) for each in ([kind.dtype] * len(kind) if isinstance(kind, Small) else kind)]
+    pack = cgutils.pack_array if hasattr(kind, "dtype") else cgutils.make_anonymous_struct
+    return pack(emitter().builder, fields)
+
+
+def shapes_of(kind: Any) -> tuple[tuple[int, ...], ...]:
+    """That of each field, which is `()` for a number."""
+    return tuple(getattr(each, "shape", ()) for each in (kind if is_tuple(kind) else [kind]))
+
+
 def dtypes_of(kind: Any) -> Any:
     """The reverse of `type_of`. Raises TypeError for anything but a number or a tuple of them."""
+    if holds_small(kind):
+        fields = kind if is_tuple(kind) else [kind]
+        numbers = [each for own in fields for each in ([own.dtype] * len(own) if isinstance(own, Small) else [own])]
+        return tuple(as_dtype(types.unliteral(each)) for each in numbers)
     if is_tuple(kind):
         return tuple(as_dtype(types.unliteral(each)) for each in kind)
     return as_dtype(types.unliteral(kind))

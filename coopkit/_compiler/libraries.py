@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+TARGET = "coopkit"  # as which Numba compiles rings
 NUMBAS = {"numba", "numba_cuda", "numba_cuda_mlir"}
 # Numba compiles the functions of the first kind, or says that it cannot. Those of the second work on whole arrays.
 COMPILED_LIBRARIES = {"builtins", "copy", "math", "cmath", "operator", "_operator", "numpy", *NUMBAS}

@@ -48,7 +48,7 @@ def _namespace(copy: Namespace, built: Built) -> None:
         for name, each in copy.attributes.items()
         if each is not MISSING
     }
-    vars(module).update(attributes)
+    vars(module).update(attributes, **{HAS_ARRAYS: True} if built.has_arrays else {})
     weakref.finalize(built, vars(module).clear).atexit = False  # Numba keeps the module itself for good
     # Numba types some attributes, such as `np.random.random`, only on the real module.
     if library_name(copy.original) and all(getattr(copy.original, k) is v for k, v in attributes.items()):

@@ -35,7 +35,7 @@ _CHECKS: dict[Any, Callable[..., None]] = {
     **dict.fromkeys((int, round, math.floor, math.ceil, math.trunc), check_rounding),
     **dict.fromkeys((pow, operator.pow, operator.ipow), check_power),
 }
-HAS_ARRAYS = "__has_small_arrays__"  # a global of each function of a ring
+HAS_ARRAYS = "__has_small_arrays__"  # marks the functions and the objects of a ring
 _CODEGEN = SimpleNamespace(create_library=Library)
 
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from .._compiler.named_tuples import named
 from .._dtypes import as_dtype, complex128, float64
 from .._ring.captured import CapturedRing, Setting, blank_of
+from .._ring.layouts import Layout
 from .._run.operation import Mode, OperandKind, Operation
 from .._run.perform import Arguments
 
@@ -19,6 +19,12 @@ T = TypeVar("T")
 Convert = Callable[[Any, str, OperandKind], Any]
 
 _as_dtype = functools.cache(as_dtype)
+
+
+class LaidOut(tuple[str, ...]):
+    """The `results` of a ring that gives them names or small arrays, which only the front door puts together."""
+
+    layout: Layout
 
 
 class Op(NamedTuple):
@@ -34,11 +40,11 @@ class Op(NamedTuple):
     def shown(self, results: Sequence[T]) -> Any:
         """What the caller gets of them."""
         own = tuple(results[: len(results) - len(self.parts)])
-        return self.with_names(own) if len(own) > 1 or isinstance(self.results, tuple) else own[0]
+        return own if len(own) > 1 or isinstance(self.results, tuple) else own[0]
 
-    def with_names(self, shown: Any) -> Any:
-        """`results` is a named tuple where the ring's are."""
-        return named(type(self.results), shown) if hasattr(self.results, "_fields") else shown
+    @property
+    def result_layout(self) -> Layout | None:
+        return getattr(self.results, "layout", None)
 
     def names(self) -> list[str]:
         """For each array, the operand that it is part of."""

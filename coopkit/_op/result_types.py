@@ -7,11 +7,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from .._arrays import Array
-from .._compiler.named_tuples import named
 from .._operands.views import Shape
 from .._run.operation import OperandKind
 from .._run.perform import applied_ring
-from .record import Op, fields_of, filled
+from .record import LaidOut, Op, fields_of, filled
 
 T = TypeVar("T")
 
@@ -20,14 +19,16 @@ def with_result_dtypes(op: Op, stand_ins: Sequence[Array]) -> Op:
     """Only the dtypes, the ranks and the devices of the `stand_ins` count."""
     if op.operation.types:
         dtypes = [dtype for _, dtype in _apply(op.operation.types, op, [each.shape for each in stand_ins], max)]
-        is_tuple, kind = len(dtypes) > 1, None
+        is_tuple, layout = len(dtypes) > 1, None
     else:
         ring = applied_ring(op.operation, op.ring and op.ring.blank(), filled(op.layout[:-1], iter(stand_ins)))
         assert ring is not None
-        dtypes, is_tuple, kind = list(ring.outputs), ring.returns_tuple, ring.result_names
+        dtypes, is_tuple, layout = list(ring.outputs), ring.returns_tuple, ring.result_layout
         if op.option("has_finals"):
             op = op._replace(by_line=tuple([dtype.name for dtype in ring.field_dtypes]))
-    names = named(kind, [dtype.name for dtype in dtypes])
+    names = tuple([dtype.name for dtype in dtypes])
+    if layout and (layout.names or layout.has_arrays):
+        (names := LaidOut(names)).layout = layout
     return op._replace(results=names if is_tuple else names[0])
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -66,6 +67,21 @@ class View(NamedTuple):
     def dense(cls, buffer: int, dtype: DType, shape: Shape, offset: int = 0) -> View:
         """An array in C order at an aligned address."""
         return cls(Pointer(buffer, offset, dtype), dtype, shape, dense_steps(shape))
+
+    def numbers(self, shape: Shape) -> list[View]:
+        """A view for each place of its last axes, which have this shape."""
+        if not (shape and isinstance(self.data, Pointer)):
+            return [self] * math.prod(shape)
+        rank, size = len(self.shape) - len(shape), self.dtype.size
+        places = itertools.product(*map(range, shape))
+        starts = [size * sum(k * int(step) for k, step in zip(place, self.strides[rank:]) if k) for place in places]
+        outer = self._replace(shape=self.shape[:rank], strides=self.strides[:rank])
+        return [
+            outer._replace(
+                data=self.data._replace(offset=self.data.offset + start), alignment=math.gcd(self.alignment, start)
+            )
+            for start in starts
+        ]
 
     @classmethod
     def of_array(cls, buffer: int, array: Array) -> View:

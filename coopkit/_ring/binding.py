@@ -16,11 +16,12 @@ from .._dtypes import DType, DTypes
 from .bound import BoundRing, failures_of_mul, require_fields
 from .bound_zip import BoundZip
 from .calls import Members
-from .definition import Definition, RingError, holder_of, read_member, ring_name
+from .definition import Definition, RingError, holder_of, layout_of_items, read_member, ring_name
 from .forms import Raw, Widening, instance_of, specialise, zipped_in
+from .layouts import Layout, read_layout
 from .overrides import with_overrides
 from .runtime import outline
-from .zips import ZipDefinition, define, is_zip, split
+from .zips import ZipDefinition, Zipped, define, is_zip, split
 
 __all__ = ["Raw", "bind", "bind_definition", "describe", "follows_data"]  # pickles of version 0.1.0 find Raw here
 
@@ -100,6 +101,21 @@ def bind(
             part.require_field_castable(part.inputs[0], part.definition.dtypes[0], "the data")
     _recent(key)[0] = _recent(twin_key)[0] = ring, guards, bound
     return bound
+
+
+def layouts_of(ring: Any, dtypes: DTypes) -> tuple[Layout, Layout | None] | None:
+    """Those of its states and of its items, if either has arrays. None too for a faulty ring, which `bind` explains."""
+    place = _recent((id(ring), dtypes))
+    if place[0] is None or not place[0][1].hold():
+        guards = Guards()
+        try:
+            typed = specialise(ring, dtypes, guards)[0]
+            state = None if type(typed) is Zipped else read_layout(read_member(typed, "dt", guards))[0]
+            item = layout_of_items(holder_of(typed), guards) if state and read_member(typed, "lift", guards) else state
+        except Exception:
+            return None
+        place[0] = ring, guards, (state, item) if any(each and each.has_arrays for each in (state, item)) else None
+    return place[0][2]  # type: ignore[no-any-return]
 
 
 def sameness_test(ring: Any, *binding: Any) -> Callable[[], bool] | None:

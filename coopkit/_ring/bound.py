@@ -13,6 +13,7 @@ from .._stage import Int, State, Value, as_value, constant, maximum
 from .calls import Members, can_hold, code_of, explain, first_failure
 from .definition import Definition, RingError
 from .facts import has_identity, may_fail, prove_add
+from .layouts import Layout
 from .members import causes_in, work_on
 from .staged import StagedRing
 
@@ -29,7 +30,7 @@ class BoundRing(StagedRing):
     """
 
     parts: tuple[BoundRing, ...] = ()  # of a Zip
-    result_names: Any = None  # the class of named tuples that its results are
+    result_layout: Layout | None = None
     symbolic: Any = None  # its members on expressions, if it was derived from such and has no code to read them from
 
     def __init__(
@@ -52,7 +53,7 @@ class BoundRing(StagedRing):
         if not self.has_lift:
             self.require_castable(inputs, "the data")
 
-        commutes, native, finished, spelled, failing, causes = cached(f"facts {facts_key}", self._analyse)
+        commutes, native, finished, written, failing, causes = cached(f"facts {facts_key}", self._analyse)
         self.causes: Causes = causes
         self.can_fail: bool = bool(failing) or mul_can_fail
         self.dtypes: DTypes = (accumulator or definition).state + (int32,) * self.can_fail
@@ -63,7 +64,11 @@ class BoundRing(StagedRing):
         is_proven = all(map(has_identity, native, definition.zero or (), self.field_dtypes))
         self._is_lawful = definition.claims_associative or is_proven
         self.returns_tuple = definition.is_tuple if finished is None else isinstance(finished, tuple)
-        self.result_names = definition.names if finished is None else definition.named_tuples.get(spelled)
+        self.result_layout = (
+            definition.layout
+            if finished is None
+            else Layout(written[0], written[1], definition.named_tuples.get(written[2]))
+        )
         self.outputs = tuple(half if half and dtype is float32 else dtype for dtype in definition.dtypes)
         if finished is not None:
             half = half or next((dtype for dtype in definition.dtypes if dtype.is_half), None)
@@ -198,14 +203,14 @@ class BoundRing(StagedRing):
             commutes, native, add_can_fail = False, (None,) * len(self._accumulator.dtypes), False
         else:
             commutes, native, add_can_fail = prove_add(members)
-        finished, spelled, failing = None, None, ["add"] * add_can_fail
+        finished, written, failing = None, None, ["add"] * add_can_fail
         if self.has_finish:
-            returned, spelled = members.finished_dtypes(), members.finished_names()
+            returned, written = members.finished_dtypes(), members.finished_layout()
             finished = tuple(each.name for each in returned) if isinstance(returned, tuple) else returned.name
             failing += ["finish"] * may_fail(members.finish, [self.field_dtypes], members)
         if self.has_lift:
             failing += ["lift"] * _may_fail_if_used(members.lift, [self.inputs, (int64,)], members)
-        return commutes, native, finished, spelled, failing, dict(causes_in(self.definition))
+        return commutes, native, finished, written, failing, dict(causes_in(self.definition))
 
 
 def require_room_on_gpu(name: str, state: DTypes) -> None:

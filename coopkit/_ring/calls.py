@@ -6,6 +6,7 @@ from typing import Any
 
 from .. import _compiler
 from .._compiler.failures import STATUS_BITS
+from .._compiler.kinds import shapes_of
 from .._compiler.named_tuples import names_of, spelling
 from .._dtypes import DType, DTypes, bool_, names
 from .._stage import Int, State, Value, where
@@ -74,10 +75,10 @@ class Members:
         """A DType or a tuple of them."""
         return self._returned("finish", self._packed(self.dtypes))
 
-    def finished_names(self) -> str | None:
-        """The spelling of the named tuple that `finish` returns, if it returns one."""
-        names = names_of(compile_member(self.definition, "finish", (self._packed(self.dtypes),)).signature.return_type)
-        return names and spelling(names)  # type: ignore[no-any-return]
+    def finished_layout(self) -> tuple[Any, bool, str | None]:
+        """The fields of a `Layout` as plain data, with the spelling of its names."""
+        kind = compile_member(self.definition, "finish", (self._packed(self.dtypes),)).signature.return_type
+        return shapes_of(kind), _compiler.is_tuple(kind), names_of(kind) and spelling(names_of(kind))
 
     def _packed(self, fields: tuple[Any, ...]) -> Any:
         return fields if self.definition.is_tuple else fields[0]
@@ -102,6 +103,15 @@ class Members:
     def _call_for_state(self, member: str, *arguments: Any) -> tuple[State, Value]:
         ring, returned = self.definition, self._returned(member, *arguments)
         fields = returned if isinstance(returned, tuple) else (returned,)
+        kind, layout = compile_member(ring, member, arguments).signature.return_type, ring.layout
+        if layout and (any(shapes := shapes_of(kind)) or layout.has_arrays):
+            if len(shapes) != len(layout.shapes) or _compiler.is_tuple(kind) != layout.is_tuple:
+                raise RingError(f"ring {ring.name}: {member} returns {kind}, which has not the fields of dt")
+            for k, (got, own) in enumerate(zip(shapes, layout.shapes)):
+                if got != own:
+                    raise RingError(
+                        f"ring {ring.name}: {member} returns shape {got} where dt{layout.label(k)} has {own}"
+                    )
         if isinstance(returned, tuple) != ring.is_tuple or not can_hold(self.dtypes, fields):
             raise RingError(
                 f"ring {ring.name}: {member} returns {names(fields)}, but dt is {names(ring.dtypes)}; "

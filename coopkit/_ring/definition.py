@@ -13,12 +13,13 @@ import numpy as np
 from .._compiler.copies import Kind
 from .._compiler.guards import MISSING, Guards
 from .._compiler.libraries import is_dispatcher
-from .._compiler.named_tuples import is_named, spelling
+from .._compiler.named_tuples import spelling
 from .._compiler.runtime_reads import stored_attribute, value_read_by
 from .._compiler.runtime_snapshot import RuntimeSnapshot
 from .._compiler.snapshot import Snapshot
-from .._dtypes import DTypes, as_dtype, fit
+from .._dtypes import DTypes, fit
 from .claims import is_outdated
+from .layouts import Layout, read_layout
 from .runtime import guarded_names, kind_of
 
 FUNCTIONS = ("add", "mul", "lift", "finish")
@@ -74,11 +75,11 @@ class Definition:
 
     overrides: Any = None  # only `with_overrides` looks for them
     parts: tuple[Definition, ...] = ()  # of a Zip
-    # The classes of named tuples: of its states, of what `lift` takes, and all that its members know, by spelling.
-    names: Any = None
-    item_names: Any = None
+    # As the user wrote `dt` and `item`. A ring that is derived from others has neither.
+    layout: Layout | None = None
+    item_layout: Layout | None = None
     takes_items = False  # whether `mul` does, as it does beside a `lift`
-    named_tuples: Mapping[str, type] = MappingProxyType({})
+    named_tuples: Mapping[str, type] = MappingProxyType({})  # all that it knows, by their spellings
 
     def __init__(self, ring: Any, guards: Guards, needs_zero: bool = True) -> None:
         self.name = ring_name(ring)
@@ -90,11 +91,12 @@ class Definition:
         for value in members.values():
             guards.contents(value)
 
-        self.is_tuple = isinstance(members["dt"], tuple | list)
-        self.dtypes = self._read_dtypes(members["dt"])
+        layout, self.dtypes = self._read_dt(members["dt"])
+        self.layout = layout
+        self.is_tuple = layout.is_tuple or layout.has_arrays
         self.state: DTypes = tuple(dtype.computed for dtype in self.dtypes)
-        self.zero = self._read_identity("zero", members["zero"]) if "zero" in members else None
-        self.one = self._read_identity("one", members["one"]) if "one" in members else None
+        self.zero = self._read_identity("zero", members["zero"], layout) if "zero" in members else None
+        self.one = self._read_identity("one", members["one"], layout) if "one" in members else None
         self.claims_commutative = bool(read_claim(ring, "commutative", guards))
         self.claims_associative = bool(read_claim(ring, "associative", guards))
         # It follows from `dt`, `add` and `zero`, which are guarded.
@@ -103,9 +105,11 @@ class Definition:
         holder = holder_of(ring)
         self.runtime = tuple([self._read_kind(holder, name, guards) for name in guarded_names(holder, guards)])
         snapshot = self.take_functions({name: members[name] for name in FUNCTIONS if name in members}, holder, guards)
-        self.names, self.item_names = _names_of(members["dt"]), "lift" in members and _item_names(holder, guards)
         self.takes_items = "lift" in members
-        stated = {spelling(each): each for each in (self.item_names, self.names) if each}
+        self.item_layout = layout_of_items(holder, guards) if self.takes_items else None
+        layouts = [each for each in (self.item_layout, layout) if each]
+        self.has_arrays |= any(each.has_arrays for each in layouts)
+        stated = {spelling(each.names): each.names for each in layouts if each.names}
         self.named_tuples = snapshot.named_tuples | stated
         self.lift_takes_position = "lift" in members and required_arguments(members["lift"]) > 1
         self.lift_keeps_item = "lift" in members and bool(read_claim(ring, "_lift_keeps_item", Guards()))
@@ -113,7 +117,7 @@ class Definition:
         identities = [[each.tobytes().hex() for each in identity or ()] for identity in (self.zero, self.one)]
         self.key = (
             f"{snapshot.fingerprint} {list(self.functions)} {self.dtypes} {self.is_tuple} "
-            f"{[each and spelling(each) for each in (self.names, self.item_names)]} "
+            f"{[(*each[:2], each.names and spelling(each.names)) for each in layouts]} "
             f"{identities} {self.claims_commutative} {self.lift_takes_position} {bool(self.offered_accumulator)}"
         )
 
@@ -134,7 +138,7 @@ class Definition:
             except Exception as error:  # it runs the user's properties
                 cause = f"{type(error).__name__}: {error}"
                 raise RingError(f"ring {self.name}: {name} reads something that raises {cause}") from error
-        self.has_arrays = self._snapshot.has_arrays
+        self.has_arrays: bool = self._snapshot.has_arrays
         return self._snapshot
 
     def _read_kind(self, holder: Any, name: str, guards: Guards) -> Kind:
@@ -147,35 +151,36 @@ class Definition:
             cause = error if type(error) is TypeError else f"raises {type(error).__name__}: {error}"
             raise RingError(f"ring {self.name}: the runtime value {name} {cause}") from None
 
-    def _read_dtypes(self, dt: Any) -> DTypes:
+    def _read_dt(self, dt: Any) -> tuple[Layout, DTypes]:
         try:
-            dtypes = tuple(as_dtype(each) for each in (dt if self.is_tuple else [dt]))
+            layout, dtypes = read_layout(dt)
         except TypeError as error:
             raise RingError(f"ring {self.name}: dt: {error}") from None
         if not dtypes:
             raise RingError(f"ring {self.name}: dt has no fields")
-        return dtypes
+        return layout, dtypes
 
-    def _read_identity(self, name: str, value: Any) -> tuple[np.generic, ...]:
-        if self.is_tuple and not (isinstance(value, tuple | list) and len(value) == len(self.dtypes)):
-            raise RingError(f"ring {self.name}: {name} must be a tuple of {len(self.dtypes)}, like dt, not {value!r}")
+    def _read_identity(self, name: str, value: Any, layout: Layout) -> tuple[np.generic, ...]:
+        count, numbers = len(layout.shapes), list[Any]()
+        if layout.is_tuple and not (isinstance(value, tuple | list) and len(value) == count):
+            raise RingError(f"ring {self.name}: {name} must be a tuple of {count}, like dt, not {value!r}")
+        for k, (field, shape) in enumerate(zip(value if layout.is_tuple else [value], layout.shapes)):
+            if shape and np.shape(field) not in ((), shape):
+                raise RingError(f"ring {self.name}: {name}{layout.label(k)} must be a number or have shape {shape}")
+            numbers += list(np.broadcast_to(np.array(field, object), shape).flat) if shape else [field]
         try:
-            return tuple(fit(each, dtype) for each, dtype in zip(value if self.is_tuple else [value], self.dtypes))
+            return tuple(map(fit, numbers, self.dtypes))
         except (TypeError, ValueError) as error:
             raise RingError(f"ring {self.name}: {name} = {error}") from None
 
 
-def _names_of(form: Any) -> type | None:
-    return type(form) if is_named(type(form)) else None
-
-
-def _item_names(ring: Any, guards: Guards) -> type | None:
-    """Anything but dtypes in `item` is an ordinary attribute."""
+def layout_of_items(ring: Any, guards: Guards) -> Layout | None:
+    """None unless `item` has names or arrays. Anything but dtypes there is an ordinary attribute."""
     try:
-        item = guards.attribute(ring, "item")
-        return _names_of(item) if _names_of(item) and all(map(as_dtype, item)) else None
+        layout = read_layout(guards.attribute(ring, "item"))[0]
     except Exception:  # it may be a property
         return None
+    return layout if layout.names or layout.has_arrays else None
 
 
 def required_arguments(function: Any) -> int:

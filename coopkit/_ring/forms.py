@@ -9,6 +9,8 @@ import operator
 from types import FunctionType, ModuleType
 from typing import Any
 
+import numpy as np
+
 from .._compiler.guards import Guards
 from .._compiler.libraries import is_dispatcher
 from .._compiler.runtime_reads import runtime_names
@@ -202,6 +204,8 @@ def _computed(dt: Any) -> Any:
     if isinstance(dt, tuple | list):
         return tuple.__new__(type(dt) if isinstance(dt, tuple) else tuple, map(_computed, dt))
     with contextlib.suppress(TypeError):  # which `Definition` explains
+        if isinstance(dt, np.dtype) and dt.shape:
+            return np.dtype((as_dtype(dt.base).computed.numpy, dt.shape))
         return as_dtype(dt).computed
     return dt
 

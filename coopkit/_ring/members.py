@@ -7,15 +7,19 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from numba import types
+
 from .. import _compiler
 from .._compiler import failures, signedness
 from .._compiler.gpu_code import obstacle
 from .._compiler.modules import Linked
 from .._compiler.named_tuples import with_names
 from .._compiler.rebuild import Built, entry
+from .._compiler.small_arrays.kinds import Small
 from .._stage import Value, emitter
 from .._stage.emitter import NO_BACK_END
-from .definition import Definition, RingError
+from .definition import FUNCTIONS, Definition, RingError
+from .layouts import Layout
 
 _MOST_RINGS = 128  # only new kernels need Numba's work on a ring, which is larger than all else that is kept of it
 
@@ -41,29 +45,42 @@ def causes_in(ring: Definition) -> failures.Causes:
     return work_on(ring.key).causes
 
 
-def _names_of_arguments(ring: Definition, member: str) -> tuple[Any, ...]:
-    """The class of named tuples for each of up to three, or None."""
+def _layouts_of_arguments(ring: Definition, member: str) -> tuple[Layout | None, ...]:
+    """For each of up to three."""
     if member == "finish_vjp":  # the gradient of its result is a plain tuple
-        return ring.names, None
+        return ring.layout, None
     if member in ("lift", "lift_vjp"):
-        return ring.item_names, ring.names, ring.names
-    return (ring.item_names if member.startswith("mul") and ring.takes_items else ring.names,) * 3
+        return ring.item_layout, *[ring.layout if member == "lift_vjp" else None] * 2
+    return (ring.item_layout if member.startswith("mul") and ring.takes_items else ring.layout,) * 3
+
+
+def _as_written(kind: Any, layout: Layout | None) -> Any:
+    """Numba's type for an argument, given that of its numbers."""
+    numbers = list(kind) if _compiler.is_tuple(kind) else [kind]
+    if layout and layout.has_arrays and len(numbers) == sum(layout.counts):
+        fields = [
+            Small(own[0], shape) if shape else own[0] for own, shape in zip(layout.grouped(numbers), layout.shapes)
+        ]
+        kind = types.BaseTuple.from_types(fields) if layout.is_tuple else fields[0]
+    return with_names(kind, layout and layout.names)
 
 
 def compile_member(ring: Definition, member: str, arguments: tuple[Any, ...]) -> Any:
     """`arguments` holds a DType or a staged value, or a tuple of them, for each argument."""
-    named = zip(arguments, _names_of_arguments(ring, member))
-    argument_types = tuple(with_names(_compiler.type_of(argument), names) for argument, names in named)
+    layouts = _layouts_of_arguments(ring, member)
+    argument_types = tuple(map(_as_written, map(_compiler.type_of, arguments), layouts))
     work, key = work_on(ring.key), (member, argument_types)
     if key not in work.members:
         if member not in ring.functions:
             raise RingError(f"ring {ring.name} has no member '{member}', which this operation needs")
-        causes = []
+        causes: list[str] = []
         # Arrays that cannot be kept in registers may still be kept on the heap, for the CPU alone.
         for has_arrays in dict.fromkeys((ring.has_arrays, False)):
             try:
                 jitted, own = entry(ring.functions[member], len(arguments), work.built[has_arrays])
                 compiled = _compiler.compile_function(jitted, own + argument_types)
+                if causes and member in FUNCTIONS:  # an array on the heap is no result, and the first cause says why
+                    _compiler.dtypes_of(compiled.signature.return_type)
                 break
             except Exception as error:  # Numba raises at least five unrelated classes
                 causes.append(_cause(error))

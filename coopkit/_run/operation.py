@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import enum
+import functools
 import inspect
 import itertools
 from collections.abc import Callable, Sequence
@@ -86,6 +87,7 @@ class Operation:
     """
 
     is_derived = False  # such an operation gets the ring's overrides, and its fields as they are, and gives a tuple
+    is_flat = False  # such a one takes and gives an array for each number of a ring's small arrays
 
     def __init__(
         self,
@@ -122,8 +124,18 @@ class Operation:
         """A part of this operation's derivative. After the same operands it takes these tuples of `arrays`."""
         derived = copy.copy(self)
         derived.describe, derived.name, derived.number, derived.is_derived = describe, name, next(_numbers), True
+        derived.is_flat = True
+        vars(derived).pop("flat", None)
         derived.kinds, derived.operands = self.kinds | dict.fromkeys(arrays, OperandKind.ARRAYS), self.operands + arrays
         return operations.setdefault(name, derived) if name else derived
+
+    @functools.cached_property
+    def flat(self) -> Operation:
+        if self.is_flat:
+            return self
+        twin = copy.copy(self)
+        twin.is_flat, twin.number = True, next(_numbers)
+        return twin
 
     def kind_of(self, operand: str) -> OperandKind:
         return list(self.kinds.values())[self.operands.index(operand)]

@@ -94,7 +94,11 @@ def plan_and_run(
     stream = None if stream is None else stream_handle(stream)
     signature, sizes, addresses = _read(operands, options, (operation.number, not check, out))
     call = OperandReader(operation.kinds, operands, stream)
+    reads_layouts = ring is not None and not operation.is_flat
+    if reads_layouts:
+        call.read_layouts(ring, operation.mode is Mode.MAP)
     binding, bound, applied = _bind(operation, ring, call, out)
+    layout = None if operation.is_derived or operation.types or not applied else applied.result_layout
     values = read_values(ring, bound) if bound and bound.runtime else []
 
     def describe(call: OperandReader, options: Arguments, out: Any) -> Described:
@@ -103,7 +107,10 @@ def plan_and_run(
         description = operation.description(applied, views := call.views(applied), options)
         if description.needs_out and out is None:
             raise ValueError("accumulate=True combines into out, so it needs one")
-        return Described(call, views, description, () if out is None else call.admit_out(out, description))
+        made = Described(
+            call, views, description, (), layout if reads_layouts and layout and layout.has_arrays else None
+        )
+        return made if out is None else made._replace(out=call.admit_out(out, description, made.results))
 
     described, (*spelled, hidden_arrays) = describe(call, options, out), _read(None, options, operation.number)
     _require_held(call.first.library, described.new_results, applied)
@@ -115,8 +122,9 @@ def plan_and_run(
     )
     library = call.first.library
     returns_tuple = operation.is_derived or len(results) > 1 or bool(applied and applied.returns_tuple)
-    names = applied and not (operation.is_derived or operation.types) and applied.result_names
-    packed = functools.partial(named, names) if names else tuple if returns_tuple else None
+    packed: Any = tuple if returns_tuple else None
+    if layout and (described.layout or (layout.names and not layout.has_arrays)):
+        packed = functools.partial(named, layout.names) if layout.is_tuple else None
     key, words = replay_key(bound, values, library) if bound and values and signature else (bound, [])
     # A library may have handed over a copy, as torch does of a lazily conjugated tensor.
     if may_record and new_backend and signature and key != () and call.has_buffers(words + addresses):
@@ -125,6 +133,7 @@ def plan_and_run(
         def plan_again(trace: Trace) -> Plan:
             (own_operands, own_out), own_options = traced_arguments(trace, (operands, out), arrays, options)
             traced = OperandReader(operation.kinds, own_operands, stream)
+            traced.take_layouts(call)
             return describe(traced, own_options, own_out).plan_for_aligned_results(new_backend)
 
         entry, plan = recordings.entry_for(signature, binding, arrays), described.recordable(program)

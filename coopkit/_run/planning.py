@@ -18,6 +18,7 @@ from .._cuda.runtime.program import GpuProgram
 from .._cuda.runtime.visit import visit
 from .._operands.backend import Backend
 from .._operands.views import View, Views
+from .._ring.layouts import Layout
 from .operation import Description, ResultTypes
 from .reading import OperandReader
 from .recordings import Plan, clashes_of, recordings
@@ -49,10 +50,21 @@ class Described(NamedTuple):
     operands: list[Any]  # as views
     description: Description
     out: Views  # none unless the caller gives `out`
+    layout: Layout | None = None  # of the results, if they have small arrays
+
+    @property
+    def results(self) -> ResultTypes:
+        types, layout = self.description.results, self.layout
+        if layout is None:
+            return types
+        return [((*own[0][0], *shape), own[0][1]) for own, shape in zip(layout.grouped(types), layout.shapes)]
 
     def _draft(self, new_backend: NewBackend, results: Views) -> Any:
         backend = new_backend(self.call.runtime)
-        self.description.plan(backend, self.out or results, bool(self.out))
+        out = self.out or results
+        if self.layout:
+            out = [number for each, shape in zip(out, self.layout.shapes) for number in each.numbers(shape)]
+        self.description.plan(backend, out, bool(self.out))
         return backend.finish()
 
     def _plan(self, new_backend: NewBackend, results: Views) -> Any:
@@ -72,7 +84,7 @@ class Described(NamedTuple):
 
     @property
     def new_results(self) -> ResultTypes:
-        return () if self.out else self.description.results
+        return () if self.out else self.results
 
     def recordable(self, program: Any) -> Plan:
         arrays = self.call.arrays

@@ -12,10 +12,12 @@ from .._arrays import HOST, Array, view
 from .._dtypes import DType, DTypes, as_dtype, bool_, casts_safely, fit, promote, uint64
 from .._operands.views import Shape, View
 from .._ring import BoundRing, describe
+from .._ring.binding import layouts_of
+from .._ring.layouts import Layout
 from .._ring.runtime import NUMBERS, Cell, Number, Table
 from .._stage.function import scalar_words
-from .._stage.records import Supplied, SuppliedScalar
-from .operation import Description, OperandKind
+from .._stage.records import Pointer, Supplied, SuppliedScalar
+from .operation import Description, OperandKind, ResultTypes
 from .overlap import is_same, overlap, overlaps_itself
 from .runtime_values import number_words
 from .supplied_numbers import Fittings, fittings, is_supplied
@@ -56,6 +58,9 @@ class OperandReader:
         self._names: list[str] = []
         self.numbers: dict[int, Fittings] = {}  # by the buffers that are the operands' supplied numbers
         self.runtime: tuple[Any, ...] = ()
+        # Those that have small arrays, whose trailing axes are taken apart.
+        self._state_layout: Layout | None = None
+        self._item_layout: Layout | None = None
         if stream is not None and self.first.device == HOST:
             raise ValueError(f"stream is for device arrays, but {next(iter(kinds))} is on the host")
 
@@ -102,8 +107,36 @@ class OperandReader:
     def _of_kind(self, *kinds: OperandKind) -> list[Any]:
         return [each for own, read in zip(self._kinds.values(), self._read) if own in kinds for each in read or ()]
 
+    def read_layouts(self, ring: Any, scales: bool) -> None:
+        """Before anything else is asked of it. Without this, each number of a small array is an array of its own."""
+        state, item = layouts_of(ring, (self.first.dtype,)) or (None, None)
+        item = state if scales else item
+        self._state_layout, self._item_layout = (each if each and each.has_arrays else None for each in (state, item))
+        self._require_trailing_axes()
+
+    def _require_trailing_axes(self) -> None:
+        for (name, kind), read in zip(self._kinds.items(), self._read):
+            if (layout := self._item_layout) and kind in (*_OF_ITEMS, OperandKind.WEIGHTS) and read:
+                if len(read) != len(layout.shapes):
+                    raise TypeError(
+                        f"{name} must have {len(layout.shapes)} array(s), one for each field, not {len(read)}"
+                    )
+                for k, each in enumerate(read):
+                    if type(each) is Array:
+                        layout.require_trailing_axes(k, each.shape, name)
+
+    def take_layouts(self, other: OperandReader) -> None:
+        """For the same call with other sizes."""
+        self._state_layout, self._item_layout = other._state_layout, other._item_layout
+        self._require_trailing_axes()
+
+    def _by_number(self, *kinds: OperandKind) -> list[Any]:
+        """The fields of the operands of these kinds, each once for each of its numbers."""
+        operands = [read for own, read in zip(self._kinds.values(), self._read) if own in kinds and read]
+        return [each for read in operands for each in (self._item_layout.spread(read) if self._item_layout else read)]
+
     def weight_dtypes(self) -> DTypes:
-        return tuple([array.dtype for array in self._of_kind(OperandKind.WEIGHTS)])
+        return tuple([array.dtype for array in self._by_number(OperandKind.WEIGHTS)])
 
     def _stack_for_one_field(self, ring: Any) -> None:
         """To a ring that takes one array, a named tuple or a tuple that starts with a number is one, as to NumPy."""
@@ -122,7 +155,7 @@ class OperandReader:
 
     def item_dtypes(self, ring: Any) -> DTypes:
         self._stack_for_one_field(ring)
-        fields = self._of_kind(*_OF_ITEMS)
+        fields = self._by_number(*_OF_ITEMS)
         dtypes = tuple([each.dtype for each in fields if type(each) is Array])
         if len(dtypes) < len(fields):
             others = functools.reduce(promote, dtypes)
@@ -203,22 +236,37 @@ class OperandReader:
         )
 
     def _fields(self, read: list[Any], name: str, ring: BoundRing) -> list[View]:
-        views = []
-        for k, each in enumerate(read):
+        views: list[View] = []
+        for k, (each, shape) in enumerate(
+            zip(read, self._item_layout.shapes if self._item_layout else [()] * len(read))
+        ):
             if type(each) is Array:
-                views.append(self._admit(each, name))
+                whole = self._admit(each, name)
             else:
-                dtype, owner = (ring.inputs[k], None) if ring.has_lift else (ring.definition.dtypes[k], ring)
-                views.append(View.of_number(self._admit_number(each, dtype, f"{name}[{k}]", owner), ring.inputs[k]))
+                at = len(views)
+                dtype, owner = (ring.inputs[at], None) if ring.has_lift else (ring.definition.dtypes[at], ring)
+                whole = View.of_number(self._admit_number(each, dtype, f"{name}[{k}]", owner), ring.inputs[at])
+            views += whole.numbers(shape)
         return views
 
     def _state(self, value: Any, name: str, ring: BoundRing) -> list[View]:
         # A state that is finished is never stored as it is, so it need only fit the registers.
         dtypes = ring.field_dtypes if ring.has_finish else ring.definition.dtypes
+        if layout := self._state_layout:
+            views = self._state_fields(
+                layout.fields_of(value, name), [own[0] for own in layout.grouped(dtypes)], name, ring
+            )
+            for k, each in enumerate(views):
+                if type(each.data) is Pointer:
+                    layout.require_trailing_axes(k, each.shape, name)
+            return [number for each, shape in zip(views, layout.shapes) for number in each.numbers(shape)]
         if ring.definition.is_tuple and not (isinstance(value, tuple) and len(value) == len(dtypes)):
             raise TypeError(f"{name} must be a tuple of {len(dtypes)}, like the dt of ring {ring.name}")
+        return self._state_fields(value if ring.definition.is_tuple else [value], dtypes, name, ring)
+
+    def _state_fields(self, fields: Sequence[Any], dtypes: Sequence[DType], name: str, ring: BoundRing) -> list[View]:
         views = []
-        for field, dtype in zip(value if ring.definition.is_tuple else [value], dtypes):
+        for field, dtype in zip(fields, dtypes):
             if _is_number(field):
                 views.append(View.of_number(self._admit_number(field, dtype, name, ring), dtype.computed))
                 continue
@@ -237,9 +285,8 @@ class OperandReader:
     def out_dtypes(self, out: Any) -> DTypes:
         return tuple([array.dtype for array in self._arrays_of_out(out)])
 
-    def admit_out(self, out: Any, description: Description) -> list[View]:
+    def admit_out(self, out: Any, description: Description, types: ResultTypes) -> list[View]:
         given = self._arrays_of_out(out)
-        types = description.results
         if len(given) != (count := len(types)):
             raise TypeError(f"the result has {count} field(s), so out must have as many arrays, not {len(given)}")
         x = self._of_kind(OperandKind.ITEMS) if description.may_overwrite_x else []

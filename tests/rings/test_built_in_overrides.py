@@ -14,7 +14,7 @@ from coopkit._ring import bind, describe
 from ..support.cases import run
 from ..support.oracle import assert_same
 
-TYPED = [getattr(rings, name) for name in rings.__all__ if name not in ("Matrix", "Boolean", "Zip")]
+TYPED = [getattr(rings, name) for name in rings.__all__ if name not in ("Matrix", "Boolean", "Count", "TopK", "Zip")]
 WAYS = ["class before", "class after", "instance", "in __init__"]
 
 

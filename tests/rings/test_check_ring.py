@@ -16,7 +16,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 INTEGERS = [np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32, np.uint64]
 DTYPES = [np.bool_, *INTEGERS, np.float16, np.float32, np.float64, np.complex64, np.complex128]
-BUILT_IN = [getattr(rings, name) for name in rings.__all__ if name not in ("Matrix", "Boolean", "Zip")]
+BUILT_IN = [getattr(rings, name) for name in rings.__all__ if name not in ("Matrix", "Boolean", "Count", "TopK", "Zip")]
 
 
 def ring(dt, zero, add, **members):

@@ -192,7 +192,7 @@ def test_what_cannot_fail_costs_nothing(lift):
 
 
 def _built_in():
-    for name in sorted(set(rings.__all__) - {"Matrix", "Zip"}):
+    for name in sorted(set(rings.__all__) - {"Matrix", "TopK", "Zip"}):
         dtypes = {"Boolean": ["bool"], "BitsetRing": ["uint64"], "XorAnd": ["int8"]}.get(name, ["int32", "float32"])
         for dtype in dtypes:
             yield pytest.param(getattr(rings, name), (BY_NAME[dtype],) * (1 + (name == "Affine")), id=f"{name}-{dtype}")

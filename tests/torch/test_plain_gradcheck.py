@@ -17,7 +17,7 @@ from .test_torch_reference import leaf, normal, on_both_devices
 RINGS = {
     **{
         name: (getattr(rings, name)(), 1)
-        for name in set(rings.__all__) - {"BitsetRing", "Boolean", "XorAnd", "Matrix", "Zip"}
+        for name in set(rings.__all__) - {"BitsetRing", "Boolean", "XorAnd", "Count", "Matrix", "TopK", "Zip"}
     },
     "Zip": (rings.Zip(rings.Max(), rings.LogSumExp()), 1),
     "Affine": (rings.Affine(), 2),

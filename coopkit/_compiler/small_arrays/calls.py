@@ -14,6 +14,7 @@ from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, Signature, infer_global
 from numba.np.numpy_support import from_dtype
 
+from ..libraries import TARGET
 from .kinds import MOST_ITEMS, Bound, Routine, Small, Table, is_array
 from .operations import Item, Items, Operations, common_type
 
@@ -46,7 +47,7 @@ IN_PLACE = {
 }
 # These work out shapes and the ends of slices, so those stay constants.
 _OF_CONSTANTS = (operator.add, operator.sub, operator.mul, operator.floordiv, operator.neg, slice)
-_NOT_ELEMENTWISE = (enumerate, zip, iter, print, isinstance, type)
+_NUMERIC_MODULES = ("operator", "math", "_compiler.scalars", "_compiler.cuda_functions")
 _ATTRIBUTES: dict[str, Callable[[Items], Any]] = {
     **{name: operator.attrgetter(name) for name in ("T", "shape", "size", "ndim")},
     "dtype": common_type,
@@ -138,7 +139,7 @@ def _work_for(function: Any, kinds: Sequence[Any]) -> Work | None:
             return lambda own, *operands: key(*operands)
         if key is assign:
             return Operations.setitem if isinstance(kinds[0], Small) else None
-    if not any(map(is_array, kinds)) or key in _NOT_ELEMENTWISE:
+    if not any(map(is_array, kinds)):
         return None
     if key is operator.getitem:
         return (
@@ -160,11 +161,10 @@ def _work_for(function: Any, kinds: Sequence[Any]) -> Work | None:
         return _elementwise(IN_PLACE.get(key, key))
     if isinstance(function, types.NumberClass):
         return lambda own, a: own.cast(a, function.dtype)
-    return (
-        _elementwise(function)
-        if name or (isinstance(function, types.Function) and key not in (bool, operator.truth))
-        else None
+    is_numeric = (
+        isinstance(key, np.ufunc) or key is abs or str(getattr(key, "__module__", "")).endswith(_NUMERIC_MODULES)
     )
+    return _elementwise(function) if name or (is_numeric and key not in (operator.truth, operator.not_)) else None
 
 
 def _plain(typing: Any, function: Routine) -> Any:
@@ -250,8 +250,7 @@ def cast(context: Any, builder: Any, value: Any, given: Any, wanted: Any) -> Any
 class _GetItem(AbstractTemplate):  # type: ignore[misc]
     """Numba types an index again as it emits it, and then asks the function's own templates."""
 
-    prefer_literal = True
+    prefer_literal, metadata = True, {"target": TARGET}  # so it is asked before Numba's own for arrays
 
     def generic(self, kinds: Any, keywords: Any) -> Any:
-        is_small = isinstance(kinds[0], Small)
-        return signature_of(self.context, Routine(operator.getitem), kinds, {}) if is_small else None
+        return signature_of(self.context, operator.getitem, kinds, {})

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from typing import Any
 
 from numba import TypingError, types
@@ -115,19 +114,25 @@ def _may_share(kind: Any) -> bool:
     return holds_small(kind) or isinstance(kind, Bound | types.IteratorType)
 
 
+def _origins(statements: list[Any], kinds: Any) -> dict[str, set[int]]:
+    """For each variable, the statements that may have made the memory which it has a share in."""
+    sharers = [each for each in statements if _may_share(kinds[each.target.name])]
+    origins: dict[str, set[int]] = {each.target.name: set() for each in sharers}
+    count = -1
+    while count < (count := sum(map(len, origins.values()))):
+        for number, statement in enumerate(sharers):
+            sources = [origins[each.name] for each in _sources(statement.value, kinds) if each.name in origins]
+            origins[statement.target.name].update({number}, *sources)
+    return origins
+
+
 def check_changes(function_ir: Any, kinds: Any) -> None:
     """Refuses a change in place that the caller, or another variable, would see in Python."""
     blocks = function_ir.blocks
     statements = [each for block in blocks.values() for each in block.find_insts(nodes.Assign)]
     if not any(_changes_in_place(each.value, kinds) for each in statements):
         return
-    sharing: defaultdict[str, set[str]] = defaultdict(set)
-    for statement in (each for each in statements if _may_share(kinds[each.target.name])):
-        names = [
-            each.name for each in (statement.target, *_sources(statement.value, kinds)) if _may_share(kinds[each.name])
-        ]
-        joined = set(names).union(*[sharing[name] for name in names])
-        sharing.update(dict.fromkeys(joined, joined))
+    origins = _origins(statements, kinds)
     arguments = {each.target.name for each in statements if isinstance(each.value, nodes.Arg)}
     made_by = {each.target.name: getattr(each.value, "op", "") for each in statements}
     uses, graph = analysis.compute_use_defs(blocks), analysis.compute_cfg_from_blocks(blocks)
@@ -144,7 +149,8 @@ def check_changes(function_ir: Any, kinds: Any) -> None:
                 # In `m[i] += v`, the row is stored straight afterwards, and that store is checked.
                 is_stored = _is_temporary(changed) and made_by[changed.name].endswith("getitem")
                 if not (is_stored and kinds[statement.value.func.name].typing_key is not assign):
-                    _require_unseen(statement, sharing[changed.name], arguments, live)
+                    sharing = {name for name, own in origins.items() if own & origins[changed.name]}
+                    _require_unseen(statement, sharing, arguments, live)
             value = statement.value
             live |= {
                 each.name for each in ([value] if isinstance(value, nodes.Var) else getattr(value, "list_vars", list)())

@@ -1,0 +1,72 @@
+"""States, items and results that have small arrays in them. Past a ring's border each number is a field of its own."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from .._compiler.named_tuples import is_named, named
+from .._dtypes import DType, DTypes, as_dtype
+
+T = TypeVar("T")
+Shape = tuple[int, ...]
+
+
+class Layout(NamedTuple):
+    """The fields as the user wrote them. The shape of a number is `()`."""
+
+    shapes: tuple[Shape, ...]
+    is_tuple: bool
+    names: Any = None  # a class of named tuples
+
+    @property
+    def has_arrays(self) -> bool:
+        return any(self.shapes)
+
+    @property
+    def counts(self) -> list[int]:
+        return list(map(math.prod, self.shapes))
+
+    def label(self, k: int) -> str:
+        """What follows the name of the whole, to name a field."""
+        return f".{self.names._fields[k]}" if self.names else f"[{k}]" * self.is_tuple
+
+    def spread(self, by_field: Iterable[T]) -> list[T]:
+        """What each field has, once for each of its numbers."""
+        return [each for each, count in zip(by_field, self.counts, strict=True) for _ in range(count)]
+
+    def grouped(self, by_number: Sequence[T]) -> list[Sequence[T]]:
+        ends = list(itertools.accumulate(self.counts, initial=0))
+        return [by_number[start:stop] for start, stop in itertools.pairwise(ends)]
+
+    def packed(self, fields: Sequence[T]) -> Any:
+        return named(self.names, fields) if self.is_tuple else fields[0]
+
+    def fields_of(self, value: Any, name: str) -> Sequence[Any]:
+        if self.is_tuple and not (isinstance(value, tuple) and len(value) == len(self.shapes)):
+            raise TypeError(f"{name} must be a tuple of {len(self.shapes)}, one for each field of the ring")
+        return value if self.is_tuple else [value]  # type: ignore[no-any-return]
+
+    def require_trailing_axes(self, k: int, shape: Sequence[int], name: str) -> None:
+        if (own := self.shapes[k]) and tuple(shape[-len(own) :]) != own:
+            raise ValueError(f"{name}{self.label(k)} has shape {tuple(shape)}, which must end in the field's {own}")
+
+
+def _field(spec: Any) -> tuple[DType, Shape]:
+    if not (isinstance(spec, np.dtype) and spec.shape):
+        return as_dtype(spec), ()
+    if len(spec.shape) > 2 or not all(spec.shape):
+        raise TypeError(f"a field has one or two axes, of which none is empty, and not shape {spec.shape}")
+    return as_dtype(spec.base), spec.shape
+
+
+def read_layout(dt: Any) -> tuple[Layout, DTypes]:
+    """With the dtype of each number. Raises TypeError for what is not written like a `dt`."""
+    is_tuple = isinstance(dt, tuple | list)
+    fields = [_field(each) for each in (dt if is_tuple else [dt])]
+    layout = Layout(tuple(shape for _, shape in fields), is_tuple, type(dt) if is_named(type(dt)) else None)
+    return layout, tuple(layout.spread(dtype for dtype, _ in fields))

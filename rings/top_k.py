@@ -1,0 +1,69 @@
+"""The best few items, and where they are."""
+
+from __future__ import annotations
+
+import copy
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ._typed import highest, lowest, numpy_dtype
+
+
+class Best(NamedTuple):
+    values: Any
+    positions: Any
+
+
+class TopK:
+    """`(values, positions)` of the `k` largest or smallest items, best first. Ties and NaN are as in `ArgMax`.
+
+    Where there are fewer than `k` items, the other positions are -1.
+    """
+
+    dt: Any = None
+    zero: Any = None
+    commutative = associative = True
+
+    def __init__(self, k: int, largest: bool = True) -> None:
+        self.k, self.largest = operator.index(k), bool(largest)
+        if self.k < 1:
+            raise ValueError(f"k must be at least 1, not {k}")
+
+    def for_dtype(self, dtype: Any) -> TopK:
+        if (own := numpy_dtype(dtype)).kind not in "biuf":
+            raise TypeError(f"ring TopK is not defined for dtype {own}")
+        typed = copy.copy(self)
+        typed.dt = Best(np.dtype((own, (self.k,))), np.dtype((np.int64, (self.k,))))
+        typed.zero = Best(lowest(own) if self.largest else highest(own), -1)
+        return typed
+
+    def lift(self, x: Any, position: int) -> Best:
+        values, positions = np.full(self.k, x), np.full(self.k, -1)
+        values[:], positions[0] = self.zero[0], position
+        values[0] = x
+        return Best(values, positions)
+
+    def _beats(self, x: Any, x_position: Any, y: Any, y_position: Any) -> Any:
+        """As unsigned, the -1 of an empty place is the last position."""
+        x_is_as_good, y_is_as_good = (x >= y, y >= x) if self.largest else (x <= y, y <= x)
+        is_earlier = np.uint64(x_position) < np.uint64(y_position)
+        return np.where(is_earlier, x_is_as_good | (x != x), ~(y_is_as_good | (y != y)))
+
+    def add(self, a: Best, b: Best) -> Best:
+        """Each of `b` is inserted in turn. Its empty places fold away, and most items lose to the last of `a`."""
+        values, positions = a.values.copy(), a.positions.copy()
+        for k in range(self.k):
+            value, position = b.values[k], b.positions[k]
+            if position >= 0 and self._beats(value, position, values[-1], positions[-1]):
+                wins = self._beats(value, position, values, positions)
+                moved = np.concatenate((np.full(1, False), wins))[: self.k]  # the place before it was beaten too
+                values = np.where(moved, np.concatenate((values[:1], values))[: self.k], np.where(wins, value, values))
+                positions = np.where(
+                    moved, np.concatenate((positions[:1], positions))[: self.k], np.where(wins, position, positions)
+                )
+        return Best(values, positions)
+
+    def __repr__(self) -> str:
+        return f"TopK({self.k}, largest={self.largest})"
