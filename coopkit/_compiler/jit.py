@@ -44,6 +44,10 @@ class _Context(StrictContext):
             self.install_registry(importlib.import_module(f"numba.{name}").registry)
 
 
+def _as_small(kind: Any) -> Any:
+    return Small(kind.dtype, kind.array.shape) if isinstance(kind, Table) else kind
+
+
 class _Typing(typing.Context):  # type: ignore[misc]
     """It knows small arrays, and lets a plain tuple stand for a named one."""
 
@@ -69,14 +73,12 @@ class _Typing(typing.Context):  # type: ignore[misc]
 
     def unify_pairs(self, first: Any, second: Any) -> Any:
         if isinstance(first, Small) != isinstance(second, Small):
-            first, second = (
-                Small(each.dtype, each.array.shape) if isinstance(each, Table) else each for each in (first, second)
-            )
+            first, second = _as_small(first), _as_small(second)
         own = named_tuples.unified(self, first, second)
         return super().unify_pairs(first, second) if own is None else own
 
     def can_convert(self, fromty: Any, toty: Any) -> Any:
-        if isinstance(toty, Small) and fromty != toty and self.unify_pairs(fromty, toty) == toty:
+        if isinstance(toty, Small) and fromty != toty and toty.unify(self, _as_small(fromty)) == toty:
             return Conversion.safe
         return named_tuples.conversion(self, fromty, toty) or super().can_convert(fromty, toty)
 
