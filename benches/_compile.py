@@ -46,7 +46,7 @@ def _portable(value: Any) -> Any:
     home = value.__name__ if inspect.ismodule(value) else getattr(value, "__module__", None) or "numpy"
     if hasattr(value, "py_func"):
         return compiled(value)
-    if home.partition(".")[0] in _LIBRARIES or isinstance(value, tuple):
+    if home.partition(".")[0] in _LIBRARIES or issubclass(value if inspect.isclass(value) else type(value), tuple):
         return value
     return compiled(value) if inspect.isfunction(value) or inspect.ismethod(value) else _Attributes(value)
 

@@ -99,6 +99,8 @@ class Frame:
             return TracedTensor(variable.dtype, (1,) * variable.ndim, is_cuda, variable.requires_grad)
         if type(variable) in (kinds.TupleVariable, kinds.ListVariable):
             return variable.python_type()(map(self._value, variable.items))
+        if isinstance(variable, kinds.NamedTupleVariable):
+            return variable.python_type()(*map(self._value, variable.items))
         if self._is_new(variable):
             made = object.__new__(type(variable.value))
             for name, each in self._assigned(variable).items():

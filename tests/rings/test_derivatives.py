@@ -293,7 +293,7 @@ def counted(x, y):
 
 
 def buffered(x, y):
-    both = np.empty(2)
+    both = np.empty(300)
     both[0], both[1] = x, y
     return both[int(x > y)]
 

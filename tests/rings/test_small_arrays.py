@@ -40,6 +40,7 @@ BODIES = {
     a, b, c = r
     r = np.array([c, a, b])""",
     "a helper": "p, q = both(u, m); r = p + q.reshape(9)[3:6] + both(v, m.T)[0].astype(np.float32)",
+    "wide constants": "n = np.array([44, 255, 0], np.uint8); r = np.where(n == 300, u, v) + (n > -1) + (n < 256)",
     "either": "r = (TURN if i > 0 else m) + (np.ones(3, np.int8) if i else u)",
     "integers": "n = np.array([100, 27, i], np.int8); r = (n + n) * 1.0 + n.sum() + (n // 7 ^ 1) + np.float64(n) / 2",
 }
@@ -131,6 +132,7 @@ def test_random_members_in_values_and_gradients(rng, seed):
         ("r = m.copy(); r[0][1] = 9", r"write a\[i, j\]"),
         ("r = np.zeros(3); s = r; s += u", "an array that r shares"),
         ("r = u if i else u[:2]", r"unify float64\[2\] and float64\[3\]"),
+        ("r = np.ones(3, np.uint64) + np.int64(i)", "mixes uint64 with a signed"),
         ("r = np.ones(300)", "more than 256 items"),
     ],
 )

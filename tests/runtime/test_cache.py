@@ -232,7 +232,7 @@ NEEDY_RINGS = """
     STRIDED = np.arange(48.0).reshape(8, 6)[:, ::6]
 
     def temporary(v):
-        return np.full(3, v * 1.0).sum() / 3
+        return np.full(300, v * 1.0).sum() / 300
 
     def listed(v):
         return [0.0, v * 1.0][1]

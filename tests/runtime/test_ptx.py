@@ -44,6 +44,8 @@ KNOWN_SPILLS = {
     (100,): {"scan-transposed": 40, "move": 60},
     (120,): {"scan": 28, "scan-transposed": 40, "spmv": 8, "move": 68, "matmul": 4},
 }
+# From one run to the next, NVVM may spell a mask in either of two equal ways, and the assembler spills for one of them.
+OCCASIONAL_SPILLS = {(100, "scan-rows"): 36}
 YIELD_ON_SM_90 = (0x7946).to_bytes(8, "little")
 IS_TABLES_RELEASE = gpu_compiler.nvvm_release() == nvjitlink.version() == (13, 5)
 SLACK = 0 if IS_TABLES_RELEASE else 128  # other releases allocate registers a little differently
@@ -53,7 +55,8 @@ def check_local_memory(name, ptx, arch):
     known = next(table for archs, table in KNOWN_SPILLS.items() if arch in archs).get(name, 0)
     used = resources_of_ptx(ptx, arch)
     assert ".local" not in ptx, f"{name} keeps an array in local memory"
-    assert used.spills <= known + SLACK and (used.spills or not used.stack), f"{name} spills: {used}"
+    most = known + SLACK + OCCASIONAL_SPILLS.get((arch, name), 0)
+    assert used.spills <= most and (used.spills or not used.stack), f"{name} spills: {used}"
     assert used.spills or not known or not IS_TABLES_RELEASE, f"{name} no longer spills: take it out of the table"
     return used
 

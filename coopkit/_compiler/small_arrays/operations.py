@@ -50,9 +50,27 @@ def _shape(shape: Any) -> tuple[int, ...]:
 
 
 def common_type(*operands: Any) -> Any:
-    """As in NumPy, where a Python integer takes the dtype of the others."""
+    """As in NumPy, where a Python integer takes the dtype of the others. One that does not fit that widens it."""
     first = [np.asarray(each, object).flat[0] for each in operands]
-    return from_dtype(np.result_type(*[as_dtype(each.kind) if isinstance(each, Item) else each for each in first]))
+    typed, numbers = (
+        [as_dtype(x.kind) for x in first if isinstance(x, Item)],
+        [x for x in first if not isinstance(x, Item)],
+    )
+    dtype = np.result_type(*typed, *[type(each)(0) for each in numbers])
+    if dtype.kind in "iu":
+        limits = np.iinfo(dtype)
+        typed += [np.min_scalar_type(each) for each in numbers if not limits.min <= each <= limits.max]
+        dtype = np.result_type(dtype, *typed)
+    if (
+        dtype.kind == "f"
+        and typed
+        and all(each.kind in "biu" for each in typed)
+        and all(isinstance(x, int) for x in numbers)
+    ):
+        raise TypeError(
+            "it mixes uint64 with a signed integer, which would be computed in float64; convert one of them"
+        )
+    return from_dtype(dtype)
 
 
 class Scalars:
