@@ -9,6 +9,7 @@ from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any
 
+from .._compiler.collector import collector_paused
 from .._compiler.libraries import NUMBAS
 
 _MOST_LINES = 200_000  # for all the calls of one member
@@ -41,6 +42,7 @@ class Interpreter:
         self._function, self._lines_left = function, _MOST_LINES
         self._has_large_operands = self._may_grow = self._has_other_integers = False
 
+    @collector_paused()  # or the tracer would follow other objects' finalisers, and might give up inside one
     def __call__(self, arguments: list[Any], has_large_operands: bool) -> Any:
         """The member's result, or None if it raised or was stopped."""
         self._has_large_operands = self._may_grow = has_large_operands

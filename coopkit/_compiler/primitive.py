@@ -115,4 +115,4 @@ class Dialect:
     def _back(self, kind: Any, seen: Mapping[Any, Any]) -> Any:
         if isinstance(kind, types.BaseTuple):
             return self._own.BaseTuple.from_types([self._back(each, seen) for each in kind])
-        return seen[kind] if kind in seen else getattr(self._own, kind.name)
+        return seen[kind] if kind in seen else getattr(self._own, kind.name.replace("bool", "boolean"))

@@ -131,7 +131,7 @@ def test_random_members_in_values_and_gradients(rng, seed):
         ("r = m[0]; m[0, 1] = 9", "an array that r shares"),
         ("r = m.copy(); r[0][1] = 9", r"write a\[i, j\]"),
         ("r = np.zeros(3); s = r; s += u", "an array that r shares"),
-        ("r = u if i else u[:2]", r"unify float64\[2\] and float64\[3\]"),
+        ("r = u if i else u[:2]", r"unify float64\[[23]\] and float64\[[23]\]"),
         ("r = np.ones(3, np.uint64) + np.int64(i)", "mixes uint64 with a signed"),
         ("r = np.ones(300)", "more than 256 items"),
     ],

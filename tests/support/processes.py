@@ -6,6 +6,10 @@ import sys
 import textwrap
 from pathlib import Path
 
+import pytest
+
+from .without_numba_cuda import IS_INSTALLED
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -26,5 +30,7 @@ def output_of(process):
             output, errors = process.communicate(timeout=600)
         finally:
             process.kill()
+    if "needs numba-cuda" in errors and not IS_INSTALLED:
+        pytest.skip("needs numba-cuda")
     assert process.returncode == 0, errors
     return output.strip()
