@@ -32,11 +32,15 @@ def type_of(value: Any) -> Any:
     return _numba_type(value.dtype if isinstance(value, Value) else value)
 
 
+def _parts(kind: Any) -> list[Any]:
+    """The types in a small array or a tuple."""
+    return [kind.dtype] * len(kind) if isinstance(kind, Small) else list(kind)
+
+
 def from_numba(llvm: ir.Value, kind: Any) -> Any:
     """A staged value, or a tuple of them. The numbers of small arrays come in one flat tuple with the rest."""
     if holds_small(kind):
-        kinds = [kind.dtype] * len(kind) if isinstance(kind, Small) else kind
-        parts = [from_numba(emitter().builder.extract_value(llvm, k), each) for k, each in enumerate(kinds)]
+        parts = [from_numba(emitter().builder.extract_value(llvm, k), each) for k, each in enumerate(_parts(kind))]
         return tuple(each for part in parts for each in (part if isinstance(part, tuple) else (part,)))
     if is_tuple(kind):
         return tuple(from_numba(emitter().builder.extract_value(llvm, k), each) for k, each in enumerate(kind))
@@ -59,7 +63,7 @@ def to_numba_as(numbers: Iterator[Value], kind: Any) -> ir.Value:
     """The reverse of `from_numba`, for a type with small arrays."""
     if not (is_tuple(kind) or isinstance(kind, Small)):
         return next(numbers).llvm
-    fields = [to_numba_as(numbers, each) for each in ([kind.dtype] * len(kind) if isinstance(kind, Small) else kind)]
+    fields = [to_numba_as(numbers, each) for each in _parts(kind)]
     pack = cgutils.pack_array if hasattr(kind, "dtype") else cgutils.make_anonymous_struct
     return pack(emitter().builder, fields)
 
@@ -73,7 +77,7 @@ def dtypes_of(kind: Any) -> Any:
     """The reverse of `type_of`. Raises TypeError for anything but a number or a tuple of them."""
     if holds_small(kind):
         fields = kind if is_tuple(kind) else [kind]
-        numbers = [each for own in fields for each in ([own.dtype] * len(own) if isinstance(own, Small) else [own])]
+        numbers = [each for own in fields for each in (_parts(own) if isinstance(own, Small) else [own])]
         return tuple(as_dtype(types.unliteral(each)) for each in numbers)
     if is_tuple(kind):
         return tuple(as_dtype(types.unliteral(each)) for each in kind)

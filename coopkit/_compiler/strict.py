@@ -128,46 +128,46 @@ class StrictContext(CPUContext):  # type: ignore[misc]
         return checked
 
 
+def _as_pass(run: Callable[[Any], None], analysis_only: bool) -> Any:
+    class Pass(compiler_machinery.FunctionPass):  # type: ignore[misc]
+        _name = f"coopkit_{run.__name__}"
+
+        def __init__(self) -> None:
+            super().__init__()
+
+        def run_pass(self, state: Any) -> bool:
+            run(state)
+            return not analysis_only
+
+    return compiler_machinery.register_pass(mutates_CFG=False, analysis_only=analysis_only)(Pass)
+
+
 def strict_pipeline(jit: Callable[[Any], Any]) -> Any:
     """A compiler, which gives any function that it finds or adds to `jit`."""
 
-    @compiler_machinery.register_pass(mutates_CFG=False, analysis_only=False)
-    class Tighten(compiler_machinery.FunctionPass):  # type: ignore[misc]
-        _name = "coopkit_tighten"
+    def tighten(state: Any) -> None:
+        simplify_raises(state.func_ir)
+        read_from_self(state.func_ir)
+        check_reads(state.func_ir, jit)
+        if state.func_id.func.__globals__.get(HAS_ARRAYS):
+            rewrites.rewrite(state.func_ir)
+        # Numba has just made dispatchers of its own for the nested functions that it could not inline.
+        for block in state.func_ir.blocks.values():
+            for statement in block.find_insts(nodes.Assign):
+                nested = statement.value.value if isinstance(statement.value, nodes.Global) else None
+                if hasattr(nested, "py_func") and not hasattr(nested, "is_strict"):
+                    statement.value.value = jit(nested.py_func)  # type: ignore[union-attr]
 
-        def __init__(self) -> None:
-            super().__init__()
+    def check_changes(state: Any) -> None:
+        rewrites.check_changes(state.func_ir, state.typemap)
 
-        def run_pass(self, state: Any) -> bool:
-            simplify_raises(state.func_ir)
-            read_from_self(state.func_ir)
-            check_reads(state.func_ir, jit)
-            if state.func_id.func.__globals__.get(HAS_ARRAYS):
-                rewrites.rewrite(state.func_ir)
-            # Numba has just made dispatchers of its own for the nested functions that it could not inline.
-            for block in state.func_ir.blocks.values():
-                for statement in block.find_insts(nodes.Assign):
-                    nested = statement.value.value if isinstance(statement.value, nodes.Global) else None
-                    if hasattr(nested, "py_func") and not hasattr(nested, "is_strict"):
-                        statement.value.value = jit(nested.py_func)  # type: ignore[union-attr]
-            return True
-
-    @compiler_machinery.register_pass(mutates_CFG=False, analysis_only=True)
-    class CheckChanges(compiler_machinery.AnalysisPass):  # type: ignore[misc]
-        _name = "coopkit_check_changes"
-
-        def __init__(self) -> None:
-            super().__init__()
-
-        def run_pass(self, state: Any) -> bool:
-            rewrites.check_changes(state.func_ir, state.typemap)
-            return False
+    tightening, checking = _as_pass(tighten, analysis_only=False), _as_pass(check_changes, analysis_only=True)
 
     class Strict(compiler.Compiler):  # type: ignore[misc]
         def define_pipelines(self) -> Any:
             (passes,) = super().define_pipelines()
-            passes.add_pass_after(Tighten, untyped_passes.MakeFunctionToJitFunction)
-            passes.add_pass_after(CheckChanges, typed_passes.PreLowerStripPhis)
+            passes.add_pass_after(tightening, untyped_passes.MakeFunctionToJitFunction)
+            passes.add_pass_after(checking, typed_passes.PreLowerStripPhis)
             passes.finalize()
             return [passes]
 

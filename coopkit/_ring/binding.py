@@ -105,7 +105,7 @@ def bind(
 
 def layouts_of(ring: Any, dtypes: DTypes) -> tuple[Layout, Layout | None] | None:
     """Those of its states and of its items, if either has arrays. None too for a faulty ring, which `bind` explains."""
-    place = _recent((id(ring), dtypes))
+    place = _recent((contents_of(ring), dtypes))
     if place[0] is None or not place[0][1].hold():
         guards = Guards()
         try:

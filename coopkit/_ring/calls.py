@@ -88,8 +88,8 @@ class Members:
         return result_dtypes(self.definition, member, compiled.signature.return_type)
 
     def _call(self, member: str, *arguments: Any) -> tuple[Any, Value]:
-        self._returned(member, *arguments)  # refuses what is not made of numbers
         compiled = compile_member(self.definition, member, arguments)
+        result_dtypes(self.definition, member, compiled.signature.return_type)  # refuses what is not made of numbers
         result, status = call_member(self.definition, member, compiled, arguments)
         return result, where(status != 0, code_of(member, status), 0)
 
@@ -101,9 +101,10 @@ class Members:
         return call_member(self.definition, name, compiled, arguments)
 
     def _call_for_state(self, member: str, *arguments: Any) -> tuple[State, Value]:
-        ring, returned = self.definition, self._returned(member, *arguments)
+        ring, layout = self.definition, self.definition.layout
+        kind = compile_member(ring, member, arguments).signature.return_type
+        returned = result_dtypes(ring, member, kind)
         fields = returned if isinstance(returned, tuple) else (returned,)
-        kind, layout = compile_member(ring, member, arguments).signature.return_type, ring.layout
         if layout and (any(shapes := shapes_of(kind)) or layout.has_arrays):
             if len(shapes) != len(layout.shapes) or _compiler.is_tuple(kind) != layout.is_tuple:
                 raise RingError(f"ring {ring.name}: {member} returns {kind}, which has not the fields of dt")

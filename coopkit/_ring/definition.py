@@ -108,7 +108,7 @@ class Definition:
         self.takes_items = "lift" in members
         self.item_layout = layout_of_items(holder, guards) if self.takes_items else None
         layouts = [each for each in (self.item_layout, layout) if each]
-        self.has_arrays |= any(each.has_arrays for each in layouts)
+        self.has_arrays |= self.has_array_fields
         stated = {spelling(each.names): each.names for each in layouts if each.names}
         self.named_tuples = snapshot.named_tuples | stated
         self.lift_takes_position = "lift" in members and required_arguments(members["lift"]) > 1
@@ -120,6 +120,10 @@ class Definition:
             f"{[(*each[:2], each.names and spelling(each.names)) for each in layouts]} "
             f"{identities} {self.claims_commutative} {self.lift_takes_position} {bool(self.offered_accumulator)}"
         )
+
+    @property
+    def has_array_fields(self) -> bool:
+        return any(each and each.has_arrays for each in (self.layout, self.item_layout))
 
     @functools.cached_property
     def accumulator(self) -> Definition | None:

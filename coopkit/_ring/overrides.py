@@ -46,7 +46,7 @@ def with_overrides(definition: Definition, ring: Any, guards: Guards) -> Definit
     if hasattr(found["add_vjp"], "compose"):
         composition = _composition(definition, found.pop("add_vjp"), guards)
     found = {name: each for name, each in found.items() if each is not None}
-    if found and any(each and each.has_arrays for each in (definition.layout, definition.item_layout)):
+    if found and definition.has_array_fields:
         raise RingError(
             f"ring {definition.name} has arrays in its dt or its item, so it cannot have {', '.join(found)}"
         )

@@ -47,7 +47,7 @@ class ZipDefinition(Definition):
     def __init__(self, ring: Zipped, guards: Guards, needs_zero: bool) -> None:
         self.name, _, self.keep_halves, self.shares_items = ring
         self.parts = parts = tuple([define(each, guards, needs_zero) for each in ring.parts])
-        if any(each and each.has_arrays for part in parts for each in (part.layout, part.item_layout)):
+        if any(part.has_array_fields for part in parts):
             raise RingError(f"ring {self.name}: a Zip cannot hold a ring that has arrays in its dt or its item")
         self.dtypes, self.state, self.runtime = (
             tuple([each for part in parts for each in getattr(part, name)]) for name in ("dtypes", "state", "runtime")
