@@ -86,25 +86,15 @@ def _identity(zero: Any, one: Any, k: int) -> tuple[Any, ...]:
 def _product(dt: Any, add: Any, mul: Any, k: int) -> Callable[[Any, Any], Any]:
     scalar = computed(field(dt, 0))
 
-    def cell(a: Any, b: Any, row: int, column: int) -> Any:
-        total = scalar(mul(a[row * k], b[column]))
+    def product(first: Any, second: Any) -> Any:
+        a, b = np.array(first).reshape(k, k), np.array(second).reshape(k, k)
+        plus, times = np.vectorize(add), np.vectorize(mul)
+        total = times(a[:, :1], b[0]).astype(scalar)
         for inner in range(1, k):
-            total = scalar(add(total, scalar(mul(a[row * k + inner], b[inner * k + column]))))
-        return total
+            total = plus(total, times(a[:, inner, None], b[inner]).astype(scalar)).astype(scalar)
+        return tuple(total.ravel())
 
-    # Compiled code cannot build a tuple in a loop, so each size is spelled out.
-    line = (
-        lambda a, b, i: (cell(a, b, i, 0),),
-        lambda a, b, i: (cell(a, b, i, 0), cell(a, b, i, 1)),
-        lambda a, b, i: (cell(a, b, i, 0), cell(a, b, i, 1), cell(a, b, i, 2)),
-        lambda a, b, i: (cell(a, b, i, 0), cell(a, b, i, 1), cell(a, b, i, 2), cell(a, b, i, 3)),
-    )[k - 1]
-    return (
-        lambda a, b: line(a, b, 0),
-        lambda a, b: line(a, b, 0) + line(a, b, 1),
-        lambda a, b: line(a, b, 0) + line(a, b, 1) + line(a, b, 2),
-        lambda a, b: line(a, b, 0) + line(a, b, 1) + line(a, b, 2) + line(a, b, 3),
-    )[k - 1]
+    return product
 
 
 class _ThroughBase:
@@ -135,20 +125,24 @@ def _checked_base(base: Any) -> Any:
 
 
 class Matrix:
-    """The product of k-by-k matrices over `base`, with the fields row by row and the earlier item on the left."""
+    """The product of k-by-k matrices over `base`, with the earlier item on the left.
+
+    Its data is one array that ends in `(k, k)`, or an array for each entry, row by row. The result has the same form.
+    """
 
     dt = Derived(lambda dt, k: None if dt is None else (dt,) * (k * k), "base.dt", "k")
     zero = Derived(_identity, "base.zero", "base.one", "k")
     add = Derived(_product, "dt", "base.add", "base.mul", "k")
     add_vjp = Derived(_ThroughBase, "base", "k")
+    _stacked_shape = Derived(lambda k: (k, k), "k")
     associative = Derived(lambda base: type(base).__module__.startswith(f"{__package__}."), "base")
 
     def __init__(self, base: Any, k: int) -> None:
         self.k, self.base = k, base
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name == "k" and value not in (1, 2, 3, 4):
-            raise ValueError(f"Matrix takes k from 1 to 4, not {value!r}")
+        if name == "k" and value not in range(1, 9):
+            raise ValueError(f"Matrix takes k from 1 to 8, not {value!r}")
         super().__setattr__(name, _checked_base(value) if name == "base" else value)
 
     def for_dtype(self, dtype: Any) -> Matrix:

@@ -15,7 +15,7 @@ from .._ring.binding import bind_definition, follows_data
 from .._ring.bound import BoundRing, require_room_on_gpu
 from .._ring.definition import Definition, RingError, holder_of
 from .._ring.forms import dealt_to, specialise, zipped_in
-from .._ring.layouts import Layout, read_layout
+from .._ring.layouts import Layout, read_layout, spread
 from .._ring.overrides import with_overrides
 from .._ring.runtime import leave_unknown
 from .._ring.zips import split
@@ -49,10 +49,10 @@ def _item_dtypes(definition: Definition, data: DTypes) -> DTypes:
 
 def _by_number(layout: Layout, columns: list[Any]) -> list[Any]:
     """A column for each number of the small arrays."""
+    if columns and len(columns) != len(layout.shapes):
+        raise TypeError(f"values must be a tuple of {len(layout.shapes)}, one for each field of the ring")
     numbers: list[Any] = []
-    for k, each in enumerate(
-        layout.fields_of(tuple(columns) if layout.is_tuple else columns[0], "values") if columns else ()
-    ):
+    for k, each in enumerate(columns):
         layout.require_trailing_axes(k, np.shape(each), "values")
         numbers += list(np.reshape(each, (-1, layout.counts[k])).T)
     return numbers
@@ -129,10 +129,10 @@ def _checked(ring: Any, dtype: Any, values: Any, gradients: bool, cautions: list
     definition = Definition(typed, Guards())
     if gradients:
         definition = with_overrides(definition, typed, Guards())
-    layout = definition.item_layout if definition.takes_items else definition.layout
+    layout = definition.input_layout
     if layout and layout.has_arrays:
         columns = _by_number(layout, columns)
-        data = tuple(layout.spread(data * len(layout.shapes) if len(data) == 1 else data)) if data else ()
+        data = spread(data * len(layout.shapes) if len(data) == 1 else data, layout.shapes)
     if not data and definition.item_layout:
         data = read_layout(holder_of(typed).item)[1]
     dtypes = _item_dtypes(definition, data * len(columns) if len(data) == 1 and columns else data)

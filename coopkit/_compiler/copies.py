@@ -14,7 +14,11 @@ class Kind(NamedTuple):
 
     name: str
     dtype: DType
-    is_table: bool
+    rank: int
+
+    @property
+    def is_table(self) -> bool:
+        return self.rank > 0
 
 
 @dataclass(eq=False)

@@ -1,6 +1,6 @@
 """Numba's types for a `self` that carries `runtime` values, and for its methods. Both are a structure of the values.
 
-A number is one field. A table is three: its address, its length, and the step between its items.
+A number is one field. A table has its address, and for each axis its length and the step between its items.
 """
 
 from __future__ import annotations
@@ -23,11 +23,11 @@ from .kinds import type_of
 
 
 def fields_of(kind: Kind) -> DTypes:
-    return (int64,) * 3 if kind.is_table else (kind.dtype,)
+    return (int64,) * (1 + 2 * kind.rank) if kind.is_table else (kind.dtype,)
 
 
 def packed(values: Sequence[Any], kinds: tuple[Kind, ...]) -> ir.Value:
-    """A `self`, from a staged value for each number and a tuple of three for each table.
+    """A `self`, from a staged value for each number and a tuple of them for each table.
 
     A Python float is read for the ring that the call names. The `raw` form that `scale` applies may have a narrower dt.
     """
@@ -59,7 +59,7 @@ class Carried:
 class Field(Carried):
     def __init__(self, kinds: tuple[Kind, ...], index: int) -> None:
         self._kind, self._first = kinds[index], sum(len(fields_of(each)) for each in kinds[:index])
-        self._numba_type_ = (tables.type_for if self._kind.is_table else type_of)(self._kind.dtype)
+        self._numba_type_ = tables.type_for(*self._kind[1:]) if self._kind.is_table else type_of(self._kind.dtype)
 
     def load(self, context: Any, builder: ir.IRBuilder, owner: Self, value: ir.Value, name: str) -> ir.Value:
         fields = [builder.extract_value(value, self._first + k) for k in range(len(fields_of(self._kind)))]

@@ -80,17 +80,18 @@ def array_at(context: Any, builder: ir.IRBuilder, kind: Any, start: ir.Value, sh
     return made._getvalue()
 
 
-def type_for(dtype: DType) -> Any:
+def type_for(dtype: DType, rank: int) -> Any:
     """That of a `runtime` table, whatever its layout."""
-    return HalfTable(dtype) if dtype.is_half else types.Array(type_of(dtype), 1, "A", readonly=True)
+    return HalfTable(dtype) if dtype.is_half else types.Array(type_of(dtype), rank, "A", readonly=True)
 
 
-def at(context: Any, builder: ir.IRBuilder, kind: Any, address: Any, length: Any, step: Any) -> ir.Value:
-    """A `runtime` table."""
+def at(context: Any, builder: ir.IRBuilder, kind: Any, address: Any, *axes: Any) -> ir.Value:
+    """A `runtime` table. `axes` are a length and a step for each."""
     if isinstance(kind, HalfTable):
-        return cgutils.make_anonymous_struct(builder, [address, length, step])
+        return cgutils.make_anonymous_struct(builder, [address, *axes])
     start = builder.addrspacecast(builder.inttoptr(address, ir.IntType(8).as_pointer(_GLOBAL_SPACE)), cgutils.voidptr_t)
-    return array_at(context, builder, kind, start, [length], [builder.mul(step, _item_bytes(context, kind))])
+    strides = [builder.mul(step, _item_bytes(context, kind)) for step in axes[1::2]]
+    return array_at(context, builder, kind, start, axes[::2], strides)
 
 
 def _lengths(context: Any, builder: ir.IRBuilder, kind: Any, table: ir.Value) -> list[ir.Value]:

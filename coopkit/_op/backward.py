@@ -15,8 +15,9 @@ from .._gradients.reductions import of_reduction
 from .._gradients.scans import of_scan
 from .._gradients.windows import of_windows
 from .._operands.backend import Backend
-from .._operands.views import INT32_LIMIT, View, Views
+from .._operands.views import INT32_LIMIT, View, Views, by_number
 from .._ring import BoundRing, RingError
+from .._ring.layouts import spread, with_axes
 from .._run.operation import Description, Mode, Operation
 from .._run.perform import Arguments
 
@@ -33,6 +34,9 @@ def backward_of(operation: Operation, wanted: Wanted, parts: tuple[str, ...] = (
 
     def describe(ring: BoundRing, *arguments: Any) -> Description:
         operands, (kept, cotangents, *options) = arguments[:count], arguments[count:]
+        kept, cotangents = kept if parts else by_number(kept, ring.result_axes), by_number(cotangents, ring.result_axes)
+        trailing = [*operation.trailing(ring), ()]
+        flags = tuple(map(spread, wanted, trailing))
         types, _, forward, *_ = operation.description(ring, operands, options)
         assert forward is not None
         _require_differentiable(forward)
@@ -45,14 +49,13 @@ def backward_of(operation: Operation, wanted: Wanted, parts: tuple[str, ...] = (
             forward = forward._replace(kept=dict(zip(parts, _by_line(forward.lines, kept))))
 
         def plan(backend: Backend, out: Views, is_callers: bool) -> None:
-            if targets := _targets(operation, ring, operands, options, wanted, out):
+            if targets := _targets(operation, ring, operands, options, flags, out):
                 _differentiate(backend, operation.mode, forward, cotangents, targets)
 
         values = [View.of_number(0, each.dtype) for each in ring.runtime]
-        chosen = [
-            each for fields, flags in zip((*operands, values), wanted) if any(flags) for each in compress(fields, flags)
-        ]
-        return Description([(each.shape, each.dtype) for each in chosen], plan)
+        chosen = [each for fields, own in zip((*operands, values), flags) if any(own) for each in compress(fields, own)]
+        axes = [shape for own, each in zip(wanted, trailing) for flag, shape in with_axes(own, each) if flag]
+        return Description([(each.shape, each.dtype) for each in chosen], plan, trailing=tuple(axes))
 
     count = len(operation.kinds)
     return operation.derive(describe, "what was kept", "the cotangents")

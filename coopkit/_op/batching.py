@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .._operands.views import Shape
+from .._ring.layouts import with_axes
 from .._run.arguments import axes_of
 from .._run.operation import Mode, OperandKind
 from .record import Op, fields_of
@@ -49,7 +50,7 @@ def batch(op: Op, sample_shapes: Sequence[Shape], differ: Sequence[bool]) -> Bat
     """
     names, has_rows = op.names(), op.operation.has_rows
     shapes: dict[str, list[Shape]] = {}
-    for name, shape in zip(names, sample_shapes):
+    for name, shape in zip(names, op.leading(sample_shapes)):
         shapes.setdefault(name, []).append(shape)
     needs_batch = {name for name, does in zip(names, differ) if does}
     if "x" not in shapes or any(type(each) is list for operand in op.layout for each in fields_of(operand)):
@@ -67,4 +68,5 @@ def batch(op: Op, sample_shapes: Sequence[Shape], differ: Sequence[bool]) -> Bat
         if ranks["weights"] != 1 + (op.option("batch_axes") or 0):
             return None
         op = op.with_option("batch_axes", ranks["weights"])
-    return Batched(op, list(map(ranks.get, names)), int(has_rows))
+    whole = [ranks[name] + len(own) if name in ranks else None for name, own in with_axes(names, op.trailing)]
+    return Batched(op, whole, int(has_rows))

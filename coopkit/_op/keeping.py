@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import math
 from collections.abc import Sequence
 from itertools import compress
 from typing import Any, NamedTuple
@@ -14,6 +16,7 @@ from .._gradients.step import Case
 from .._gradients.totals import dtypes_of_parts, keeper_of, parts_of_totals
 from .._gradients.windows import WIDEST_NARROW_WINDOW
 from .._ring import BoundRing, RingError
+from .._ring.layouts import spread, with_axes
 from .._run.operation import Description, Mode, Operation
 from .._run.perform import applied_ring
 from .record import ARRAY, Op, fields_of, filled
@@ -48,29 +51,28 @@ def keeping_of(operation: Operation, parts: tuple[str, ...]) -> Operation:
 def needs_of(op: Op, stand_ins: Sequence[Array], wanted: Sequence[bool]) -> Needs:
     """Only the dtypes, the ranks and the devices of the `stand_ins` count."""
     operation, mode = op.operation, op.operation.mode
-    operands, names = filled(op.layout, iter(stand_ins)), list[str]()
-    for operand, fields in zip((*operation.operands, "runtime"), op.layout):
-        names += [f"{_IN_FORMULAS.get(operand, operand)}{k}" for k, x in enumerate(fields_of(fields)) if x is ARRAY]
-    everything = Needs((), (), (True,) * len(names), mode is Mode.SCAN and "order" not in operation.operands)
+    operands = filled(op.layout, iter(stand_ins))
+    everything = Needs((), (), (True,) * len(stand_ins), mode is Mode.SCAN and "order" not in operation.operands)
     if operation.is_derived:
         return everything
     restorable = restorable_of(op)
-    all_but_restorable = tuple([k != restorable for k in range(len(names))])
+    all_but_restorable = tuple([k != restorable for k in range(len(stand_ins))])
     if "has_finals" in operation.options:
         return everything._replace(inputs=all_but_restorable)
     try:
         ring = applied_ring(keeping_of(operation, ()), op.ring and op.ring.blank(), operands[:-1])
         assert ring is not None
-        weights = tuple([each.dtype for each in fields_of(op.named(stand_ins).get("weights"))])
+        names = _names_in_formulas(op, ring)
+        weights = spread([each.dtype for each in fields_of(op.named(stand_ins).get("weights"))], ring.item_axes)
         shown = tuple([each.kind == "f" for each in ring.outputs])
         case = Case(ring, (), ring.field_dtypes if mode is Mode.MAP else weights, shown, may_skip=True)
         case = case._replace(combines=mode not in (Mode.MAP, Mode.LIFT))
-        read, is_map = _read_by(case, tuple(compress(names, wanted)))
+        read, is_map = _read_by(case, tuple([name for own in compress(names, wanted) for name in own]))
     except (RingError, TypeError):  # one of the two passes will say what is wrong
         return everything
     parts = tuple(parts_of_totals(read))
     if is_map and not (parts or ring.lift_may_loop or mode is Mode.WINDOW):
-        return Needs((), (), tuple([name in read or not _is_of_item(name) for name in names]), False)
+        return Needs((), (), tuple([not (read.isdisjoint(own) and _is_of_item(own[0])) for own in names]), False)
     # A matrix's entry is told its column, and not its place.
     can_keep = not (mode is Mode.SCAN or ring.can_fail or "columns" in operation.operands)
     if mode is Mode.WINDOW:
@@ -78,6 +80,19 @@ def needs_of(op: Op, stand_ins: Sequence[Array], wanted: Sequence[bool]) -> Need
     if not (can_keep and parts):
         return everything
     return Needs(parts, tuple([each.name for each in dtypes_of_parts(ring, parts)]), all_but_restorable, False)
+
+
+def _names_in_formulas(op: Op, ring: BoundRing) -> list[list[str]]:
+    """For each array, those of its numbers."""
+    names = []
+    for operand, fields, trailing in zip(
+        (*op.operation.operands, "runtime"), op.layout, (*op.operation.trailing(ring), ())
+    ):
+        numbers = itertools.count()
+        for field, shape in with_axes(fields_of(fields), trailing):
+            own = [f"{_IN_FORMULAS.get(operand, operand)}{next(numbers)}" for _ in range(math.prod(shape))]
+            names += [own] * (field is ARRAY)
+    return names
 
 
 def restorable_of(op: Op) -> int | None:

@@ -22,7 +22,7 @@ def _run(op: Op, operation: Operation, operands: Arguments, values: Arguments, c
 
 def forward_pass(op: Op, operands: Arguments, values: Arguments) -> Any:
     """`values` are the ring's `runtime` values."""
-    return _run(op, keeping_of(op.operation, op.parts) if op.parts else op.operation.flat, operands, values, op.check)
+    return _run(op, keeping_of(op.operation, op.parts) if op.parts else op.operation, operands, values, op.check)
 
 
 def backward_for(op: Op, wanted: Sequence[bool]) -> Operation:

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from .._compiler.named_tuples import named
 from .._dtypes import as_dtype, complex128, float64
 from .._ring.captured import CapturedRing, Setting, blank_of
-from .._ring.layouts import Layout
+from .._ring.layouts import Shape, Trailing, with_axes
 from .._run.operation import Mode, OperandKind, Operation
 from .._run.perform import Arguments
 
@@ -19,12 +20,6 @@ T = TypeVar("T")
 Convert = Callable[[Any, str, OperandKind], Any]
 
 _as_dtype = functools.cache(as_dtype)
-
-
-class LaidOut(tuple[str, ...]):
-    """The `results` of a ring that gives them names or small arrays, which only the front door puts together."""
-
-    layout: Layout
 
 
 class Op(NamedTuple):
@@ -36,20 +31,26 @@ class Op(NamedTuple):
     results: str | tuple[str, ...] | None = None  # for a graph, the name of the result's dtype, or a tuple of them
     by_line: tuple[str, ...] = ()  # those of any further results, which have an entry for each line
     parts: tuple[str, ...] = ()  # the parts of the totals that those are, if they are only for the backward pass
+    trailing: Trailing = ()  # for each array, the axes of the small array that it ends in
+    result_axes: Trailing = ()  # likewise for each result
+    result_names: Any = None  # a class of named tuples, which is left out of the call's text
 
     def shown(self, results: Sequence[T]) -> Any:
         """What the caller gets of them."""
         own = tuple(results[: len(results) - len(self.parts)])
         return own if len(own) > 1 or isinstance(self.results, tuple) else own[0]
 
-    @property
-    def result_layout(self) -> Layout | None:
-        return getattr(self.results, "layout", None)
+    def with_names(self, shown: Any) -> Any:
+        return named(self.result_names, shown) if self.result_names else shown
 
     def names(self) -> list[str]:
         """For each array, the operand that it is part of."""
         pairs = zip((*self.operation.operands, "runtime"), self.layout)
         return [name for name, operand in pairs for each in fields_of(operand) if each is ARRAY]
+
+    def leading(self, shapes: Sequence[Shape]) -> list[Shape]:
+        """The shapes of its arrays, without the axes of small arrays."""
+        return [tuple(shape[: len(shape) - len(own)]) for shape, own in with_axes(shapes, self.trailing)]
 
     def named(self, arrays: Sequence[object]) -> dict[str, Any]:
         return dict(zip((*self.operation.operands, "runtime"), filled(self.layout, iter(arrays))))

@@ -8,9 +8,10 @@ from typing import Any, TypeVar
 
 from .._arrays import Array
 from .._operands.views import Shape
+from .._ring.layouts import for_each_field, with_axes
 from .._run.operation import OperandKind
 from .._run.perform import applied_ring
-from .record import LaidOut, Op, fields_of, filled
+from .record import ARRAY, Op, fields_of, filled
 
 T = TypeVar("T")
 
@@ -18,18 +19,23 @@ T = TypeVar("T")
 def with_result_dtypes(op: Op, stand_ins: Sequence[Array]) -> Op:
     """Only the dtypes, the ranks and the devices of the `stand_ins` count."""
     if op.operation.types:
-        dtypes = [dtype for _, dtype in _apply(op.operation.types, op, [each.shape for each in stand_ins], max)]
-        is_tuple, layout = len(dtypes) > 1, None
-    else:
-        ring = applied_ring(op.operation, op.ring and op.ring.blank(), filled(op.layout[:-1], iter(stand_ins)))
-        assert ring is not None
-        dtypes, is_tuple, layout = list(ring.outputs), ring.returns_tuple, ring.result_layout
-        if op.option("has_finals"):
-            op = op._replace(by_line=tuple([dtype.name for dtype in ring.field_dtypes]))
-    names = tuple([dtype.name for dtype in dtypes])
-    if layout and (layout.names or layout.has_arrays):
-        (names := LaidOut(names)).layout = layout
-    return op._replace(results=names if is_tuple else names[0])
+        types = _apply(op.operation.types, op, [each.shape for each in stand_ins], max)
+        names = tuple([dtype.name for _, dtype in types])
+        return op._replace(results=names if len(names) > 1 else names[0])
+    ring = applied_ring(op.operation, op.ring and op.ring.blank(), filled(op.layout[:-1], iter(stand_ins)))
+    assert ring is not None and ring.result_layout is not None
+    shapes, is_tuple, result_names = ring.result_layout
+    names = tuple([dtype.name for dtype in for_each_field(ring.outputs, shapes)])
+    if op.option("has_finals"):
+        op = op._replace(by_line=tuple([dtype.name for dtype in ring.field_dtypes]))
+    operands = zip(op.layout, op.operation.trailing(ring))
+    trailing = [own for operand, axes in operands for each, own in with_axes(fields_of(operand), axes) if each is ARRAY]
+    return op._replace(
+        results=names if is_tuple else names[0],
+        trailing=tuple(trailing) if any(trailing) else (),
+        result_axes=ring.result_axes,
+        result_names=result_names,
+    )
 
 
 def result_shapes(op: Op, shapes: Sequence[Shape], broadcast: Callable[..., Shape]) -> list[Shape]:
@@ -37,7 +43,7 @@ def result_shapes(op: Op, shapes: Sequence[Shape], broadcast: Callable[..., Shap
     if op.operation.types:
         return [shape for shape, _ in _apply(op.operation.types, op, shapes, broadcast)]
     rules = [op.operation.shape] * len(fields_of(op.results)) + [op.operation.line_shape] * len(op.by_line)
-    return [_apply(rule, op, shapes, broadcast) for rule in rules]
+    return [(*_apply(rule, op, op.leading(shapes), broadcast), *own) for rule, own in with_axes(rules, op.result_axes)]
 
 
 def _apply(rule: Callable[..., T], op: Op, shapes: Sequence[Shape], broadcast: Callable[..., Shape]) -> T:

@@ -81,7 +81,9 @@ def serialize(op: Op, array_type: type | None) -> str:
     """For a graph that may be saved, `array_type` is the framework's."""
     _traced.add(ring := op.ring)
     named = ring and {"name": ring.name, "digest": ring.digest, "pickle": array_type and _pickled(ring, array_type)}
-    rest = _to_json((op.layout, op.options, bool(op.check), op.results, op.by_line, op.parts))
+    rest = _to_json(
+        (op.layout, op.options, bool(op.check), op.results, op.by_line, op.parts, op.trailing, op.result_axes)
+    )
     return json.dumps([op.operation.name, named, rest])
 
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 from .._gradients.tangents import tangent_of
 from .._operands.backend import Backend
-from .._operands.views import Views
+from .._operands.views import Views, by_number
 from .._ring import BoundRing
+from .._ring.layouts import for_each_field
 from .._run.operation import Description, Operation
 from .record import ARRAY, Op, fields_of
 
@@ -30,9 +32,10 @@ def with_tangents(op: Op, moves: Sequence[bool]) -> Op:
         own = [ARRAY if each is ARRAY and next(flags) else None for each in fields_of(operand)]
         tangents += own if name in _MOVING else ()
     layout = (*op.layout[:-1], tuple(tangents), op.layout[-1])
-    return op._replace(
-        operation=_tangent_of(op.operation), layout=layout, parts=(), by_line=() if op.parts else op.by_line
-    )
+    count = len(names) - op.layout[-1].count(ARRAY)
+    trailing = op.trailing and (*op.trailing[:count], *compress(op.trailing, moves))
+    by_line = () if op.parts else op.by_line
+    return op._replace(operation=_tangent_of(op.operation), layout=layout, parts=(), by_line=by_line, trailing=trailing)
 
 
 @functools.cache
@@ -41,7 +44,11 @@ def _tangent_of(operation: Operation) -> Operation:
         count = len(operation.operands)
         operands, remaining = dict(zip(operation.operands, arguments)), iter(arguments[count])
         options = dict(zip(operation.options, arguments[count + 1 :]))
-        moving = {name: [next(remaining) for _ in operands[name]] for name in operands if name in _MOVING}
+        moving = {
+            name: by_number([next(remaining) for _ in for_each_field(operands[name], axes)], axes)
+            for name, axes in zip(operands, operation.trailing(ring))
+            if name in _MOVING and operands[name]
+        }
         factor = "alpha" if "alpha" in operands else "weights"
         of_x, of_weights = (tuple([each and each.dtype for each in moving.get(name, ())]) for name in ("x", factor))
         weights = tuple([each.dtype for each in operands.get(factor, ())])

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 from .._arrays.array import Array, dense_steps
 from .._coop.load_store import VECTOR_BYTES
 from .._dtypes import DType, int64
+from .._ring.layouts import Trailing, with_axes
 from .._stage.memory import Counting
 from .._stage.records import Pointer
 from .._stage.sizes import gcd
@@ -167,6 +168,12 @@ class View(NamedTuple):
 
 
 Views: TypeAlias = Sequence[View]
+
+
+def by_number(fields: Sequence[Any], trailing: Trailing) -> list[Any]:
+    """A view for each number of some fields' small arrays. A field may be None."""
+    pairs = with_axes(fields, trailing)
+    return [own for each, shape in pairs for own in (each.numbers(shape) if each else [None] * math.prod(shape))]
 
 
 class Arrangement(NamedTuple):

@@ -16,12 +16,12 @@ from .._dtypes import DType, DTypes
 from .bound import BoundRing, failures_of_mul, require_fields
 from .bound_zip import BoundZip
 from .calls import Members
-from .definition import Definition, RingError, holder_of, layout_of_items, read_member, ring_name
+from .definition import Definition, RingError, holder_of, read_member, ring_name
 from .forms import Raw, Widening, instance_of, specialise, zipped_in
-from .layouts import Layout, read_layout
+from .layouts import Trailing, spread, trailing_of
 from .overrides import with_overrides
 from .runtime import outline
-from .zips import ZipDefinition, Zipped, define, is_zip, split
+from .zips import ZipDefinition, define, is_zip, split
 
 __all__ = ["Raw", "bind", "bind_definition", "describe", "follows_data"]  # pickles of version 0.1.0 find Raw here
 
@@ -77,7 +77,7 @@ def bind(
     differentiates: bool = False,
     widening: Widening = (),
 ) -> BoundRing:
-    """`others` are the dtypes of weights, which count when the ring takes the data's dtype.
+    """`inputs` has a dtype for each array of the items, and `others` for each of the weights.
 
     A call that has no weights and yet uses `mul` says so with `scales`. Only one that `differentiates` sees
     the ring's overrides.
@@ -93,6 +93,10 @@ def bind(
     guards = Guards()
     typed, half = specialise(ring, inputs + others, guards, keeps_precision=not scales, widening=widening)
     definition = define(typed, guards)
+    if len(inputs) == 1:
+        definition.take_one_array()
+    if trailing := trailing_of(definition.stored_layout if scales else definition.input_layout):
+        inputs, others = (_by_number(each, trailing, definition.name) for each in (inputs, others))
     if differentiates:
         definition = with_overrides(definition, typed, guards)
     bound = bind_definition(definition, inputs, half, others, scales, accumulates=not scales)
@@ -103,19 +107,10 @@ def bind(
     return bound
 
 
-def layouts_of(ring: Any, dtypes: DTypes) -> tuple[Layout, Layout | None] | None:
-    """Those of its states and of its items, if either has arrays. None too for a faulty ring, which `bind` explains."""
-    place = _recent((contents_of(ring), dtypes))
-    if place[0] is None or not place[0][1].hold():
-        guards = Guards()
-        try:
-            typed = specialise(ring, dtypes, guards)[0]
-            state = None if type(typed) is Zipped else read_layout(read_member(typed, "dt", guards))[0]
-            item = layout_of_items(holder_of(typed), guards) if state and read_member(typed, "lift", guards) else state
-        except Exception:
-            return None
-        place[0] = ring, guards, (state, item) if any(each and each.has_arrays for each in (state, item)) else None
-    return place[0][2]  # type: ignore[no-any-return]
+def _by_number(dtypes: DTypes, trailing: Trailing, name: str) -> DTypes:
+    if dtypes and len(dtypes) != len(trailing):
+        raise TypeError(f"ring {name} takes {len(trailing)} array(s), one for each field, not {len(dtypes)}")
+    return spread(dtypes, trailing)
 
 
 def sameness_test(ring: Any, *binding: Any) -> Callable[[], bool] | None:
@@ -173,6 +168,7 @@ def bind_definition(
     accumulator = definition.accumulator if accumulates else None
     code = definition.key, overrides, by_mul is None, accumulator is None
     key = (*code, definition.name, definition.claims_associative, inputs, half, *definition.named_tuples.values())
+    key += (definition.stored_layout,)
     if (bound := _by_code.get(key)) is None:
         bound = _by_code[key] = BoundRing(definition, inputs, half, by_mul is not None, accumulator)
     bound.causes.update(by_mul or {})

@@ -13,11 +13,11 @@ from .._stage import Int, State, Value, as_value, constant, maximum
 from .calls import Members, can_hold, code_of, explain, first_failure
 from .definition import Definition, RingError
 from .facts import has_identity, may_fail, prove_add
-from .layouts import Layout
+from .layouts import Layout, Trailing, trailing_of
 from .members import causes_in, work_on
 from .staged import StagedRing
 
-_MOST_GPU_STATE_BYTES = 256
+_MOST_GPU_STATE_BYTES = 512
 
 
 class BoundRing(StagedRing):
@@ -65,7 +65,7 @@ class BoundRing(StagedRing):
         self._is_lawful = definition.claims_associative or is_proven
         self.returns_tuple = definition.is_tuple if finished is None else isinstance(finished, tuple)
         self.result_layout = (
-            definition.layout
+            definition.stored_layout
             if finished is None
             else Layout(written[0], written[1], definition.named_tuples.get(written[2]))
         )
@@ -83,6 +83,18 @@ class BoundRing(StagedRing):
         self.has_lift = "lift" in definition.functions
         self.has_finish = "finish" in definition.functions
         self.lift_takes_position = definition.lift_takes_position
+
+    @property
+    def item_axes(self) -> Trailing:
+        return trailing_of(self.definition.input_layout)
+
+    @property
+    def state_axes(self) -> Trailing:
+        return trailing_of(self.definition.stored_layout)
+
+    @property
+    def result_axes(self) -> Trailing:
+        return trailing_of(self.result_layout)
 
     @property
     def leaves(self) -> list[BoundRing]:

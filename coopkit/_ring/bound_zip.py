@@ -9,6 +9,7 @@ from .._dtypes import DTypes, int32
 from .._stage import Int, State, Value, constant, emitter, maximum
 from .bound import BoundRing
 from .calls import first_failure
+from .layouts import side_by_side
 from .zips import T, ZipDefinition, split
 
 
@@ -22,6 +23,7 @@ class BoundZip(BoundRing):
         self.lift_may_loop = any(part.lift_may_loop for part in parts)
         self.commutative = all(part.commutative for part in parts)
         self.returns_tuple, self.outputs = True, tuple([dtype for part in parts for dtype in part.outputs])
+        self.result_layout = side_by_side([part.result_layout for part in parts if part.result_layout])
         of_codes = {part.native[-1] for part in parts if part.can_fail}
         self.can_fail = bool(of_codes)
         self.dtypes = self._side_by_side([part.dtypes for part in parts]) + (int32,) * self.can_fail

@@ -7,11 +7,12 @@ from typing import Any
 from .. import _compiler
 from .._compiler.failures import STATUS_BITS
 from .._compiler.kinds import shapes_of
-from .._compiler.named_tuples import names_of, spelling
+from .._compiler.named_tuples import spelling
+from .._compiler.small_arrays.kinds import holds_small
 from .._dtypes import DType, DTypes, bool_, names
 from .._stage import Int, State, Value, where
 from .definition import FUNCTIONS, Definition, RingError
-from .members import call_member, compile_member, result_dtypes
+from .members import call_member, compile_member, finished_layout, result_dtypes
 
 _ONE_ITEM = "The second argument of lift is the item's position; the first is one tuple, with a field for each array"
 
@@ -77,8 +78,8 @@ class Members:
 
     def finished_layout(self) -> tuple[Any, bool, str | None]:
         """The fields of a `Layout` as plain data, with the spelling of its names."""
-        kind = compile_member(self.definition, "finish", (self._packed(self.dtypes),)).signature.return_type
-        return shapes_of(kind), _compiler.is_tuple(kind), names_of(kind) and spelling(names_of(kind))
+        shapes, is_tuple, names = finished_layout(self.definition)
+        return shapes, is_tuple, names and spelling(names)
 
     def _packed(self, fields: tuple[Any, ...]) -> Any:
         return fields if self.definition.is_tuple else fields[0]
@@ -98,7 +99,17 @@ class Members:
         returned = compiled.signature.return_type
         for part in returned if _compiler.is_tuple(returned) else [returned]:  # a pair may hold tuples
             result_dtypes(self.definition, name, part)
-        return call_member(self.definition, name, compiled, arguments)
+        result, status = call_member(self.definition, name, compiled, arguments)
+        if not holds_small(returned):
+            return result, status
+        # The numbers of small arrays come in one flat tuple.
+        count = 2 if name.startswith(("add", "mul")) else 1
+        wanted = compiled.signature.args[-len(arguments) :][:count]
+        found = list(returned) if count == 2 and _compiler.is_tuple(returned) else [returned]
+        if (shapes := list(map(shapes_of, found))) != (own := list(map(shapes_of, wanted))):
+            raise RingError(f"ring {self.definition.name}: {name} returns the shapes {shapes}, and not {own}")
+        cut = len(arguments[0])
+        return (result[:cut], result[cut:]) if count == 2 else result, status
 
     def _call_for_state(self, member: str, *arguments: Any) -> tuple[State, Value]:
         ring, layout = self.definition, self.definition.layout

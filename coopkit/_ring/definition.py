@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import math
 from collections.abc import Mapping
 from types import MappingProxyType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
@@ -74,10 +75,13 @@ class Definition:
     """Two definitions with the same `key` compile to the same code."""
 
     overrides: Any = None  # only `with_overrides` looks for them
+    stated_for: Any = None  # the ring whose overrides these are
     parts: tuple[Definition, ...] = ()  # of a Zip
     # As the user wrote `dt` and `item`. A ring that is derived from others has neither.
     layout: Layout | None = None
     item_layout: Layout | None = None
+    stored_layout: Layout | None = None  # of the arrays that hold states: `layout`, unless they are stacked
+    _stacked_shape = None
     takes_items = False  # whether `mul` does, as it does beside a `lift`
     named_tuples: Mapping[str, type] = MappingProxyType({})  # all that it knows, by their spellings
 
@@ -92,7 +96,7 @@ class Definition:
             guards.contents(value)
 
         layout, self.dtypes = self._read_dt(members["dt"])
-        self.layout = layout
+        self.layout = self.stored_layout = layout
         self.is_tuple = layout.is_tuple or layout.has_arrays
         self.state: DTypes = tuple(dtype.computed for dtype in self.dtypes)
         self.zero = self._read_identity("zero", members["zero"], layout) if "zero" in members else None
@@ -103,23 +107,44 @@ class Definition:
         self.offered_accumulator = read_claim(ring, "_accumulator", Guards())
 
         holder = holder_of(ring)
+        self._stacked_shape = read_member(holder, "_stacked_shape", guards)
         self.runtime = tuple([self._read_kind(holder, name, guards) for name in guarded_names(holder, guards)])
         snapshot = self.take_functions({name: members[name] for name in FUNCTIONS if name in members}, holder, guards)
         self.takes_items = "lift" in members
-        self.item_layout = layout_of_items(holder, guards) if self.takes_items else None
-        layouts = [each for each in (self.item_layout, layout) if each]
-        self.has_arrays |= self.has_array_fields
-        stated = {spelling(each.names): each.names for each in layouts if each.names}
-        self.named_tuples = snapshot.named_tuples | stated
         self.lift_takes_position = "lift" in members and required_arguments(members["lift"]) > 1
         self.lift_keeps_item = "lift" in members and bool(read_claim(ring, "_lift_keeps_item", Guards()))
         self.lift_may_loop = ("lift" in members or "mul" in members) and snapshot.has_loop  # weights go through `mul`
         identities = [[each.tobytes().hex() for each in identity or ()] for identity in (self.zero, self.one)]
+        self.named_tuples = snapshot.named_tuples
         self.key = (
             f"{snapshot.fingerprint} {list(self.functions)} {self.dtypes} {self.is_tuple} "
-            f"{[(*each[:2], each.names and spelling(each.names)) for each in layouts]} "
             f"{identities} {self.claims_commutative} {self.lift_takes_position} {bool(self.offered_accumulator)}"
         )
+        self._note(layout)
+        self.take_item_layout(layout_of_items(holder, guards))
+
+    def _note(self, layout: Layout) -> None:
+        """Members are compiled for it."""
+        self.has_arrays |= layout.has_arrays
+        self.key += f" {layout[:2]} {layout.names and spelling(layout.names)}"
+        if layout.names:
+            self.named_tuples = {**self.named_tuples, spelling(layout.names): layout.names}
+
+    def take_item_layout(self, layout: Layout | None) -> None:
+        """A ring that has a `lift` and states no `item` takes that of the others in its Zip."""
+        if layout and self.takes_items and not self.item_layout:
+            self.item_layout = layout
+            self._note(layout)
+
+    def take_one_array(self) -> None:
+        """`rings.Matrix` offers to take all its fields as the trailing axes of one array."""
+        if (shape := self._stacked_shape) and not self.takes_items and math.prod(shape) == len(self.dtypes):
+            self.stored_layout = Layout((shape,), False)
+
+    @property
+    def input_layout(self) -> Layout | None:
+        """Of the arrays that hold items."""
+        return self.item_layout if self.takes_items else self.stored_layout
 
     @property
     def has_array_fields(self) -> bool:

@@ -17,6 +17,7 @@ from .._compiler.runtime_reads import runtime_names
 from .._compiler.watch import watch
 from .._dtypes import DType, DTypes, as_dtype, bfloat16, bool_, casts_safely, int64, promote
 from .definition import FUNCTIONS, RingError, Selection, holder_of, read_claim, read_member, ring_name
+from .layouts import for_each_field, trailing_of
 from .runtime import guarded_names
 from .stand_ins import Placeholder, with_values
 from .zips import Zipped, define, is_zip, parts_of, split
@@ -224,7 +225,8 @@ def _count_fields(ring: Any, dtypes: DTypes) -> int:
     """It may have no `dt` until it is given a dtype that it takes. Its own fields come first among `dtypes`."""
     for count in range(1, len(dtypes) + 1):
         with contextlib.suppress(TypeError):
-            return len(define(specialise(ring, dtypes[:count], Guards(), of_states=True)[0], Guards(), False).dtypes)
+            own = define(specialise(ring, dtypes[:count], Guards(), of_states=True)[0], Guards(), False)
+            return len(for_each_field(own.dtypes, trailing_of(own.layout)))
     return 0
 
 

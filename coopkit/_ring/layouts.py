@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -14,6 +14,23 @@ from .._dtypes import DType, DTypes, as_dtype
 
 T = TypeVar("T")
 Shape = tuple[int, ...]
+# For each field, the axes of its small array. Fields past the end are numbers, so without any array it is `()`.
+Trailing = tuple[Shape, ...]
+
+
+def with_axes(by_field: Sequence[T], trailing: Trailing) -> list[tuple[T, Shape]]:
+    return list(zip(by_field, itertools.chain(trailing, itertools.repeat(()))))
+
+
+def spread(by_field: Sequence[T], trailing: Trailing) -> tuple[T, ...]:
+    """What each field has, once for each of its numbers."""
+    return tuple([each for each, shape in with_axes(by_field, trailing) for _ in range(math.prod(shape))])
+
+
+def for_each_field(by_number: Sequence[T], trailing: Trailing) -> tuple[T, ...]:
+    """The reverse of `spread`."""
+    starts = list(itertools.accumulate(map(math.prod, trailing), initial=0))
+    return *[by_number[start] for start in starts[:-1]], *by_number[starts[-1] :]
 
 
 class Layout(NamedTuple):
@@ -35,25 +52,24 @@ class Layout(NamedTuple):
         """What follows the name of the whole, to name a field."""
         return f".{self.names._fields[k]}" if self.names else f"[{k}]" * self.is_tuple
 
-    def spread(self, by_field: Iterable[T]) -> list[T]:
-        """What each field has, once for each of its numbers."""
-        return [each for each, count in zip(by_field, self.counts, strict=True) for _ in range(count)]
-
     def grouped(self, by_number: Sequence[T]) -> list[Sequence[T]]:
         ends = list(itertools.accumulate(self.counts, initial=0))
         return [by_number[start:stop] for start, stop in itertools.pairwise(ends)]
 
+    @property
+    def trailing(self) -> Trailing:
+        return self.shapes if self.has_arrays else ()
+
     def packed(self, fields: Sequence[T]) -> Any:
         return named(self.names, fields) if self.is_tuple else fields[0]
-
-    def fields_of(self, value: Any, name: str) -> Sequence[Any]:
-        if self.is_tuple and not (isinstance(value, tuple) and len(value) == len(self.shapes)):
-            raise TypeError(f"{name} must be a tuple of {len(self.shapes)}, one for each field of the ring")
-        return value if self.is_tuple else [value]  # type: ignore[no-any-return]
 
     def require_trailing_axes(self, k: int, shape: Sequence[int], name: str) -> None:
         if (own := self.shapes[k]) and tuple(shape[-len(own) :]) != own:
             raise ValueError(f"{name}{self.label(k)} has shape {tuple(shape)}, which must end in the field's {own}")
+
+
+def side_by_side(layouts: Sequence[Layout]) -> Layout:
+    return Layout(tuple([shape for each in layouts for shape in each.shapes]), True)
 
 
 def _field(spec: Any) -> tuple[DType, Shape]:
@@ -69,4 +85,8 @@ def read_layout(dt: Any) -> tuple[Layout, DTypes]:
     is_tuple = isinstance(dt, tuple | list)
     fields = [_field(each) for each in (dt if is_tuple else [dt])]
     layout = Layout(tuple(shape for _, shape in fields), is_tuple, type(dt) if is_named(type(dt)) else None)
-    return layout, tuple(layout.spread(dtype for dtype, _ in fields))
+    return layout, spread([dtype for dtype, _ in fields], layout.shapes)
+
+
+def trailing_of(layout: Layout | None) -> Trailing:
+    return layout.trailing if layout else ()

@@ -12,8 +12,9 @@ from numba import types
 from .. import _compiler
 from .._compiler import failures, signedness
 from .._compiler.gpu_code import obstacle
+from .._compiler.kinds import shapes_of
 from .._compiler.modules import Linked
-from .._compiler.named_tuples import with_names
+from .._compiler.named_tuples import names_of, with_names
 from .._compiler.rebuild import Built, entry
 from .._compiler.small_arrays.kinds import Small
 from .._stage import Value, emitter
@@ -45,12 +46,18 @@ def causes_in(ring: Definition) -> failures.Causes:
     return work_on(ring.key).causes
 
 
-def _layouts_of_arguments(ring: Definition, member: str) -> tuple[Layout | None, ...]:
-    """For each of up to three."""
-    if member == "finish_vjp":  # the gradient of its result is a plain tuple
-        return ring.layout, None
+def finished_layout(ring: Definition) -> Layout:
+    """That of what `finish` returns."""
+    kind = compile_member(ring, "finish", (ring.state if ring.is_tuple else ring.state[0],)).signature.return_type
+    return Layout(shapes_of(kind), _compiler.is_tuple(kind), names_of(kind))
+
+
+def _layouts_of_arguments(ring: Definition, member: str, count: int) -> tuple[Layout | None, ...]:
+    """For each of `count`, at least."""
+    if member == "finish_vjp":
+        return ring.layout, finished_layout(ring.stated_for)
     if member in ("lift", "lift_vjp"):
-        return ring.item_layout, *[ring.layout if member == "lift_vjp" else None] * 2
+        return ring.item_layout, *[None] * (count - 2), ring.layout if member == "lift_vjp" else None
     return (ring.item_layout if member.startswith("mul") and ring.takes_items else ring.layout,) * 3
 
 
@@ -67,7 +74,7 @@ def _as_written(kind: Any, layout: Layout | None) -> Any:
 
 def compile_member(ring: Definition, member: str, arguments: tuple[Any, ...]) -> Any:
     """`arguments` holds a DType or a staged value, or a tuple of them, for each argument."""
-    layouts = _layouts_of_arguments(ring, member)
+    layouts = _layouts_of_arguments(ring, member, len(arguments))
     argument_types = tuple(map(_as_written, map(_compiler.type_of, arguments), layouts))
     work, key = work_on(ring.key), (member, argument_types)
     if key not in work.members:

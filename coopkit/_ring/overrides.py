@@ -46,14 +46,12 @@ def with_overrides(definition: Definition, ring: Any, guards: Guards) -> Definit
     if hasattr(found["add_vjp"], "compose"):
         composition = _composition(definition, found.pop("add_vjp"), guards)
     found = {name: each for name, each in found.items() if each is not None}
-    if found and definition.has_array_fields:
-        raise RingError(
-            f"ring {definition.name} has arrays in its dt or its item, so it cannot have {', '.join(found)}"
-        )
     share = None if "add_vjp" in found else _stated_share(definition)
     if found or composition or share:
         own = copy.copy(definition)
         snapshot = own.take_functions(found, holder_of(ring), guards)
+        own.has_arrays |= definition.has_arrays
+        own.stated_for = definition
         definition.lift_may_loop |= snapshot.has_loop  # the `lift` of a derived ring calls the overrides
         takes_position = "lift_vjp" in found and required_arguments(found["lift_vjp"]) > 2
         own.key = f"{definition.key} {snapshot.fingerprint} {list(found)} {takes_position}"

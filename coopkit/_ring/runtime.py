@@ -47,14 +47,16 @@ def kind_of(ring: Any, name: str, dt: DTypes, guards: Guards) -> Kind:
     if not hasattr(value, "dtype"):
         floats = next((each.computed for each in dt if each.kind == "f"), float64)
         choices = (bool, bool_), (int, int64), (float, floats), (complex, complex128)
-        return Kind(name, next(dtype for kind, dtype in choices if isinstance(value, kind)), False)
-    if len(value.shape) > 1:
-        raise TypeError(f"must have one dimension or none, not shape {tuple(value.shape)}")
+        return Kind(name, next(dtype for kind, dtype in choices if isinstance(value, kind)), 0)
+    if (rank := len(value.shape)) > 2:
+        raise TypeError(f"must have at most two dimensions, not shape {tuple(value.shape)}")
     try:
         dtype = as_dtype(value.dtype)
     except TypeError:
         raise TypeError(f"has dtype {value.dtype}, which is not supported") from None
-    return Kind(name, dtype, True) if len(value.shape) else Kind(name, dtype.computed, False)
+    if rank == 2 and dtype.is_half:
+        raise TypeError(f"has two dimensions, which a table of {dtype} cannot have; convert it to float32")
+    return Kind(name, dtype if rank else dtype.computed, rank)
 
 
 def leave_unknown(arguments: Arguments, kinds: tuple[Kind, ...]) -> None:
@@ -82,11 +84,10 @@ class Cell(NamedTuple):
 
 class Table(NamedTuple):
     data: Any
-    length: Any
-    step: Any
+    axes: tuple[Any, ...]  # a length and a step for each
 
     def staged(self, arguments: Arguments) -> Any:
-        return self.data.address, self.length, self.step
+        return self.data.address, *self.axes
 
 
 class WithValues(NamedTuple):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from .._compiler.guards import Guards
 from .definition import MEMBERS, Definition, RingError, read_member, ring_name
+from .layouts import Layout, side_by_side, trailing_of
 
 T = TypeVar("T")
 
@@ -47,8 +48,14 @@ class ZipDefinition(Definition):
     def __init__(self, ring: Zipped, guards: Guards, needs_zero: bool) -> None:
         self.name, _, self.keep_halves, self.shares_items = ring
         self.parts = parts = tuple([define(each, guards, needs_zero) for each in ring.parts])
-        if any(part.has_array_fields for part in parts):
-            raise RingError(f"ring {self.name}: a Zip cannot hold a ring that has arrays in its dt or its item")
+        self.takes_items = self.shares_items
+        layouts = [part.input_layout for part in parts if self.shares_items and part.input_layout]
+        if with_arrays := [each for each in layouts if each.has_arrays]:
+            if any(each.shapes != with_arrays[0].shapes for each in layouts):
+                shapes = " and ".join(dict.fromkeys([str(list(each.shapes)) for each in layouts]))
+                raise RingError(f"ring {self.name}: its rings take items of different shapes, {shapes}")
+            self.take_item_layout(with_arrays[0])
+        self.layout = self.stored_layout = side_by_side([part.stored_layout for part in parts if part.stored_layout])
         self.dtypes, self.state, self.runtime = (
             tuple([each for part in parts for each in getattr(part, name)]) for name in ("dtypes", "state", "runtime")
         )
@@ -64,6 +71,18 @@ class ZipDefinition(Definition):
         }
         self.functions = dict.fromkeys([name for name, is_there in has.items() if is_there])
         self.key = f"zip {[(part.name, part.key) for part in parts]} {self.keep_halves} {self.shares_items}"
+
+    def take_item_layout(self, layout: Layout | None) -> None:
+        self.item_layout = self.item_layout or layout
+        for part in self.parts:
+            part.take_item_layout(layout)
+
+    def take_one_array(self) -> None:
+        for part in self.parts if self.shares_items else ():
+            part.take_one_array()
+        self.stored_layout = side_by_side([part.stored_layout for part in self.parts if part.stored_layout])
+        stacked = [part.input_layout for part in self.parts if trailing_of(part.input_layout)]
+        self.take_item_layout(next(iter(stacked), None))
 
 
 def define(ring: Any, guards: Guards, needs_zero: bool = True) -> Definition:

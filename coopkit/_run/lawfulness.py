@@ -92,9 +92,7 @@ def try_laws(ring: Any, binding: Any, described: Described, stream: int | None) 
         sample(backend, items, conditions, lines.along, sums, arrays)
 
     # All the fields lie in one array, so that one read fetches them.
-    trial = described._replace(
-        description=Description([((starts[-1] // int32.size,), int32)], plan), out=(), layout=None
-    )
+    trial = described._replace(description=Description([((starts[-1] // int32.size,), int32)], plan), out=())
     (table,) = trial.run(stream, False, None)[1]
     found = ctypes.string_at(table.address, starts[-1]) if table.device == HOST else read_when_ready(table, stream)
     columns = [np.frombuffer(found, dtype.numpy, cells, start) for dtype, start in zip(dtypes, starts)]

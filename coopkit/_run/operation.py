@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import enum
-import functools
 import inspect
 import itertools
 from collections.abc import Callable, Sequence
@@ -14,7 +13,8 @@ from .._dtypes import DType
 from .._gradients.forward import Forward
 from .._operands.backend import Backend
 from .._operands.views import Shape, Views
-from .._ring import StagedRing
+from .._ring import BoundRing, StagedRing
+from .._ring.layouts import Trailing, spread
 from .arguments import broadcast_together
 
 ResultTypes: TypeAlias = Sequence[tuple[Shape, DType]]
@@ -48,11 +48,12 @@ class Mode(enum.Enum):
 class Description(NamedTuple):
     """One call of an operation, which has seen neither an address nor a stream."""
 
-    results: ResultTypes
+    results: ResultTypes  # of each number
     plan: Callable[[Backend, Views, bool], None]  # takes the results, and whether they are the caller's `out`
     forward: Forward | None = None  # what it combines, for the trial of a ring's laws and for the gradient
     may_overwrite_x: bool = False
     needs_out: bool = False
+    trailing: Trailing | None = None  # how the results make up arrays, if not as the ring's own do
 
 
 def results_of(ring: StagedRing, shape: Shape) -> list[tuple[Shape, DType]]:
@@ -64,6 +65,7 @@ def _shape_of_x(x: Shape) -> Shape:
 
 
 _BROADCAST = (OperandKind.ITEMS, OperandKind.WEIGHTS)
+_OF_ITEMS = (*_BROADCAST, OperandKind.FIELDS)
 _numbers = itertools.count()
 operations: dict[str, Operation] = {}  # those that have a name
 
@@ -87,7 +89,6 @@ class Operation:
     """
 
     is_derived = False  # such an operation gets the ring's overrides, and its fields as they are, and gives a tuple
-    is_flat = False  # such a one takes and gives an array for each number of a ring's small arrays
 
     def __init__(
         self,
@@ -124,18 +125,20 @@ class Operation:
         """A part of this operation's derivative. After the same operands it takes these tuples of `arrays`."""
         derived = copy.copy(self)
         derived.describe, derived.name, derived.number, derived.is_derived = describe, name, next(_numbers), True
-        derived.is_flat = True
-        vars(derived).pop("flat", None)
         derived.kinds, derived.operands = self.kinds | dict.fromkeys(arrays, OperandKind.ARRAYS), self.operands + arrays
         return operations.setdefault(name, derived) if name else derived
 
-    @functools.cached_property
-    def flat(self) -> Operation:
-        if self.is_flat:
-            return self
-        twin = copy.copy(self)
-        twin.is_flat, twin.number = True, next(_numbers)
-        return twin
+    def trailing(self, ring: BoundRing | None) -> list[Trailing]:
+        """For each operand, the axes of the small arrays that its fields end in."""
+        kinds = dict.fromkeys(_OF_ITEMS, ring.item_axes) | {OperandKind.STATE: ring.state_axes} if ring else {}
+        return [kinds.get(kind, ()) for kind in self.kinds.values()]
+
+    def options_by_number(self, ring: BoundRing | None, options: tuple[Any, ...]) -> tuple[Any, ...]:
+        """`choices` has an entry for each field of the items, and `describe` gets one for each of their numbers."""
+        if not (ring and ring.item_axes and "choices" in self.options):
+            return options
+        place = self.options.index("choices")
+        return *options[:place], spread(options[place], ring.item_axes), *options[place + 1 :]
 
     def kind_of(self, operand: str) -> OperandKind:
         return list(self.kinds.values())[self.operands.index(operand)]

@@ -15,6 +15,7 @@ from .._ring import BoundRing, bind
 from .._ring.binding import Raw, sameness_test
 from .._ring.bound import require_room_on_gpu
 from .._ring.forms import Widening
+from .._ring.layouts import spread, trailing_of
 from .._stage.sizes import Trace
 from .lawfulness import try_laws
 from .operation import Mode, Operation, ResultTypes
@@ -94,22 +95,20 @@ def plan_and_run(
     stream = None if stream is None else stream_handle(stream)
     signature, sizes, addresses = _read(operands, options, (operation.number, not check, out))
     call = OperandReader(operation.kinds, operands, stream)
-    reads_layouts = ring is not None and not operation.is_flat
-    if reads_layouts:
-        call.read_layouts(ring, operation.mode is Mode.MAP)
     binding, bound, applied = _bind(operation, ring, call, out)
-    layout = None if operation.is_derived or operation.types or not applied else applied.result_layout
+    layout = None if operation.types or not applied else applied.result_layout
     values = read_values(ring, bound) if bound and bound.runtime else []
 
     def describe(call: OperandReader, options: Arguments, out: Any) -> Described:
         if bound and values:
             call.admit_runtime(bound, values)
-        description = operation.description(applied, views := call.views(applied), options)
+        views = call.views(applied)
+        description = operation.description(applied, views, operation.options_by_number(applied, options))
         if description.needs_out and out is None:
             raise ValueError("accumulate=True combines into out, so it needs one")
-        made = Described(
-            call, views, description, (), layout if reads_layouts and layout and layout.has_arrays else None
-        )
+        if description.trailing is None:
+            description = description._replace(trailing=trailing_of(layout))
+        made = Described(call, views, description, ())
         return made if out is None else made._replace(out=call.admit_out(out, description, made.results))
 
     described, (*spelled, hidden_arrays) = describe(call, options, out), _read(None, options, operation.number)
@@ -121,10 +120,9 @@ def plan_and_run(
         stream, bool(check), (applied, *spelled) if hidden_arrays == [] else None
     )
     library = call.first.library
-    returns_tuple = operation.is_derived or len(results) > 1 or bool(applied and applied.returns_tuple)
-    packed: Any = tuple if returns_tuple else None
-    if layout and (described.layout or (layout.names and not layout.has_arrays)):
-        packed = functools.partial(named, layout.names) if layout.is_tuple else None
+    packed: Any = tuple if operation.is_derived or len(results) > 1 else None
+    if layout and layout.is_tuple and not operation.is_derived:
+        packed = functools.partial(named, layout.names) if layout.names else tuple
     key, words = replay_key(bound, values, library) if bound and values and signature else (bound, [])
     # A library may have handed over a copy, as torch does of a lazily conjugated tensor.
     if may_record and new_backend and signature and key != () and call.has_buffers(words + addresses):
@@ -133,7 +131,6 @@ def plan_and_run(
         def plan_again(trace: Trace) -> Plan:
             (own_operands, own_out), own_options = traced_arguments(trace, (operands, out), arrays, options)
             traced = OperandReader(operation.kinds, own_operands, stream)
-            traced.take_layouts(call)
             return describe(traced, own_options, own_out).plan_for_aligned_results(new_backend)
 
         entry, plan = recordings.entry_for(signature, binding, arrays), described.recordable(program)
@@ -177,7 +174,7 @@ def _bind(
     if scales:
         applied.require_mul()
     if binding[1]:
-        applied.require_weights(binding[1])
+        applied.require_weights(spread(binding[1], applied.item_axes))
     return binding, bound, applied
 
 

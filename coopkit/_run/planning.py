@@ -17,8 +17,8 @@ from .._cuda.runtime.gpu import Gpu
 from .._cuda.runtime.program import GpuProgram
 from .._cuda.runtime.visit import visit
 from .._operands.backend import Backend
-from .._operands.views import View, Views
-from .._ring.layouts import Layout
+from .._operands.views import View, Views, by_number
+from .._ring.layouts import for_each_field, with_axes
 from .operation import Description, ResultTypes
 from .reading import OperandReader
 from .recordings import Plan, clashes_of, recordings
@@ -50,20 +50,16 @@ class Described(NamedTuple):
     operands: list[Any]  # as views
     description: Description
     out: Views  # none unless the caller gives `out`
-    layout: Layout | None = None  # of the results, if they have small arrays
 
     @property
     def results(self) -> ResultTypes:
-        types, layout = self.description.results, self.layout
-        if layout is None:
-            return types
-        return [((*own[0][0], *shape), own[0][1]) for own, shape in zip(layout.grouped(types), layout.shapes)]
+        trailing = self.description.trailing or ()
+        types = with_axes(for_each_field(self.description.results, trailing), trailing)
+        return [((*shape, *own), dtype) for (shape, dtype), own in types]
 
     def _draft(self, new_backend: NewBackend, results: Views) -> Any:
         backend = new_backend(self.call.runtime)
-        out = self.out or results
-        if self.layout:
-            out = [number for each, shape in zip(out, self.layout.shapes) for number in each.numbers(shape)]
+        out = by_number(self.out or results, self.description.trailing or ())
         self.description.plan(backend, out, bool(self.out))
         return backend.finish()
 

@@ -12,11 +12,10 @@ from .._arrays import HOST, Array, view
 from .._dtypes import DType, DTypes, as_dtype, bool_, casts_safely, fit, promote, uint64
 from .._operands.views import Shape, View
 from .._ring import BoundRing, describe
-from .._ring.binding import layouts_of
-from .._ring.layouts import Layout
+from .._ring.layouts import Layout, for_each_field, trailing_of, with_axes
 from .._ring.runtime import NUMBERS, Cell, Number, Table
 from .._stage.function import scalar_words
-from .._stage.records import Pointer, Supplied, SuppliedScalar
+from .._stage.records import Supplied, SuppliedScalar
 from .operation import Description, OperandKind, ResultTypes
 from .overlap import is_same, overlap, overlaps_itself
 from .runtime_values import number_words
@@ -58,9 +57,6 @@ class OperandReader:
         self._names: list[str] = []
         self.numbers: dict[int, Fittings] = {}  # by the buffers that are the operands' supplied numbers
         self.runtime: tuple[Any, ...] = ()
-        # Those that have small arrays, whose trailing axes are taken apart.
-        self._state_layout: Layout | None = None
-        self._item_layout: Layout | None = None
         if stream is not None and self.first.device == HOST:
             raise ValueError(f"stream is for device arrays, but {next(iter(kinds))} is on the host")
 
@@ -107,36 +103,8 @@ class OperandReader:
     def _of_kind(self, *kinds: OperandKind) -> list[Any]:
         return [each for own, read in zip(self._kinds.values(), self._read) if own in kinds for each in read or ()]
 
-    def read_layouts(self, ring: Any, scales: bool) -> None:
-        """Before anything else is asked of it. Without this, each number of a small array is an array of its own."""
-        state, item = layouts_of(ring, (self.first.dtype,)) or (None, None)
-        item = state if scales else item
-        self._state_layout, self._item_layout = (each if each and each.has_arrays else None for each in (state, item))
-        self._require_trailing_axes()
-
-    def _require_trailing_axes(self) -> None:
-        for (name, kind), read in zip(self._kinds.items(), self._read):
-            if (layout := self._item_layout) and kind in (*_OF_ITEMS, OperandKind.WEIGHTS) and read:
-                if len(read) != len(layout.shapes):
-                    raise TypeError(
-                        f"{name} must have {len(layout.shapes)} array(s), one for each field, not {len(read)}"
-                    )
-                for k, each in enumerate(read):
-                    if type(each) is Array:
-                        layout.require_trailing_axes(k, each.shape, name)
-
-    def take_layouts(self, other: OperandReader) -> None:
-        """For the same call with other sizes."""
-        self._state_layout, self._item_layout = other._state_layout, other._item_layout
-        self._require_trailing_axes()
-
-    def _by_number(self, *kinds: OperandKind) -> list[Any]:
-        """The fields of the operands of these kinds, each once for each of its numbers."""
-        operands = [read for own, read in zip(self._kinds.values(), self._read) if own in kinds and read]
-        return [each for read in operands for each in (self._item_layout.spread(read) if self._item_layout else read)]
-
     def weight_dtypes(self) -> DTypes:
-        return tuple([array.dtype for array in self._by_number(OperandKind.WEIGHTS)])
+        return tuple([array.dtype for array in self._of_kind(OperandKind.WEIGHTS)])
 
     def _stack_for_one_field(self, ring: Any) -> None:
         """To a ring that takes one array, a named tuple or a tuple that starts with a number is one, as to NumPy."""
@@ -155,14 +123,15 @@ class OperandReader:
 
     def item_dtypes(self, ring: Any) -> DTypes:
         self._stack_for_one_field(ring)
-        fields = self._by_number(*_OF_ITEMS)
+        fields = self._of_kind(*_OF_ITEMS)
         dtypes = tuple([each.dtype for each in fields if type(each) is Array])
         if len(dtypes) < len(fields):
             others = functools.reduce(promote, dtypes)
             dtypes = tuple([each.dtype if type(each) is Array else _dtype_beside(each, others) for each in fields])
             definition = describe(ring, dtypes + self.weight_dtypes())
-            if "lift" not in definition.functions and len(definition.dtypes) == len(dtypes):  # it goes to its own field
-                triples = zip(fields, dtypes, definition.dtypes)
+            state = for_each_field(definition.dtypes, trailing_of(definition.layout))
+            if "lift" not in definition.functions and len(state) == len(dtypes):  # it goes to its own field
+                triples = zip(fields, dtypes, state)
                 return tuple(
                     [got if type(each) is Array or casts_safely(got, own) else own for each, got, own in triples]
                 )
@@ -185,7 +154,8 @@ class OperandReader:
             if (array.dtype if kind.is_table else array.dtype.computed, len(array.shape)) != kind[1:]:
                 raise ValueError(f"{name} changed its dtype or its rank during the call")
             data = self._admit(array, name).data
-            records.append(Table(data, int(array.shape[0]), array.steps()[0]) if kind.is_table else Cell(data))
+            axes = tuple([int(each) for pair in zip(array.shape, array.steps()) for each in pair])
+            records.append(Table(data, axes) if axes else Cell(data))
         self.runtime = tuple(records)
 
     def views(self, ring: BoundRing | None) -> list[Any]:
@@ -237,32 +207,25 @@ class OperandReader:
 
     def _fields(self, read: list[Any], name: str, ring: BoundRing) -> list[View]:
         views: list[View] = []
-        for k, (each, shape) in enumerate(
-            zip(read, self._item_layout.shapes if self._item_layout else [()] * len(read))
-        ):
+        for k, (each, shape) in enumerate(with_axes(read, ring.item_axes)):
             if type(each) is Array:
                 whole = self._admit(each, name)
             else:
                 at = len(views)
                 dtype, owner = (ring.inputs[at], None) if ring.has_lift else (ring.definition.dtypes[at], ring)
                 whole = View.of_number(self._admit_number(each, dtype, f"{name}[{k}]", owner), ring.inputs[at])
-            views += whole.numbers(shape)
+            views += _numbers(whole, shape, ring.definition.input_layout, k, name)
         return views
 
     def _state(self, value: Any, name: str, ring: BoundRing) -> list[View]:
         # A state that is finished is never stored as it is, so it need only fit the registers.
-        dtypes = ring.field_dtypes if ring.has_finish else ring.definition.dtypes
-        if layout := self._state_layout:
-            views = self._state_fields(
-                layout.fields_of(value, name), [own[0] for own in layout.grouped(dtypes)], name, ring
-            )
-            for k, each in enumerate(views):
-                if type(each.data) is Pointer:
-                    layout.require_trailing_axes(k, each.shape, name)
-            return [number for each, shape in zip(views, layout.shapes) for number in each.numbers(shape)]
-        if ring.definition.is_tuple and not (isinstance(value, tuple) and len(value) == len(dtypes)):
+        dtypes = for_each_field(ring.field_dtypes if ring.has_finish else ring.definition.dtypes, ring.state_axes)
+        layout = ring.definition.stored_layout
+        is_tuple = layout.is_tuple if layout else ring.definition.is_tuple
+        if is_tuple and not (isinstance(value, tuple) and len(value) == len(dtypes)):
             raise TypeError(f"{name} must be a tuple of {len(dtypes)}, like the dt of ring {ring.name}")
-        return self._state_fields(value if ring.definition.is_tuple else [value], dtypes, name, ring)
+        fields = with_axes(self._state_fields(value if is_tuple else [value], dtypes, name, ring), ring.state_axes)
+        return [own for k, (each, shape) in enumerate(fields) for own in _numbers(each, shape, layout, k, name)]
 
     def _state_fields(self, fields: Sequence[Any], dtypes: Sequence[DType], name: str, ring: BoundRing) -> list[View]:
         views = []
@@ -300,6 +263,12 @@ class OperandReader:
                     raise ValueError(f"out overlaps {'another array of out' if name == 'out' else name}")
             views.append(admitted if shape else admitted._replace(shape=(), strides=()))
         return views
+
+
+def _numbers(field: View, shape: Shape, layout: Layout | None, k: int, name: str) -> list[View]:
+    if layout and shape and not field.is_number:
+        layout.require_trailing_axes(k, field.shape, name)
+    return field.numbers(shape)
 
 
 def _fitted(number: Any, dtype: DType, name: str, ring: BoundRing | None) -> np.generic:

@@ -15,7 +15,6 @@ from .._arrays.dynamo_internals import Frame, stepping_out
 from .._arrays.torch_internals import export_test
 from .._compiler.runtime_reads import runtime_names
 from .._op.record import ARRAY, Op, fields_of, filled, flattened, setting_of, split_length
-from .._ring.binding import layouts_of
 from .._ring.captured import Reads, capture, holder_in, meaning
 from .._ring.forms import Raw
 from .._ring.runtime import NUMBERS
@@ -97,17 +96,13 @@ def _read_call(frame: Frame) -> None:
 
     if (ring := frame.read_guarded("ring", is_unchanged, "operation")) is not None:
         captured = capture(wrapped(ring), setting_of(op.operation, tuple(operands), values))
-        if layouts_of(wrapped(ring), captured.setting[0][:1]):
-            raise NotImplementedError("the ring has small arrays")
         _require_unedited(frame, meaning(wrapped(ring), captured.setting)[2])
     # This refuses a gradient that cannot be had. If the operator did, Dynamo would fail with an error of its own.
     op = with_results(op._replace(ring=captured), tensors)
     count = len(fields_of(op.results)) + len(op.by_line) - len(op.parts)
     frame.assign("count", count if count > 1 or isinstance(op.results, tuple) else None)
-    if (written := op.result_layout) and written.has_arrays:
-        raise NotImplementedError("the ring's results have small arrays")
-    if written and count == len(written.shapes):
-        frame.assign_class("kind", written.names)
+    if op.result_names and count == len(op.result_names._fields):
+        frame.assign_class("kind", op.result_names)
     frame.assign("text", as_text(op, _is_exporting()))
 
 

@@ -20,10 +20,10 @@ from .._run.operation import Mode, Operation
 from .._run.perform import Arguments
 from .autograd import refuse_tangents
 from .calls import as_text, backward_pass, copy_as_tensor, forward_pass, needs_of, to_save, with_results
-from .layouts import put_together, taken_apart
 from .operators import plain, traced_backward
 from .tracing import size_in
 
+_OF_ONE_CALL = Op._fields.index("results")  # the later fields follow from the form of a call
 _is_eager = eagerness_test(torch)
 
 
@@ -50,11 +50,10 @@ def _for_operator(op: Op) -> tuple[Any, str]:
 def run_traced(
     operation: Operation, ring: Any, operands: Arguments, values: Arguments, options: Arguments, check: bool
 ) -> Any:
-    operands = taken_apart(operation, ring, operands)
     op, tensors = _record(operation, ring, operands, values, options, check)
     refuse_tangents(tensors)
     op = with_results(op, tensors)
-    return put_together(op.result_layout, op.shown(plain(tensors, *_for_operator(op))))
+    return op.with_names(op.shown(plain(tensors, *_for_operator(op))))
 
 
 class _Passes(NamedTuple):
@@ -75,7 +74,7 @@ class Coopkit(torch.autograd.Function):
         ctx.call = op, passes.backward
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*to_save(op, passes.needs, tensors, output if isinstance(output, tuple) else (output,)))
-        return op.shown(output) if op.parts else output
+        return op.shown(output) if op.parts else tuple(output) if op.result_names else output
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
@@ -114,11 +113,10 @@ def _form(op: Op, tensors: Sequence[Tensor]) -> tuple[Any, ...]:
 def run_recorded(
     operation: Operation, ring: Any, operands: Arguments, values: Arguments, options: Arguments, check: bool
 ) -> Any:
-    operands = taken_apart(operation, ring, operands)
     op, tensors = _record(operation, ring, operands, values, options, check)
     if not (place := _passes_of(_form(op, tensors))):
         whole, wanted = with_results(op, tensors), [each.requires_grad for each in tensors]
-        place.append(_Passes(whole[-3:], needs_of(op, tensors), backward_for(whole, wanted)))
+        place.append(_Passes(whole[_OF_ONE_CALL:], needs_of(op, tensors), backward_for(whole, wanted)))
     passes = place[0]
-    op = Op(*op[:-3], *passes.results)
-    return put_together(op.result_layout, _apply((op, passes, operands, values), *tensors))
+    op = Op._make(op[:_OF_ONE_CALL] + passes.results)
+    return op.with_names(_apply((op, passes, operands, values), *tensors))

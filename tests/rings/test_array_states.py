@@ -45,6 +45,9 @@ class Chain:
         return a * b
 
 
+STATISTICS, PRODUCT = rings.Zip(Covariance, rings.Count), rings.Matrix(rings.PlusTimes, 3)
+
+
 def running(matrices):
     return np.array(list(itertools.accumulate(matrices, np.matmul)))
 
@@ -137,16 +140,119 @@ def test_gradients(rng, way):
             (9, 2, 2),
         ),
         (lambda x: coopkit.reduce(x, rings.TopK(3), axis=1).values, lambda x: x.topk(3).values, (4, 30)),
+        (lambda x: coopkit.reduce(x, STATISTICS)[1], lambda x: x.mean(0), (20, 3)),
+        (lambda x: coopkit.reduce(x, PRODUCT), lambda x: torch.linalg.multi_dot(list(x)), (5, 3, 3)),
     ]:
         run = {
             "eager": ours,
             "vmap": functools.partial(lambda f, x: torch.vmap(f)(x[None])[0], ours),
-            "compile": torch.compile(ours, backend="aot_eager"),
+            "compile": torch.compile(ours, backend="aot_eager", fullgraph=True),
         }[way]
         x = torch.tensor(rng.normal(size=shape), requires_grad=True)
         weights = torch.tensor(rng.normal(size=(expected := theirs(x)).shape))
         torch.testing.assert_close(found := run(x), expected)
         torch.testing.assert_close(*(torch.autograd.grad(each, x, weights) for each in (found, expected)))
+
+
+def test_every_operation_has_first_and_second_derivatives(rng):
+    torch = pytest.importorskip("torch")
+    x, start, weights = (torch.tensor(rng.normal(size=(*lead, 2, 2)), requires_grad=True) for lead in ((4,), (), (4,)))
+    index = torch.tensor([1, 0, 1, 1])
+    plan = coopkit.ScatterPlan(index, 2)
+    for call, inputs in [
+        (lambda x, start: coopkit.scan(x, Chain, initial=start, where=index > 0), (x, start)),
+        (lambda x, start: coopkit.scale(x, start, Chain), (x, start)),
+        (lambda x: coopkit.rolling(x, 2, Chain), (x,)),
+        (lambda x: coopkit.scatter_reduce(x, index, 2, Chain), (x,)),
+        (lambda x, weights: plan.reduce(x, Chain, gather=(3 - index,), weights=weights), (x, weights)),
+        (lambda x, weights: coopkit.matmul(weights, x, Chain), (x, weights)),
+    ]:
+        assert torch.autograd.gradcheck(call, inputs, fast_mode=True)
+    assert torch.autograd.gradgradcheck(lambda x, start: coopkit.reduce(x, Chain, initial=start), (x, start))
+
+
+def test_overrides_take_and_give_arrays(rng):
+    torch = pytest.importorskip("torch")
+
+    class Doubled(Chain):
+        item = np.dtype((np.float64, 2))
+
+        def lift(x):
+            return np.outer(x, x)
+
+        def finish(total):
+            return total[0]
+
+    class Stated(Doubled):
+        def lift_vjp(x, g):
+            return 2 * (g + g.T) @ x
+
+        def add_vjp(a, b, g):
+            return g @ b.T, a.T @ g
+
+        def finish_vjp(total, g):
+            return np.stack((3 * g, 0 * g))
+
+    class Wrong(Doubled):
+        def add_vjp(a, b, g):
+            return g.ravel(), g
+
+    x = torch.tensor(rng.normal(size=(3, 2)), requires_grad=True)
+    plain, stated = (torch.autograd.grad(coopkit.scan(x, ring).sum(), x)[0] for ring in (Doubled, Stated))
+    torch.testing.assert_close(stated, 6 * plain)
+    with pytest.raises(coopkit.RingError, match=r"add_vjp returns the shapes .*\(4,\)"):
+        coopkit.scan(x, Wrong).sum().backward()
+
+
+def test_a_zip_holds_rings_with_arrays(backend, rng):
+    points = rng.normal(size=(50, 3))
+    count, mean, spread, again = backend.back(coopkit.reduce(backend.to(points), STATISTICS))
+    assert count == again == 50 and np.allclose(mean, points.mean(0)) and np.allclose(spread / 49, np.cov(points.T))
+    ring = rings.Zip(rings.Min, rings.TopK(2))
+    halves = coopkit.reduce(backend.to(np.float32([[4, 9, 1], [7, 0, 8]])), coopkit.raw(ring, lift=True), axis=1)
+    assert [each.tolist() for each in backend.back(coopkit.reduce(halves, coopkit.raw(ring)))] == [0, [9, 8], [1, 2]]
+
+
+@pytest.mark.parametrize("k", [1, 3, 8])
+def test_stacked_matrices(backend, rng, k):
+    host = rng.integers(-9, 9, (21, k, k)).astype(np.float32)
+    expected = list(itertools.accumulate(host, lambda a, b: (a[:, :, None] + b).max(1)))
+    ring = rings.Matrix(rings.MaxPlus, k)
+    np.testing.assert_array_equal(
+        backend.back(coopkit.scan(backend.to(host[1:]), ring, initial=backend.to(host[0]))), expected[1:]
+    )
+
+
+def test_a_row_of_a_table_and_an_array_as_an_index(backend, rng):
+    moves = rng.integers(-4, 4, (256, 4)).astype(np.int8)
+    ring = SimpleNamespace(
+        dt=np.dtype((np.int8, 4)), zero=[0, 1, 2, 3], lift=lambda byte: moves[byte] & 3, add=lambda a, b: b[a - 4]
+    )
+    text = rng.integers(0, 256, 300).astype(np.uint8)
+    expected = list(itertools.accumulate(moves[text] & 3, lambda a, b: b[a]))
+    np.testing.assert_array_equal(backend.back(coopkit.scan(backend.to(text), ring)), expected)
+    with pytest.raises(IndexError, match="lift"):
+        coopkit.scan(backend.to(np.int32([3, 256])), ring)
+
+
+def test_a_runtime_table_of_two_axes(backend, rng):
+    class Scores(rings.PlusTimes):
+        runtime = ("table",)
+
+        def lift(self, x):
+            return self.table[x[0], x[1]] * x[2]
+
+    table, ring = rng.normal(size=(5, 3)), Scores(np.float64)
+    rows, columns, weights = rng.integers(-3, 3, 40), rng.integers(0, 5, 40), rng.normal(size=40)
+    ring.table = backend.to(table).transpose((1, 0))
+    found = coopkit.reduce(backend.to((rows, columns, weights)), ring)
+    np.testing.assert_allclose(backend.back(found), table.T[rows, columns] @ weights)
+    with pytest.raises(IndexError, match="lift"):
+        coopkit.reduce(backend.to((columns, columns, weights)), ring)
+    torch = pytest.importorskip("torch")
+    ring.table, leaf = torch.tensor(table).T, torch.tensor(weights, requires_grad=True)
+    coopkit.reduce((torch.tensor(rows), torch.tensor(columns), leaf), ring).backward()
+    np.testing.assert_array_equal(leaf.grad, table.T[rows, columns])
 
 
 def test_a_kernel_passes_the_numbers_in_one_tuple(kernel_backend):
@@ -190,10 +296,19 @@ def test_data_that_does_not_fit_is_named():
             ValueError,
             r"x\.mean has",
         ),
-        (lambda: coopkit.reduce(state[:2], coopkit.raw(Covariance)), TypeError, "must have 3 array"),
+        (lambda: coopkit.reduce(state[:2], coopkit.raw(Covariance)), TypeError, "takes 3 array"),
         (lambda: coopkit.reduce(np.ones((5, 2, 2)), Chain, initial=np.ones(4)), ValueError, "initial has shape"),
         (lambda: coopkit.reduce(np.ones((5, 2, 2)), Chain, out=np.ones(4)), ValueError, "out has shape"),
-        (lambda: coopkit.reduce(np.ones(5), rings.Zip(rings.TopK(2), rings.Max)), coopkit.RingError, "Zip cannot hold"),
+        (
+            lambda: coopkit.reduce(np.ones((5, 3)), rings.Zip(Covariance, rings.Max)),
+            coopkit.RingError,
+            "different shapes",
+        ),
+        (
+            lambda: coopkit.reduce(np.ones((5, 3)), rings.Matrix(rings.MaxPlus, 2)),
+            ValueError,
+            r"must end in .*\(2, 2\)",
+        ),
     ]:
         with pytest.raises(error, match=words):
             call()

@@ -15,11 +15,11 @@ from numba.core.typing.templates import AbstractTemplate, Signature, infer_globa
 from numba.np.numpy_support import from_dtype
 
 from ..libraries import TARGET
-from .kinds import MOST_ITEMS, Bound, Routine, Small, Table, is_array
+from .kinds import MOST_ITEMS, Bound, Routine, Small, Table, Vectorized, is_array
 from .operations import Item, Items, Operations, common_type
 
 _MAKERS = "array asarray copy full zeros empty ones full_like zeros_like empty_like ones_like eye identity"
-_OTHERS = "concatenate stack outer matmul dot sort trace transpose reshape ravel sum prod min max any all"
+_OTHERS = "concatenate stack outer matmul dot sort trace transpose reshape ravel sum prod min max any all vectorize"
 _METHODS = [
     "astype",
     "copy",
@@ -47,6 +47,7 @@ IN_PLACE = {
 }
 # These work out shapes and the ends of slices, so those stay constants.
 _OF_CONSTANTS = (operator.add, operator.sub, operator.mul, operator.floordiv, operator.neg, slice)
+_MOST_ROWS_TO_CHOOSE_FROM = 4
 _NUMERIC_MODULES = ("operator", "math", "_compiler.scalars", "_compiler.cuda_functions")
 _ATTRIBUTES: dict[str, Callable[[Items], Any]] = {
     **{name: operator.attrgetter(name) for name in ("T", "shape", "size", "ndim")},
@@ -84,6 +85,8 @@ class _Call(Operations):
             return tuple(map(self.read, kind, parts))
         if isinstance(kind, types.Number | types.Boolean):
             return Item(kind, llvm)
+        if isinstance(kind, types.Callable | Routine):
+            return kind
         raise TypeError("a slice must be a constant" if isinstance(kind, types.SliceType) else f"it cannot take {kind}")
 
     def written(self, value: Any) -> tuple[Any, Any]:
@@ -99,15 +102,28 @@ class _Call(Operations):
             kind = types.BaseTuple.from_types(kinds)
             return kind, builder and context.make_tuple(builder, kind, parts)
         if isinstance(value, types.Type):
-            return types.DType(value), builder and context.get_dummy_value()
+            return value if isinstance(value, Vectorized) else types.DType(value), builder and context.get_dummy_value()
         if isinstance(value, int | slice):
             kind = types.literal(value)
             return kind, builder and context.get_constant_generic(builder, kind, value)
         item: Any = value[()] if isinstance(value, Items) else value
         return item.kind, item.llvm
 
+    def row(self, kind: Table, table: Any, index: Any) -> Items:
+        (rows, length), builder = kind.array.shape, self._builder
+        first = self.call(operator.mul, self.place(index, rows), self.cast(length, types.uint64)).llvm
+        start = builder and builder.gep(
+            self._context.make_array(kind)(self._context, builder, table).data, [first], True
+        )
+        pointers = [builder and cgutils.gep_inbounds(builder, start, k) for k in range(length)]
+        return np.array(
+            [Item(kind.dtype, each and self._context.unpack_value(builder, kind.dtype, each)) for each in pointers]
+        )
+
     def __call__(self, work: Work, kinds: Sequence[Any], values: Sequence[Any], keywords: Sequence[str] = ()) -> Any:
         """The last arguments are the `keywords`."""
+        if work is _Call.row:
+            return self.written(self.row(kinds[0], values[0], self.read(kinds[1], values[1])))
         operands, count = list(map(self.read, kinds, values)), len(kinds) - len(keywords)
         return self.written(work(self, *operands[:count], **dict(zip(keywords, operands[count:]))))
 
@@ -126,12 +142,22 @@ def _reads_one_item(kinds: Sequence[Any]) -> bool:
     return len(parts) == kinds[0].ndim and all(isinstance(each, types.Integer) for each in parts)
 
 
+def _reads_a_row(table: Any, index: Any) -> bool:
+    """From memory. A choice between a few rows is quicker."""
+    is_matrix = isinstance(table, Table) and table.ndim == 2 and len(table.array) > _MOST_ROWS_TO_CHOOSE_FROM
+    return is_matrix and isinstance(index, types.Integer)
+
+
 def _work_for(function: Any, kinds: Sequence[Any]) -> Work | None:
     """None for a call that is Numba's to compile."""
     key: Any = getattr(function, "typing_key", None) or getattr(getattr(function, "dispatcher", None), "__code__", None)
     key = function if function is operator.getitem else getattr(key, "_defn", key)  # Numba names the first by itself
     if isinstance(function, Bound):
         return getattr(Operations, key)  # type: ignore[no-any-return]
+    if isinstance(function, Vectorized):
+        return _elementwise(function.typing_key)
+    if key is operator.getitem and _reads_a_row(*kinds):
+        return _Call.row
     if isinstance(function, Routine):
         if key in FUNCTIONS:
             return getattr(Operations, FUNCTIONS[key])  # type: ignore[no-any-return]

@@ -11,6 +11,7 @@ from numba.core.datamodel import models, register_default
 from numba.np.numpy_support import from_dtype
 
 MOST_ITEMS = 256
+_LONGEST_ROW, _MOST_ROWS = 16, 1 << 12  # of a larger table, whose rows are small arrays
 
 
 class Small(types.IterableType):  # type: ignore[misc]
@@ -38,7 +39,7 @@ class Small(types.IterableType):  # type: ignore[misc]
 
 
 class Table(types.Array):  # type: ignore[misc]
-    """A constant array. One item of it is read from memory, and anything more makes it a small array."""
+    """A constant array. One item or one row of it is read from memory, and anything more makes it a small array."""
 
     def __init__(self, array: np.ndarray) -> None:
         self.array = array
@@ -59,7 +60,10 @@ class TableValue(np.ndarray):
 
 def as_table(value: Any) -> Any:
     is_number = type(value) is np.ndarray and value.dtype.kind in "biufc" and value.dtype != np.float16
-    fits = is_number and value.dtype.isnative and value.ndim in (1, 2) and 0 < value.size <= MOST_ITEMS
+    fits = is_number and value.dtype.isnative and value.ndim in (1, 2) and value.size > 0
+    fits = fits and (
+        value.size <= MOST_ITEMS or (len(value) <= _MOST_ROWS and value[0].ndim and len(value[0]) <= _LONGEST_ROW)
+    )
     return np.ascontiguousarray(value).view(TableValue) if fits else value
 
 
@@ -73,6 +77,14 @@ class Routine(types.Opaque):  # type: ignore[misc]
     @property
     def key(self) -> Any:
         return self.typing_key
+
+
+class Vectorized(Routine):
+    """What `np.vectorize` makes of a function of numbers, whose type is the `typing_key`."""
+
+    def __init__(self, function: Any) -> None:
+        self.typing_key = function
+        types.Opaque.__init__(self, f"vectorize({function})")
 
 
 class Bound(types.BoundFunction):  # type: ignore[misc]
@@ -94,7 +106,7 @@ class Bound(types.BoundFunction):  # type: ignore[misc]
 
 
 def is_array(kind: Any) -> bool:
-    return isinstance(kind, Small | Table)
+    return isinstance(kind, Small) or (isinstance(kind, Table) and kind.array.size <= MOST_ITEMS)
 
 
 def holds_small(kind: Any) -> bool:
@@ -104,4 +116,5 @@ def holds_small(kind: Any) -> bool:
 register_default(Small)(models.UniTupleModel)
 register_default(Table)(models.ArrayModel)
 register_default(Routine)(models.OpaqueModel)
+register_default(Vectorized)(models.OpaqueModel)
 register_default(Bound)(lambda manager, kind: manager[kind.this])

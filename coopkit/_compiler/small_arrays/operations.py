@@ -14,12 +14,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.np.numpy_support import as_dtype, from_dtype
 
 from ..failures import fail_if
-from .kinds import MOST_ITEMS
+from .kinds import MOST_ITEMS, Vectorized
 
 Items = np.ndarray
 
@@ -166,6 +167,9 @@ class Operations(Scalars):
     def identity(self, n: Any, dtype: Any = types.float64) -> Any:
         return self.eye(n, dtype=dtype)
 
+    def vectorize(self, pyfunc: Any) -> Vectorized:
+        return Vectorized(pyfunc)
+
     def transpose(self, a: Items) -> Items:
         return a.T
 
@@ -236,6 +240,14 @@ class Operations(Scalars):
             lines[k - 1], lines[k] = self.where(swaps, high, low), self.where(swaps, low, high)
         return np.moveaxis(lines, 0, axis)
 
+    def _size(self, x: Item) -> Item:
+        """As an integer, since a backward pass takes a comparison of floats for a kink, and a pivot makes none."""
+        size = self.call(abs, x)
+        bits = size.kind.bitwidth
+        return Item(
+            types.Integer.from_bitwidth(bits), self._builder and self._builder.bitcast(size.llvm, ir.IntType(bits))
+        )
+
     def solve(self, a: Items, b: Items) -> Any:
         """Gauss-Jordan elimination with partial pivoting. A singular matrix divides by zero."""
         if np.ndim(a) != 2 or not a.shape[0] == a.shape[1] == np.shape(b)[0]:
@@ -247,7 +259,7 @@ class Operations(Scalars):
         for k in range(size):
             own = rows[:, k:]  # the columns before these are no longer read
             for other in range(k + 1, size):
-                swaps = self.call(operator.gt, self.call(abs, own[other, 0]), self.call(abs, own[k, 0]))
+                swaps = self.call(operator.gt, self._size(own[other, 0]), self._size(own[k, 0]))
                 own[k], own[other] = self.where(swaps, own[other], own[k]), self.where(swaps, own[k], own[other])
             own[k, 1:] = self.each(operator.mul, own[k, 1:], self.each(operator.truediv, 1, own[k, 0]))
             for other in (each for each in range(size) if each != k):
@@ -282,16 +294,36 @@ class Operations(Scalars):
             for flags, case in (zip(*each) for each in itertools.product(*choices))
         ]
 
-    def _places(self, index: Any, side: int) -> list[tuple[Item, int]]:
+    def place(self, index: Any, side: int) -> Item:
+        """Counted from the start, and checked."""
         is_signed = not isinstance(index, Item) or index.kind.signed
         place, length = self.cast(index, types.uint64), self.cast(side, types.uint64)
         if is_signed:
             is_negative = self.call(operator.lt, self.cast(index, types.int64), self.cast(0, types.int64))
             place = self.select(is_negative, self.call(operator.add, place, length), place)
         self.fail_if(self.call(operator.ge, place, length), IndexError, "an index is out of its array's bounds")
+        return place
+
+    def _places(self, index: Any, side: int) -> list[tuple[Item, int]]:
+        place = self.place(index, side)
         return [(self.call(operator.eq, place, self.cast(k, types.uint64)), k) for k in range(side)]
 
+    def _shifted_out(self, a: Items, index: Item) -> Item:
+        """An item of a vector of integers that fit one word together. That takes a shift, and not a choice each."""
+        kind = a[0].kind
+        if not self._builder:
+            return Item(kind, None)
+        builder, word = self._builder, ir.IntType(32 if kind.bitwidth * len(a) <= 32 else 64)
+        parts = [builder.shl(builder.zext(each.llvm, word), word(k * kind.bitwidth)) for k, each in enumerate(a)]
+        shift = builder.mul(builder.trunc(self.place(index, len(a)).llvm, word), word(kind.bitwidth))
+        return Item(kind, builder.trunc(builder.lshr(functools.reduce(builder.or_, parts), shift), a[0].llvm.type))
+
     def getitem(self, a: Items, index: Any) -> Any:
+        if isinstance(index, Items):
+            return self.array([self.getitem(a, each) for each in index])
+        is_integers = a.ndim == 1 and all(isinstance(getattr(each, "kind", 0), types.Integer) for each in (a[0], index))
+        if is_integers and a[0].kind.bitwidth <= 16 and a[0].kind.bitwidth * len(a) <= 64:
+            return self._shifted_out(a, index)
         (_, first), *others = self._cases(a, index)
         return functools.reduce(lambda found, case: self.where(case[0], a[case[1]], found), others, a[first])
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from ..._compiler.copies import Kind
 from ..._dtypes import DType, int64
 from .expressions import Expr, node, number, ordered, runtime_part, value_of
-from .folding import arithmetic, both, compare, entry, select
+from .folding import TRUE, arithmetic, both, compare, entry, select
 
 
 def _terms(address: Expr) -> Sequence[Expr]:
@@ -46,12 +46,17 @@ class Tables:
         return node("unknown", dtype, (), ("reads memory that is not a table", object()))
 
     def _read_at_run_time(self, start: Expr, offset: Expr, dtype: DType) -> Expr:
-        index = start.detail[0]
-        length, step = runtime_part(index, int64, 1), runtime_part(index, int64, 2)
-        stride = arithmetic("mul", step, number(self._kinds[index].dtype.size, int64))
-        last = arithmetic("mul", arithmetic("sub", length, number(1, int64)), stride)
-        descends, zero = compare("slt", step, 0), number(0, int64)
-        low, high = select(descends, last, zero), select(descends, zero, last)
-        high = arithmetic("add", high, number(self._kinds[index].dtype.size - dtype.size, int64))
-        is_inside = both(compare("sgt", length, 0), both(compare("sge", offset, low), compare("sle", offset, high)))
+        kind, zero = self._kinds[index := start.detail[0]], number(0, int64)
+        low, high, is_inside = zero, number(kind.dtype.size - dtype.size, int64), TRUE
+        for axis in range(kind.rank):
+            length, step = (runtime_part(index, int64, 2 * axis + k) for k in (1, 2))
+            stride = arithmetic("mul", step, number(kind.dtype.size, int64))
+            last, descends = (
+                arithmetic("mul", arithmetic("sub", length, number(1, int64)), stride),
+                compare("slt", step, 0),
+            )
+            low = arithmetic("add", low, select(descends, last, zero))
+            high = arithmetic("add", high, select(descends, zero, last))
+            is_inside = both(is_inside, compare("sgt", length, 0))
+        is_inside = both(is_inside, both(compare("sge", offset, low), compare("sle", offset, high)))
         return node("load", dtype, (arithmetic("add", start, offset), is_inside))

@@ -42,7 +42,9 @@ def shaped_like(nested: Any, leaves: Sequence[Any]) -> Any:
 def runtime_parts(kinds: Sequence[Kind], first: int = 0) -> tuple[Any, ...]:
     """Expressions, in the form of `emitter().runtime`. Those of a Zip's part start at `first` among the call's."""
     return tuple(
-        tuple(runtime_part(k, int64, part) for part in range(3)) if kind.is_table else runtime_part(k, kind.dtype)
+        tuple(runtime_part(k, int64, part) for part in range(1 + 2 * kind.rank))
+        if kind.is_table
+        else runtime_part(k, kind.dtype)
         for k, kind in enumerate(kinds, first)
     )
 
