@@ -16,7 +16,7 @@ from .._operands.fields import field_of
 from .._operands.groups import Grouping, copy_into, grouped, number_segments
 from .._operands.sink import Results
 from .._operands.source import Items
-from .._operands.views import INT32_LIMIT, Shape, View, Views
+from .._operands.views import INT32_LIMIT, Applied, Shape, View, Views
 from .._ring import BoundRing
 from .._run.arguments import broadcast, mask_for_rows, whole_number
 from .._run.operation import Description, Mode, OperandKind, ResultTypes, operation, results_of
@@ -47,8 +47,52 @@ def scatter(
     def work(backend: Backend, results: Results) -> None:
         backend.scatter(items, index, results, bool(deterministic))
 
-    lines = Lines(x[0].shape, keys=index, number=groups)
+    lines = Lines(x[0].shape, keys=None if index.indirection else index, number=groups)
     return describe_groups(items, lines, [Check(Fault.INDEX, index, groups, items.mask)], work, accumulate)
+
+
+def _computed_index(keyed: BoundRing, x: Views) -> View:
+    if len(shape := x[0].shape) != 1:
+        raise ValueError(f"an index function needs items along one axis, and those of x have shape {shape}")
+    if keyed.parts[1].lift_takes_position:
+        raise TypeError("an index function takes one argument, the item")
+    return View.counting(shape, (0,))._replace(indirection=Applied(keyed.parts[1], x))
+
+
+@operation({"x": OperandKind.ITEMS, "where": OperandKind.MASK}, Mode.REDUCE, widens=True, is_keyed=True)
+def scatter_by_function(
+    ring: BoundRing, x: Views, where: View | None, size: Any, deterministic: bool, accumulate: bool
+) -> Description:
+    return scatter.describe(ring.parts[0], x, _computed_index(ring, x), where, size, deterministic, accumulate)
+
+
+class Entries(NamedTuple):
+    keys: Any
+    mask: Any
+    out: Any
+
+
+def store_entries(arguments: Entries, batch: Batch) -> None:
+    index, mask, out = arguments
+    for row, exists in batch:
+        out.store(row, index.load(row, mask.load(row, exists) if mask else exists), exists)
+
+
+def _types_of_entries(x: Shape) -> ResultTypes:
+    return [(x[:1], int64)]
+
+
+@operation({"x": OperandKind.ITEMS, "where": OperandKind.MASK}, name="index_by_function", types=_types_of_entries)
+def index_by_function(ring: BoundRing, x: Views, where: View | None) -> Description:
+    """A framework needs the index as an array."""
+    index = _computed_index(ring, x)
+    mask = mask_for_rows(where, index.size)
+
+    def plan(backend: Backend, out: Views, is_callers: bool) -> None:
+        if index.size:
+            backend.for_each(store_entries, index.size, Entries(field_of(index), field_of(mask), out[0].data))
+
+    return Description(_types_of_entries(index.shape), plan)
 
 
 class Keeping(NamedTuple):

@@ -103,6 +103,10 @@ def _part_of_torch(ring: Any, operands: Arguments) -> tuple[Callable[..., Any], 
     return None if is_eager or runs_for_real(torch, tensors) else (_eager_layer().run_traced, values)
 
 
+def concerns_torch(ring: Any, operands: Arguments) -> bool:
+    return is_compiled() or _part_of_torch(ring, operands) is not None
+
+
 def _tensors_in(values: Arguments, kind: type) -> list[Any]:
     found = []
     for value in values:

@@ -5,11 +5,10 @@ Every kernel loads and stores through these two functions, and so do `block.load
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
-from .._stage import Bool, Int, State, Value, choose, doubling, where
+from .._stage import Bool, Int, State, Value, choose, constant, doubling, where
 from .._stage.values import pack_run, unpack_run
 from . import ptx
 
@@ -25,6 +24,47 @@ class Addressable(Protocol):
         """`run` items that start `skip` items past `place`. Where `when` is false they are `padding`, or else 0."""
 
     def store_run(self, place: Any, values: Sequence[Value], when: Bool = True, skip: int = 0) -> None: ...
+
+
+def _bundles(arrays: Sequence[Any]) -> Iterator[tuple[Any, slice]]:
+    """An array may have a `bundle`, and then accesses the next few arrays too, which follow it in memory."""
+    start = 0
+    while start < len(arrays):
+        bundle = getattr(arrays[start], "bundle", None)
+        yield arrays[start], slice(start, start := start + (bundle.fields if bundle else 1))
+
+
+def load_fields(
+    arrays: Sequence[Addressable],
+    place: Any,
+    run: int,
+    when: Bool,
+    padding: Sequence[Any] = (),
+    skip: int = 0,
+    streams: bool = False,
+) -> list[State]:
+    """A run of each array."""
+    runs: list[State] = []
+    fills = [*padding, *[None] * len(arrays)]
+    for array, own in _bundles(arrays):
+        if own.stop - own.start == 1:
+            runs.append(array.load_run(place, run, when, fills[own.start], skip, streams))
+            continue
+        for values, fill in zip(zip(*array.load_bundle(place, run, when, skip, streams)), fills[own]):
+            is_zero = fill is None or not any(fill.tobytes())
+            runs.append(values if is_zero else where(when, values, (constant(fill, values[0].dtype),) * run))
+    return runs
+
+
+def store_fields(
+    arrays: Sequence[Addressable], place: Any, items: Sequence[State], when: Bool = True, skip: int = 0
+) -> None:
+    assert len(items[0]) == len(arrays)
+    for array, own in _bundles(arrays):
+        if own.stop - own.start == 1:
+            array.store_run(place, [item[own.start] for item in items], when, skip)
+        else:
+            array.store_bundle(place, [item[own] for item in items], when, skip)
 
 
 def load_runs(
@@ -43,28 +83,24 @@ def load_runs(
     `streams` the items are the first to leave the cache, instead of pushing out what it held. Runs that
     are not `wanted` are all padding.
     """
-    fields = list(itertools.zip_longest(arrays, padding))
-    runs = zip(places, counts, wanted or [count > 0 for count in counts])
-    loads = [(array, fill, *each) for each in runs for array, fill in fields]
+    runs = list(zip(places, counts, wanted or [count > 0 for count in counts]))
 
     def in_full(streams: bool) -> State:
-        return tuple(
-            each for array, fill, place, _, on in loads for each in array.load_run(place, run, on, fill, 0, streams)
-        )
+        loaded = [load_fields(arrays, place, run, on, padding, 0, streams) for place, _, on in runs]
+        return tuple(value for fields in loaded for item in zip(*fields) for value in item)
 
     def as_vectors() -> State:
         return choose(streams, lambda: in_full(True), lambda: in_full(False), likely=True)
 
     def one_by_one() -> State:
-        return tuple(
-            array.load_run(place, 1, (count > k) & on, fill, k)[0]
-            for array, fill, place, count, on in loads
-            for k in range(run)
-        )
+        items = [
+            load_fields(arrays, place, 1, (count > k) & on, padding, k) for place, count, on in runs for k in range(run)
+        ]
+        return tuple(value for item in items for (value,) in item)
 
     values = choose(run == 1 or whole, as_vectors, one_by_one, likely=True)
-    size = run * len(arrays)
-    return [[values[first + k : first + size : run] for k in range(run)] for first in range(0, len(values), size)]
+    items = [values[k : k + len(arrays)] for k in range(0, len(values), len(arrays))]
+    return [items[k : k + run] for k in range(0, len(items), run)]
 
 
 def store_runs(
@@ -78,14 +114,12 @@ def store_runs(
 
     def as_vectors() -> None:
         for place, count, run in zip(places, counts, runs):
-            for array, values in zip(arrays, zip(*run), strict=True):
-                array.store_run(place, values, count > 0)
+            store_fields(arrays, place, run, count > 0)
 
     def one_by_one() -> None:
         for place, count, run in zip(places, counts, runs):
             for k, item in enumerate(run):
-                for array, value in zip(arrays, item, strict=True):
-                    array.store_run(place, [value], count > k, skip=k)
+                store_fields(arrays, place, [item], count > k, k)
 
     choose(len(runs[0]) == 1 or whole, as_vectors, one_by_one, likely=True)
 

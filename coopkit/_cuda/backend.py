@@ -26,6 +26,7 @@ from .ops import (
     scan,
     segment_rows,
     segments,
+    shared_tables,
     sort_pairs,
     validate,
 )
@@ -69,14 +70,18 @@ class CudaBackend(Queue):
 
     def scatter(self, items: Items, index: View, results: Results, deterministic: bool) -> None:
         """The one place that chooses between atomics, tables and grouping."""
+        if shared_tables.suits(items, size := results.out[0].shape[0]):
+            return group_tables.add_up_tables(
+                self, items, shared_tables.total_blocks(self, items, index, size), results
+            )
         if atomics.is_possible(results, deterministic) and _suits_atomics(items, results.out[0]):
             is_large = items.edges * items.columns * atomics.added_dtype(items.ring).size > tuning.ATOMICS_BYTES
             return atomics.scatter(self, items, index, results, is_large or items.edges >= tuning.CACHED_ATOMICS_ITEMS)
-        if items.columns == 1 and (way := group_tables.way_for(items, results.out[0].shape[0])):
+        if items.columns == 1 and (way := group_tables.way_for(items, size)):
             if not self.are_indices_checked:
-                validate.validate(self, Check(Fault.INDEX, index, results.out[0].shape[0], items.mask))
+                validate.validate(self, Check(Fault.INDEX, index, size, items.mask))
             return group_tables.reduce(self, way, items, index, results)
-        order, offsets = self.scratch(int32, index.shape), self.scratch(int32, (results.out[0].shape[0] + 1,))
+        order, offsets = self.scratch(int32, index.shape), self.scratch(int32, (size + 1,))
         self.group(index, order, offsets, items.mask)
         self.segmented_reduce(items._replace(order=order, mask=None), offsets, results)
 

@@ -7,6 +7,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple, cast
 
 from .._operands.backend import Backend
+from .._operands.bundles import scratch_fields
 from .._operands.derived import by_row
 from .._operands.faults import Fault
 from .._operands.lookups import without_repeats
@@ -129,7 +130,7 @@ class Forward(NamedTuple):
         ring = totals_of(self.ring, reading, tuple(names), self.flips, lines.place_dtype)
         initial = ring.starting(self.initial, lines.shape)
         shape = lines.items if is_running else self.shape_of_totals
-        out = [backend.scratch(dtype, shape) for dtype in ring.outputs]
+        out = scratch_fields(backend, ring.outputs, shape)
         if is_running:
             lines.scan(backend, lines.in_order(fields), Results(ring, out, initial), self.reverse)
         elif self.window:

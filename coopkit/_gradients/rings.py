@@ -15,13 +15,14 @@ from .affine_maps import AffineMaps
 from .formulas import given
 from .shares import ByLine, Finishing, Sharing
 from .step import Joining, Step
-from .symbolic import TRUE, number, substituted
+from .stretches import Stretches
+from .symbolic import TRUE, Expr, number, substituted
 from .targets import Shares, stored_shares
 from .totals import Reading, read_like
 
 Local = Sharing | ByLine | Finishing | Joining  # formulas whose gradients need no other item
 
-_MOST_WORDS = 512  # of a backward scan's state. Its `add` grows with the cube of the fields, and so does its compile.
+_MOST_WORDS = 640  # of a backward scan's state. Its `add` grows with the cube of the fields, and so does its compile.
 
 
 class Pulled(Sum):
@@ -58,7 +59,11 @@ class Backwards(StagedRing):
         read_like(self, step.case.ring, reading, step.case, outputs, finals, replaced)
         self._step, self._reading, self._replaced = step, reading, replaced
         nothing = number(0, float32)  # a scan needs some state, and something to store
-        self._maps = maps = AffineMaps(step.jacobian or [[number(1, float32)]], step.own or [nothing])
+        self._maps = maps = (
+            Stretches(step)
+            if step.spares_jacobian
+            else AffineMaps(step.jacobian or [[number(1, float32)]], step.own or [nothing])
+        )
         self._stored = [step.gradients.get(name, nothing) for name, _ in outputs]
         self._finals = [int(name.removeprefix("before")) for name in finals]
         self.dtypes = self.field_dtypes = maps.dtypes
@@ -101,10 +106,19 @@ class Backwards(StagedRing):
         count = self._maps.entry_count
         return state if self._step.case.exclusive else (*state[:count], *self._maps.applied(state, state[count:]))
 
+    def _at_turn(self, formulas: Sequence[Expr], state: State, item: State) -> State:
+        later = {f"later{field}": each for field, each in zip(self._step.live, state[self._maps.entry_count :])}
+        return self._step.evaluate(formulas, self._values(item) | later)
+
+    def absorb(self, state: State, item: State) -> State:
+        """One way back through the turn serves its own cotangent, those of later turns, and `finish`."""
+        count = self._maps.entry_count
+        entries = self.add(state, self._maps.state_of(self._step.evaluate(self._maps.formulas, self._values(item))))
+        return *entries[:count], *(self._at_turn(self._step.passed_on, state, item) or entries[count:])
+
     def finish(self, state: State) -> State:
         count = len(self.dtypes)
-        later = {f"later{field}": each for field, each in zip(self._step.live, state[self._maps.entry_count : count])}
-        return converted(self._step.evaluate(self._stored, self._values(state[count:]) | later), self.outputs)
+        return converted(self._at_turn(self._stored, state[:count], state[count:]), self.outputs)
 
     def final(self, state: State) -> State:
         """The gradient of the initial state."""

@@ -9,6 +9,7 @@ from collections.abc import Collection
 
 from .._dtypes import float32
 from .._operands.backend import Backend
+from .._operands.bundles import scratch_fields
 from .._operands.sink import Results
 from .._operands.views import Lag
 from .formulas import named
@@ -42,7 +43,9 @@ def of_scan(
         for name, each in of_items.items()
         if summed_axes(each, shape) or name in earlier or name in forward.gathers
     }
-    out = of_items | {name: backend.scratch(each.dtype.computed, shape) for name, each in indirect.items()}
+    out = of_items | dict(
+        zip(indirect, scratch_fields(backend, [each.dtype.computed for each in indirect.values()], shape))
+    )
     if 0 not in shape:
         stored = out or {"nothing": backend.scratch(float32, shape)}
         _scan(backend, forward.sorted(backend), step, named("shown", cotangents), of_finals, stored, finals)

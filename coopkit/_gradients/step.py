@@ -41,6 +41,9 @@ from .symbolic import (
     select,
     symbolic_ring,
 )
+from .symbolic.expressions import ordered
+
+_MOST_SMALL_FLOATS = 8  # of a state
 
 
 class Case(NamedTuple):
@@ -90,20 +93,23 @@ def through_finish(
     return found[: len(total)], by_name
 
 
-def _after_zero(ring: SymbolicRing, case: Case, state: Exprs) -> Exprs:
+def _changes(added: Exprs, state: Exprs) -> Expr:
+    return functools.reduce(either, [compare("one", a, b) for a, b in zip(added, state) if b.dtype.kind == "f"])
+
+
+def _after_zero(ring: SymbolicRing, case: Case, zero: Exprs, state: Exprs) -> Exprs:
     """The total of a line's first item.
 
     That is its state, unless `add` changes the form of an item, as `hypot` drops its sign. Only then does the gradient
     pass through the addition to `zero`, which must not win a tie.
     """
-    zero = tuple(map(number, case.ring.zero_numbers or (), case.ring.field_dtypes))
     added, floats = ring.add(*(zero, state)[:: -1 if case.flips else 1]), [each.dtype.kind == "f" for each in state]
     cotangent = given_fields("later", case.ring.field_dtypes)
     with contextlib.suppress(RingError):  # a field with no derivative matters only if a cotangent reaches it
         if not case.lifts or pulled(added, own := present(cotangent, floats), state) == own:
             return state
-    changes = [compare("one", *pair) for pair in itertools.compress(zip(added, state), floats)]
-    return tuple(select(functools.reduce(either, changes), *pair) for pair in zip(added, state))
+    changes = _changes(added, state)
+    return tuple(select(changes, *pair) for pair in zip(added, state))
 
 
 class Joining(Formulas):
@@ -132,6 +138,10 @@ class Joining(Formulas):
             self.gradients[name] = plus(self.gradients[name], each)
 
 
+def _may_tie(expr: Expr) -> bool:
+    return expr.op in ("max", "min", "opaque") or (expr.op == "fcmp" and expr.detail[1:] in ("lt", "le", "gt", "ge"))
+
+
 class Step(Formulas):
     """`own` is the cotangent that `after` gets from what is shown here, and `earlier` that of `before`.
 
@@ -143,30 +153,39 @@ class Step(Formulas):
         super().__init__(case)
         ring, fields, self.case = symbolic_ring(case.ring), case.ring.field_dtypes, case
         self._before = before = given_fields("before", fields)
-        self._is_kept = is_kept = given("is_kept", bool_) if case.may_skip else TRUE
+        self.is_kept = is_kept = given("is_kept", bool_) if case.may_skip else TRUE
         has_before = TRUE if case.has_initial and not case.may_skip else given("has_before", bool_)
         learnt, (lifted, operands) = learnt_values(ring, case.wanted), lifted_item(ring, case)
 
-        state = self.define("state", lifted)
-        self._added = added = ring.add(*(before, state)[:: -1 if case.flips else 1])
-        first = _after_zero(ring, case, state)
+        self.state = state = self.define("state", lifted)
+        self._is_large = sum([each.kind == "f" for each in fields]) > _MOST_SMALL_FLOATS
+        zero = tuple(map(number, case.ring.zero_numbers or (), fields))
+        # A second `add` for a line's first item would double the code of a large one, so that item shares the first.
+        self._start = (
+            self.define("start", [select(has_before, *each) for each in zip(before, zero)])
+            if self._is_large
+            else before
+        )
+        self._added = added = ring.add(*(self._start, state)[:: -1 if case.flips else 1])
+        first = state if self._is_large else _after_zero(ring, case, zero, state)
+        is_added = either(has_before, _changes(added, state)) if self._is_large else has_before
         self._finished = before if not case.finishes else ring.finish(before) if case.shown else ()
         own, by_finish = zeros_like(before), dict[str, Expr]()
         if any(case.shown):
-            after = [select(is_kept, select(has_before, *each[:2]), each[2]) for each in zip(added, first, before)]
+            after = [select(is_kept, select(is_added, *each[:2]), each[2]) for each in zip(added, first, before)]
             total = self.define("total", before if case.exclusive else after)
             has_items = has_before if case.exclusive else negation(both(negation(has_before), negation(is_kept)))
             own = present(given_fields("shown", case.ring.outputs if case.finishes else fields), case.shown)
             if case.finishes:
                 own, by_finish = through_finish(ring, total, own, learnt, has_items)
 
-        self._later = self._reached([not is_zero(each) or is_seeded for each, is_seeded in zip(own, case.seeded)])
-        self.live = [k for k, each in enumerate(self._later) if not is_zero(each)]
+        self.later = self._reached([not is_zero(each) or is_seeded for each, is_seeded in zip(own, case.seeded)])
+        self.live = [k for k, each in enumerate(self.later) if not is_zero(each)]
         self.own = [own[k] for k in self.live]
 
-        of_after = self._later if case.exclusive else tuple(map(plus, self._later, own))
+        self._of_after = of_after = self.later if case.exclusive else tuple(map(plus, self.later, own))
         by_add = pulled(added, of_after, [*state, *learnt.values()])
-        of_state = [select(has_before, *each) for each in zip(by_add, pulled(first, of_after, state))]
+        of_state = [select(is_added, *each) for each in zip(by_add, pulled(first, of_after, state))]
         leaves = operands | learnt
         self.gradients = dict(zip(leaves, only_if(is_kept, pulled(lifted, of_state, list(leaves.values())))))
         for name, each in zip(learnt, only_if(both(is_kept, has_before), by_add[len(state) :])):
@@ -177,16 +196,31 @@ class Step(Formulas):
     def _reached(self, starts: list[bool]) -> Exprs:
         """The cotangent of `after`, in each field that one can reach from the fields `starts`."""
         later = present(given_fields("later", self.case.ring.field_dtypes), starts)
-        reached = [start or not is_zero(each) for start, each in zip(starts, pulled(self._added, later, self._before))]
+        reached = [start or not is_zero(each) for start, each in zip(starts, pulled(self._added, later, self._start))]
         return later if reached == starts else self._reached(reached)
 
     def _back(self, of_after: Exprs) -> list[Expr]:
-        through_add = pulled(self._added, of_after, self._before)
-        return [select(self._is_kept, through_add[k], of_after[k]) for k in self.live]
+        through_add = pulled(self._added, of_after, self._start)
+        return [select(self.is_kept, through_add[k], of_after[k]) for k in self.live]
 
     @functools.cached_property
     def earlier(self) -> list[Expr]:
-        return self._back(self._later)
+        return self._back(self.later)
+
+    @functools.cached_property
+    def passed_on(self) -> list[Expr]:
+        """`earlier`, with what is shown here."""
+        return list(map(plus, self.earlier, self.own)) if self.case.exclusive else self._back(self._of_after)
+
+    @functools.cached_property
+    def spares_jacobian(self) -> bool:
+        """Whether the state is large, and its `add` has no kink at which a tie would have to be settled."""
+        return self._is_large and bool(self.live) and not any(map(_may_tie, ordered(self.earlier)))
+
+    @property
+    def _carrying(self) -> list[Expr]:
+        """Formulas that read all that the way back through `add` does."""
+        return self.earlier if self.spares_jacobian else [*itertools.chain(*self.jacobian)]
 
     @functools.cached_property
     def jacobian(self) -> list[list[Expr]]:
@@ -203,12 +237,13 @@ class Step(Formulas):
 
     @functools.cached_property
     def scan_needs(self) -> set[str]:
-        return self.needs([*itertools.chain(*self.jacobian), *self.own, *self.gradients.values()])
+        kept = self.state * self.spares_jacobian
+        return self.needs([*self._carrying, *kept, *self.own, *self.gradients.values()])
 
     @functools.cached_property
     def may_round_before(self) -> bool:
         """If `add` is linear in `before`, rounding that gives an error of the same size, which does not spread."""
-        return not any(name.startswith("before") for name in self.needs([*itertools.chain(*self.jacobian), *self.own]))
+        return not any(name.startswith("before") for name in self.needs([*self._carrying, *self.own]))
 
 
 joining_of, step_of = remembered(Joining), remembered(Step)

@@ -54,8 +54,9 @@ def _fields_named(values: Mapping[str, Value], name: str) -> State:
 
 
 def parts_of_totals(needs: Collection[str]) -> list[str]:
-    """Those of the names that `Totals` can store."""
-    return sorted([name for name in needs if name.startswith(PARTS_OF_TOTALS)])
+    """Those of the names that `Totals` can store, with neighbouring fields next to each other."""
+    parts = [name for name in needs if name.startswith(PARTS_OF_TOTALS)]
+    return sorted(parts, key=lambda name: (name.rstrip("0123456789"), len(name), name))
 
 
 def read_like(own: StagedRing, ring: BoundRing, reading: Reading, *details: Any) -> None:

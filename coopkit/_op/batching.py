@@ -53,7 +53,11 @@ def batch(op: Op, sample_shapes: Sequence[Shape], differ: Sequence[bool]) -> Bat
     for name, shape in zip(names, op.leading(sample_shapes)):
         shapes.setdefault(name, []).append(shape)
     needs_batch = {name for name, does in zip(names, differ) if does}
-    if "x" not in shapes or any(type(each) is list for operand in op.layout for each in fields_of(operand)):
+    if (
+        op.operation.types
+        or "x" not in shapes
+        or any(type(each) is list for operand in op.layout for each in fields_of(operand))
+    ):
         return None
     ranks, axis, has_axis = _ranks(op, shapes, needs_batch), op.option("axis"), "axis" in op.operation.options
     # A call that is wrong for one sample must not become right for the batch.

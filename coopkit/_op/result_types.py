@@ -18,32 +18,29 @@ T = TypeVar("T")
 
 def with_result_dtypes(op: Op, stand_ins: Sequence[Array]) -> Op:
     """Only the dtypes, the ranks and the devices of the `stand_ins` count."""
+    ring = applied_ring(op.operation, op.ring and op.ring.blank(), filled(op.layout[:-1], iter(stand_ins)))
+    operands = zip(op.layout, op.operation.trailing(ring))
+    trailing = [own for operand, axes in operands for each, own in with_axes(fields_of(operand), axes) if each is ARRAY]
+    op = op._replace(trailing=tuple(trailing) if any(trailing) else ())
     if op.operation.types:
         types = _apply(op.operation.types, op, [each.shape for each in stand_ins], max)
         names = tuple([dtype.name for _, dtype in types])
         return op._replace(results=names if len(names) > 1 else names[0])
-    ring = applied_ring(op.operation, op.ring and op.ring.blank(), filled(op.layout[:-1], iter(stand_ins)))
     assert ring is not None and ring.result_layout is not None
     shapes, is_tuple, result_names = ring.result_layout
     names = tuple([dtype.name for dtype in for_each_field(ring.outputs, shapes)])
     if op.option("has_finals"):
         op = op._replace(by_line=tuple([dtype.name for dtype in ring.field_dtypes]))
-    operands = zip(op.layout, op.operation.trailing(ring))
-    trailing = [own for operand, axes in operands for each, own in with_axes(fields_of(operand), axes) if each is ARRAY]
-    return op._replace(
-        results=names if is_tuple else names[0],
-        trailing=tuple(trailing) if any(trailing) else (),
-        result_axes=ring.result_axes,
-        result_names=result_names,
-    )
+    return op._replace(results=names if is_tuple else names[0], result_axes=ring.result_axes, result_names=result_names)
 
 
 def result_shapes(op: Op, shapes: Sequence[Shape], broadcast: Callable[..., Shape]) -> list[Shape]:
     """From the `shapes` of its arrays, whose lengths may be a framework's symbols, which it can `broadcast`."""
+    shapes = op.leading(shapes)
     if op.operation.types:
         return [shape for shape, _ in _apply(op.operation.types, op, shapes, broadcast)]
     rules = [op.operation.shape] * len(fields_of(op.results)) + [op.operation.line_shape] * len(op.by_line)
-    return [(*_apply(rule, op, op.leading(shapes), broadcast), *own) for rule, own in with_axes(rules, op.result_axes)]
+    return [(*_apply(rule, op, shapes, broadcast), *own) for rule, own in with_axes(rules, op.result_axes)]
 
 
 def _apply(rule: Callable[..., T], op: Op, shapes: Sequence[Shape], broadcast: Callable[..., Shape]) -> T:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from .._stage.records import Int64
 from .fields import Field, field_of
+from .indirections import FAILED_ENTRY
 from .views import View
 
 
@@ -30,6 +31,8 @@ class Fault(enum.IntEnum):
         if self >= Fault.EDGE_ROW_0:
             place = f"{self - Fault.EDGE_ROW_0}, {position}"
             return IndexError(f"edge_index[{place}] = {value} is out of range for {limit} nodes")
+        if self is Fault.INDEX and value == FAILED_ENTRY:
+            return ValueError(f"the index function failed on item {position}, as int() does on NaN or an infinity")
         found = f"{'offsets' if self.is_of_offsets else self.name.lower()}[{position}] = {value}"
         if self is Fault.OFFSETS:
             return ValueError(

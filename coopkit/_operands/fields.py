@@ -7,19 +7,21 @@ the array's axes in C order. A *run* of items lies along the last coordinate.
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from .._coop.load_store import VECTOR_BYTES
+from .._coop.load_store import VECTOR_BYTES, load_fields, store_fields
 from .._dtypes import DType
 from .._stage import Bool, Int, State, Value, constant, where
 from .._stage.function import Arguments
 from .._stage.memory import Counting
 from .._stage.records import Fixed, Int32
 from .._stage.sizes import gcd
-from .indirections import Lagging, Probing
-from .views import Axes, Lag, Probe, Through, View, Views
+from .bundles import Bundle, count_neighbours
+from .indirections import Computing, Lagging, Probing
+from .views import Applied, Axes, Lag, Probe, Through, View, Views
 from .walks import Lookup, Walk, as_stride, merged_axes, plus, times, walk_of
 
 _ANY_RUN = 1 << 30
@@ -32,6 +34,7 @@ class Field(NamedTuple):
     walks: tuple[Walk, ...] = ()
     longest_run: Int32 = None  # that one access may take, from a multiple of its length
     origin: tuple[Any, ...] = ()  # in staged code, the part of a move that could not go into `data`
+    bundle: Bundle | None = None  # if the next fields follow this one in memory
 
     @property
     def dtype(self) -> DType:
@@ -115,6 +118,24 @@ class Field(NamedTuple):
         for each, value in zip(self._apart(place, skip, start, len(values)), values):
             self.data.store_run(each, [value], when)
 
+    def _accesses(self, place: Any, run: int, skip: int) -> list[tuple[Int, int, int]]:
+        """Those to a run of its bundle: an offset, how far past that each starts, and how many numbers it takes."""
+        assert self.bundle is not None
+        items, width = self.bundle.accesses(run)
+        starts = [self.offset(place, skip + k) for k in range(0, run, items)]
+        return [(start, past, width) for start in starts for past in range(0, items * self.bundle.fields, width)]
+
+    def load_bundle(self, place: Any, run: int, when: Bool, skip: int, streams: bool) -> list[State]:
+        """Each item of a run, with all the fields of the bundle. Where `when` is false they are 0."""
+        accesses = self._accesses(place, run, skip)
+        numbers = [x for at, past, width in accesses for x in self.data.load_run(at, width, when, None, past, streams)]
+        return [tuple(numbers[k : k + len(numbers) // run]) for k in range(0, len(numbers), len(numbers) // run)]
+
+    def store_bundle(self, place: Any, items: Sequence[State], when: Bool, skip: int) -> None:
+        numbers = itertools.chain(*items)
+        for start, past, width in self._accesses(place, len(items), skip):
+            self.data.store_run(start, list(itertools.islice(numbers, width)), when, past)
+
     def prefetch(self, first: Value, stop: Value) -> None:
         """On a GPU, asks for these items of its only coordinate, if they are consecutive."""
         if self.is_consecutive:
@@ -148,24 +169,26 @@ def _is(stride: Any, number: int) -> bool:
 class Fields(NamedTuple):
     """The arrays of a tuple ring. Most lie alike, and then share their arguments and their address arithmetic."""
 
-    data: tuple[Any, ...]
+    data: tuple[Any, ...]  # with one pointer for each bundle
     layouts: tuple[tuple[Walk, ...], ...]
     choices: tuple[Fixed | None, ...]  # of a layout for each array; None for a number
     longest_run: Int32
-    indirections: tuple[Lagging | Probing, ...] = ()
+    indirections: tuple[Lagging | Probing, ...]
+    bundles: tuple[Bundle | None, ...]
 
     def has_vectors(self, run: int) -> bool:
         """Whether each run of this length takes one access in each array."""
         return self.longest_run >= run and all(type(walks[-1].step) is Fixed for walks in self.layouts)
 
     def staged(self, arguments: Arguments) -> tuple[Any, ...]:
-        fields: list[Any] = [
-            Field(data) if choice is None else Field(data, self.layouts[choice], self.longest_run)
-            for data, choice in zip(self.data, self.choices)
-        ]
+        whole: list[list[Any]] = []
+        for data, choice, bundle in zip(self.data, self.choices, self.bundles):
+            first = Field(data) if choice is None else Field(data, self.layouts[choice], self.longest_run)
+            others = [first._replace(data=data.offset(k)) for k in range(1, bundle.fields if bundle else 0)]
+            whole.append([first._replace(bundle=bundle), *others])
         for indirection in self.indirections:
-            fields[indirection.number] = indirection.wrap(fields[indirection.number])
-        return tuple(fields)
+            whole[indirection.number] = list(map(indirection.wrap, whole[indirection.number]))
+        return tuple(itertools.chain(*whole))
 
 
 def _longest_run(view: View, groups: list[list[tuple[int, Any]]]) -> int:
@@ -197,9 +220,14 @@ def fields_of(views: Views, *groups: Axes) -> Fields:
     indirections: list[Lagging | Probing] = []
     choices: list[Fixed | None] = []
     longest_run = _ANY_RUN
-    for view in views:
+    data, bundles, start = [], list[Bundle | None](), 0
+    while start < len(views):
+        view, count = views[start], count_neighbours(views, start)
+        data.append(view.data)
+        start += count
         if view.is_number:
             choices.append(None)
+            bundles.append(None)
             continue
         through = view.indirection if type(view.indirection) is Through else None
         if type(view.indirection) is Lag:
@@ -213,16 +241,17 @@ def fields_of(views: Views, *groups: Axes) -> Fields:
             layouts.append((*map(walk_of, own[:-1]), walk_of(own[-1], is_last=True)))
         choices.append(choice := Fixed(seen.index(layout)))
         longest_run = min(longest_run, _longest_run(view, merged[choice]))
-    return Fields(
-        tuple([view.data for view in views]), tuple(layouts), tuple(choices), longest_run, tuple(indirections)
-    )
+        bundles.append(Bundle.of(view, count, merged[choice]) if count > 1 else None)
+    return Fields(tuple(data), tuple(layouts), tuple(choices), longest_run, tuple(indirections), tuple(bundles))
 
 
 def field_of(view: View | None, *groups: Axes) -> Any:
     """The same for one array that may be absent. Without `groups` it is a vector."""
     if view is None:
         return None
-    data, layouts, _, longest_run, _ = fields_of([view], *groups or [(0,)])
+    if type(applied := view.indirection) is Applied:
+        return Computing(applied.ring, fields_of(applied.x, (0,)))
+    data, layouts, _, longest_run, *_ = fields_of([view], *groups or [(0,)])
     return Field(data[0], layouts[0], longest_run) if layouts else Field(data[0])
 
 
@@ -233,12 +262,11 @@ def all_allow(fields: Sequence[Field], run: int) -> Bool:
 
 def load(arrays: Sequence[Any], place: Any, when: Bool = True) -> State:
     """One item of an array for each field."""
-    return tuple(array.load(place, when) for array in arrays)
+    return tuple(run[0] for run in load_fields(arrays, place, 1, when))
 
 
 def store(arrays: Sequence[Any], place: Any, values: State) -> None:
-    for array, value in zip(arrays, values, strict=True):
-        array.store(place, value)
+    store_fields(arrays, place, [values])
 
 
 def each_at(fields: Sequence[Field], index: Int) -> tuple[Field, ...]:

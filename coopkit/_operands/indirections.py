@@ -1,15 +1,21 @@
-"""Fields that do not give what lies at their place: one that is read a place behind, and the test of an index."""
+"""Fields that do not give what lies at their place: lagged ones, the test of an index, and a computed index."""
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from .._dtypes import DType, bool_
-from .._stage import Bool, Int, State, Value, is_within
+from .._coop.load_store import load_fields
+from .._dtypes import DType, bool_, int64
+from .._ring import StagedRing
+from .._stage import Bool, Int, State, Value, choose, is_within, where
 from .._stage.records import Fixed, Int64
 from .views import Axes, Lag, Shape
+
+FAILED_ENTRY = -(2**63) + 0x5EED  # of an index whose function raised. It is out of range, and so is reported.
 
 
 class Lagging(NamedTuple):
@@ -98,19 +104,66 @@ class Lagged(NamedTuple):
         """For a lag across the runs, not along them."""
         return Lagged(self.field.moved(self._behind(place)), self.coordinate, 0, self.edge - place[self.coordinate])
 
-    def load_run(
-        self, place: Any, run: int, when: Bool = True, padding: Any = None, skip: int = 0, streams: bool = False
-    ) -> State:
+    @property
+    def bundle(self) -> Any:
+        return self.field.bundle
+
+    def _lagged(self, read: Callable[[Any, int, Bool, int], Any], place: Any, run: int, when: Bool, skip: int) -> Any:
+        """`read(place, run, when, skip)` gives a run as it lies."""
         place = place if isinstance(place, tuple) else (place,)
         is_along_run = self.coordinate == len(place) - 1
         if run == 1 or not is_along_run:
             exists = (self.edge != place[self.coordinate] + skip * is_along_run) & when
-            return self.field.load_run(self._behind(place), run, exists, padding, skip, streams)
+            return read(self._behind(place), run, exists, skip)
         # The aligned run holds all the items but one.
-        own = self.field.load_run(place, run, when, padding, skip, streams)
+        own = read(place, run, when, skip)
         if self.step > 0:
-            return *self.load_run(place, 1, when, padding, skip), *own[:-1]
-        return *own[1:], *self.load_run(place, 1, when, padding, skip + run - 1)
+            return *self._lagged(read, place, 1, when, skip), *own[:-1]
+        return *own[1:], *self._lagged(read, place, 1, when, skip + run - 1)
+
+    def load_run(
+        self, place: Any, run: int, when: Bool = True, padding: Any = None, skip: int = 0, streams: bool = False
+    ) -> State:
+        def read(place: Any, run: int, when: Bool, skip: int) -> Any:
+            return self.field.load_run(place, run, when, padding, skip, streams)
+
+        return self._lagged(read, place, run, when, skip)  # type: ignore[no-any-return]
+
+    def load_bundle(self, place: Any, run: int, when: Bool, skip: int, streams: bool) -> Any:
+        return self._lagged(functools.partial(self.field.load_bundle, streams=streams), place, run, when, skip)
+
+    def load(self, place: Any, when: Bool = True) -> Value:
+        return self.load_run(place, 1, when)[0]
+
+
+class Computing(NamedTuple):
+    """Reads like an index. Each entry is what `ring` lifts an item of `x` to, or `FAILED_ENTRY`."""
+
+    ring: StagedRing
+    x: Any
+
+    is_number = is_consecutive = False  # type: ignore[misc]
+
+    @property
+    def dtype(self) -> DType:
+        return int64
+
+    def allows(self, run: int) -> Bool:
+        return functools.reduce(operator.and_, [each.allows(run) for each in self.x])
+
+    def prefetch(self, first: Value, stop: Value) -> None:
+        """Whoever reads the entries reads the items too."""
+
+    def load_run(
+        self, place: Any, run: int, when: Bool = True, padding: Any = None, skip: int = 0, streams: bool = False
+    ) -> State:
+        ring = self.ring
+
+        def entry_of(item: State) -> Value:
+            entry, *failure = choose(when if ring.lift_may_loop else True, lambda: ring.lift(item, 0), ring.zero)
+            return where(when, where(failure[0] != 0, FAILED_ENTRY, entry) if failure else entry, int(padding or 0))  # type: ignore[no-any-return]
+
+        return tuple(map(entry_of, zip(*load_fields(self.x, place, run, when, (), skip))))
 
     def load(self, place: Any, when: Bool = True) -> Value:
         return self.load_run(place, 1, when)[0]

@@ -54,6 +54,13 @@ class Lag(NamedTuple):
     step: int  # 1 or -1
 
 
+class Applied(NamedTuple):
+    """A view of an index has no memory: each entry is what `ring` lifts an item of `x` to. `field_of` reads it."""
+
+    ring: Any
+    x: Any
+
+
 class View(NamedTuple):
     """An array, or a number that stands for an array full of it. `strides` count items."""
 
@@ -62,7 +69,7 @@ class View(NamedTuple):
     shape: Shape
     strides: tuple[int, ...]
     alignment: int = VECTOR_BYTES  # of the first item, in bytes
-    indirection: Through | Probe | Lag | None = None
+    indirection: Through | Probe | Lag | Applied | None = None
 
     @classmethod
     def dense(cls, buffer: int, dtype: DType, shape: Shape, offset: int = 0) -> View:
@@ -160,6 +167,9 @@ class View(NamedTuple):
 
     def rows(self, first: int, count: int) -> View:
         """`view[first : first + count]`."""
+        if isinstance(applied := self.indirection, Applied):
+            own = applied._replace(x=[each.rows(first, count) for each in applied.x])
+            return self._replace(shape=(count,), indirection=own)
         if self.is_number:
             return self._replace(shape=(count, *self.shape[1:]))
         skipped = first * self.strides[0] * self.dtype.size

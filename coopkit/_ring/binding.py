@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import weakref
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -146,6 +147,10 @@ def _spelling(value: Any) -> Any:
         return value
     if type(value) is tuple:
         return tuple(map(_spelling, value))
+    if type(value) is FunctionType and not (
+        value.__closure__ or value.__defaults__ or value.__kwdefaults__ or vars(value)
+    ):
+        return id(value.__code__), id(value.__globals__)  # a lambda that is made anew for each call
     return (type(value), str(value)) if isinstance(value, _SPELLED) else id(value)
 
 

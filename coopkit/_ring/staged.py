@@ -63,6 +63,10 @@ class StagedRing:
         """The state of one item, or of `mul(weight, item)`."""
         raise NotImplementedError
 
+    def absorb(self, state: State, item: State) -> State:
+        """For a ring that revisits, `add(state, lift(item))`, where `state` has all the items before this one."""
+        raise NotImplementedError
+
     def finish(self, state: State) -> State:
         """The values to store, and then the failure code if the ring can fail."""
         raise NotImplementedError

@@ -50,11 +50,11 @@ class ZipDefinition(Definition):
         self.parts = parts = tuple([define(each, guards, needs_zero) for each in ring.parts])
         self.takes_items = self.shares_items
         layouts = [part.input_layout for part in parts if self.shares_items and part.input_layout]
-        if with_arrays := [each for each in layouts if each.has_arrays]:
-            if any(each.shapes != with_arrays[0].shapes for each in layouts):
-                shapes = " and ".join(dict.fromkeys([str(list(each.shapes)) for each in layouts]))
-                raise RingError(f"ring {self.name}: its rings take items of different shapes, {shapes}")
-            self.take_item_layout(with_arrays[0])
+        with_arrays = [each for each in layouts if each.has_arrays]
+        if with_arrays and any(each.shapes != with_arrays[0].shapes for each in layouts):
+            shapes = " and ".join(dict.fromkeys([str(list(each.shapes)) for each in layouts]))
+            raise RingError(f"ring {self.name}: its rings take items of different shapes, {shapes}")
+        self.take_item_layout(next((each for each in with_arrays + layouts if each.has_arrays or each.names), None))
         self.layout = self.stored_layout = side_by_side([part.stored_layout for part in parts if part.stored_layout])
         self.dtypes, self.state, self.runtime = (
             tuple([each for part in parts for each in getattr(part, name)]) for name in ("dtypes", "state", "runtime")

@@ -86,6 +86,7 @@ class Operation:
     | `types` | Likewise their shapes and dtypes, for an operation that has no ring |
     | `is_sized` | The first option is a length, which a traced graph may leave open. |
     | `widens` | Integers are summed in a wider dtype, as NumPy's `sum` does. |
+    | `is_keyed` | Its ring is `Keyed`, and the results are those of the first part. |
     """
 
     is_derived = False  # such an operation gets the ring's overrides, and its fields as they are, and gives a tuple
@@ -101,10 +102,11 @@ class Operation:
         types: Callable[..., ResultTypes] | None = None,
         is_sized: bool = False,
         widens: bool = False,
+        is_keyed: bool = False,
     ) -> None:
         self.describe, self.kinds, self.mode, self.name = describe, kinds, mode, name
         self.shape, self.line_shape, self.types = shape, line_shape or shape, types
-        self.is_sized, self.widens = is_sized, widens
+        self.is_sized, self.widens, self.is_keyed = is_sized, widens, is_keyed
         parameters = tuple(inspect.signature(describe).parameters)[1:]
         self.operands, self.options = parameters[: len(kinds)], parameters[len(kinds) :]
         self.has_ring = OperandKind.ITEMS in kinds.values() or OperandKind.FIELDS in kinds.values()

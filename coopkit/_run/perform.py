@@ -96,7 +96,8 @@ def plan_and_run(
     signature, sizes, addresses = _read(operands, options, (operation.number, not check, out))
     call = OperandReader(operation.kinds, operands, stream)
     binding, bound, applied = _bind(operation, ring, call, out)
-    layout = None if operation.types or not applied else applied.result_layout
+    shown = None if operation.types else applied.parts[0] if applied and operation.is_keyed else applied
+    layout = shown.result_layout if shown else None
     values = read_values(ring, bound) if bound and bound.runtime else []
 
     def describe(call: OperandReader, options: Arguments, out: Any) -> Described:
@@ -112,7 +113,7 @@ def plan_and_run(
         return made if out is None else made._replace(out=call.admit_out(out, description, made.results))
 
     described, (*spelled, hidden_arrays) = describe(call, options, out), _read(None, options, operation.number)
-    _require_held(call.first.library, described.new_results, applied)
+    _require_held(call.first.library, described.new_results, shown)
     forward = described.description.forward
     is_on_trial = bool(forward and forward.combines and not forward.ring.is_lawful)
     may_record = not is_on_trial or try_laws(ring, binding, described, stream)

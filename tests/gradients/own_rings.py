@@ -152,3 +152,43 @@ class Decayed(Ring):
 
     def states(self, rng, shape):
         return 2, rng.uniform(0.5, 1, shape).astype(f32)
+
+
+def _column(a, b, k):
+    return a[0] * b[k] + a[1] * b[k + 3] + a[2] * b[k + 6]
+
+
+class Tracks(Ring):
+    """Products of 3 x 3 matrices, whose state is too large for its Jacobian to be carried."""
+
+    dt, zero, fields = (f32,) * 9, (1, 0, 0, 0, 1, 0, 0, 0, 1), 9
+
+    def add(self, a, b):
+        def row(own):
+            return _column(own, b, 0), _column(own, b, 1), _column(own, b, 2)
+
+        return row(a[:3]) + row(a[3:6]) + row(a[6:])
+
+    def items(self, rng, shape):
+        return tuple((one + rng.normal(0, 0.05, shape)).astype(f32) for one in self.zero)
+
+
+def _longest(a, b, k):
+    return max(max(a[0] + b[k], a[1] + b[k + 3]), a[2] + b[k + 6])
+
+
+class Routes(Ring):
+    """The same with max and plus. Its items tie, so its Jacobian must be the loop's."""
+
+    dt, zero, fields = (f32,) * 9, tuple(0 if one else -math.inf for one in Tracks.zero), 9
+
+    def add(self, a, b):
+        def row(own):
+            return _longest(own, b, 0), _longest(own, b, 1), _longest(own, b, 2)
+
+        return row(a[:3]) + row(a[3:6]) + row(a[6:])
+
+    def items(self, rng, shape):
+        return tuple(rng.integers(-1, 2, shape).astype(f32) for _ in self.zero)
+
+    states = items

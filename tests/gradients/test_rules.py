@@ -10,7 +10,7 @@ from coopkit._gradients import tree
 
 from ..support.backends import CPU
 from ..support.backward import Gradients, Operands, backward, check
-from .own_rings import Decayed, Extremes, Largest, Pair, Paths, SoftMean, Sum, Turns
+from .own_rings import Decayed, Extremes, Largest, Pair, Paths, Routes, SoftMean, Sum, Tracks, Turns
 
 pytestmark = pytest.mark.sanitize
 
@@ -55,6 +55,10 @@ def ragged(rng, rows, is_partial=False):
         (Paths, (3, 900), 1, ""),
         (SoftMean, (6, 50), 1, "where exclusive"),
         (Decayed, (90, 3), 0, "where initial"),
+        (Tracks, (2, 150), 1, ""),
+        (Tracks, (40, 3), 0, "where reverse initial"),
+        (Tracks, (3, 21), 1, "where exclusive"),
+        (Routes, (2, 70), 1, "initial"),
     ),
 )
 def test_scan(backend, rng, ring, shape, axis, words):

@@ -8,12 +8,25 @@ import numpy as np
 
 from ..._dtypes import UNSIGNED, int64
 from ..._operands.faults import Check, Checked, Fault
+from ..._operands.indirections import FAILED_ENTRY, Computing
 from ..._operands.program import Words
-from ..._stage import Value, Var, as_value, ceil_div, is_within, loop, maximum, minimum, when, where
+from ..._operands.views import Applied
+from ..._stage import Value, Var, as_value, ceil_div, clamp, is_within, loop, maximum, minimum, when, where
 from ..runtime.job import Job
 from ..runtime.launch import Loop, Task, threads_for
 
 _ITEMS_PER_TASK = 1 << 16
+_FAILED, _HUGE, _BIAS = 0, 1, 1 << 31  # for a computed entry in 32 bits
+
+
+def _encoded(entry: Value) -> Value:
+    return where(entry == FAILED_ENTRY, _FAILED, clamp(entry, -_BIAS + _HUGE, _BIAS - 1) + _BIAS)  # type: ignore[no-any-return]
+
+
+def _decoded(fault: Fault, position: int, word: int, limit: int) -> Exception:
+    if word in (_HUGE, 2 * _BIAS - 1):
+        return IndexError(f"index[{position}] is far out of range for size {limit}")
+    return fault.error(position, FAILED_ENTRY if word == _FAILED else word - _BIAS, limit)
 
 
 @Loop
@@ -51,6 +64,8 @@ def look_for_faults(arguments: Checked) -> Task:
             code = Var(as_value(0, int64))  # counts from the end, since the highest is kept
             for position in loop(first, stop):
                 code.value = where((code.value == 0) & is_bad(position), length - position, code.value)
+            if type(array) is Computing:  # the host cannot read such an entry, so it goes with its place
+                code.value = code.value << 32 | _encoded(array.load(length - code.value))
             faults.report_failure(code.value)
 
     return task
@@ -58,11 +73,16 @@ def look_for_faults(arguments: Checked) -> Task:
 
 def validate(job: Job, check: Check) -> None:
     fault, array, limit, _ = check
-    length, (buffer, offset, dtype) = array.shape[0], array.data
+    length, (buffer, offset, dtype) = (
+        array.shape[0],
+        (0, 0, int64) if type(array.indirection) is Applied else array.data,
+    )
     notes = [job.note(each) for each in (length, limit, offset, array.strides[0])]
 
     def explain(code: int, words: Words, addresses: list[int]) -> Exception:
         length, limit, offset, stride = [words[note] for note in notes]
+        if type(array.indirection) is Applied:
+            return _decoded(fault, length - (code >> 32), code % (1 << 32), limit)
         found = ctypes.string_at(addresses[buffer] + offset + (length - code) * stride * dtype.size, dtype.size)
         return fault.error(length - code, int(np.frombuffer(found, dtype.numpy)[0]), limit)
 

@@ -71,7 +71,9 @@ def added_dtype(ring: StagedRing) -> DType:
 def is_possible(results: Results, deterministic: bool) -> bool:
     ring, (out, *others) = results.ring, results.out
     dtype, operator = ring.dtypes[0], ring.native[0]
-    if ring.has_lift or ring.has_finish or ring.can_fail or others or operator is None or dtype.kind == "c":
+    if ring.has_lift and (dtype.kind == "f" or len(ring.inputs) > 1 or ring.lift_takes_position or ring.lift_may_loop):
+        return False
+    if ring.has_finish or ring.can_fail or others or operator is None or dtype.kind == "c":
         return False
     if dtype.kind == "f" and operator == "add" and (deterministic or out.dtype.is_half):
         return False  # a sum depends on the order, and those of 16-bit floats promise to repeat
@@ -114,7 +116,7 @@ class Pieces(NamedTuple):
         """A piece's edge, its index, whether it counts, and its items."""
         edge, exists = self.per_row.divmod(piece)[0], piece < self.pieces
         (run,) = load_runs(self.source.x, [piece * self.vector], [self.vector], self.vector, True, wanted=[exists])
-        values = tuple(self.source.ring.cast(item)[0] for item in run)
+        values = tuple(self.source.ring.lift(item, 0)[0] for item in run)
         return edge, self.keys.load(edge, exists), self.mask.load(edge, exists) if self.mask else exists, values
 
     def place(self, piece: Value, edge: Value, key: Value, is_kept: Bool, add: Callable[[Value], None]) -> None:

@@ -148,6 +148,12 @@ def reduce(queue: Queue, way: Way, items: Items, index: View, results: Results) 
         )
         segment_rows.reduce(queue, Items(states, totals), offsets, Results(states, by_bucket))
         totals = [each._replace(shape=(1, size)) for each in by_bucket]
+    add_up_tables(queue, items, totals, results)
+
+
+def add_up_tables(queue: Queue, items: Items, totals: Views, results: Results) -> None:
+    """`totals` have a row for each table."""
+    ring = items.ring
     out, initial = (
         [each.without(items.column_axes).repeated((0,), totals[0].shape) for each in own] for own in results[1:3]
     )

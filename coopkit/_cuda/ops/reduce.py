@@ -38,6 +38,7 @@ from ..grid.tiles import (
 from ..runtime.kernel import Kernel
 from ..runtime.queue import ANY_POST, Queue
 from ..tuning import Tuning
+from . import walks
 
 
 def _join_parts(monoid: Monoid, total: State, block: Block, mailbox: Mailbox, part: Value, parts: Value) -> State:
@@ -270,6 +271,8 @@ def _pairs(x: Views, along: Axes, kept: Axes) -> Views:
 
 
 def reduce(queue: Queue, items: Items, results: Results, along: Axes) -> None:
+    if walks.suits(items.ring, is_scan=False):
+        return walks.reduce(queue, items, results, along)
     kept = tuple([axis for axis in range(len(items.x[0].shape)) if axis not in along])
     # A thread had better keep the values of its own results, and read those that it shares with its whole warp.
     axes = arrange(_pairs(items.x, along, kept) or items.x, along, items.ring.commutative)

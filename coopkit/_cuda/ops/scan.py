@@ -10,7 +10,7 @@ from ..._operands.views import Arrangement, Axes, View, arrange
 from .. import tuning
 from ..grid.patches import Sweep, Sweeps
 from ..runtime.queue import Queue
-from . import scan_columns, scan_rows, scan_warp_rows
+from . import scan_columns, scan_rows, scan_warp_rows, walks
 from .scan_tile import Direction
 
 
@@ -24,6 +24,8 @@ def scan(
     offsets: View | None = None,
 ) -> None:
     direction, length = Direction(exclusive, reverse), math.prod([items.x[0].shape[axis] for axis in along])
+    if walks.suits(items.ring, is_scan=True):
+        return walks.scan(queue, items, results, along, direction, offsets)
     by_x, by_out = arrange(items.x, along), arrange(results.out, along)
     # Rows laid end to end have no place for segments within them.
     is_flat = not by_out.inner and not (offsets and by_out.outer)
