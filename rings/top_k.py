@@ -51,19 +51,34 @@ class TopK:
         is_earlier = np.uint64(x_position) < np.uint64(y_position)
         return np.where(is_earlier, x_is_as_good | (x != x), ~(y_is_as_good | (y != y)))
 
+    def _inserted(self, best: Best, value: Any, position: Any) -> Best:
+        values, positions = best
+        if ((value > values) | (value < values)).all():  # as is usual, it meets no tie and no NaN
+            wins = value > values if self.largest else value < values
+        else:
+            wins = self._beats(value, position, values, positions)
+        moved = np.concatenate((np.full(1, False), wins))[: self.k]  # the place before it was beaten too
+
+        def shifted(new: Any, old: Any) -> Any:
+            return np.where(moved, np.concatenate((old[:1], old))[: self.k], np.where(wins, new, old))
+
+        return Best(shifted(value, values), shifted(position, positions))
+
+    def _enters(self, best: Best, value: Any, position: Any) -> Any:
+        if value < best.values[-1] if self.largest else value > best.values[-1]:
+            return False
+        return position >= 0 and self._beats(value, position, best.values[-1], best.positions[-1])
+
     def add(self, a: Best, b: Best) -> Best:
-        """Each of `b` is inserted in turn. Its empty places fold away, and most items lose to the last of `a`."""
-        values, positions = a.values.copy(), a.positions.copy()
-        for k in range(self.k):
-            value, position = b.values[k], b.positions[k]
-            if position >= 0 and self._beats(value, position, values[-1], positions[-1]):
-                wins = self._beats(value, position, values, positions)
-                moved = np.concatenate((np.full(1, False), wins))[: self.k]  # the place before it was beaten too
-                values = np.where(moved, np.concatenate((values[:1], values))[: self.k], np.where(wins, value, values))
-                positions = np.where(
-                    moved, np.concatenate((positions[:1], positions))[: self.k], np.where(wins, position, positions)
-                )
-        return Best(values, positions)
+        """Each of `b` is inserted in turn, until one loses to the last of `a`. Most single items do so at once."""
+        if not self._enters(a, b.values[0], b.positions[0]):
+            return a
+        best = self._inserted(a, b.values[0], b.positions[0])
+        for k in range(1, self.k):
+            if not self._enters(best, b.values[k], b.positions[k]):
+                break
+            best = self._inserted(best, b.values[k], b.positions[k])
+        return best
 
     def __repr__(self) -> str:
         return f"TopK({self.k}, largest={self.largest})"

@@ -1,5 +1,6 @@
 """CUB's device-wide algorithms, through `cuda.compute`."""
 
+import functools
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
@@ -19,19 +20,18 @@ _BUILT_IN: dict[Any, str] = {np.add: "PLUS", np.bitwise_or: "BIT_OR", np.maximum
 _IN_OPERATORS_FILE = ("saturating", "affine")
 
 
+def _operator(name: str, capability: tuple[int, ...]) -> Any:
+    code = compile_file("operators.cu", capability, "ltoir", link_time_optimization=True, relocatable_device_code=True)
+    return require(NAME).op.RawOp(ltoir=code.code, name=name)
+
+
 def build(algorithm: str, ring_name: str, capability: tuple[int, ...]) -> tuple[Any, dict[str, Any]]:
     """The algorithm, compiled but not loaded, and the arguments that each call of it repeats."""
     compute = require(NAME)
     if not hasattr(compute, "make_reduce_into"):
         raise Skip(f"{NAME} does not load")
     subject = SUBJECTS[ring_name]
-    if subject.add:
-        op = getattr(compute.OpKind, _BUILT_IN[subject.add])
-    else:
-        code = compile_file(
-            "operators.cu", capability, "ltoir", link_time_optimization=True, relocatable_device_code=True
-        )
-        op = compute.op.RawOp(ltoir=code.code, name=ring_name)
+    op = getattr(compute.OpKind, _BUILT_IN[subject.add]) if subject.add else _operator(ring_name, capability)
     # It takes a tuple as one array of pairs.
     dtype = np.uint64 if isinstance(subject.dt, tuple) else subject.dt
     arrays = {"d_in": compute.ProxyArray(dtype), "d_out": compute.ProxyArray(dtype)}
@@ -69,9 +69,26 @@ def prepare(machine: Machine, algorithm: str, subject: Subject) -> Callable[...,
         raise Skip(reason)
     call, fixed = _start(machine, algorithm, subject).result()
 
-    def bind(**arguments: Any) -> Callable[[], Any]:
-        arguments |= {**fixed, "stream": machine.stream}
-        storage = machine.empty((max(1, call(temp_storage=None, **arguments)),), np.uint8)
-        return lambda: call(temp_storage=storage, **arguments)
+    return functools.partial(_with_storage, machine, call, **fixed)
 
-    return bind
+
+def _with_storage(machine: Machine, call: Any, **arguments: Any) -> Callable[[], Any]:
+    storage = machine.empty((max(1, call(temp_storage=None, stream=machine.stream, **arguments)),), np.uint8)
+    return lambda: call(temp_storage=storage, stream=machine.stream, **arguments)
+
+
+def histogram(machine: Machine, x: Any, counts: Any) -> Callable[[], Any]:
+    """Of even bins from 0 to 1."""
+    levels = {
+        "h_num_output_levels": np.full(1, counts.size + 1, np.int32),
+        "h_lower_level": np.zeros(1, np.float32),
+        "h_upper_level": np.ones(1, np.float32),
+    }
+    arguments = {"d_samples": x, "d_histogram": counts, "num_samples": x.size, **levels}
+    return _with_storage(machine, require(NAME).make_histogram_even(**arguments), **arguments)
+
+
+def scan_of_bytes(machine: Machine, operator: str, x: Any, out: Any) -> Callable[[], Any]:
+    assert isinstance(machine, Gpu)
+    arguments = {"d_in": x, "d_out": out, "op": _operator(operator, machine.compute_capability), "init_value": None}
+    return _with_storage(machine, require(NAME).make_inclusive_scan(**arguments), num_items=x.size, **arguments)

@@ -8,6 +8,7 @@ from benches.workloads.host_time import HostTime
 from benches.workloads.matmul import Matmul
 from benches.workloads.multi_block import MultiBlock
 from benches.workloads.reduce import Reduce
+from benches.workloads.rich_states import Histogram, Lexer, SmallMatrices, TopK
 from benches.workloads.rolling import Rolling
 from benches.workloads.scale import Scale
 from benches.workloads.scan import Scan, ScanMiddleAxis
@@ -39,5 +40,9 @@ WORKLOADS: tuple[type[Workload], ...] = (
     GroupScan,
     Rolling,
     Matmul,
+    TopK,
+    Histogram,
+    Lexer,
+    SmallMatrices,
 )
 BUILT_IN = tuple(workload.benchmark() for workload in WORKLOADS)

@@ -64,7 +64,11 @@ def to_numba_as(numbers: Iterator[Value], kind: Any) -> ir.Value:
     if not (is_tuple(kind) or isinstance(kind, Small)):
         return next(numbers).llvm
     fields = [to_numba_as(numbers, each) for each in _parts(kind)]
-    pack = cgutils.pack_array if hasattr(kind, "dtype") else cgutils.make_anonymous_struct
+    pack = (
+        cgutils.pack_array
+        if isinstance(kind, Small | types.UniTuple | types.NamedUniTuple)
+        else cgutils.make_anonymous_struct
+    )
     return pack(emitter().builder, fields)
 
 

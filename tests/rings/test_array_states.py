@@ -204,6 +204,11 @@ def test_overrides_take_and_give_arrays(rng):
         coopkit.scan(x, Wrong).sum().backward()
 
 
+def test_a_plain_tuple_of_arrays_of_two_shapes():
+    ring = SimpleNamespace(dt=(MATRIX, VECTOR), zero=(0, 0), add=lambda a, b: (a[0] + b[0], a[1] + b[1]))
+    assert [each.sum() for each in coopkit.reduce((np.ones((5, 2, 2)), np.ones((5, 3))), ring)] == [20, 15]
+
+
 def test_a_zip_holds_rings_with_arrays(backend, rng):
     points = rng.normal(size=(50, 3))
     count, mean, spread, again = backend.back(coopkit.reduce(backend.to(points), STATISTICS))

@@ -39,6 +39,9 @@ def _users_rings() -> Iterator[tuple[str, Entry]]:
     for ring in ("affine", "matrix"):
         for name, (kind, axes, large, small) in shapes.items():
             yield f"{ring}-{name}", Entry("scans", kind, dict(zip(axes, large)), dict(zip(axes, small)), {"ring": ring})
+    for width in (2, 4):
+        many, few = ({"Batch": batch, "Length": length, "Width": width} for batch, length in ((256, 1024), (16, 128)))
+        yield f"kalman-{width}", Entry("scans", "Kalman", many, few)
 
 
 def _graphs() -> Iterator[tuple[str, Entry]]:

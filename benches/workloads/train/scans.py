@@ -15,6 +15,7 @@ from benches._arrays import nbytes
 from benches._benchmark import Skip
 from benches._rings import Affine
 from benches.peers.libraries import require
+from benches.workloads import _kalman
 from benches.workloads.train import scan_peers
 from benches.workloads.train.case import Case, Step, compiled
 
@@ -170,3 +171,35 @@ class RingSegments(_UsersRing):
 
     def ours(self) -> Step:
         return self.step(lambda *x: coopkit.segmented_scan(x, self.offsets, self.ring, check=self.checks))
+
+
+class Kalman(Case):
+    def __init__(self, device: torch.device, batch: int, length: int, width: int) -> None:
+        super().__init__(device)
+        self.label, self.size = f"{(batch, length)} steps in {width} dimensions", width
+        self.inputs = tuple(torch.as_tensor(each, device=device) for each in _kalman.random_steps(width, batch, length))
+        self.cotangents = tuple(self.normal(*each.shape) for each in self.inputs)
+        self.bytes_read, self.bytes_written = 4 * nbytes(self.inputs), 2 * nbytes(self.inputs)
+
+    def _add(self, dtype: torch.dtype) -> Callable[[Any, Any], Any]:
+        eye = torch.eye(self.size, dtype=dtype, device=self.device)
+        return _kalman.batched_add(lambda matrix: torch.linalg.inv_ex(matrix)[0], eye)
+
+    def reference(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        return _one_by_one(self._add(torch.float64), _kalman.symmetric(inputs), 1)
+
+    def check(self, tensors: Sequence[Tensor]) -> None:
+        super().check((*tensors[:5], *_kalman.symmetric(tensors[5:])))
+
+    def ours(self) -> Step:
+        ring = _kalman.kalman_ring(self.size)
+        return self.step(lambda *x: coopkit.scan(x, ring, axis=1))
+
+    def eager(self) -> Step:
+        add, length = self._add(torch.float32), self.inputs[0].shape[1]
+        return self.step(lambda *x: scan_peers.by_doubling(add, x, 1, length), queues=False)
+
+    def jax(self) -> Step:
+        add = _kalman.batched_add((jax := require("jax")).numpy.linalg.inv, np.eye(self.size, dtype=np.float32))
+        with jax.default_matmul_precision("highest"):
+            return scan_peers.with_jax(self, add, 1)

@@ -12,6 +12,8 @@ from .rows import CACHE_LINE, ROWS_PER_SUBTOTAL, Columns, Rows, Totals, add, is_
 
 _LANES, _SCALAR_LANES = 64, 4
 _FEWEST_VECTOR_LANES = 8
+# Lanes of such a state would not fit the registers. It keeps one total instead, for so many subtotals' worth of items.
+_LARGE_STATE_WORDS, _LONGER_CHAIN = 12, 8
 _SHORT_RUN = 32
 _NARROW_ROW = 16
 _BYTES_AHEAD = 2048
@@ -27,6 +29,8 @@ def _lanes(ring: StagedRing, rows: Rows) -> int:
     """Among how many running totals, at least, a long column is shared out."""
     if _compiler_vectorises(ring, rows):
         return _FEWEST_VECTOR_LANES
+    if ring.commutative and ring.words >= _LARGE_STATE_WORDS:
+        return _LONGER_CHAIN
     return 1 if not ring.commutative else _SCALAR_LANES if rows.is_indirect else _LANES
 
 
@@ -73,7 +77,7 @@ def _add_to_lane(ring: StagedRing, lanes: list[Memory], lane: Value, k: Int, sta
 
 def _fold_column(ring: StagedRing, rows: Rows, columns: Columns, first: Value, stop: Value) -> Totals:
     """Independent lanes do not wait for each other, but they reorder the items."""
-    if not ring.commutative or _compiler_vectorises(ring, rows):
+    if not ring.commutative or _compiler_vectorises(ring, rows) or ring.words >= _LARGE_STATE_WORDS:
         return fold_simply(ring, rows, columns, first, stop)
     total, done = columns.totals(), Var(first)
 

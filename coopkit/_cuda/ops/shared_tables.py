@@ -7,6 +7,9 @@ order of the items is lost, so no field may be a sum of floats.
 from __future__ import annotations
 
 import functools
+import itertools
+from collections.abc import Sequence
+from operator import or_
 from typing import Any, NamedTuple
 
 from ..._coop import ptx
@@ -16,11 +19,23 @@ from ..._coop.monoids import fold
 from ..._coop.ptx import WARP
 from ..._dtypes import DType, int32, int64, uint32
 from ..._operands.faults import Fault
-from ..._operands.fields import field_of, load, store
+from ..._operands.fields import all_allow, field_of, load, store
 from ..._operands.source import Items, Source
 from ..._operands.views import View, Views
 from ..._ring import StagedRing
-from ..._stage import Value, ceil_div, choose, from_words, is_within, loop, plain_loop, to_words, when
+from ..._stage import (
+    Bool,
+    State,
+    Value,
+    ceil_div,
+    from_words,
+    is_within,
+    loop,
+    plain_loop,
+    to_words,
+    when,
+    where,
+)
 from ..._stage.records import Int32, Int64
 from .. import tuning
 from ..grid.reporter import Reporter
@@ -53,15 +68,22 @@ class _Totals:
         parts = [words.load(slot) for words in self._words]
         return from_words(parts, (self._dtype,))[0] if len(parts) > 1 else parts[0].to(self._dtype)
 
-    def add(self, slot: Value, value: Value) -> None:
-        parts = self._parts(value)
-        if len(parts) > 1 and self._operator == "add":
-            high = parts[1] + (self._words[0].update("add", slot, parts[0]) + parts[0] < parts[0]).to(uint32)
-            with when(high != 0):
-                self._words[1].update("add", slot, high)
+    def add(self, slots: Sequence[Value], values: Sequence[Value]) -> None:
+        pairs = list(zip(slots, map(self._parts, values)))
+        if len(self._words) == 1 or self._operator != "add":
+            for slot, parts in pairs:
+                for words, part in zip(self._words, parts):
+                    reduce_at("shared", words.offset(slot).address, self._operator, (part,))
             return
-        for words, part in zip(self._words, parts):
-            reduce_at("shared", words.offset(slot).address, self._operator, (part,))
+        olds = [self._words[0].update("add", slot, low) for slot, (low, _) in pairs]
+        highs = [high + (old + low < low).to(uint32) for old, (_, (low, high)) in zip(olds, pairs)]
+        with when(_any([each != 0 for each in highs])):
+            for slot, high in zip(slots, highs):
+                self._words[1].update("add", slot, high)
+
+
+def _any(flags: Sequence[Bool]) -> Bool:
+    return functools.reduce(or_, flags)
 
 
 class Tallies(NamedTuple):
@@ -82,36 +104,37 @@ def _copies(ring: StagedRing, entries: int) -> int:
 def tally_items(tune: Tuning, arguments: Tallies) -> None:
     source, keys, edges, size, totals, reporter = arguments
     ring, thread, copies = source.ring, ptx.special("tid.x"), power_of_two_below(_copies(source.ring, tune.steps))
-    table = [_Totals(dtype, str(own), tune.steps * copies) for dtype, own in zip(ring.dtypes, ring.native)]
+    table = [_Totals(dtype, str(own), (tune.steps + 1) * copies) for dtype, own in zip(ring.dtypes, ring.native)]
     for slot in loop(thread, size * copies, tune.threads):
         for field, value in zip(table, ring.zero()):
             field.store(slot, value)
     ptx.barrier()
 
-    def tally(edge: Value, key: Value, item: Any) -> None:
-        def add() -> None:
-            for field, value in zip(table, source.state(item, edge)):
-                with when(value != 0 if ring.can_fail and field is table[-1] else True):
-                    field.add(key.to(int32) * copies + (thread & copies - 1), value)
-
-        with when(item[-1] if source.mask else True):
-            choose(
-                is_within(key, size), add, lambda: reporter.report(Fault.INDEX, edge, key, size.to(int64)), likely=True
-            )
+    def tally(places: Sequence[Value], entries: Sequence[State]) -> None:
+        """An item that does not count goes to a spare entry, so that the atomics follow each other without a branch."""
+        are_good = [is_within(key, size) for key, *_ in entries]
+        states = [source.state(item[1:], edge) for edge, item in zip(places, entries)]
+        groups = [where(is_good, item[0].to(int32), tune.steps) for is_good, item in zip(are_good, entries)]
+        for field, values in zip(table, zip(*states)):
+            with when(_any([each != 0 for each in values]) if ring.can_fail and field is table[-1] else True):
+                field.add([group * copies + (thread & copies - 1) for group in groups], values)
+        are_bad = [~is_good & (item[-1] if source.mask else True) for is_good, item in zip(are_good, entries)]
+        with when(_any(are_bad), likely=False):
+            found = list(zip(are_bad, places, [item[0] for item in entries]))
+            _, edge, key = functools.reduce(lambda later, own: where(own[0], own, later), found[::-1])
+            reporter.report(Fault.INDEX, edge, key, size.to(int64))
 
     run = min(4, VECTOR_BYTES // max([each.size for each in ring.inputs]))
     arrays, tile = [keys, *source.direct], tune.threads * tune.registers
-    is_aligned = functools.reduce(lambda both, each: both & each.allows(run), arrays, True)
+    is_aligned = all_allow(arrays, run)
     whole = edges // tile * tile
     for first in loop(block_index().to(int64) * tile, whole, ptx.special("nctaid.x").to(int64) * tile):
         starts = [first + (k * tune.threads + thread) * run for k in range(tune.registers // run)]
-        for start, items in zip(starts, load_runs(arrays, starts, [run] * len(starts), run, is_aligned)):
-            for k, (key, *item) in enumerate(items):
-                tally(start + k, key, tuple(item))
-    with when(block_index() == 0):
+        runs = load_runs(arrays, starts, [run] * len(starts), run, is_aligned)
+        tally([start + k for start in starts for k in range(run)], [*itertools.chain(*runs)])
+    with when(block_index() == ptx.special("nctaid.x") - 1):
         for edge in plain_loop(whole + thread, edges, tune.threads):
-            key, *item = load(arrays, edge)
-            tally(edge, key, tuple(item))
+            tally([edge], [load(arrays, edge)])
     ptx.barrier()
     for group in loop(thread, size, tune.threads):
         # Each thread starts at another copy, and so in another bank.

@@ -15,7 +15,7 @@ from ..._coop.load_store import VECTOR_BYTES, store_runs
 from ..._coop.monoids import Monoid, Segmented
 from ..._dtypes import DTypes, bool_, int32, int64
 from ..._operands.bundles import scratch_fields
-from ..._operands.fields import Field, all_allow, fields_of, load, store
+from ..._operands.fields import Field, Fields, all_allow, fields_of, load, store
 from ..._operands.line_ends import End
 from ..._operands.sink import Results, Sink
 from ..._operands.source import Items, Source
@@ -23,7 +23,7 @@ from ..._operands.views import Arrangement, Axes, View, arrange
 from ..._operands.walks import Divisor
 from ..._ring import StagedRing
 from ..._stage import State, Value, Var, as_value, ceil_div, clamp, constant, minimum, plain_loop, repeat, when, where
-from ..._stage.records import Fixed, Int32, Int64
+from ..._stage.records import Fixed, Int32, Int64, Pointer
 from .. import tuning
 from ..grid.tiles import power_of_two_above, power_of_two_below, thread_index
 from ..runtime.kernel import Kernel
@@ -208,9 +208,10 @@ def suits(ring: StagedRing, is_scan: bool) -> bool:
     return ring.words >= (tuning.WALKED_RESCAN_WORDS if ring.revisits else tuning.WALKED_STATE_WORDS)
 
 
-def _held(tune: Tuning, ring: StagedRing, outputs: DTypes) -> int:
+def _held(tune: Tuning, arrays: list[Fields]) -> int:
     """Enough for whole sectors of each array, as far as the registers allow."""
-    sizes = [each.size for each in ring.inputs + outputs]
+    pairs = [pair for each in arrays for pair in zip(each.data, each.bundles) if type(pair[0]) is Pointer]
+    sizes = [data.dtype.size * (bundle.fields if bundle else 1) for data, bundle in pairs] or [tune.run_bytes]
     return power_of_two_below(min(tune.run_bytes // min(sizes), 4 * tune.registers // sum(sizes)))
 
 
@@ -236,16 +237,18 @@ def _walk(
     ring, (matrices, length, columns) = items.ring, axes.sizes(items.x[0].shape)
     tune = tuning.WALK if direction else tuning.WALK_TO_REDUCE
     tune = tune if ring.words >= tuning.WALKED_STATE_WORDS else tuning.LIGHT_WALK
-    lines, held = matrices * columns, _held(tune, ring, ring.outputs if direction else ())
+    coordinates = axes.outer + axes.inner, axes.along
+    source, sink = items.direct(*coordinates, arrangement=axes), results.sink(queue, *coordinates)
+    lines, held = matrices * columns, _held(tune, [source.x, sink.out] if direction else [source.x])
     wanted = max(
         tune.waves * tune.threads * queue.device.multiprocessors // lines, ceil_div(length, tuning.LONGEST_WALK), 1
     )
     span = ceil_div(max(ceil_div(length, wanted), tuning.SHORTEST_WALK), held) * held
-    parts, coordinates = max(ceil_div(length, span), 1), (axes.outer + axes.inner, axes.along)
+    parts = max(ceil_div(length, span), 1)
     threads, dtypes = lines * parts, (bool_,) * bool(offsets) + ring.dtypes
     arguments = Parts(
-        items.direct(*coordinates, arrangement=axes),
-        results.sink(queue, *coordinates),
+        source,
+        sink,
         direction or _FORWARDS,
         Segments.of(offsets),
         threads,
