@@ -16,6 +16,16 @@ class Best(NamedTuple):
     positions: Any
 
 
+def _with(best: Best, wins: Any, value: Any, position: Any) -> Best:
+    """The new item takes the first place where it `wins`, and the rest move down."""
+    moved = np.concatenate((np.full(1, False), wins))[: len(wins)]
+
+    def shifted(new: Any, old: Any) -> Any:
+        return np.where(moved, np.concatenate((old[:1], old))[: len(old)], np.where(wins, new, old))
+
+    return Best(shifted(value, best.values), shifted(position, best.positions))
+
+
 class TopK:
     """`(values, positions)` of the `k` largest or smallest items, best first. Ties and NaN are as in `ArgMax`.
 
@@ -54,28 +64,19 @@ class TopK:
     def _inserted(self, best: Best, value: Any, position: Any) -> Best:
         values, positions = best
         if ((value > values) | (value < values)).all():  # as is usual, it meets no tie and no NaN
-            wins = value > values if self.largest else value < values
-        else:
-            wins = self._beats(value, position, values, positions)
-        moved = np.concatenate((np.full(1, False), wins))[: self.k]  # the place before it was beaten too
+            return _with(best, value > values if self.largest else value < values, value, position)
+        return _with(best, self._beats(value, position, values, positions) & (position >= 0), value, position)
 
-        def shifted(new: Any, old: Any) -> Any:
-            return np.where(moved, np.concatenate((old[:1], old))[: self.k], np.where(wins, new, old))
-
-        return Best(shifted(value, values), shifted(position, positions))
-
-    def _enters(self, best: Best, value: Any, position: Any) -> Any:
-        if value < best.values[-1] if self.largest else value > best.values[-1]:
-            return False
-        return position >= 0 and self._beats(value, position, best.values[-1], best.positions[-1])
+    def _loses(self, value: Any, best: Best) -> Any:
+        return value < best.values[-1] if self.largest else value > best.values[-1]
 
     def add(self, a: Best, b: Best) -> Best:
         """Each of `b` is inserted in turn, until one loses to the last of `a`. Most single items do so at once."""
-        if not self._enters(a, b.values[0], b.positions[0]):
+        if self._loses(b.values[0], a):
             return a
         best = self._inserted(a, b.values[0], b.positions[0])
         for k in range(1, self.k):
-            if not self._enters(best, b.values[k], b.positions[k]):
+            if b.positions[k] < 0 or self._loses(b.values[k], best):
                 break
             best = self._inserted(best, b.values[k], b.positions[k])
         return best

@@ -5,7 +5,7 @@ Every kernel loads and stores through these two functions, and so do `block.load
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
 from .._stage import Bool, Int, State, Value, choose, constant, doubling, where
@@ -34,6 +34,11 @@ def _bundles(arrays: Sequence[Any]) -> Iterator[tuple[Any, slice]]:
         yield arrays[start], slice(start, start := start + (bundle.fields if bundle else 1))
 
 
+def _alone(arrays: Sequence[Any]) -> list[Any]:
+    """For accesses in which no other lane helps."""
+    return [each.alone() if getattr(each, "bundle", None) else each for each in arrays]
+
+
 def load_fields(
     arrays: Sequence[Addressable],
     place: Any,
@@ -42,18 +47,24 @@ def load_fields(
     padding: Sequence[Any] = (),
     skip: int = 0,
     streams: bool = False,
-) -> list[State]:
-    """A run of each array."""
-    runs: list[State] = []
+) -> Callable[[], list[State]]:
+    """Starts to load a run of each array. What it returns gives them, so that other loads can be started first."""
     fills = [*padding, *[None] * len(arrays)]
-    for array, own in _bundles(arrays):
-        if own.stop - own.start == 1:
-            runs.append(array.load_run(place, run, when, fills[own.start], skip, streams))
-            continue
-        for values, fill in zip(zip(*array.load_bundle(place, run, when, skip, streams)), fills[own]):
-            is_zero = fill is None or not any(fill.tobytes())
-            runs.append(values if is_zero else where(when, values, (constant(fill, values[0].dtype),) * run))
-    return runs
+    started = [
+        (array.load_bundle(place, run, when, skip, streams), fills[own])
+        if getattr(array, "bundle", None)
+        else array.load_run(place, run, when, fills[own.start], skip, streams)
+        for array, own in _bundles(arrays)
+    ]
+
+    def padded(values: State, fill: Any) -> Any:
+        is_zero = fill is None or not any(fill.tobytes())
+        return values if is_zero else where(when, values, (constant(fill, values[0].dtype),) * run)
+
+    def runs_of(own: Any) -> list[State]:
+        return list(map(padded, zip(*own[0]()), own[1])) if callable(own[0]) else [own]
+
+    return lambda: [each for own in started for each in runs_of(own)]
 
 
 def store_fields(
@@ -61,10 +72,10 @@ def store_fields(
 ) -> None:
     assert len(items[0]) == len(arrays)
     for array, own in _bundles(arrays):
-        if own.stop - own.start == 1:
-            array.store_run(place, [item[own.start] for item in items], when, skip)
-        else:
+        if getattr(array, "bundle", None):
             array.store_bundle(place, [item[own] for item in items], when, skip)
+        else:
+            array.store_run(place, [item[own.start] for item in items], when, skip)
 
 
 def load_runs(
@@ -87,16 +98,18 @@ def load_runs(
 
     def in_full(streams: bool) -> State:
         loaded = [load_fields(arrays, place, run, on, padding, 0, streams) for place, _, on in runs]
-        return tuple(value for fields in loaded for item in zip(*fields) for value in item)
+        return tuple(value for fields in loaded for item in zip(*fields()) for value in item)
 
     def as_vectors() -> State:
         return choose(streams, lambda: in_full(True), lambda: in_full(False), likely=True)
 
     def one_by_one() -> State:
         items = [
-            load_fields(arrays, place, 1, (count > k) & on, padding, k) for place, count, on in runs for k in range(run)
+            load_fields(_alone(arrays), place, 1, (count > k) & on, padding, k)
+            for place, count, on in runs
+            for k in range(run)
         ]
-        return tuple(value for item in items for (value,) in item)
+        return tuple(value for item in items for (value,) in item())
 
     values = choose(run == 1 or whole, as_vectors, one_by_one, likely=True)
     items = [values[k : k + len(arrays)] for k in range(0, len(values), len(arrays))]
@@ -119,7 +132,7 @@ def store_runs(
     def one_by_one() -> None:
         for place, count, run in zip(places, counts, runs):
             for k, item in enumerate(run):
-                store_fields(arrays, place, [item], count > k, k)
+                store_fields(_alone(arrays), place, [item], count > k, k)
 
     choose(len(runs[0]) == 1 or whole, as_vectors, one_by_one, likely=True)
 

@@ -52,12 +52,12 @@ RESCAN_WARP_ROWS = Tuning(threads=128, registers=48, prefetch=1)
 RESCAN_COLUMNS = Tuning(threads=128, registers=96, resident=3, radix_bits=3, columns=32, vector=8)
 RESCAN_BLOCK_COLUMNS = Tuning(threads=128, registers=48, prefetch=1, resident=3, columns=8, vector=8)
 RESCAN_HEAVY_BLOCK_COLUMNS = RESCAN_BLOCK_COLUMNS._replace(registers=96, prefetch=0)
-# `registers` counts those for the items and their results together.
-WALK = Tuning(threads=128, registers=128, run_bytes=32, waves=2)
-WALK_TO_REDUCE = Tuning(threads=128, registers=64, run_bytes=64, waves=2, prefetch=4)
-LIGHT_WALK = Tuning(threads=128, registers=48, run_bytes=32, waves=8, prefetch=4)
+# `registers` counts those for the items and their results together, and `steps` is the most items that a thread holds.
+WALK = Tuning(threads=128, registers=128, run_bytes=128, waves=4, steps=16)
+WALK_TO_REDUCE = Tuning(threads=128, registers=64, run_bytes=128, waves=4, steps=32)
+LIGHT_WALK = Tuning(threads=128, registers=64, run_bytes=128, waves=8, steps=64)
 JOIN_PARTS = Tuning(threads=256)
-SHARED_TABLES = Tuning(threads=512, registers=8, resident=4)
+SHARED_TABLES = Tuning(threads=512, registers=8, resident=3)
 ROLLING = Tuning(threads=256, registers=29)
 ROLLING_FAR = Tuning(threads=256, registers=17, resident=4)
 SCALE = Tuning(threads=256, registers=4)
@@ -165,9 +165,11 @@ FEW_COLUMNS, UNLISTED_STEPS = 16, 8192
 WIDE_ITEM_WORDS, HEAVY_STATE = 3, 8
 # Up to this many bytes of rows, a second wave of blocks would spend longer finding its segments than it saves.
 ONE_WAVE_BYTES = 64 << 20
-# Threads walk the lines of a state of so many words, or in a backward scan of the second number, or of items of up to
-# that many bytes.
-WALKED_STATE_WORDS, WALKED_RESCAN_WORDS, WALKED_ITEM_BYTES = 12, 13, 1
+# Threads walk the lines of a state of at least the first number of words, if it has more than the second, or its `add`
+# takes more instructions than the third.
+WALKED_STATE_WORDS, MOST_SHARED_WORDS, MOST_SHARED_INSTRUCTIONS = 12, 40, 150
+# With up to so many arrays they also do if that state is twice the size of an item, and scan items of so many bytes.
+WALKED_ARRAYS, WALKED_ITEM_BYTES = 4, 1
 # A shorter part of a line would spend longer being joined than walked, and a longer one would lose accuracy.
 SHORTEST_WALK, LONGEST_WALK = 8, 4096
 # From this many items on, each block of a scatter into few groups keeps its own table of them.

@@ -9,12 +9,12 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from .._coop.load_store import VECTOR_BYTES, load_fields, store_fields
-from .._dtypes import DType
-from .._stage import Bool, Int, State, Value, constant, where
+from .._dtypes import DType, int64
+from .._stage import Bool, Int, State, Value, as_value, constant, where
 from .._stage.function import Arguments
 from .._stage.memory import Counting
 from .._stage.records import Fixed, Int32
@@ -35,6 +35,7 @@ class Field(NamedTuple):
     longest_run: Int32 = None  # that one access may take, from a multiple of its length
     origin: tuple[Any, ...] = ()  # in staged code, the part of a move that could not go into `data`
     bundle: Bundle | None = None  # if the next fields follow this one in memory
+    coalescer: Any = None  # if a warp accesses that bundle together
 
     @property
     def dtype(self) -> DType:
@@ -118,28 +119,50 @@ class Field(NamedTuple):
         for each, value in zip(self._apart(place, skip, start, len(values)), values):
             self.data.store_run(each, [value], when)
 
-    def _accesses(self, place: Any, run: int, skip: int) -> list[tuple[Int, int, int]]:
-        """Those to a run of its bundle: an offset, how far past that each starts, and how many numbers it takes."""
+    def alone(self) -> Field:
+        return self._replace(coalescer=None)
+
+    def _stretches(self, place: Any, run: int, skip: int) -> tuple[list[Any], int, int, Any]:
+        """For a run of its bundle: where each stretch starts, its numbers, those of one access, and any coalescer."""
         assert self.bundle is not None
         items, width = self.bundle.accesses(run)
-        starts = [self.offset(place, skip + k) for k in range(0, run, items)]
-        return [(start, past, width) for start in starts for past in range(0, items * self.bundle.fields, width)]
+        if self.coalescer:  # a lane that has no items may lie before the array, and yet finds others' from its own
+            place = tuple(as_value(each, int64) for each in (place if isinstance(place, tuple) else (place,)))
+        starts, count = [self.offset(place, skip + k) for k in range(0, run, items)], items * self.bundle.fields
+        is_long = count > width and width * self.dtype.size >= 4 and count * self.dtype.size > VECTOR_BYTES
+        return starts, count, width, self.coalescer if is_long else None
 
-    def load_bundle(self, place: Any, run: int, when: Bool, skip: int, streams: bool) -> list[State]:
-        """Each item of a run, with all the fields of the bundle. Where `when` is false they are 0."""
-        accesses = self._accesses(place, run, skip)
-        numbers = [x for at, past, width in accesses for x in self.data.load_run(at, width, when, None, past, streams)]
-        return [tuple(numbers[k : k + len(numbers) // run]) for k in range(0, len(numbers), len(numbers) // run)]
+    def load_bundle(self, place: Any, run: int, when: Bool, skip: int, streams: bool) -> Callable[[], list[State]]:
+        """Starts the loads. What it returns gives each item of the run, with all its fields, or 0 unless `when`."""
+        starts, count, width, coalescer = self._stretches(place, run, skip)
+        fields = count * len(starts) // run
+
+        def items_of(numbers: Sequence[Value]) -> list[State]:
+            return [tuple(numbers[k : k + fields]) for k in range(0, len(numbers), fields)]
+
+        if coalescer:
+            finish = coalescer.load(self.data.offset(starts[0]), fields * self.dtype.size, count, width, when)
+            return lambda: items_of(finish())
+        vectors = [
+            self.data.load_run(at, width, when, None, k, streams) for at in starts for k in range(0, count, width)
+        ]
+        return lambda: items_of([*itertools.chain(*vectors)])
 
     def store_bundle(self, place: Any, items: Sequence[State], when: Bool, skip: int) -> None:
-        numbers = itertools.chain(*items)
-        for start, past, width in self._accesses(place, len(items), skip):
-            self.data.store_run(start, list(itertools.islice(numbers, width)), when, past)
+        (starts, count, width, coalescer), numbers = self._stretches(place, len(items), skip), itertools.chain(*items)
+        if coalescer:
+            return coalescer.store(
+                self.data.offset(starts[0]), len(items[0]) * self.dtype.size, [*numbers], width, when
+            )  # type: ignore[no-any-return]
+        for start, k in itertools.product(starts, range(0, count, width)):
+            self.data.store_run(start, list(itertools.islice(numbers, width)), when, k)
 
     def prefetch(self, first: Value, stop: Value) -> None:
         """On a GPU, asks for these items of its only coordinate, if they are consecutive."""
         if self.is_consecutive:
             self.data.prefetch(first, stop)
+        elif self.bundle and self.bundle.aligned_in_runs and self.walks[-1].is_even:
+            self.data.prefetch(self.offset(first), self.offset(stop))
 
     def touch(self, place: Any) -> None:
         """Likewise for the line of the cache that holds one item."""
@@ -179,6 +202,14 @@ class Fields(NamedTuple):
     def has_vectors(self, run: int) -> bool:
         """Whether each run of this length takes one access in each array."""
         return self.longest_run >= run and all(type(walks[-1].step) is Fixed for walks in self.layouts)
+
+    def has_whole_runs(self, run: int) -> bool:
+        """The same, but a bundle's run may take several."""
+        pairs = [(choice, bundle) for choice, bundle in zip(self.choices, self.bundles) if choice is not None]
+        return self.longest_run >= run and all(
+            bundle.aligned_in_runs if bundle else type(self.layouts[choice][-1].step) is Fixed
+            for choice, bundle in pairs
+        )
 
     def staged(self, arguments: Arguments) -> tuple[Any, ...]:
         whole: list[list[Any]] = []
@@ -262,7 +293,7 @@ def all_allow(fields: Sequence[Field], run: int) -> Bool:
 
 def load(arrays: Sequence[Any], place: Any, when: Bool = True) -> State:
     """One item of an array for each field."""
-    return tuple(run[0] for run in load_fields(arrays, place, 1, when))
+    return tuple(run[0] for run in load_fields(arrays, place, 1, when)())
 
 
 def store(arrays: Sequence[Any], place: Any, values: State) -> None:

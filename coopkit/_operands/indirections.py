@@ -108,29 +108,32 @@ class Lagged(NamedTuple):
     def bundle(self) -> Any:
         return self.field.bundle
 
-    def _lagged(self, read: Callable[[Any, int, Bool, int], Any], place: Any, run: int, when: Bool, skip: int) -> Any:
-        """`read(place, run, when, skip)` gives a run as it lies."""
+    def alone(self) -> Lagged:
+        return self._replace(field=self.field.alone())
+
+    def _lagged(self, start: Callable[..., Callable[[], Any]], place: Any, run: int, when: Bool, skip: int) -> Any:
+        """`start(field, place, run, when, skip)` starts to load a run as it lies, and returns what gives it."""
         place = place if isinstance(place, tuple) else (place,)
         is_along_run = self.coordinate == len(place) - 1
         if run == 1 or not is_along_run:
             exists = (self.edge != place[self.coordinate] + skip * is_along_run) & when
-            return read(self._behind(place), run, exists, skip)
+            return start(self.field, self._behind(place), run, exists, skip)
         # The aligned run holds all the items but one.
-        own = read(place, run, when, skip)
-        if self.step > 0:
-            return *self._lagged(read, place, 1, when, skip), *own[:-1]
-        return *own[1:], *self._lagged(read, place, 1, when, skip + run - 1)
+        own = start(self.field, place, run, when, skip)
+        other = self.alone()._lagged(start, place, 1, when, skip if self.step > 0 else skip + run - 1)
+        return lambda: (*other(), *own()[:-1]) if self.step > 0 else (*own()[1:], *other())
 
     def load_run(
         self, place: Any, run: int, when: Bool = True, padding: Any = None, skip: int = 0, streams: bool = False
     ) -> State:
-        def read(place: Any, run: int, when: Bool, skip: int) -> Any:
-            return self.field.load_run(place, run, when, padding, skip, streams)
+        def start(field: Any, place: Any, run: int, when: Bool, skip: int) -> Any:
+            values = field.load_run(place, run, when, padding, skip, streams)
+            return lambda: values
 
-        return self._lagged(read, place, run, when, skip)  # type: ignore[no-any-return]
+        return self._lagged(start, place, run, when, skip)()  # type: ignore[no-any-return]
 
     def load_bundle(self, place: Any, run: int, when: Bool, skip: int, streams: bool) -> Any:
-        return self._lagged(functools.partial(self.field.load_bundle, streams=streams), place, run, when, skip)
+        return self._lagged(lambda field, *rest: field.load_bundle(*rest, streams), place, run, when, skip)
 
     def load(self, place: Any, when: Bool = True) -> Value:
         return self.load_run(place, 1, when)[0]
@@ -163,7 +166,7 @@ class Computing(NamedTuple):
             entry, *failure = choose(when if ring.lift_may_loop else True, lambda: ring.lift(item, 0), ring.zero)
             return where(when, where(failure[0] != 0, FAILED_ENTRY, entry) if failure else entry, int(padding or 0))  # type: ignore[no-any-return]
 
-        return tuple(map(entry_of, zip(*load_fields(self.x, place, run, when, (), skip))))
+        return tuple(map(entry_of, zip(*load_fields(self.x, place, run, when, (), skip)())))
 
     def load(self, place: Any, when: Bool = True) -> Value:
         return self.load_run(place, 1, when)[0]

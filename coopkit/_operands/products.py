@@ -5,31 +5,26 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-import re
 from typing import Any, NamedTuple
 
-from .._compiler import optimised_ir
-from .._compiler.cache import cached, remembered
+from .._compiler.cache import remembered
 from .._dtypes import DType, DTypes, int32, int64
 from .._ring import BoundRing, StagedRing
-from .._ring.runtime import leave_unknown
 from .._stage import Int, State, ceil_div
 from .._stage.function import Arguments
 from .backend import Backend
+from .costs import cost_of_adding
 from .derived import copy_of, words_of
-from .fields import fields_of, load, store
+from .fields import fields_of, load
 from .lookups import Relifted
 from .sink import Results
 from .source import Items
 from .stored import subtotals_of
 from .views import INT32_LIMIT, Axes, Counter, View, Views, fastest_last
 
-_NOT_ARITHMETIC = re.compile(r"= (load|getelementptr|inttoptr|bitcast|[sz]ext|trunc|phi)\b")
 _SHORTEST_SIDE = 16  # below this a tile reuses too little
 _SCRATCH_BYTES = 15 << 20
 _LONGEST_PART = 1 << 16  # of `k`, which keeps long float sums accurate
-_INSTRUCTIONS_PER_CALL = 20  # of a function such as `exp`
-_INSTRUCTIONS_PER_EXTREME = 2  # beyond the first, in a float's `min` or `max`, for NaN and the sign of zero
 
 
 class Pairs(Relifted):
@@ -51,19 +46,10 @@ class Pairs(Relifted):
     def cost(self) -> int:
         """About how many instructions it takes to add one pair to a total."""
 
-        def body(arguments: Arguments) -> None:
-            leave_unknown(arguments, self.runtime)
-            totals, pair = arguments.arrays(self.dtypes), load(arguments.arrays(sum(self._sides, ())), 0)
-            store(totals, 0, self.add(load(totals, 0), self.lift(pair, arguments.integer(int64))))
+        def added(arguments: Arguments) -> State:
+            return self.lift(load(arguments.arrays(sum(self._sides, ())), 0), arguments.integer(int64))
 
-        def count() -> int:
-            lines = [line for line in optimised_ir(body).splitlines() if re.match(r"\s+%\S+ = ", line)]
-            calls = [line for line in lines if re.search(r"call .*@(?!llvm\.(.?m(in|ax)|f?abs|fmuladd))", line)]
-            extremes = [line for line in lines if re.search(r"@llvm\.m(in|ax)imum", line)]
-            more = _INSTRUCTIONS_PER_CALL * len(calls) + _INSTRUCTIONS_PER_EXTREME * len(extremes)
-            return sum(not _NOT_ARITHMETIC.search(line) for line in lines) + more
-
-        return int(cached(f"cost {self.key}", count))
+        return cost_of_adding(self, "pair", added)
 
 
 class _Multiplied(Pairs):

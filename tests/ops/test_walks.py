@@ -15,9 +15,13 @@ PRODUCTS = rings.Matrix(rings.PlusTimes(np.int32), 4)
 ONE = np.eye(4, dtype=np.int32)
 
 
-@pytest.fixture(autouse=True)
-def small_teams(monkeypatch):
-    """So that a few thousand items take three levels of joins."""
+@pytest.fixture(autouse=True, params=["walked", "shared"])
+def strategy(request, monkeypatch):
+    """The usual kernels meet the same small arrays. A few thousand items take three levels of joins."""
+    monkeypatch.setattr(tuning, "MOST_SHARED_WORDS", 15 if request.param == "walked" else 40)
+    monkeypatch.setattr(tuning, "WALKED_ARRAYS", 4 if request.param == "walked" else 0)
+    monkeypatch.setattr(tuning, "MOST_SHARED_INSTRUCTIONS", 1000)
+    monkeypatch.setattr(tuning, "ENOUGH_WARPS", 1)
     monkeypatch.setattr(tuning, "JOIN_PARTS", tuning.JOIN_PARTS._replace(threads=32))
     monkeypatch.setattr(tuning, "WALK", tuning.WALK._replace(waves=64))
     monkeypatch.setattr(tuning, "SHORTEST_WALK", 2)
@@ -41,7 +45,7 @@ def apart(x):
 
 
 @pytest.mark.sanitize
-@pytest.mark.parametrize(("shape", "axis"), [((4403,), 0), ((5, 77), 1), ((2, 45, 3), 1), ((70, 1), 1)])
+@pytest.mark.parametrize(("shape", "axis"), [((4403,), 0), ((5, 77), 1), ((3, 328), 1), ((2, 45, 3), 1), ((70, 1), 1)])
 @pytest.mark.parametrize("is_stacked", [True, False])
 def test_dense_lines(device_backend, rng, shape, axis, is_stacked):
     to, form = device_backend.to, (lambda x: x) if is_stacked else apart

@@ -22,6 +22,7 @@ from ..._ring import StagedRing
 from ..._stage import Bool, Int, State, Value, Var, as_value, ceil_div, choose, clamp, loop, minimum, when, where
 from ..._stage.records import Fixed, Int32, Int64, Pointer
 from .. import tuning
+from ..grid.coalescing import Coalescer
 from ..grid.mailbox import Mailbox, Post
 from ..grid.strips import Strip
 from ..grid.tiles import (
@@ -97,6 +98,8 @@ def reduce_rows(tune: Tuning, arguments: Rows) -> None:
     def fold_items(team: Team, row: Value, first: Value, stop: Value, step: Int, exists: Bool = True) -> State:
         """The team takes a chunk every `step` items. The total is in its leading lane."""
         total, chunk, items = Var(ring.zero()), team.width * run * runs, source.row(row, exists)
+        if team is block.team and not has_full_chunks:
+            items = items._replace(x=Coalescer(tune.threads, run).of(items.x))
         offsets = [(k * team.width + team.rank) * run for k in range(runs)]
 
         def fold_chunk(start: Value, count: Int) -> State:
@@ -271,8 +274,8 @@ def _pairs(x: Views, along: Axes, kept: Axes) -> Views:
 
 
 def reduce(queue: Queue, items: Items, results: Results, along: Axes) -> None:
-    if walks.suits(items.ring, is_scan=False):
-        return walks.reduce(queue, items, results, along)
+    if walks.try_reduce(queue, items, results, along):
+        return
     kept = tuple([axis for axis in range(len(items.x[0].shape)) if axis not in along])
     # A thread had better keep the values of its own results, and read those that it shares with its whole warp.
     axes = arrange(_pairs(items.x, along, kept) or items.x, along, items.ring.commutative)

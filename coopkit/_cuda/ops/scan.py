@@ -24,8 +24,8 @@ def scan(
     offsets: View | None = None,
 ) -> None:
     direction, length = Direction(exclusive, reverse), math.prod([items.x[0].shape[axis] for axis in along])
-    if walks.suits(items.ring, is_scan=True):
-        return walks.scan(queue, items, results, along, direction, offsets)
+    if walks.try_scan(queue, items, results, along, direction, offsets):
+        return None
     by_x, by_out = arrange(items.x, along), arrange(results.out, along)
     # Rows laid end to end have no place for segments within them.
     is_flat = not by_out.inner and not (offsets and by_out.outer)

@@ -19,6 +19,7 @@ from ..._stage import Value, ceil_div, clamp, minimum, when, where
 from ..._stage.records import Int64
 from .. import tuning
 from ..grid.boundaries import Boundaries
+from ..grid.coalescing import Coalescer
 from ..grid.mailbox import LookBack, Tree
 from ..grid.tiles import block_index, count_up_to, runs_of, scanned_words
 from ..runtime.kernel import Kernel
@@ -66,7 +67,8 @@ def scan_items(tune: Tuning, arguments: Sequence) -> None:
         ring.revisits,
     )
     run, runs = _geometry(tune, ring, is_segmented and not rows_keep_to_runs)
-    size = tune.threads * run * runs
+    size, together = tune.threads * run * runs, Coalescer(tune.threads, -run if reverse else run)
+    source, sink = source._replace(x=together.of(source.x)), sink._replace(out=together.of(sink.out))
 
     # A reverse scan mirrors whole tiles, so that its runs stay aligned; its first tile is the ragged one.
     first = (tree.tiles - 1 - tile.number if reverse else tile.number).to(int64) * size

@@ -18,6 +18,7 @@ from ..._ring import StagedRing
 from ..._stage import Var, ceil_div, clamp, loop, when, where
 from ..._stage.records import Int32, Int64
 from .. import tuning
+from ..grid.coalescing import Coalescer
 from ..grid.tiles import runs_of, scanned_words, thread_index
 from ..runtime.kernel import Kernel
 from ..runtime.queue import Queue
@@ -50,6 +51,8 @@ def scan_warp_rows(tune: Tuning, arguments: Rows) -> None:
     chunk, line = WARP * run * runs, functools.partial(one_line, 0)
     with when(row < rows):
         source, sink = whole_source.at(row), whole_sink.at(row)
+        together = Coalescer(tune.threads, order * run)
+        source, sink = source._replace(x=together.of(source.x)), sink._replace(out=together.of(sink.out))
         carry = Var(sink.seed(0))
         for done in loop(0, length, chunk):
             passed = [done + (k * WARP + team.lane) * run for k in range(runs)]
@@ -93,7 +96,7 @@ def try_scan(queue: Queue, items: Items, results: Results, axes: Arrangement, di
     if (
         length % run
         or length < WARP * run
-        or not (source.x.has_vectors(run) and sink.out.has_vectors(run) and is_mask_aligned)
+        or not (source.x.has_whole_runs(run) and sink.out.has_whole_runs(run) and is_mask_aligned)
     ):
         return False
     queue.launch(scan_warp_rows, tune, ceil_div(rows * WARP, tune.threads), Rows(source, sink, direction, rows, length))

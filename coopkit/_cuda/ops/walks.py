@@ -6,25 +6,28 @@ kernel has one: the first totals each part, the second joins those totals, and a
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ..._coop import ptx
-from ..._coop.load_store import VECTOR_BYTES, store_runs
+from ..._coop.load_store import store_runs
 from ..._coop.monoids import Monoid, Segmented
 from ..._dtypes import DTypes, bool_, int32, int64
 from ..._operands.bundles import scratch_fields
-from ..._operands.fields import Field, Fields, all_allow, fields_of, load, store
+from ..._operands.costs import cost_of_add
+from ..._operands.fields import all_allow, fields_of, load, store
 from ..._operands.line_ends import End
 from ..._operands.sink import Results, Sink
 from ..._operands.source import Items, Source
-from ..._operands.views import Arrangement, Axes, View, arrange
+from ..._operands.views import Arrangement, Axes, View, Views, arrange
 from ..._operands.walks import Divisor
 from ..._ring import StagedRing
-from ..._stage import State, Value, Var, as_value, ceil_div, clamp, constant, minimum, plain_loop, repeat, when, where
+from ..._stage import State, Value, Var, as_value, ceil_div, constant, minimum, plain_loop, repeat, when, where
 from ..._stage.records import Fixed, Int32, Int64, Pointer
 from .. import tuning
+from ..grid.coalescing import Coalescer
 from ..grid.tiles import power_of_two_above, power_of_two_below, thread_index
 from ..runtime.kernel import Kernel
 from ..runtime.queue import Queue
@@ -105,12 +108,15 @@ def _unrolled(ring: StagedRing, held: int) -> int:
 def walk_parts(tune: Tuning, arguments: Parts) -> None:
     whole_source, whole_sink, (exclusive, reverse), segments, threads, length, columns, parts, span, *_ = arguments
     ring, totals, writes = whole_source.ring, arguments.totals, arguments.writes
-    rest, column = columns.divmod(thread_index(tune))
+    is_real = thread_index(tune) < threads  # the others help their warp to load and store
+    rest, column = columns.divmod(minimum(thread_index(tune), threads - 1))
     matrix, part = parts.divmod(rest)
     line, count, order = matrix.to(int64) * columns.value + column, parts.value.to(int64), -1 if reverse else 1
     outputs = ring.outputs if writes else ()
 
-    def step(item: State, index: Value) -> State:
+    def step(first: Value, item: State, k: Any) -> State:
+        index = first + order * k
+
         def start_afresh(segment: Value, exists: Value) -> None:
             total.value, has_head.value = where(exists, sink.seed(segment, exists), ring.zero()), True
 
@@ -121,38 +127,42 @@ def walk_parts(tune: Tuning, arguments: Parts) -> None:
             return ()
         return sink.finished([end.results(sink, [before if exclusive else total.value], [item])], [1])[0][0]
 
-    def walk(low: Value, high: Value, held: int) -> None:
-        run = min(held, max(1, VECTOR_BYTES // max([each.size for each in ring.inputs + outputs])))
-        counts = [run] * (held // run)
-        for done in plain_loop(as_value(0, int64), high - low, held):
-            first = high - held - done if reverse else low + done
-            starts = [first + k * run for k in range(len(counts))]
-            items = [*itertools.chain(*source.load(starts, counts, run, True))][::order]
-            for field in [each for each in source.direct if type(each) is Field and held > 1 and tune.prefetch]:
-                field.touch(clamp(first + order * tune.prefetch * held, low, high - 1))
-            index = first + (held - 1) * reverse
-            results = _in_turns(items, _unrolled(ring, held), lambda x, k: step(x, index + order * k), outputs)[::order]  # noqa: B023
+    def walk(low: Value, high: Value, most: Value, held: int, source: Source, out: Any) -> None:
+        """Every lane takes as many turns as `most` items would."""
+        for done in plain_loop(as_value(0, int64), most, held):
+            first = low + (most - held - done if reverse else done)
+            exists, results = (
+                is_real & (first < high),
+                [Var(tuple(constant(0, x) for x in outputs)) for _ in range(held)],
+            )
+            (items,) = source.load([first], counts := [where(exists, held, 0)], held, True)
+            with when(exists):
+                at = functools.partial(step, first + (held - 1) * reverse)
+                found = _in_turns(items[::order], _unrolled(ring, held), at, outputs)
+                for result, own in zip(results, found[::order]):
+                    result.value = own
             if writes:
-                runs = [results[k : k + run] for k in range(0, held, run)]
-                store_runs(sink.out, starts, counts, runs, all_allow(sink.out, run))
+                store_runs(out, [first], counts, [[each.value for each in results]], all_allow(out, held))
 
-    with when(thread_index(tune) < threads):
-        source, sink, place = whole_source.row(line), whole_sink.at(line), _Place(segments, length, reverse)
-        total, has_head, slot = Var(ring.zero()), Var(False), line * count + part
-        if not segments:
-            total.value = where(part == 0, sink.seed(0), total.value)
-        if writes and totals:
-            with when(part > 0):
-                total.value = load(totals, slot - 1)[bool(segments) :]
-        low = (count - 1 - part if reverse else part.to(int64)) * span
-        high = minimum(low + span, length)
-        cut = high - (high - low & arguments.held - 1)
-        for piece in [(low, cut, arguments.held), *[(cut, high, 1)] * arguments.has_rest][::order]:
-            walk(*piece)
-        if totals and not writes:
-            store(totals, slot, (*[has_head.value] * bool(segments), *total.value))
-        elif not writes:
-            sink.store(0, total.value)
+    source, sink, place = whole_source.row(line), whole_sink.at(line), _Place(segments, length, reverse)
+    total, has_head, slot = Var(ring.zero()), Var(False), line * count + part
+    if not segments:
+        total.value = where(part == 0, sink.seed(0), total.value)
+    if writes and totals:
+        with when(part > 0):
+            total.value = load(totals, slot - 1)[bool(segments) :]
+    low, together = (count - 1 - part if reverse else part.to(int64)) * span, Coalescer(tune.threads)
+    high = minimum(low + span, length)
+    cut = high - (high - low & arguments.held - 1)
+    blocks = low, cut, span, arguments.held, source._replace(x=together.of(source.x)), together.of(sink.out)
+    for piece in [blocks, *[(cut, high, high - cut, 1, source, sink.out)] * arguments.has_rest][::order]:
+        walk(*piece)
+    if not writes:
+        with when(is_real):
+            if totals:
+                store(totals, slot, (*[has_head.value] * bool(segments), *total.value))
+            else:
+                sink.store(0, total.value)
 
 
 class Joins(NamedTuple):
@@ -196,23 +206,23 @@ def join_parts(tune: Tuning, arguments: Joins) -> None:
             sink.at(line).store(0, total.value)
 
 
-def suits(ring: StagedRing, is_scan: bool) -> bool:
-    """So does a scan of bytes by a ring that is no instruction, which costs more to add than to read twice."""
-    if (
-        is_scan
-        and ring.has_lift
-        and None in ring.native
-        and sum([each.size for each in ring.inputs]) <= tuning.WALKED_ITEM_BYTES
-    ):
-        return True
-    return ring.words >= (tuning.WALKED_RESCAN_WORDS if ring.revisits else tuning.WALKED_STATE_WORDS)
+def _item_sizes(views: Views, along: Axes) -> list[int]:
+    """The bytes of an item in each array that changes along the line. A bundle is one array."""
+    arrays = fields_of(
+        [each for each in views if type(each.data) is Pointer and any(each.strides[k] for k in along)], along
+    )
+    return [data.dtype.size * (bundle.fields if bundle else 1) for data, bundle in zip(arrays.data, arrays.bundles)]
 
 
-def _held(tune: Tuning, arrays: list[Fields]) -> int:
-    """Enough for whole sectors of each array, as far as the registers allow."""
-    pairs = [pair for each in arrays for pair in zip(each.data, each.bundles) if type(pair[0]) is Pointer]
-    sizes = [data.dtype.size * (bundle.fields if bundle else 1) for data, bundle in pairs] or [tune.run_bytes]
-    return power_of_two_below(min(tune.run_bytes // min(sizes), 4 * tune.registers // sum(sizes)))
+def _tuning_for(ring: StagedRing, read: list[int], written: list[int], is_scan: bool) -> Tuning | None:
+    """None if the lanes had better share their items, which reads them once, and side by side."""
+    has_few_arrays = len(read + written) <= tuning.WALKED_ARRAYS
+    if ring.words >= tuning.WALKED_STATE_WORDS:
+        is_large = ring.words > tuning.MOST_SHARED_WORDS or (has_few_arrays and 2 * ring.words >= sum(read))
+        is_walked = is_large or cost_of_add(ring) > tuning.MOST_SHARED_INSTRUCTIONS
+        return (tuning.WALK if is_scan else tuning.WALK_TO_REDUCE) if is_walked else None
+    is_dearer_than_its_bytes = ring.has_lift and None in ring.native and sum(read) <= tuning.WALKED_ITEM_BYTES
+    return tuning.LIGHT_WALK if is_scan and has_few_arrays and is_dearer_than_its_bytes else None
 
 
 def _join(queue: Queue, parts: Parts, lines: int, number: int, sink: Sink | None) -> None:
@@ -230,19 +240,25 @@ def _join(queue: Queue, parts: Parts, lines: int, number: int, sink: Sink | None
         queue.launch(join_parts, tune, blocks, joins)
 
 
-def _walk(
+def _try_walk(
     queue: Queue, items: Items, results: Results, axes: Arrangement, direction: Direction | None, offsets: View | None
-) -> None:
+) -> bool:
     """Without a `direction` it is a reduction."""
     ring, (matrices, length, columns) = items.ring, axes.sizes(items.x[0].shape)
-    tune = tuning.WALK if direction else tuning.WALK_TO_REDUCE
-    tune = tune if ring.words >= tuning.WALKED_STATE_WORDS else tuning.LIGHT_WALK
+    read, written = _item_sizes(items.x, axes.along), _item_sizes(results.out, axes.along)
+    if (tune := _tuning_for(ring, read, written, bool(direction))) is None:
+        return False
+    # A thread holds enough items for a long stretch of each array, as far as its registers allow.
+    sizes = read + written or [tune.run_bytes]
+    held = power_of_two_below(min(tune.run_bytes // min(sizes), 4 * tune.registers // sum(sizes), tune.steps))
+    # Short stretches would leave the cache before the rest of their lines were used.
+    longest = (
+        tuning.LONGEST_WALK if axes.inner or held * min(sizes) >= tuning.SECTOR_BYTES else 2 * tuning.SHORTEST_WALK
+    )
     coordinates = axes.outer + axes.inner, axes.along
     source, sink = items.direct(*coordinates, arrangement=axes), results.sink(queue, *coordinates)
-    lines, held = matrices * columns, _held(tune, [source.x, sink.out] if direction else [source.x])
-    wanted = max(
-        tune.waves * tune.threads * queue.device.multiprocessors // lines, ceil_div(length, tuning.LONGEST_WALK), 1
-    )
+    lines = matrices * columns
+    wanted = max(tune.waves * tune.threads * queue.device.multiprocessors // lines, ceil_div(length, longest), 1)
     span = ceil_div(max(ceil_div(length, wanted), tuning.SHORTEST_WALK), held) * held
     parts = max(ceil_div(length, span), 1)
     threads, dtypes = lines * parts, (bool_,) * bool(offsets) + ring.dtypes
@@ -265,11 +281,14 @@ def _walk(
         _join(queue, arguments, lines, parts, None if direction else arguments.sink)
     if direction:
         queue.launch(walk_parts, tune, ceil_div(threads, tune.threads), arguments._replace(writes=True))
+    return True
 
 
-def scan(queue: Queue, items: Items, results: Results, along: Axes, direction: Direction, offsets: View | None) -> None:
-    _walk(queue, items, results, arrange(results.out, along)._replace(along=along), direction, offsets)
+def try_scan(
+    queue: Queue, items: Items, results: Results, along: Axes, direction: Direction, offsets: View | None
+) -> bool:
+    return _try_walk(queue, items, results, arrange(results.out, along)._replace(along=along), direction, offsets)
 
 
-def reduce(queue: Queue, items: Items, results: Results, along: Axes) -> None:
-    _walk(queue, items, results, arrange(items.x, along, items.ring.commutative), None, None)
+def try_reduce(queue: Queue, items: Items, results: Results, along: Axes) -> bool:
+    return _try_walk(queue, items, results, arrange(items.x, along, items.ring.commutative), None, None)
