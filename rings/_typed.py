@@ -63,6 +63,7 @@ class Typed:
     dt: Any = None
     _kinds = "biufc"
     _State: Any = None  # the class of its states, if they are named tuples
+    _is_plain_in_kernels = True  # so that a running total may start as `(0.0, -1)`
 
     def __init__(self, dtype: Any = None) -> None:
         if dtype is not None:

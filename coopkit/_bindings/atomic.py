@@ -18,6 +18,7 @@ from .._ring.binding import Raw, describe, follows_data, refuse_runtime
 from .._stage import Memory, State, Value, Var, bitcast, choose, emitter, is_within, when
 from .._stage.values import parts
 from .combine import MOST_ITEMS, for_kernels, trap_on_failure
+from .forms import Form
 from .operands import ThreadItems, as_tuple, is_array, scalar_dtype
 from .pickling import pickled_as_its_call
 from .scopes import checked_count, trap_if
@@ -196,7 +197,7 @@ def make_atomic_add(ring: Any, items: Any) -> Any:
         axes = list(index) if _compiler.is_tuple(index) else [index]
         if not axes or not all(isinstance(each, types.Integer) for each in axes):
             raise TypingError(f"atomic.add: the index must be an integer or a tuple of them, not {index}")
-        targets, own = _targets(bound, array, len(axes)), ThreadItems(value, count, bound.definition.is_tuple)
+        targets, own = _targets(bound, array, len(axes)), ThreadItems(value, count, Form.of_states(bound))
         own.require_fit(bound)
 
         def body(array_value: Any, index_value: Any, value_value: Any) -> None:

@@ -14,7 +14,8 @@ from .._ring import BoundRing, Definition, describe
 from .._ring.binding import Raw, bind_definition, follows_data, refuse_runtime
 from .._ring.bound import require_room_on_gpu
 from .._stage import Bool, State, Value, as_value, ceil_div, clamp, when, where
-from .operands import ThreadItems, read_count, require_count
+from .forms import Form, scalar_dtype
+from .operands import ThreadItems, is_array, read_count, require_count
 from .pickling import pickled_as_its_call
 from .scopes import Scope, checked_count, trap_if
 
@@ -43,7 +44,7 @@ class KernelRing:
         if ring is None:
             dtypes = leaves(kind)
             ring = for_kernels(describe(self._ring, dtypes), accumulates=True)
-        items = ThreadItems(kind, count, ring.definition.is_tuple)
+        items = ThreadItems(kind, count, Form.of_states(ring))
         items.require_fit(ring)
         return ring, items
 
@@ -51,11 +52,11 @@ class KernelRing:
 def leaves(kind: Any) -> DTypes:
     if _compiler.is_tuple(kind):
         return tuple(dtype for each in kind for dtype in leaves(each))
-    return ThreadItems(kind, 1, is_tuple_ring=False).dtypes[0]
+    return (scalar_dtype(kind.dtype if is_array(kind) else kind),)
 
 
 def value_type(ring: BoundRing) -> Any:
-    return _compiler.type_of(ring.outputs if ring.definition.is_tuple else ring.outputs[0])
+    return Form.of_states(ring).kind(ring.outputs)
 
 
 def trap_on_failure(ring: BoundRing, values: State, counts: Bool = True) -> State:
@@ -74,8 +75,7 @@ def finished(ring: BoundRing, state: State, counts: Bool = True) -> State:
 
 
 def as_result(ring: BoundRing, state: State, counts: Bool = True) -> Any:
-    values = finished(ring, state, counts)
-    return values if ring.definition.is_tuple else values[0]
+    return Form.of_states(ring).value(finished(ring, state, counts))
 
 
 def reduce_items(scope: Scope, monoid: Monoid, states: list[State], valid: Value | None, broadcast: bool) -> State:
@@ -149,11 +149,11 @@ def make_scan(scope: Scope, ring: Any, items_per_thread: Any, exclusive: bool, t
 
     def segmented_scan(x: Any, heads: Any, valid: Any = None, prefix: Any = None) -> Typed:
         bound, items = kernel_ring.bind(x, count)
-        flags = ThreadItems(heads, count, is_tuple_ring=False) if segmented else None
+        flags = ThreadItems(heads, count) if segmented else None
         if flags and not all(len(each) == 1 and each[0].kind in "biu" for each in flags.dtypes):
             raise TypingError(f"heads must be one bool or integer for each item, not {heads}")
         require_count(valid)
-        start = None if prefix is None else ThreadItems(prefix, 1, bound.definition.is_tuple)
+        start = None if prefix is None else ThreadItems(prefix, 1, Form.of_states(bound))
         if start:
             start.require_fit(bound)
         result_type = items.result_type(value_type(bound))

@@ -44,7 +44,7 @@ def make_exchange(scope: Scope, dtype: Any, items_per_thread: Any, to: str) -> A
 
     def exchange(items: Any, ranks: Any = None, valid: Any = None) -> Typed:
         own = MovedItems(items, count, item)
-        own_ranks = None if ranks is None else ThreadItems(ranks, count, is_tuple_ring=False)
+        own_ranks = None if ranks is None else ThreadItems(ranks, count)
         require_count(valid)
         if own_ranks and not all(len(each) == 1 and each[0].is_integer for each in own_ranks.dtypes):
             raise TypingError(f"ranks must be one integer for each item, not {ranks}")

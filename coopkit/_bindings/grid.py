@@ -7,7 +7,6 @@ from typing import Any
 
 from numba import types
 
-from .. import _compiler
 from .._compiler import Primitive, Typed
 from .._coop.block import Block, SharedStates, reduce
 from .._coop.monoids import fold
@@ -15,6 +14,7 @@ from .._cuda.ops.scan_tile import Direction, Tile
 from .._ring import BoundRing
 from .._stage import State, Var, when, where
 from .combine import MOST_ITEMS, KernelRing, leaves, trap_on_failure
+from .forms import Form
 from .operands import KernelArray, ThreadItems, read_count, require_count
 from .pickling import pickled_as_its_call
 from .scopes import BlockScope, checked_count
@@ -22,8 +22,7 @@ from .workspace import Visit, grid_ring, require_workspace
 
 
 def _state_type(ring: BoundRing) -> Any:
-    """States of 16-bit floats stay float32, as a ring's `finish` expects them."""
-    return _compiler.type_of(ring.field_dtypes if ring.definition.is_tuple else ring.field_dtypes[0])
+    return Form.of_states(ring).kind(ring.field_dtypes)
 
 
 class _Primitive:
@@ -74,8 +73,7 @@ def make_grid_reduce(ring: Any, threads_per_block: Any, items_per_thread: Any) -
             visit.leave()
             is_holder = is_last & (block.thread == 0)
             fields = bound.final(trap_on_failure(bound, where(is_holder, total.value, bound.zero())))
-            result = fields if bound.definition.is_tuple else fields[0]
-            return result, is_holder
+            return Form.of_states(bound).value(fields), is_holder
 
         return result_type, body
 

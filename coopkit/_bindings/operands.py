@@ -10,21 +10,17 @@ from numba import TypingError, types
 from .. import _compiler
 from .._compiler import ArrayValue
 from .._cuda.grid.memory import Global
-from .._dtypes import DType, DTypes, as_dtype, int64, uint8
+from .._dtypes import DTypes, int64, uint8
 from .._ring import BoundRing
 from .._stage import Bool, Int, Memory, State, Value
+from .forms import Form, scalar_dtype
 from .scopes import trap_if
+
+_NUMBER = Form(is_tuple=False)
 
 
 def is_array(kind: Any) -> bool:
     return isinstance(kind, types.Array)
-
-
-def scalar_dtype(kind: Any) -> DType:
-    try:
-        return as_dtype(kind)
-    except TypeError:
-        raise TypingError(f"a coopkit primitive expected a number, not {kind}") from None
 
 
 def require_count(kind: Any) -> None:
@@ -82,21 +78,22 @@ def read_arrays(value: Any) -> list[KernelArray]:
 class ThreadItems:
     """How a thread passes its items: one value, a tuple of values, or a local array for each field.
 
-    A value is a number or, for a tuple ring, a tuple of them.
+    A value is written in some `Form`.
     """
 
-    def __init__(self, kind: Any, count: int, is_tuple_ring: bool) -> None:
-        self.kind, self._count, self._is_tuple_ring = kind, count, is_tuple_ring
-        self.arrays = array_types(kind)
-        self._is_sequence = _compiler.is_tuple(kind) and (not is_tuple_ring or _compiler.is_tuple(kind[0]))
+    def __init__(self, kind: Any, count: int, form: Form = _NUMBER) -> None:
+        self.kind, self._count, self._form = kind, count, form
+        self.arrays = [] if form.is_as_written(kind) else array_types(kind)
+        self._is_sequence = not form.is_one_value(kind)
         given = count if self.arrays else len(kind) if self._is_sequence else 1
         if given != count:
             raise TypingError(f"this primitive was built for {count} item(s) per thread, but was given {kind}")
-        values = [[each.dtype for each in self.arrays]] if self.arrays else list(kind) if self._is_sequence else [kind]
-        self.dtypes: list[DTypes] = [
-            tuple(map(scalar_dtype, each if isinstance(each, list) or _compiler.is_tuple(each) else [each]))
-            for each in values
-        ]
+        self._kinds = list(kind) if self._is_sequence else [kind]
+        self.dtypes: list[DTypes] = (
+            [tuple([scalar_dtype(each.dtype) for each in self.arrays])]
+            if self.arrays
+            else list(map(form.dtypes, self._kinds))
+        )
 
     def require_fit(self, ring: BoundRing) -> None:
         """Numba widens arithmetic at every turn, so narrowing is allowed, but not dropping a fraction."""
@@ -114,7 +111,7 @@ class ThreadItems:
         if self.arrays:
             arrays = self._local_arrays(given)
             return [tuple(array.at(k).load(0) for array in arrays) for k in range(self._count)]
-        return list(map(as_tuple, given if self._is_sequence else [given]))
+        return list(map(self._form.numbers, given if self._is_sequence else [given], self._kinds))
 
     def result_type(self, value_type: Any) -> Any:
         return (
@@ -128,5 +125,5 @@ class ThreadItems:
                 for k, value in enumerate(values):
                     array.at(k).store(0, value)
             return given
-        values = tuple(item if self._is_tuple_ring else item[0] for item in items)
+        values = tuple(map(self._form.value, items))
         return values if self._is_sequence else values[0]

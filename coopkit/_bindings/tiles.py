@@ -11,6 +11,7 @@ from numba import TypingError
 from .. import _compiler
 from .._dtypes import DTypes, as_dtype, names, promote
 from .._stage import State
+from .forms import Form
 from .operands import ThreadItems
 
 MOST_MOVED_ITEMS = 64  # they all stay in registers
@@ -37,7 +38,7 @@ class MovedItems(ThreadItems):
             is_tuple = _compiler.is_tuple(kind) and (count == 1 or _compiler.is_tuple(kind[0]))
         else:
             is_tuple = item.is_tuple
-        super().__init__(kind, count, is_tuple)
+        super().__init__(kind, count, Form(is_tuple))
         self.fields = item.dtypes if item else tuple(functools.reduce(promote, each) for each in zip(*self.dtypes))
         if not all(map(self._fits, self.dtypes)):
             raise TypingError(f"this primitive moves items of {names(self.fields)}, and cannot take {kind}")

@@ -9,13 +9,13 @@ from typing import Any
 
 from numba import TypingError, types
 
-from .. import _compiler
 from .._compiler import Primitive, Typed
 from .._dtypes import DTypes, as_dtype, casts_safely
 from .._ring import BoundRing, describe
 from .._ring.binding import Raw, bind_definition, follows_data, refuse_runtime
 from .._stage import Bool, State, Value, choose, constant, where
-from .combine import MOST_ITEMS, on_gpu, trap_on_failure
+from .combine import MOST_ITEMS, leaves, on_gpu, trap_on_failure
+from .forms import Form
 from .operands import (
     ThreadItems,
     array_types,
@@ -68,8 +68,15 @@ class Transfer:
         assert padding is not None
         return padding
 
+    def _form(self, dtypes: DTypes, fields: int) -> Form:
+        """That of the ring's states, if they have so many numbers."""
+        ring = None if self._ring is None or fields == 1 else describe(self._ring, dtypes, of_states=not self._lifts)
+        return Form.of(ring, ring.layout, True) if ring and len(ring.dtypes) == fields else Form(fields > 1)
+
     def _own(self, array: Any, items: Any, fields: int) -> ThreadItems:
-        own = ThreadItems(items, self._count, is_tuple_ring=fields > 1)
+        own = ThreadItems(
+            items, self._count, Form(fields > 1) if array_types(items) else self._form(leaves(array), fields)
+        )
         if len(own.dtypes[0]) != fields:
             raise TypingError(f"expected {fields} array(s) and as many fields of items, not {array} and {items}")
         return own
@@ -105,10 +112,10 @@ class Transfer:
 
     def load(self, array: Any, items: Any, valid: Any, start: Any) -> Typed:
         dtypes, ring = self._dtypes(array, valid, start), None
-        is_tuple, padding = len(dtypes) > 1, self._padding(dtypes)
+        padding = self._padding(dtypes)
         if self._lifts:
             ring = on_gpu(bind_definition(describe(self._ring, dtypes), dtypes))
-            dtypes, is_tuple = ring.field_dtypes, ring.definition.is_tuple
+            dtypes = ring.field_dtypes
             padding = ring.zero_numbers or ()
         elif len(padding) != len(dtypes):
             raise TypingError(f"expected {len(padding)} array(s), one for each field of the ring, not {array}")
@@ -117,6 +124,7 @@ class Transfer:
             if not all(map(casts_safely, dtypes, definition.dtypes)):
                 raise TypingError(f"ring {definition.name} has dt {definition.dtypes}, and cannot take {array}")
             dtypes = definition.dtypes
+        form = Form.of_states(ring) if ring else self._form(dtypes, len(dtypes))
         own = None if items is None else self._own(array, items, len(dtypes))
         if own and not own.arrays:
             raise TypingError(f"load fills a local array for each field, not {items}")
@@ -129,10 +137,10 @@ class Transfer:
             if own:
                 own.write(items_value, loaded)
                 return None
-            values = tuple(item if is_tuple else item[0] for item in loaded)
+            values = tuple(map(form.value, loaded))
             return values if self._count > 1 else values[0]
 
-        item_type = _compiler.type_of(dtypes if is_tuple else dtypes[0])
+        item_type = form.kind(dtypes)
         return types.none if own else types.UniTuple(item_type, self._count) if self._count > 1 else item_type, body
 
     def store(self, array: Any, items: Any, valid: Any, start: Any) -> Typed:

@@ -20,6 +20,7 @@ from numba.np.numpy_support import from_dtype
 from .._dtypes import as_dtype
 from .._stage import Value
 from .kinds import type_of
+from .named_tuples import names_of
 from .targets import load_kernel_compiler
 
 Typed = tuple[Any, Callable[..., Any]]
@@ -114,5 +115,5 @@ class Dialect:
 
     def _back(self, kind: Any, seen: Mapping[Any, Any]) -> Any:
         if isinstance(kind, types.BaseTuple):
-            return self._own.BaseTuple.from_types([self._back(each, seen) for each in kind])
+            return self._own.BaseTuple.from_types([self._back(each, seen) for each in kind], names_of(kind))
         return seen[kind] if kind in seen else getattr(self._own, kind.name.replace("bool", "boolean"))

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 
 from llvmlite import ir
 
-from .._dtypes import UNSIGNED, DType, float16, float32, float64
+from .._dtypes import UNSIGNED, DType, float16, float32, float64, uint32, uint64
 from .._stage import Value, bitcast, constant, emitter, emitting, maximum, minimum, where
 from .._stage.values import llvm_type
 from .modules import text_of
 
-WIDEN_HALF = "coopkit_widen_half"
+WIDEN_HALF, PICK_BYTES = "coopkit_widen_half", "coopkit_pick_bytes"
 _FIRST_ARCH_WITH_NAN_EXTREMES = 80
 # Takes the second operand if it wins or is NaN. Equal operands differ at most in the sign of a zero.
 _IN_DOUBLE = (
@@ -65,9 +66,28 @@ def _extreme(largest: bool, a: Value, b: Value) -> Value:
     return Value(target.builder.call(code, [a.llvm, b.llvm], attrs=("nounwind", "readnone")), a.dtype)
 
 
+def _pick_bytes(low: Value, high: Value, places: Value) -> Value:
+    """For each byte of `places`, which is below 8, that byte of the two words."""
+    if not (target := emitter()).on_gpu:
+        both = high.to(uint64) << 32 | low.to(uint64)
+        picked = [
+            (both >> (8 * (places >> shift & 7)).to(uint64) & 255).to(uint32) << shift for shift in range(0, 32, 8)
+        ]
+        return functools.reduce(operator.or_, picked)
+
+    def permuted(*operands: Value) -> Value:
+        code = ir.InlineAsm(ir.FunctionType(low.llvm.type, [low.llvm.type] * 3), "prmt.b32 $0, $1, $2, $3;", "=r,r,r,r")
+        return Value(
+            target.builder.call(code, [each.llvm for each in operands], attrs=("nounwind", "readnone")), uint32
+        )
+
+    return permuted(low, high, permuted(places | places >> 4, places, constant(0x20, uint32)))
+
+
 # The name under which each is called, its body, and the dtypes of its arguments.
 ROUTINES: dict[str, tuple[Callable[..., Value], tuple[DType, ...]]] = {
     WIDEN_HALF: (lambda half: half.to(float32), (float16,)),
+    PICK_BYTES: (_pick_bytes, (uint32,) * 3),
     **{
         _extreme_name(dtype, largest): (functools.partial(_extreme, largest), (dtype, dtype))
         for dtype in (float32, float64)

@@ -53,9 +53,9 @@ RESCAN_COLUMNS = Tuning(threads=128, registers=96, resident=3, radix_bits=3, col
 RESCAN_BLOCK_COLUMNS = Tuning(threads=128, registers=48, prefetch=1, resident=3, columns=8, vector=8)
 RESCAN_HEAVY_BLOCK_COLUMNS = RESCAN_BLOCK_COLUMNS._replace(registers=96, prefetch=0)
 # `registers` counts those for the items and their results together, and `steps` is the most items that a thread holds.
-WALK = Tuning(threads=128, registers=128, run_bytes=128, waves=4, steps=16)
-WALK_TO_REDUCE = Tuning(threads=128, registers=64, run_bytes=128, waves=4, steps=32)
-LIGHT_WALK = Tuning(threads=128, registers=64, run_bytes=128, waves=8, steps=64)
+WALK = Tuning(threads=128, registers=128, run_bytes=128, waves=4, steps=8)
+WALK_TO_REDUCE = Tuning(threads=128, registers=64, run_bytes=128, waves=4, steps=16)
+LIGHT_WALK = Tuning(threads=128, registers=64, run_bytes=128, waves=16, steps=32)
 JOIN_PARTS = Tuning(threads=256)
 SHARED_TABLES = Tuning(threads=512, registers=8, resident=3)
 ROLLING = Tuning(threads=256, registers=29)
@@ -165,11 +165,12 @@ FEW_COLUMNS, UNLISTED_STEPS = 16, 8192
 WIDE_ITEM_WORDS, HEAVY_STATE = 3, 8
 # Up to this many bytes of rows, a second wave of blocks would spend longer finding its segments than it saves.
 ONE_WAVE_BYTES = 64 << 20
-# Threads walk the lines of a state of at least the first number of words, if it has more than the second, or its `add`
-# takes more instructions than the third.
-WALKED_STATE_WORDS, MOST_SHARED_WORDS, MOST_SHARED_INSTRUCTIONS = 12, 40, 150
-# With up to so many arrays they also do if that state is twice the size of an item, and scan items of so many bytes.
-WALKED_ARRAYS, WALKED_ITEM_BYTES = 4, 1
+# Threads may walk the lines of a state of so many words. They also scan items of up to that many bytes.
+WALKED_STATE_WORDS, WALKED_ITEM_BYTES = 12, 1
+# If lines are many, they do so only for a state of more words than this, or an `add` of more instructions.
+MOST_SHARED_WORDS, MOST_SHARED_INSTRUCTIONS = 40, 150
+# The same if a thread cannot hold whole sectors of each array. The second is also that of a backward scan.
+MOST_SHARED_WORDS_APART, DEAR_INSTRUCTIONS = 64, 600
 # A shorter part of a line would spend longer being joined than walked, and a longer one would lose accuracy.
 SHORTEST_WALK, LONGEST_WALK = 8, 4096
 # From this many items on, each block of a scatter into few groups keeps its own table of them.

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from .bundles import scratch_fields
 from .sink import Results
 from .source import Items
 from .stored import Stored
@@ -17,7 +18,7 @@ from .views import Arrangement, Shape, View, arrange
 
 
 def scratch_states(backend: Any, ring: Stored, shape: Shape) -> list[View]:
-    return [backend.scratch(dtype, shape) for dtype in ring.dtypes]
+    return scratch_fields(backend, ring.dtypes, shape)
 
 
 def roll_chunks(backend: Any, ring: Stored, totals: list[View], window: int) -> list[View]:

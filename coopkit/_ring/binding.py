@@ -173,7 +173,7 @@ def bind_definition(
     accumulator = definition.accumulator if accumulates else None
     code = definition.key, overrides, by_mul is None, accumulator is None
     key = (*code, definition.name, definition.claims_associative, inputs, half, *definition.named_tuples.values())
-    key += (definition.stored_layout,)
+    key += definition.stored_layout, definition.is_plain_in_kernels
     if (bound := _by_code.get(key)) is None:
         bound = _by_code[key] = BoundRing(definition, inputs, half, by_mul is not None, accumulator)
     bound.causes.update(by_mul or {})

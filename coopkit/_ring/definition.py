@@ -82,6 +82,7 @@ class Definition:
     item_layout: Layout | None = None
     stored_layout: Layout | None = None  # of the arrays that hold states: `layout`, unless they are stacked
     _stacked_shape = None
+    is_plain_in_kernels = False  # whether users' kernels get its tuples without their names
     takes_items = False  # whether `mul` does, as it does beside a `lift`
     named_tuples: Mapping[str, type] = MappingProxyType({})  # all that it knows, by their spellings
 
@@ -107,6 +108,7 @@ class Definition:
         self.offered_accumulator = read_claim(ring, "_accumulator", Guards())
 
         holder = holder_of(ring)
+        self.is_plain_in_kernels = bool(read_member(holder, "_is_plain_in_kernels", Guards()))
         self._stacked_shape = read_member(holder, "_stacked_shape", guards)
         self.runtime = tuple([self._read_kind(holder, name, guards) for name in guarded_names(holder, guards)])
         snapshot = self.take_functions({name: members[name] for name in FUNCTIONS if name in members}, holder, guards)

@@ -56,7 +56,7 @@ def primitive(name: str, has_temp: Callable[[int, int], bool], typer: Callable[.
 
 
 def _items(ring: BoundRing, kind: Any, count: int) -> ThreadItems:
-    items = ThreadItems(kind, count, is_tuple_ring=False)
+    items = ThreadItems(kind, count)
     items.require_fit(ring)
     return items
 

@@ -66,6 +66,19 @@ def test_scan(backend, rng, ring, shape, axis, words):
     check(backend, "scan", ring, ring.items(rng, shape), axis=axis, **options)
 
 
+@pytest.mark.parametrize(
+    ("ring", "shape", "words"),
+    cases((Tracks, (150, 2), ""), (Tracks, (61,), "where reverse initial"), (Routes, (70,), "exclusive initial")),
+)
+def test_scans_that_are_walked(device_backend, rng, monkeypatch, ring, shape, words):
+    monkeypatch.setattr(tuning, "MOST_SHARED_WORDS", 0)
+    monkeypatch.setattr(tuning, "MOST_SHARED_WORDS_APART", 0)
+    ring, offsets = ring(), ragged(rng, shape[0], is_partial=True)
+    check(device_backend, "scan", ring, ring.items(rng, shape), axis=0, **extras(ring, rng, words, shape, shape[1:]))
+    options = extras(ring, rng, f"{words} partial", shape[:1], (len(offsets) - 1, *shape[1:]))
+    check(device_backend, "segmented_scan", ring, ring.items(rng, shape), offsets=offsets, **options)
+
+
 @pytest.mark.parametrize(("shape", "axis"), [((3, 712), 1), ((2, 300, 36), 1)])
 @pytest.mark.parametrize("words", ["", "reverse initial"])
 def test_scans_that_carry_their_totals(device_backend, rng, monkeypatch, shape, axis, words):

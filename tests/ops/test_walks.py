@@ -18,9 +18,9 @@ ONE = np.eye(4, dtype=np.int32)
 @pytest.fixture(autouse=True, params=["walked", "shared"])
 def strategy(request, monkeypatch):
     """The usual kernels meet the same small arrays. A few thousand items take three levels of joins."""
-    monkeypatch.setattr(tuning, "MOST_SHARED_WORDS", 15 if request.param == "walked" else 40)
-    monkeypatch.setattr(tuning, "WALKED_ARRAYS", 4 if request.param == "walked" else 0)
-    monkeypatch.setattr(tuning, "MOST_SHARED_INSTRUCTIONS", 1000)
+    monkeypatch.setattr(tuning, "MOST_SHARED_WORDS", 0)
+    monkeypatch.setattr(tuning, "MOST_SHARED_WORDS_APART", 0)
+    monkeypatch.setattr(tuning, "WALKED_STATE_WORDS", 12 if request.param == "walked" else 99)
     monkeypatch.setattr(tuning, "ENOUGH_WARPS", 1)
     monkeypatch.setattr(tuning, "JOIN_PARTS", tuning.JOIN_PARTS._replace(threads=32))
     monkeypatch.setattr(tuning, "WALK", tuning.WALK._replace(waves=64))

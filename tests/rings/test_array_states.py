@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pytest
+from numba import cuda
 
 import coopkit
 import rings
@@ -260,14 +261,29 @@ def test_a_runtime_table_of_two_axes(backend, rng):
     np.testing.assert_array_equal(leaf.grad, table.T[rows, columns])
 
 
-def test_a_kernel_passes_the_numbers_in_one_tuple(kernel_backend):
+def test_a_kernel_passes_nested_tuples_flat_ones_or_arrays(kernel_backend):
     members = coopkit.thread.members(Chain)
 
-    def kernel(out):
-        out[0], out[1], out[2], out[3] = members.add((1, 2, 3, 4), (0, 1, 1, 0))
+    def kernel(x, out):
+        (out[0], out[1]), (out[2], out[3]) = members.add(members.add((1, 2, 3, 4), ((0, 1), (1, 0))), x)
 
-    run_kernel(kernel_backend, kernel, 1, 1, out := np.zeros(4))
-    assert out.tolist() == [2, 1, 4, 3]
+    run_kernel(kernel_backend, kernel, 1, 1, np.float64([[1, 0], [1, 2]]), out := np.zeros(4))
+    assert out.tolist() == [3, 2, 7, 6]
+
+
+def test_a_block_reduces_and_scans_states_with_arrays(kernel_backend, rng):
+    size = {"threads_per_block": 32, "items_per_thread": 2}
+    members, scan = coopkit.thread.members(Covariance), coopkit.block.scan(Covariance, **size)
+    total = coopkit.block.reduce(Covariance, **size, broadcast=True)
+
+    def kernel(points, out):
+        k = cuda.threadIdx.x
+        own = members.lift(points[2 * k]), members.lift(points[2 * k + 1])
+        out[k, 0], out[k, 1] = scan(own)[1].mean[2], total(own).spread[0][1]
+
+    run_kernel(kernel_backend, kernel, 1, 32, points := rng.normal(size=(64, 3)), out := np.zeros((32, 2)))
+    np.testing.assert_allclose(out[:, 0], points[:, 2].cumsum()[1::2] / np.arange(2, 65, 2))
+    np.testing.assert_allclose(out[:, 1] / 63, np.cov(points.T)[0, 1])
 
 
 def assigns(a, b):

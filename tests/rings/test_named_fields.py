@@ -131,11 +131,12 @@ def test_the_built_in_rings(backend):
     assert backend.back(counts).tolist() == [1, 3, 0] and backend.back(counts).dtype == np.int64
 
 
-def test_a_kernel_passes_plain_tuples_to_members_that_read_names(kernel_backend):
+def test_a_kernel_passes_plain_tuples_and_gets_named_ones(kernel_backend):
     members = coopkit.thread.members(WeightedMean)
 
     def kernel(out):
-        out[0], out[1] = members.finish(members.add(members.lift((2, 1)), members.lift((5, 2))))
+        total = members.add(members.lift((2, 1)), members.lift((5, 2)))
+        out[0], out[1] = members.finish(total).mean, total.weight
 
     run_kernel(kernel_backend, kernel, 1, 1, out := np.zeros(2))
     assert out.tolist() == [4, 3]

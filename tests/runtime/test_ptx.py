@@ -141,9 +141,16 @@ def test_any_state_stays_in_registers_and_fits_shared_memory(ring, dtypes):
 
 
 def test_the_largest_state_runs(device_backend):
-    ring = SimpleNamespace(dt=(np.int64,) * 32, zero=(0,) * 32, add=lambda a, b: b if b[0] else a)
-    x, offsets = device_backend.to(np.arange(1, 601)), device_backend.to(np.array([0, 7, 600]))
-    assert device_backend.back(coopkit.segmented_reduce((x,) * 32, offsets, ring))[31].tolist() == [7, 600]
+    ring = SimpleNamespace(dt=np.dtype((np.int64, 64)), zero=0, add=lambda a, b: b if b[0] else a)
+    x, offsets = device_backend.to((np.arange(1, 601).repeat(64).reshape(600, 64), np.array([0, 7, 600])))
+    for found, expected in [
+        (coopkit.segmented_reduce(x, offsets, ring), [7, 600]),
+        (coopkit.scatter_reduce(x, x[:, 0], 601, ring)[-2:], [599, 600]),
+        (coopkit.scan(x, ring, exclusive=True)[-2:], [598, 599]),
+        (coopkit.rolling(x, 3, ring)[-2:], [599, 600]),
+        (coopkit.rolling(x, 60, ring)[-2:], [599, 600]),
+    ]:
+        assert device_backend.back(found)[:, 63].tolist() == expected
 
 
 @pytest.mark.parametrize("arch", [75, 80])

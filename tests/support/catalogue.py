@@ -192,7 +192,13 @@ def all_kernels(arch=90):
     maxima = bound(rings.Max(), np.float32)
     total_chunks, *_, roll_far = rolling(maxima, (ROWS,), 10**4)
     *_, mark_segments, roll_segments = rolling(maxima, (ROWS, 64), 100, array(int64, 101))
+    products = bound(rings.Matrix(rings.PlusTimes, 4), np.float32)
+    stacked = array(float32, ROWS, 4, 4).numbers((4, 4))
+    _, join, *_, walk = planned("scan", Items(products, stacked), Results(products, stacked), (0,), False, False)
+    counts = bound(rings.Count, np.float32)
+    tally, _ = planned("scatter", _items(counts, 1 << 20), array(int32, 1 << 20), _results(counts, 256), False)
     return ring_kernels(sums) | {
+        **{"walk": walk, "join": join, "tally": tally},
         **{name: by_keys[name] for name in _OF_KEYS},
         "count-buckets": count_buckets,
         "deal": deal_rows,

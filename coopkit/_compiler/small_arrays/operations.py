@@ -20,6 +20,7 @@ from numba.core import cgutils
 from numba.np.numpy_support import as_dtype, from_dtype
 
 from ..failures import fail_if
+from ..routines import PICK_BYTES
 from .kinds import MOST_ITEMS, Vectorized
 
 Items = np.ndarray
@@ -318,8 +319,29 @@ class Operations(Scalars):
         shift = builder.mul(builder.trunc(self.place(index, len(a)).llvm, word), word(kind.bitwidth))
         return Item(kind, builder.trunc(builder.lshr(functools.reduce(builder.or_, parts), shift), a[0].llvm.type))
 
+    def _word(self, items: Any) -> Any:
+        builder, word = self._builder, ir.IntType(32)
+        parts = [builder.shl(builder.zext(each.llvm, word), word(8 * k)) for k, each in enumerate(items)]
+        return functools.reduce(builder.or_, parts, word(0))
+
+    def _picked_bytes(self, a: Items, index: Items) -> Items:
+        """As the states of an automaton are composed. A GPU picks four at a time."""
+        builder, word, picked = self._builder, ir.IntType(32), list[Item]()
+        pick = cgutils.get_or_insert_function(builder.module, ir.FunctionType(word, [word] * 3), PICK_BYTES)
+        pick.attributes |= {"readnone", "nounwind"}
+        places = [self.cast(self.place(each, len(a)), types.uint8) for each in index]
+        for first in range(0, len(places), 4):
+            found = builder.call(pick, [self._word(each) for each in (a[:4], a[4:], places[first : first + 4])])
+            picked += [
+                Item(a[0].kind, builder.trunc(builder.lshr(found, word(8 * k)), ir.IntType(8))) for k in range(4)
+            ]
+        return np.array(picked[: len(index)], object)
+
     def getitem(self, a: Items, index: Any) -> Any:
         if isinstance(index, Items):
+            is_bytes = isinstance(kind := a.flat[0].kind, types.Integer) and kind.bitwidth == 8 and a.shape <= (8,)
+            if is_bytes and a.ndim == index.ndim == 1 and self._builder and isinstance(index[0].kind, types.Integer):
+                return self._picked_bytes(a, index)
             return self.array([self.getitem(a, each) for each in index])
         is_integers = a.ndim == 1 and all(isinstance(getattr(each, "kind", 0), types.Integer) for each in (a[0], index))
         if is_integers and a[0].kind.bitwidth <= 16 and a[0].kind.bitwidth * len(a) <= 64:

@@ -12,16 +12,16 @@ from typing import Any, NamedTuple
 from ..._compiler.cache import remembered
 from ..._coop import ptx
 from ..._coop.ptx import WARP
-from ..._dtypes import DTypes, int32, uint32
+from ..._dtypes import DTypes, int32, int64, uint32
 from ..._operands.derived import words_of
 from ..._operands.sink import Sink
 from ..._operands.source import Source
 from ..._operands.walks import Divisor
 from ..._ring import StagedRing
-from ..._stage import Int, State, Value, ceil_div, from_words, minimum, to_words, when, where
+from ..._stage import Int, Memory, State, Value, ceil_div, from_words, minimum, to_words, when, where
 from ..._stage.records import Fixed, Int32, Int64
 from ..tuning import Tuning
-from .tiles import count_up_to, power_of_two_above
+from .tiles import block_index, count_up_to, power_of_two_above
 
 _SHARED_WORDS = 12 << 10
 _THREADS_PER_LANE = 4  # at least, in a block. A tile has a spare word for each lane.
@@ -31,8 +31,13 @@ _SHORTEST_CHUNK, _SHORTEST_GOOD_CHUNK = 3, 7
 class SharedWords:
     """An array of states in shared memory, with a plane for each of their words."""
 
-    def __init__(self, dtypes: DTypes, count: int) -> None:
-        self._dtypes, self._count, self._words = dtypes, count, ptx.shared(uint32, words_of(dtypes) * count)
+    def __init__(self, dtypes: DTypes, count: int, overflow: Any = None) -> None:
+        """`overflow` is global memory with room for such an array for each block, which then stands in."""
+        self._dtypes, self._count, size = dtypes, count, words_of(dtypes) * count
+        if overflow is None:
+            self._words = ptx.shared(uint32, size)
+        else:
+            self._words = Memory.at(overflow.at(block_index().to(int64) * size), uint32)
 
     def load(self, index: Value, skip: int = 0) -> State:
         own = self._words.offset(index)
@@ -58,6 +63,15 @@ def fitted(tune: Tuning, ring: StagedRing) -> Tuning:
         threads //= 2
 
 
+def tile_states(tune: Tuning) -> int:
+    return tune.threads * tune.registers + most_lanes(tune.threads)
+
+
+def fits_shared_memory(tune: Tuning, ring: StagedRing) -> bool:
+    """Only the very largest states do not."""
+    return tile_states(tune) * ring.words + 2 * tune.threads * (ring.words + 1) <= _SHARED_WORDS
+
+
 def most_lanes(threads: int) -> int:
     return threads // _THREADS_PER_LANE
 
@@ -73,6 +87,7 @@ class Tiling(NamedTuple):
     pitch: Int32  # from one column to the next in shared memory
     reads_down: bool = False  # whether a column's items are neighbours in memory
     writes_down: bool = False
+    overflow: Any = None  # for the `SharedWords` of each tile
 
     @classmethod
     def of(cls, tune: Tuning, rows: int, columns: int, widest: int, reads_down: bool, writes_down: bool) -> Tiling:
@@ -84,7 +99,7 @@ class Tiling(NamedTuple):
         # The chunks that a warp has in one column take consecutive banks, and the next column starts after them.
         banks = max(1, WARP // power_of_two_above(lanes))
         pitch = (ceil_div(height * tune.registers, banks) | 1) * banks
-        if pitch * lanes > tune.threads * tune.registers + most_lanes(tune.threads):
+        if pitch * lanes > tile_states(tune):
             pitch = height * tune.registers
         return cls(rows, columns, Divisor.of(strips, 2**31 - 1), lanes, height, pitch, reads_down, writes_down)
 
@@ -98,7 +113,7 @@ class ChunkTile:
 
     def __init__(self, tune: Tuning, tiling: Tiling, ring: StagedRing) -> None:
         self._tiling, self.chunk, self.thread = tiling, tune.registers, ptx.special("tid.x")
-        self._states = SharedWords(ring.dtypes, tune.threads * self.chunk + most_lanes(tune.threads))
+        self._states = SharedWords(ring.dtypes, tile_states(tune), tiling.overflow)
         self.is_used, self._left = True, 0
         self.number = ptx.special("ctaid.x")  # from the top of the matrix
         if tiling.columns is not None:

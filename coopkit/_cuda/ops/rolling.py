@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from ..._coop import ptx
 from ..._coop.monoids import fold
-from ..._dtypes import int64
+from ..._dtypes import int64, uint32
 from ..._operands.fields import fields_of, load, store
 from ..._operands.sink import Results, Sink
 from ..._operands.source import Items, Source
@@ -21,7 +21,7 @@ from ..._operands.windows import arrange_lines, roll_chunks, scratch_states
 from ..._stage import Int, State, Value, Var, ceil_div, doubling, loop, maximum, when, where
 from ..._stage.records import Int32, Int64
 from .. import tuning
-from ..grid.chunks import ChunkTile, SharedWords, Tiling, fitted, most_lanes
+from ..grid.chunks import ChunkTile, SharedWords, Tiling, fits_shared_memory, fitted, most_lanes, tile_states
 from ..grid.heads import EvenHeads, every, head_bits
 from ..runtime.kernel import Kernel
 from ..runtime.queue import Queue
@@ -214,15 +214,18 @@ def rolling(queue: Queue, items: Items, results: Results, axis: int, window: int
         if is_near:
             break
     chunk = tune.registers
+    halo = _halo(tune, tiling, window) if is_near else 0
+    blocks = tiling.blocks(tiling.height * chunk - halo)
+    if not fits_shared_memory(tune, items.ring):
+        tiling = tiling._replace(overflow=queue.scratch(uint32, (blocks, tile_states(tune), items.ring.words)).data)
     # The last part of a chunk that a short window cuts may be shorter still, and then has a middle.
     loose = window % chunk if window >= chunk else window - 1 - (chunk - 1) % window
     ring, sink = stored_of(items.ring, heads is not None), results.sink(queue, *groups)
     lines, whole = Lines(items.direct(*groups), ring, heads, tiling, window, loose), window // chunk - 1
     if is_near:
-        halo = _halo(tune, tiling, window)
         arguments = Near(lines, sink, halo, whole, every(window) if window < chunk else None)
-        return queue.launch(roll_near, tune, tiling.blocks(tiling.height * chunk - halo), arguments)
-    blocks, count, by_chunk = tiling.blocks(tiling.height * chunk), ceil_div(rows, chunk), ((0,), (1,))[: len(groups)]
+        return queue.launch(roll_near, tune, blocks, arguments)
+    count, by_chunk = ceil_div(rows, chunk), ((0,), (1,))[: len(groups)]
     totals, tails = (scratch_states(queue, ring, (count, columns)) for _ in range(2))
     chunks = Chunks(lines, fields_of(totals, *by_chunk), fields_of(tails, *by_chunk), count)
     queue.launch(total_chunks, tune, blocks, chunks)

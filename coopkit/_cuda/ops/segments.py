@@ -137,7 +137,7 @@ def reduce_segments(tune: Tuning, arguments: Segmentation) -> None:
 def reduce(queue: Queue, items: Items, offsets: View, results: Results) -> None:
     ring, tune = items.ring, tuning.GATHERED_SEGMENTS if items.order or items.gather else tuning.SEGMENTS
     if ring.words > WARP:  # so that the warps' windows of states fit in shared memory
-        tune = tune._replace(threads=128)
+        tune = tune._replace(threads=128 if ring.words <= 2 * WARP else 64)
     arguments = Segmentation(items.by_rows(), results.sink(queue, (0,)), MergePath.of(items, offsets, queue.reporter()))
     path, warps = items.edges + offsets.shape[0] - 1, tune.threads // WARP
     steps = ceil_div(path, warps * queue.resident_blocks(reduce_segments, tune, arguments) * tune.waves)

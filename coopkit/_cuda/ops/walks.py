@@ -48,7 +48,8 @@ class Parts(NamedTuple):
     parts: Divisor  # of each line
     span: Int64  # the items of each part, a multiple of `held`
     held: Fixed  # the items that a thread loads at once
-    has_rest: bool  # whether the length is no multiple of that
+    unrolled: Fixed  # how many of them have code of their own
+    has_rest: bool  # whether the length is no multiple of `held`
     totals: Any  # by line and part, in the scan's order. With segments a flag comes first. None for whole lines.
     writes: bool = False  # if not, this is the pass that finds the totals
 
@@ -99,11 +100,6 @@ def _in_turns(items: list[State], unrolled: int, step: Callable[[State, Any], St
     return [each.value for each in done]
 
 
-def _unrolled(ring: StagedRing, held: int) -> int:
-    """An item that is far smaller than a state is usually quick to add."""
-    return held if ring.words < tuning.WALKED_STATE_WORDS else 4 if 4 * ring.input_words <= ring.words else 1
-
-
 @Kernel
 def walk_parts(tune: Tuning, arguments: Parts) -> None:
     whole_source, whole_sink, (exclusive, reverse), segments, threads, length, columns, parts, span, *_ = arguments
@@ -138,7 +134,7 @@ def walk_parts(tune: Tuning, arguments: Parts) -> None:
             (items,) = source.load([first], counts := [where(exists, held, 0)], held, True)
             with when(exists):
                 at = functools.partial(step, first + (held - 1) * reverse)
-                found = _in_turns(items[::order], _unrolled(ring, held), at, outputs)
+                found = _in_turns(items[::order], arguments.unrolled, at, outputs)
                 for result, own in zip(results, found[::order]):
                     result.value = own
             if writes:
@@ -214,15 +210,18 @@ def _item_sizes(views: Views, along: Axes) -> list[int]:
     return [data.dtype.size * (bundle.fields if bundle else 1) for data, bundle in zip(arrays.data, arrays.bundles)]
 
 
-def _tuning_for(ring: StagedRing, read: list[int], written: list[int], is_scan: bool) -> Tuning | None:
-    """None if the lanes had better share their items, which reads them once, and side by side."""
-    has_few_arrays = len(read + written) <= tuning.WALKED_ARRAYS
-    if ring.words >= tuning.WALKED_STATE_WORDS:
-        is_large = ring.words > tuning.MOST_SHARED_WORDS or (has_few_arrays and 2 * ring.words >= sum(read))
-        is_walked = is_large or cost_of_add(ring) > tuning.MOST_SHARED_INSTRUCTIONS
-        return (tuning.WALK if is_scan else tuning.WALK_TO_REDUCE) if is_walked else None
-    is_dearer_than_its_bytes = ring.has_lift and None in ring.native and sum(read) <= tuning.WALKED_ITEM_BYTES
-    return tuning.LIGHT_WALK if is_scan and has_few_arrays and is_dearer_than_its_bytes else None
+def _held(tune: Tuning, sizes: list[int]) -> int:
+    """Enough items for a long stretch of each array, as far as the registers allow."""
+    return power_of_two_below(min(tune.run_bytes // min(sizes), 4 * tune.registers // sum(sizes), tune.steps))
+
+
+def _pays(ring: StagedRing, is_coalesced: bool, has_many_lines: bool) -> bool:
+    """Otherwise the lanes had better share their items, which reads them once, and side by side."""
+    if not is_coalesced or ring.revisits:
+        most_words = tuning.MOST_SHARED_WORDS if is_coalesced else tuning.MOST_SHARED_WORDS_APART
+        return ring.words > most_words or cost_of_add(ring) > tuning.DEAR_INSTRUCTIONS
+    is_heavy = ring.words > tuning.MOST_SHARED_WORDS
+    return is_heavy or not has_many_lines or cost_of_add(ring) > tuning.MOST_SHARED_INSTRUCTIONS
 
 
 def _join(queue: Queue, parts: Parts, lines: int, number: int, sink: Sink | None) -> None:
@@ -245,19 +244,21 @@ def _try_walk(
 ) -> bool:
     """Without a `direction` it is a reduction."""
     ring, (matrices, length, columns) = items.ring, axes.sizes(items.x[0].shape)
-    read, written = _item_sizes(items.x, axes.along), _item_sizes(results.out, axes.along)
-    if (tune := _tuning_for(ring, read, written, bool(direction))) is None:
+    is_dearer_than_its_bytes = ring.has_lift and None in ring.native and ring.input_words == 1
+    is_light = bool(direction) and is_dearer_than_its_bytes and ring.inputs[0].size <= tuning.WALKED_ITEM_BYTES
+    if ring.words < tuning.WALKED_STATE_WORDS and not is_light:
         return False
-    # A thread holds enough items for a long stretch of each array, as far as its registers allow.
-    sizes = read + written or [tune.run_bytes]
-    held = power_of_two_below(min(tune.run_bytes // min(sizes), 4 * tune.registers // sum(sizes), tune.steps))
+    is_light &= ring.words < tuning.WALKED_STATE_WORDS
+    tune = tuning.LIGHT_WALK if is_light else tuning.WALK if direction else tuning.WALK_TO_REDUCE
+    read, lines = _item_sizes(items.x, axes.along), matrices * columns
+    held = _held(tune, sizes := read + _item_sizes(results.out, axes.along) or [tune.run_bytes])
+    is_coalesced = bool(axes.inner) or held * min(sizes) >= tuning.SECTOR_BYTES
+    if not (is_coalesced if is_light else _pays(ring, is_coalesced, bool(direction) and lines >= tuning.ENOUGH_WARPS)):
+        return False
     # Short stretches would leave the cache before the rest of their lines were used.
-    longest = (
-        tuning.LONGEST_WALK if axes.inner or held * min(sizes) >= tuning.SECTOR_BYTES else 2 * tuning.SHORTEST_WALK
-    )
+    longest = tuning.LONGEST_WALK if is_coalesced else 2 * tuning.SHORTEST_WALK
     coordinates = axes.outer + axes.inner, axes.along
     source, sink = items.direct(*coordinates, arrangement=axes), results.sink(queue, *coordinates)
-    lines = matrices * columns
     wanted = max(tune.waves * tune.threads * queue.device.multiprocessors // lines, ceil_div(length, longest), 1)
     span = ceil_div(max(ceil_div(length, wanted), tuning.SHORTEST_WALK), held) * held
     parts = max(ceil_div(length, span), 1)
@@ -273,6 +274,7 @@ def _try_walk(
         Divisor.of(parts, threads + tune.threads),
         span,
         Fixed(held),
+        Fixed(held if is_light else 4 if sum(read) <= ring.words else 1),  # a small item is usually quick to add
         bool(length % held),
         fields_of(scratch_fields(queue, dtypes, (threads,)), (0,)) if parts > 1 else None,
     )
