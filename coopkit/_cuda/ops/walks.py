@@ -24,7 +24,19 @@ from ..._operands.source import Items, Source
 from ..._operands.views import Arrangement, Axes, View, Views, arrange
 from ..._operands.walks import Divisor
 from ..._ring import StagedRing
-from ..._stage import State, Value, Var, as_value, ceil_div, constant, minimum, plain_loop, repeat, when, where
+from ..._stage import (
+    State,
+    Value,
+    Var,
+    as_value,
+    binary_search,
+    ceil_div,
+    constant,
+    minimum,
+    plain_loop,
+    when,
+    where,
+)
 from ..._stage.records import Fixed, Int32, Int64, Pointer
 from .. import tuning
 from ..grid.coalescing import Coalescer
@@ -63,12 +75,7 @@ class _Place:
 
     def _search(self, item: Value) -> State:
         offsets, number = self._segments
-        low, high = Var(as_value(0, int64)), Var(number + 1)
-        for _ in repeat(lambda: low.value < high.value):
-            middle = (low.value + high.value) >> 1
-            is_past = offsets.load(middle).to(int64) > item
-            low.value, high.value = where(is_past, (low.value, middle), (middle + 1, high.value))
-        later = low.value
+        later = binary_search(as_value(0, int64), number + 1, lambda k: offsets.load(k).to(int64) > item)
         stop = where(later <= number, offsets.load(later, later <= number).to(int64), self._length)
         return later - 1, offsets.load(later - 1, later > 0).to(int64), stop
 
