@@ -3,11 +3,12 @@
 from typing import Any
 
 from . import atomic, block, compat, grid, testing, thread, warp
-from ._api.dense import reduce, scale, scan
+from ._api.dense import reduce, scale
 from ._api.matrices import matmul
 from ._api.plan import ScatterPlan
+from ._api.scans import scan, segmented_scan
 from ._api.scatter import scatter_add, scatter_reduce
-from ._api.segments import segmented_reduce, segmented_scan
+from ._api.segments import segmented_reduce
 from ._api.sparse import spmv
 from ._api.windows import rolling
 from ._check_ring.laws import check_ring

@@ -1,4 +1,4 @@
-"""`reduce`, `scan` and `scale`."""
+"""`reduce` and `scale`."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from .._operands.sink import Results
 from .._operands.source import Items
 from .._operands.views import Axes, Shape, View, Views
 from .._ring import BoundRing
-from .._run.arguments import axes_of, broadcast, checked_axes, mask_for, whole_number
+from .._run.arguments import axes_of, broadcast, checked_axes, mask_for
 from .._run.operation import Description, Mode, OperandKind, operation, results_of
 from .door import call
 
@@ -35,34 +35,17 @@ def reduce(
     return call(_reduce, ring, (x, initial, where), (axis, keepdims), out, stream, check)
 
 
-def scan(
-    x: Any,
-    ring: Any = None,
-    *,
-    axis: int | None = None,
-    initial: Any = None,
-    exclusive: bool = False,
-    reverse: bool = False,
-    where: Any = None,
-    check: bool = True,
-    out: Any = None,
-    stream: Any = None,
-) -> Any:
-    """Every running total along `axis`. `exclusive` leaves each item out of its own; `reverse` is flip, scan, flip."""
-    return call(_scan, ring, (x, initial, where), (axis, exclusive, reverse), out, stream, check)
-
-
 def scale(x: Any, alpha: Any, ring: Any = None, *, check: bool = True, out: Any = None, stream: Any = None) -> Any:
     """`ring.mul(alpha, x[i])` for every item. `alpha` is a number, or an array of shape `()` beside `x`."""
     return call(_scale, ring, (x, alpha), (), out, stream, check)
 
 
-def _repeated_initial(initial: Views, along: Axes, shape: Shape) -> list[View]:
+def repeated_initial(initial: Views, along: Axes, shape: Shape) -> list[View]:
     kept = tuple([length for axis, length in enumerate(shape) if axis not in along])
     return [each.repeated(along, shape) for each in broadcast(initial, "initial", kept)]
 
 
-_DENSE = {"x": OperandKind.ITEMS, "initial": OperandKind.STATE, "where": OperandKind.MASK}
+DENSE = {"x": OperandKind.ITEMS, "initial": OperandKind.STATE, "where": OperandKind.MASK}
 
 
 def _reduced_shape(x: Shape, axis: Any, keepdims: bool) -> Shape:
@@ -70,7 +53,7 @@ def _reduced_shape(x: Shape, axis: Any, keepdims: bool) -> Shape:
     return tuple([1 if k in along else length for k, length in enumerate(x) if keepdims or k not in along])
 
 
-@operation(_DENSE, Mode.REDUCE, name="reduce", shape=_reduced_shape, widens=True)
+@operation(DENSE, Mode.REDUCE, name="reduce", shape=_reduced_shape, widens=True)
 def _reduce(ring: BoundRing, x: Views, initial: Views, where: View | None, axis: Any, keepdims: bool) -> Description:
     shape = x[0].shape
     along, items = checked_axes(axis, shape), Items(ring, x, mask_for(where, shape))
@@ -80,7 +63,7 @@ def _reduce(ring: BoundRing, x: Views, initial: Views, where: View | None, axis:
             broadcast([each], "initial", result)[0].without(along) if len(each.shape) == len(shape) else each
             for each in initial
         ]
-    seeds = _repeated_initial(initial, along, shape)
+    seeds = repeated_initial(initial, along, shape)
 
     def plan(backend: Backend, out: Views, is_callers: bool) -> None:
         if 0 not in result:
@@ -88,27 +71,6 @@ def _reduce(ring: BoundRing, x: Views, initial: Views, where: View | None, axis:
             backend.reduce(items, Results.starting(ring, spread, seeds), along)
 
     return Description(results_of(ring, result), plan, Forward.of(items, Lines(shape, along), seeds))
-
-
-@operation(_DENSE, Mode.SCAN, name="scan", widens=True)
-def _scan(
-    ring: BoundRing, x: Views, initial: Views, where: View | None, axis: Any, exclusive: bool, reverse: bool
-) -> Description:
-    shape = x[0].shape
-    if axis is None and len(shape) != 1:
-        raise ValueError(f"a scan of shape {shape} needs an axis")
-    (along,) = checked_axes(0 if axis is None else whole_number(axis, "axis"), shape)
-    items = Items(ring, x, mask_for(where, shape))
-    seeds = _repeated_initial(initial, (along,), shape)
-
-    def plan(backend: Backend, out: Views, is_callers: bool) -> None:
-        if 0 not in shape:
-            backend.scan(items, Results.starting(ring, out, seeds), (along,), bool(exclusive), bool(reverse))
-
-    forward = Forward.of(items, Lines(shape, (along,)), seeds)._replace(
-        exclusive=bool(exclusive), reverse=bool(reverse)
-    )
-    return Description(results_of(ring, shape), plan, forward, may_overwrite_x=True)
 
 
 @operation({"x": OperandKind.ITEMS, "alpha": OperandKind.STATE}, Mode.MAP, name="scale")

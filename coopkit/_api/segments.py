@@ -1,4 +1,4 @@
-"""`segmented_reduce` and `segmented_scan`, and the steps that scatters, plans and `spmv` share with them."""
+"""`segmented_reduce`, and the steps that scatters, plans and `spmv` share with them."""
 
 from __future__ import annotations
 
@@ -36,24 +36,6 @@ def segmented_reduce(
     With `partial=True` the offsets may start above 0 and end before `len(x)`.
     """
     return call(reduce_segments, ring, (x, offsets, initial, where), (partial, accumulate), out, stream, check)
-
-
-def segmented_scan(
-    x: Any,
-    offsets: Any,
-    ring: Any = None,
-    *,
-    initial: Any = None,
-    where: Any = None,
-    partial: bool = False,
-    exclusive: bool = False,
-    reverse: bool = False,
-    check: bool = True,
-    out: Any = None,
-    stream: Any = None,
-) -> Any:
-    """A scan of the rows of `x` that starts afresh in each segment. A row in none gets the total of no items."""
-    return call(_segmented_scan, ring, (x, offsets, initial, where), (partial, exclusive, reverse), out, stream, check)
 
 
 def count_rows(x: Views) -> int:
@@ -129,7 +111,7 @@ def describe_segments(
     return describe_groups(items, lines, checks, work, accumulate, initial, sorting)
 
 
-_SEGMENTED = {
+SEGMENTED = {
     "x": OperandKind.ITEMS,
     "offsets": OperandKind.INDEX,
     "initial": OperandKind.STATE,
@@ -137,34 +119,9 @@ _SEGMENTED = {
 }
 
 
-@operation(_SEGMENTED, Mode.REDUCE, name="segmented_reduce", shape=segmented_shape, widens=True)
+@operation(SEGMENTED, Mode.REDUCE, name="segmented_reduce", shape=segmented_shape, widens=True)
 def reduce_segments(
     ring: BoundRing, x: Views, offsets: View, initial: Views, where: View | None, partial: bool, accumulate: bool
 ) -> Description:
     items = Items(ring, x, mask_for_rows(where, count_rows(x)), offsets if partial else None)
     return describe_segments(items, offsets, accumulate, initial)
-
-
-@operation(_SEGMENTED, Mode.SCAN, name="segmented_scan", widens=True)
-def _segmented_scan(
-    ring: BoundRing,
-    x: Views,
-    offsets: View,
-    initial: Views,
-    where: View | None,
-    partial: bool,
-    exclusive: bool,
-    reverse: bool,
-) -> Description:
-    shape, mask = x[0].shape, mask_for_rows(where, count_rows(x))
-    items = Items(ring, x, mask and mask.repeated(tuple(range(1, len(shape))), shape), offsets if partial else None)
-    lines = Lines(shape, (0,), offsets, bool(partial), number=count_segments(offsets))
-    seeds = broadcast(initial, "initial", lines.shape)
-
-    def plan(backend: Backend, out: Views, is_callers: bool) -> None:
-        backend.validate(lines.offsets_checks, is_left_to_work=False, protects_out=is_callers)
-        if 0 not in shape:
-            backend.scan(items, Results.starting(ring, out, seeds), (0,), bool(exclusive), bool(reverse), offsets)
-
-    forward = Forward.of(items, lines, seeds)._replace(exclusive=bool(exclusive), reverse=bool(reverse))
-    return Description(results_of(ring, shape), plan, forward, may_overwrite_x=True)

@@ -94,6 +94,10 @@ def make_members(ring: Any) -> Any:
         return _item_by_item(own, own.mul, (a, b), own.field_dtypes)
 
     def finish(state: Any) -> Typed:
+        if describe(ring, leaves(state), of_states=True).finish_takes_item:
+            raise RingError(
+                f"ring {ring_name(ring)}: its finish takes an item, which only a whole-array scan can give it"
+            )
         own = bound(ring, (state,))
         return _item_by_item(
             own, own.finish, (state,), own.outputs, Form.of(own.definition, own.result_layout, own.returns_tuple)

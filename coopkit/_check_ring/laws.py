@@ -14,7 +14,7 @@ from .._dtypes import DTypes, as_dtype, float64, int64
 from .._ring.binding import bind_definition, follows_data
 from .._ring.bound import BoundRing, require_room_on_gpu
 from .._ring.definition import Definition, RingError, holder_of
-from .._ring.forms import dealt_to, specialise, zipped_in
+from .._ring.forms import Raw, dealt_to, specialise, zipped_in
 from .._ring.layouts import Layout, read_layout, spread
 from .._ring.overrides import with_overrides
 from .._ring.runtime import leave_unknown
@@ -127,6 +127,8 @@ def _checked(ring: Any, dtype: Any, values: Any, gradients: bool, cautions: list
     is_typed = dtype is not None or follows_data(ring) or all(hasattr(each, "dtype") for each in columns)
     typed = _typed(ring, data if is_typed else ())
     definition = Definition(typed, Guards())
+    if definition.finish_takes_item:  # no law speaks of such a `finish`
+        definition = Definition(typed := specialise(Raw(typed, keeps_lift=True), (), Guards())[0], Guards())
     if gradients:
         definition = with_overrides(definition, typed, Guards())
     layout = definition.input_layout

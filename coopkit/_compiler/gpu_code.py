@@ -42,6 +42,9 @@ _IN_NVVM = re.compile(
 _FUNCTION = re.compile(r'(float|double) @"([\w.]+)"\(')
 _NEGATION = re.compile(r" = fneg (?:\w+ )*?(float|double) ")
 _REMAINDER = re.compile(r" = frem (?:\w+ )*?(float|double) (\S+), (\S+)")
+_ROUGH_CALL = re.compile(r'%"([^"]+)" = call (?:\w+ )*?float @"__nv_(exp|log|sqrt)f"\(float ([^)]+)\).*')
+_DIVISION = re.compile(r" = fdiv (?:\w+ )*?float +(\S+), +(\S+)")
+_LOG2_E, _LN_2 = "0x3FF7154760000000", "0x3FE62E4300000000"  # as LLVM spells a float32
 _DECLARATION = re.compile(r'(?m)^declare \w+ @"(__nv_\w+)".*')
 
 
@@ -71,6 +74,26 @@ def _for_nvvm(text: str) -> str:
     text = _FUNCTION.sub(_from_libdevice, text)
     text = _DECLARATION.sub(lambda found: found[0] * (first.setdefault(found[1], found) is found), text)
     return _MACHINE + tables.embedded(text) + _VERSION
+
+
+def approximate(module: str) -> str:
+    """With the card's quick instructions for float32. They keep NaN and infinities, and flush subnormals to 0."""
+
+    def instruction(name: str, *operands: str) -> str:
+        text = ", ".join(f"${k}" for k in range(len(operands) + 1))
+        arguments = ", ".join(f"float {each}" for each in operands)
+        return f'call float asm "{name}.ftz.f32 {text};", "=f{",f" * len(operands)}"({arguments}) nounwind readnone'
+
+    def call(found: re.Match[str]) -> str:
+        result, name, operand = found.groups()
+        step = f'%"approximate.{result}"'
+        if name == "exp":
+            return f'{step} = fmul float {operand}, {_LOG2_E}\n  %"{result}" = {instruction("ex2.approx", step)}'
+        if name == "log":
+            return f'{step} = {instruction("lg2.approx", operand)}\n  %"{result}" = fmul float {step}, {_LN_2}'
+        return f'%"{result}" = {instruction("sqrt.approx", operand)}'
+
+    return _DIVISION.sub(lambda found: f" = {instruction('div.full', *found.groups())}", _ROUGH_CALL.sub(call, module))
 
 
 def for_gpu(texts: Sequence[str], arch: int) -> list[str]:

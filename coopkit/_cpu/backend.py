@@ -6,7 +6,20 @@ from collections.abc import Sequence
 
 from .._operands import groups
 from .._operands.faults import Check
-from .ops import each, group, matmul, reduce, rolling, scale, scan, scan_groups, scatter, sort_pairs, validate
+from .ops import (
+    each,
+    group,
+    line_tiles,
+    matmul,
+    reduce,
+    rolling,
+    scale,
+    scan,
+    scan_groups,
+    scatter,
+    sort_pairs,
+    validate,
+)
 from .runtime.job import Job
 
 
@@ -15,6 +28,7 @@ class CpuBackend(Job):
     segmented_reduce = reduce.segmented_reduce
     reduce = reduce.reduce
     scan = scan.scan
+    cut_lines, walk_lines = line_tiles.cut_lines, line_tiles.walk_lines
     scan_groups = scan_groups.scan_groups
     rolling = rolling.rolling
     scale = scale.scale

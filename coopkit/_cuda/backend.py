@@ -18,6 +18,7 @@ from .ops import (
     each,
     elementwise,
     group_tables,
+    line_tiles,
     map_rows,
     matmul,
     radix_sort,
@@ -36,6 +37,7 @@ from .runtime.queue import Queue
 class CudaBackend(Queue):
     on_gpu, lanes = True, WARP
     scan = scan.scan
+    cut_lines, walk_lines = line_tiles.cut_lines, line_tiles.walk_lines
     scan_groups = group_tables.scan_groups
     matmul = matmul.matmul
     rolling = rolling.rolling

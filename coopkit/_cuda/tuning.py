@@ -18,6 +18,7 @@ class Tuning(NamedTuple):
     vector: int = 16  # the most registers that a thread's columns of one row take
     spreads: bool = False  # whether a thread's columns lie apart, for rows that are not aligned to vectors
     is_whole: bool = False  # whether they are known to be aligned in every array, so that no other code is needed
+    is_capped: bool = False  # whether `resident` holds for a large state too
 
 
 SMALL = Tuning(threads=256)
@@ -56,6 +57,8 @@ RESCAN_HEAVY_BLOCK_COLUMNS = RESCAN_BLOCK_COLUMNS._replace(registers=96, prefetc
 WALK = Tuning(threads=128, registers=128, run_bytes=128, waves=4, steps=8)
 WALK_TO_REDUCE = Tuning(threads=128, registers=64, run_bytes=128, waves=4, steps=16)
 LIGHT_WALK = Tuning(threads=128, registers=64, run_bytes=128, waves=16, steps=32)
+# `vector` is the most words of state that a thread keeps for each step, and `columns` the most lanes that share a row.
+LINE_TILES = Tuning(threads=128, resident=3, vector=4, columns=8)
 JOIN_PARTS = Tuning(threads=256)
 SHARED_TABLES = Tuning(threads=512, registers=8, resident=3)
 ROLLING = Tuning(threads=256, registers=29)
@@ -177,3 +180,7 @@ SHORTEST_WALK, LONGEST_WALK = 8, 4096
 SHARED_TABLE_ITEMS = 1 << 18
 # Such a block takes at least this many items for each group, so that writing its table pays.
 ITEMS_PER_TABLE_ENTRY = 4
+# A tile of lines unrolls a chunk if one step of a thread's `add`s takes up to so many instructions.
+UNROLLED_STEP_INSTRUCTIONS = 48
+# Its lines are cut into parts to give each multiprocessor this many warps, if that makes so many parts of that length.
+LINE_TILE_WARPS, FEWEST_PARTS, SHORTEST_PART_CHUNKS = 12, 3, 4

@@ -13,7 +13,7 @@ from .._operands.faults import Fault
 from .._operands.lookups import without_repeats
 from .._operands.sink import Results
 from .._operands.source import Items
-from .._operands.views import Shape, Through, View, Views
+from .._operands.views import Axes, Shape, Through, View, Views
 from .._ring import BoundRing
 from .formulas import named
 from .lines import Lines
@@ -49,6 +49,7 @@ class Forward(NamedTuple):
     finishes: bool = True  # these two are as in a `Case`
     flips: bool = False
     window: int = 0
+    summed: Axes = ()  # those that a scan's results are summed over
     kept: Mapping[str, View] = MappingProxyType({})  # parts of the lines' totals, which the forward pass stored
 
     @classmethod
@@ -117,6 +118,7 @@ class Forward(NamedTuple):
             mask=self.mask and self.mask.with_first(axis),
             results=results,
             kept=kept,
+            summed=tuple([each + (each < axis) for each in self.summed]),
         )
 
     def totals(self, backend: Backend, names: Sequence[str], is_running: bool = False) -> Named:

@@ -14,7 +14,7 @@ from .._stage import Int, State, Value, constant, where
 from .affine_maps import AffineMaps
 from .formulas import given
 from .shares import ByLine, Finishing, Sharing
-from .step import Joining, Step
+from .step import Joining, Step, step_of
 from .stretches import Stretches
 from .symbolic import TRUE, Expr, number, substituted
 from .targets import Shares, stored_shares
@@ -57,7 +57,7 @@ class Backwards(StagedRing):
     ) -> None:
         """At the forward pass's first item, the values called `replaced` are taken from the line's own."""
         read_like(self, step.case.ring, reading, step.case, outputs, finals, replaced)
-        self._step, self._reading, self._replaced = step, reading, replaced
+        self.step, self._reading, self._replaced = step, reading, replaced
         nothing = number(0, float32)  # a scan needs some state, and something to store
         self._maps = maps = (
             Stretches(step)
@@ -79,7 +79,7 @@ class Backwards(StagedRing):
     def seeds(self, cotangents: Sequence[View | None], shape: Shape) -> list[View]:
         """The state that a line starts from, given the cotangent of each field of its last total."""
         numbers = [number_like(each, shape, dtype) for each, dtype in zip(self.zero_numbers or (), self.dtypes)]
-        for place, field in enumerate(self._step.live, self._maps.entry_count):
+        for place, field in enumerate(self.step.live, self._maps.entry_count):
             numbers[place] = cotangents[field] or numbers[place]
         return numbers
 
@@ -96,25 +96,38 @@ class Backwards(StagedRing):
         values = self._reading.values(item)
         is_first, is_inside, *initial = item[self._reading.length :]
         values["is_kept"] &= is_inside
-        values["has_before"] = values.get("has_before", ~is_first | self._step.case.has_initial) & is_inside
+        values["has_before"] = values.get("has_before", ~is_first | self.step.case.has_initial) & is_inside
         for name, own in zip(self._replaced, initial, strict=True):
             values[name] = where(is_first, *converted([own, values[name]], (values[name].dtype.computed,) * 2))
         return values
 
     def lift(self, item: State, position: Int, weight: State | None = None) -> State:
-        state = self._maps.state_of(self._step.evaluate(self._maps.formulas, self._values(item)))
+        return self.map_of(self._values(item))
+
+    @property
+    def entry_count(self) -> int:
+        """The fields that come before the cotangent."""
+        return self._maps.entry_count
+
+    @property
+    def later_step(self) -> Step:
+        """The same formulas, for an item that is known to have another before it."""
+        return step_of(self.step.case._replace(has_initial=True))
+
+    def map_of(self, values: Mapping[str, Value]) -> State:
+        state = self._maps.state_of(self.step.evaluate(self._maps.formulas, values))
         count = self._maps.entry_count
-        return state if self._step.case.exclusive else (*state[:count], *self._maps.applied(state, state[count:]))
+        return state if self.step.case.exclusive else (*state[:count], *self._maps.applied(state, state[count:]))
 
     def _at_turn(self, formulas: Sequence[Expr], state: State, item: State) -> State:
-        later = {f"later{field}": each for field, each in zip(self._step.live, state[self._maps.entry_count :])}
-        return self._step.evaluate(formulas, self._values(item) | later)
+        later = {f"later{field}": each for field, each in zip(self.step.live, state[self._maps.entry_count :])}
+        return self.step.evaluate(formulas, self._values(item) | later)
 
     def absorb(self, state: State, item: State) -> State:
         """One way back through the turn serves its own cotangent, those of later turns, and `finish`."""
         count = self._maps.entry_count
-        entries = self.add(state, self._maps.state_of(self._step.evaluate(self._maps.formulas, self._values(item))))
-        return *entries[:count], *(self._at_turn(self._step.passed_on, state, item) or entries[count:])
+        entries = self.add(state, self._maps.state_of(self.step.evaluate(self._maps.formulas, self._values(item))))
+        return *entries[:count], *(self._at_turn(self.step.passed_on, state, item) or entries[count:])
 
     def finish(self, state: State) -> State:
         count = len(self.dtypes)
@@ -122,9 +135,9 @@ class Backwards(StagedRing):
 
     def final(self, state: State) -> State:
         """The gradient of the initial state."""
-        count, fields = len(self.dtypes), self._step.case.ring.field_dtypes
+        count, fields = len(self.dtypes), self.step.case.ring.field_dtypes
         whole = self.add(state[:count], self.lift(state[count:], 0))
-        found = dict(zip(self._step.live, whole[self._maps.entry_count :]))
+        found = dict(zip(self.step.live, whole[self._maps.entry_count :]))
         return tuple(found.get(field, constant(0, fields[field])) for field in self._finals)
 
 

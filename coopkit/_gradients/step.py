@@ -20,12 +20,14 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from .._compiler.cache import remembered
 from .._dtypes import DType, DTypes, bool_, int32, int64
 from .._ring import BoundRing, RingError
+from .._stage import State, Value, constant
 from .formulas import Exprs, Formulas, given, given_fields, is_zero, named, only_if, present, pulled, zeros_like
 from .symbolic import (
     TRUE,
@@ -42,6 +44,7 @@ from .symbolic import (
     symbolic_ring,
 )
 from .symbolic.expressions import ordered
+from .symbolic.folding import with_plain_products
 
 _MOST_SMALL_FLOATS = 8  # of a state
 
@@ -82,15 +85,18 @@ def lifted_item(ring: SymbolicRing, case: Case) -> tuple[Exprs, dict[str, Expr]]
 
 
 def through_finish(
-    ring: SymbolicRing, total: Exprs, shown: Exprs, learnt: dict[str, Expr], has_items: Expr
+    ring: SymbolicRing, total: Exprs, shown: Exprs, learnt: dict[str, Expr], has_items: Expr, item: Exprs = ()
 ) -> tuple[Exprs, dict[str, Expr]]:
-    """The cotangents of a total and of the runtime values. A total of nothing, such as 0 / 0, gives them no NaN."""
-    found = pulled(ring.finish(total), shown, [*total, *learnt.values()])
+    """The cotangents of a total, of an item that `finish` reads, and of the runtime values.
+
+    A total of nothing, such as 0 / 0, gives the last no NaN.
+    """
+    found = pulled(ring.finish(total, item), shown, [*total, *learnt.values(), *item])
     by_name = {
         name: only_if(negation(both(negation(has_items), negation(is_finite(each)))), [each])[0]
         for name, each in zip(learnt, found[len(total) :])
     }
-    return found[: len(total)], by_name
+    return found[: len(total)], by_name | named("x", found[len(total) + len(learnt) :])
 
 
 def _changes(added: Exprs, state: Exprs) -> Expr:
@@ -169,15 +175,18 @@ class Step(Formulas):
         self._added = added = ring.add(*(self._start, state)[:: -1 if case.flips else 1])
         first = state if self._is_large else _after_zero(ring, case, zero, state)
         is_added = either(has_before, _changes(added, state)) if self._is_large else has_before
-        self._finished = before if not case.finishes else ring.finish(before) if case.shown else ()
+        item = given_fields("x", case.ring.inputs) if case.ring.finish_takes_item else ()
+        self._finished = before if not case.finishes else ring.finish(before, item) if case.shown else ()
         own, by_finish = zeros_like(before), dict[str, Expr]()
+        self._after = after = [
+            select(is_kept, select(is_added, *each[:2]), each[2]) for each in zip(added, first, before)
+        ]
         if any(case.shown):
-            after = [select(is_kept, select(is_added, *each[:2]), each[2]) for each in zip(added, first, before)]
             total = self.define("total", before if case.exclusive else after)
             has_items = has_before if case.exclusive else negation(both(negation(has_before), negation(is_kept)))
             own = present(given_fields("shown", case.ring.outputs if case.finishes else fields), case.shown)
             if case.finishes:
-                own, by_finish = through_finish(ring, total, own, learnt, has_items)
+                own, by_finish = through_finish(ring, total, own, learnt, has_items, item)
 
         self.later = self._reached([not is_zero(each) or is_seeded for each, is_seeded in zip(own, case.seeded)])
         self.live = [k for k, each in enumerate(self.later) if not is_zero(each)]
@@ -188,6 +197,8 @@ class Step(Formulas):
         of_state = [select(is_added, *each) for each in zip(by_add, pulled(first, of_after, state))]
         leaves = operands | learnt
         self.gradients = dict(zip(leaves, only_if(is_kept, pulled(lifted, of_state, list(leaves.values())))))
+        for name in operands.keys() & by_finish.keys():
+            self.gradients[name] = plus(self.gradients[name], by_finish[name])
         for name, each in zip(learnt, only_if(both(is_kept, has_before), by_add[len(state) :])):
             self.gradients[name] = functools.reduce(
                 plus, [self.gradients[name], by_finish.get(name, number(0, each.dtype)), each]
@@ -227,6 +238,47 @@ class Step(Formulas):
         """It takes the cotangent of `after` to that of `before`."""
         units = [tuple(number(int(k == j), each.dtype) for k, each in enumerate(self._before)) for j in self.live]
         return list(map(list, zip(*map(self._back, units))))
+
+    @functools.cached_property
+    def heeds_first_item(self) -> bool:
+        """Whether a line's first item must be told from the others. A smooth `add` may as well add it to `zero`."""
+        is_smooth = not any(_may_tie(each) or each.op in ("fcmp", "fdiv") for each in ordered(self._added))
+        return self.case.exclusive or not (is_smooth and all(map(math.isfinite, self.case.ring.zero_numbers or ())))
+
+    @functools.cached_property
+    def carried(self) -> list[str]:
+        """The fields of `before` that a walk back reads, and those that it takes to work them out."""
+        after, names, found = named("before", self._after), set[str](), self.needs(self._going_back)
+        while names != (names := names | (found & after.keys())):
+            found = self.needs([after[name] for name in names])
+        return [name for name in after if name in names]
+
+    @functools.cached_property
+    def walk_needs(self) -> set[str]:
+        return self.needs([*self._going_back, *self._carrying_on]) | self.scan_needs
+
+    @functools.cached_property
+    def _carrying_on(self) -> list[Expr]:
+        return [named("before", self._after)[name] for name in self.carried]
+
+    @functools.cached_property
+    def _going_back(self) -> Exprs:
+        """With `fastmath`, only a cotangent that a branch has made 0 is sure to stop a NaN."""
+        formulas = *self.passed_on, *self.gradients.values()
+        return with_plain_products(formulas) if self.case.ring.fastmath and not self.case.may_skip else formulas
+
+    def carried_zero(self) -> State:
+        zero = named("before", [*map(constant, self.case.ring.zero_numbers or (), self.case.ring.field_dtypes)])
+        return tuple(zero[name] for name in self.carried)
+
+    def carry(self, values: Mapping[str, Value]) -> State:
+        """The fields that are `carried`, after this turn."""
+        return self.evaluate(self._carrying_on, values)
+
+    def turn_back(self, values: Mapping[str, Value], later: State) -> State:
+        """`passed_on`, and then the gradients, from the live fields of `later`."""
+        found = self.evaluate(self._going_back, {**values, **{f"later{k}": x for k, x in zip(self.live, later)}})
+        return (*later[len(self.live) :], *found) if not self.live else found
 
     def reaches(self, name: str) -> bool:
         return not is_zero(self.gradients[name])

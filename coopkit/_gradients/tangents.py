@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from .._compiler.cache import remembered
 from .._dtypes import DType, DTypes, bool_, int64
-from .._operands.derived import converted, words_of
+from .._operands.derived import words_of
 from .._operands.views import View, Views
 from .._ring import BoundRing
 from .._stage import Int, State, as_value
@@ -61,12 +61,14 @@ class _Formulas(SymbolicRing):
         for k in picked:  # `zero` is no item, so it never wins a tie
             tangents[k] = select(has_a, select(has_b, tangents[k], da[k]), db[k])
         self.adding = _Member(first + second, (*tangents, *added, *[either(has_a, has_b)] * self.has_flag))
-        self.finishing = _Member(first, _push_forward(own.finish(a), a, _of_floats(da)))
 
         x, weight, position = given_fields("x", ring.inputs), given_fields("weight", weights), given("position", int64)
         (moved_x, dx), (moved_weight, dweight) = _moving("dx", x, of_x), _moving("dweight", weight, of_weights)
         lifted = self._state_of(own.lift(x, position, weight or None), moved_x + moved_weight, dx + dweight)
         self.lifting = _Member((*x, *dx, position, *weight, *dweight), lifted)
+        self.reads_item = reads = ring.finish_takes_item
+        finished = _push_forward(own.finish(a, x), a + moved_x * reads, _of_floats(da) + dx * reads)
+        self.finishing = _Member(first + (x + dx) * reads, finished)
 
     def _state_of(self, fields: Exprs, inputs: Exprs, tangents: Exprs) -> Exprs:
         return *_push_forward(fields, inputs, tangents), *fields, *[TRUE] * self.has_flag
@@ -78,8 +80,8 @@ class _Formulas(SymbolicRing):
         place = position if isinstance(position, Expr) else number(position, int64)
         return self.lifting.of_exprs(*item, place, *(weight or ()))
 
-    def finish(self, state: Exprs) -> Exprs:
-        return self.finishing.of_exprs(*state)
+    def finish(self, state: Exprs, item: Exprs = ()) -> Exprs:
+        return self.finishing.of_exprs(*state, *item * self.reads_item)
 
     def narrowed(self, precise: Exprs) -> Exprs:
         return precise
@@ -100,9 +102,18 @@ class Tangent(BoundRing):
     has_lift = has_finish = _is_lawful = True
     commutative = False
     _accumulator = None
+    axes_with_finals = ()  # its fields are numbers
 
     def __init__(self, ring: BoundRing, weights: DTypes, of_x: Moving, of_weights: Moving) -> None:
-        for name in ("definition", "name", "runtime", "outputs", "lift_may_loop", "lift_takes_position"):
+        for name in (
+            "definition",
+            "name",
+            "runtime",
+            "outputs",
+            "lift_may_loop",
+            "lift_takes_position",
+            "finish_takes_item",
+        ):
             setattr(self, name, getattr(ring, name))
         self.key = f"tangent {ring.key} {weights} {of_x} {of_weights}"
         self.symbolic = formulas = _Formulas(ring, weights, of_x, of_weights)
@@ -131,8 +142,8 @@ class Tangent(BoundRing):
     def lift(self, item: State, position: Int, weight: State | None = None) -> State:
         return self.symbolic.lifting.of_values(*item, position, *(weight or ()))
 
-    def finish(self, state: State) -> State:
-        return converted(self.symbolic.finishing.of_values(*state), self.outputs)
+    def finished(self, state: State, item: State = ()) -> State:
+        return self.symbolic.finishing.of_values(*state, *item * self.finish_takes_item)
 
 
 tangent_of = remembered(Tangent)

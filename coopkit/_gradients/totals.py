@@ -63,7 +63,7 @@ def read_like(own: StagedRing, ring: BoundRing, reading: Reading, *details: Any)
     """Gives a derived ring its key and its form of item."""
     own.key, own.runtime = f"{type(own).__name__} {reading} {details}", ring.runtime
     own.inputs, own.lift_may_loop = reading.streamed or (float32,), ring.lift_may_loop
-    own.input_words = words_of(own.inputs)
+    own.input_words, own.fastmath = words_of(own.inputs), ring.fastmath
 
 
 def dtypes_of_parts(ring: BoundRing, parts: tuple[str, ...]) -> DTypes:

@@ -13,6 +13,7 @@ from .._gradients.forward import Cotangents, Forward, Named, with_first
 from .._gradients.lines import Lines
 from .._gradients.reductions import of_reduction
 from .._gradients.scans import of_scan
+from .._gradients.summed_scans import of_summed_scan
 from .._gradients.windows import of_windows
 from .._operands.backend import Backend
 from .._operands.views import INT32_LIMIT, View, Views, by_number
@@ -34,10 +35,11 @@ def backward_of(operation: Operation, wanted: Wanted, parts: tuple[str, ...] = (
 
     def describe(ring: BoundRing, *arguments: Any) -> Description:
         operands, (kept, cotangents, *options) = arguments[:count], arguments[count:]
-        kept, cotangents = kept if parts else by_number(kept, ring.result_axes), by_number(cotangents, ring.result_axes)
         trailing = [*operation.trailing(ring), ()]
         flags = tuple(map(spread, wanted, trailing))
-        types, _, forward, *_ = operation.description(ring, operands, options)
+        types, _, forward, *_, of_results = operation.description(ring, operands, options)
+        of_results = ring.result_axes if of_results is None else of_results
+        kept, cotangents = kept if parts else by_number(kept, ring.result_axes), by_number(cotangents, of_results)
         assert forward is not None
         _require_differentiable(forward)
         for view, (shape, _) in (*zip(cotangents, types), *zip(() if parts else kept, types)):
@@ -45,7 +47,7 @@ def backward_of(operation: Operation, wanted: Wanted, parts: tuple[str, ...] = (
                 raise ValueError(f"a cotangent or a result has shape {view.shape}, but the call's result has {shape}")
         if not parts:
             forward = forward._replace(results=kept)
-        elif forward.lines.place_dtype is int32:  # or else the places of the winners did not fit
+        elif forward.summed or forward.lines.place_dtype is int32:  # or else the places of the winners did not fit
             forward = forward._replace(kept=dict(zip(parts, _by_line(forward.lines, kept))))
 
         def plan(backend: Backend, out: Views, is_callers: bool) -> None:
@@ -106,7 +108,13 @@ def _targets(
 
 
 def _differentiate(backend: Backend, mode: Mode | None, forward: Forward, given: Cotangents, targets: Named) -> None:
-    lines = forward.lines
+    lines, count = forward.lines, len(forward.ring.outputs)
+    if mode is Mode.SCAN:  # one that keeps each line's last state has those after its results
+        finals = [*given[count:], *[None] * len(forward.ring.field_dtypes)][: len(forward.ring.field_dtypes)]
+        given = [
+            *[each and each.repeated(forward.summed, lines.items) for each in given[:count]],
+            *_by_line(lines, finals),
+        ]
     if checks := lines.offsets_checks:
         backend.validate(checks, is_left_to_work=True, protects_out=False)
     if forward.window or (lines.offsets and lines.along != (0,)):
@@ -114,9 +122,7 @@ def _differentiate(backend: Backend, mode: Mode | None, forward: Forward, given:
         given, targets = with_first(given, axis), dict(zip(targets, with_first([*targets.values()], axis)))
     if mode is Mode.WINDOW:
         of_windows(backend, forward, given, targets)
-    elif mode is Mode.SCAN:  # one that keeps each line's last state has those after its results
-        count = len(forward.ring.outputs)
-        finals = [*given[count:], *[None] * len(forward.ring.field_dtypes)][: len(forward.ring.field_dtypes)]
-        of_scan(backend, forward, given[:count], targets, _by_line(lines, finals))
+    elif mode is Mode.SCAN:
+        (of_summed_scan if forward.summed else of_scan)(backend, forward, given[:count], targets, given[count:])
     else:
         of_reduction(backend, forward, _by_line(lines, given), targets)

@@ -34,8 +34,6 @@ def _ranks(op: Op, shapes: dict[str, list[Shape]], needs_batch: set[str]) -> dic
         return {"x": rank}
     if mode is Mode.PRODUCT:  # with a batch, a vector would count as a matrix
         return dict.fromkeys(("x", "weights"), max(rank, weight_rank)) if min(rank, weight_rank) > 1 else {}
-    if "has_finals" in op.operation.options:
-        return {"x": rank, "initial": rank}
     if "offsets" in shapes:  # a mask may then be by row, and the axis may be left out
         return {}
     keeps_axes = op.option("keepdims") and all(len(each) in (0, rank) for each in shapes.get("initial", ()))
@@ -65,7 +63,12 @@ def batch(op: Op, sample_shapes: Sequence[Shape], differ: Sequence[bool]) -> Bat
     lacks_axis = has_axis and op.operation.mode is not Mode.REDUCE and axis is None and ranks.get("x") != 1
     if needs_batch - set(ranks) or has_bad_rank or lacks_axis or (has_rows and 0 in ranks.values()):
         return None
-    if has_axis:
+    place = int(has_rows and not (has_axis and axes_of(axis, max(shapes["x"], key=len)) != (0,)))
+    if op.option("sum_over") is not None:
+        op = op.with_option(
+            "sum_over", tuple([each + 1 for each in axes_of(op.option("sum_over"), max(shapes["x"], key=len))])
+        )
+    if has_axis and not place:
         along = tuple([each + 1 for each in axes_of(axis, max(shapes["x"], key=len))])
         op = op.with_option("axis", along if op.operation.mode is Mode.REDUCE or isinstance(axis, tuple) else along[0])
     if "weights" in ranks and "batch_axes" in op.operation.options:
@@ -73,4 +76,4 @@ def batch(op: Op, sample_shapes: Sequence[Shape], differ: Sequence[bool]) -> Bat
             return None
         op = op.with_option("batch_axes", ranks["weights"])
     whole = [ranks[name] + len(own) if name in ranks else None for name, own in with_axes(names, op.trailing)]
-    return Batched(op, whole, int(has_rows))
+    return Batched(op, whole, place)

@@ -11,10 +11,14 @@ from typing import Any, NamedTuple
 
 from .._arrays import Array
 from .._compiler.cache import remembered
+from .._gradients.formulas import named
 from .._gradients.shares import finishing_of, sharing_of
-from .._gradients.step import Case
+from .._gradients.step import Case, step_of
+from .._gradients.summed_scans import shape_of_checkpoints
 from .._gradients.totals import dtypes_of_parts, keeper_of, parts_of_totals
 from .._gradients.windows import WIDEST_NARROW_WINDOW
+from .._operands.backend import Backend
+from .._operands.views import Views
 from .._ring import BoundRing, RingError
 from .._ring.layouts import spread, with_axes
 from .._run.operation import Description, Mode, Operation
@@ -39,6 +43,8 @@ def keeping_of(operation: Operation, parts: tuple[str, ...]) -> Operation:
 
     def describe(ring: BoundRing, *arguments: Any) -> Description:
         operands, options = dict(zip(operation.operands, arguments)), arguments[len(operation.operands) :]
+        if operation.mode is Mode.SCAN:
+            return _with_checkpoints(operation.description(ring, [*operands.values()], options), parts)
         keeper = keeper_of(ring, parts, "axis" in operation.options and operation.mode is Mode.REDUCE)
         if "initial" in operands:
             operands["initial"] = keeper.starting(operands["initial"])
@@ -46,6 +52,26 @@ def keeping_of(operation: Operation, parts: tuple[str, ...]) -> Operation:
         return description._replace(forward=description.forward and description.forward._replace(ring=ring))
 
     return operation.derive(describe)
+
+
+def _with_checkpoints(description: Description, parts: tuple[str, ...]) -> Description:
+    """For a scan with `sum_over`, the parts are fields of the state before each chunk."""
+    assert description.forward is not None
+    ring, lines, count = description.forward.ring, description.forward.lines, len(description.results)
+    shape, dtypes = shape_of_checkpoints(lines.items, *lines.along), named("before", ring.field_dtypes)
+
+    def plan(backend: Backend, out: Views, is_callers: bool) -> None:
+        description.plan(backend, out[:count], is_callers, dict(zip(parts, out[count:])))  # type: ignore[call-arg]
+
+    return description._replace(results=[*description.results, *[(shape, dtypes[name]) for name in parts]], plan=plan)
+
+
+def _checkpoints_of(case: Case, has_finals: bool, wanted: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Their names, and those of their dtypes."""
+    fields = named("before", case.ring.field_dtypes)
+    seeded = tuple([has_finals and each.kind == "f" for each in fields.values()])
+    names = step_of(case._replace(wanted=wanted, seeded=seeded)).carried
+    return tuple(names), tuple([fields[name].name for name in names])
 
 
 def needs_of(op: Op, stand_ins: Sequence[Array], wanted: Sequence[bool]) -> Needs:
@@ -57,7 +83,7 @@ def needs_of(op: Op, stand_ins: Sequence[Array], wanted: Sequence[bool]) -> Need
         return everything
     restorable = restorable_of(op)
     all_but_restorable = tuple([k != restorable for k in range(len(stand_ins))])
-    if "has_finals" in operation.options:
+    if restorable is not None and mode is Mode.SCAN:
         return everything._replace(inputs=all_but_restorable)
     try:
         ring = applied_ring(keeping_of(operation, ()), op.ring and op.ring.blank(), operands[:-1])
@@ -67,7 +93,13 @@ def needs_of(op: Op, stand_ins: Sequence[Array], wanted: Sequence[bool]) -> Need
         shown = tuple([each.kind == "f" for each in ring.outputs])
         case = Case(ring, (), ring.field_dtypes if mode is Mode.MAP else weights, shown, may_skip=True)
         case = case._replace(combines=mode not in (Mode.MAP, Mode.LIFT))
-        read, is_map = _read_by(case, tuple([name for own in compress(names, wanted) for name in own]))
+        asked = tuple([name for own in compress(names, wanted) for name in own])
+        if op.option("sum_over") not in (None, ()):
+            of_items = tuple([name for name in asked if not name.startswith("before")])
+            return Needs(*_checkpoints_of(case, op.option("has_finals"), of_items), everything.inputs, False)
+        if ring.finish_takes_item or op.option("has_finals"):
+            return everything
+        read, is_map = _read_by(case, asked)
     except (RingError, TypeError):  # one of the two passes will say what is wrong
         return everything
     parts = tuple(parts_of_totals(read))

@@ -9,7 +9,7 @@ from .._run.operation import Operation
 from .._run.perform import Arguments, run
 from .backward import backward_of
 from .keeping import keeping_of
-from .record import ARRAY, Op, filled
+from .record import ARRAY, Op, fields_of, filled
 
 T = TypeVar("T")
 
@@ -21,8 +21,11 @@ def _run(op: Op, operation: Operation, operands: Arguments, values: Arguments, c
 
 
 def forward_pass(op: Op, operands: Arguments, values: Arguments) -> Any:
-    """`values` are the ring's `runtime` values."""
-    return _run(op, keeping_of(op.operation, op.parts) if op.parts else op.operation, operands, values, op.check)
+    """One array, or a plain tuple of them all. `values` are the ring's `runtime` values."""
+    found = _run(op, keeping_of(op.operation, op.parts) if op.parts else op.operation, operands, values, op.check)
+    if isinstance(found, tuple) and (type(found) is not tuple or op.by_line):
+        return tuple([each for own in found for each in fields_of(own)])
+    return found
 
 
 def backward_for(op: Op, wanted: Sequence[bool]) -> Operation:

@@ -8,10 +8,9 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from .._compiler.named_tuples import named
 from .._dtypes import as_dtype, complex128, float64
 from .._ring.captured import CapturedRing, Setting, blank_of
-from .._ring.layouts import Shape, Trailing, with_axes
+from .._ring.layouts import Shape, Trailing, with_axes, with_finals
 from .._run.operation import Mode, OperandKind, Operation
 from .._run.perform import Arguments
 
@@ -33,7 +32,7 @@ class Op(NamedTuple):
     parts: tuple[str, ...] = ()  # the parts of the totals that those are, if they are only for the backward pass
     trailing: Trailing = ()  # for each array, the axes of the small array that it ends in
     result_axes: Trailing = ()  # likewise for each result
-    result_names: Any = None  # a class of named tuples, which is left out of the call's text
+    written: tuple[Any, ...] = ()  # the `Layout` of the results and that of any last states, which the text leaves out
 
     def shown(self, results: Sequence[T]) -> Any:
         """What the caller gets of them."""
@@ -41,7 +40,9 @@ class Op(NamedTuple):
         return own if len(own) > 1 or isinstance(self.results, tuple) else own[0]
 
     def with_names(self, shown: Any) -> Any:
-        return named(self.result_names, shown) if self.result_names else shown
+        if len(self.written) > 1:
+            return with_finals(self.written[0], self.written[1], shown)
+        return self.written[0].packed(shown) if self.written and self.written[0].names else shown
 
     def names(self) -> list[str]:
         """For each array, the operand that it is part of."""
@@ -56,8 +57,7 @@ class Op(NamedTuple):
         return dict(zip((*self.operation.operands, "runtime"), filled(self.layout, iter(arrays))))
 
     def option(self, name: str) -> Any:
-        """None if the operation has no such option."""
-        return dict(zip(self.operation.options, self.options)).get(name)
+        return self.operation.option(name, self.options)
 
     def with_option(self, name: str, value: object) -> Op:
         options = dict(zip(self.operation.options, self.options)) | {name: value}

@@ -7,9 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from .._arrays import Array
+from .._gradients.summed_scans import shape_of_checkpoints, summed_dtype
 from .._operands.views import Shape
 from .._ring.layouts import for_each_field, with_axes
-from .._run.operation import OperandKind
+from .._run.arguments import one_axis
+from .._run.operation import Mode, OperandKind
 from .._run.perform import applied_ring
 from .record import ARRAY, Op, fields_of, filled
 
@@ -27,20 +29,29 @@ def with_result_dtypes(op: Op, stand_ins: Sequence[Array]) -> Op:
         names = tuple([dtype.name for _, dtype in types])
         return op._replace(results=names if len(names) > 1 else names[0])
     assert ring is not None and ring.result_layout is not None
-    shapes, is_tuple, result_names = ring.result_layout
-    names = tuple([dtype.name for dtype in for_each_field(ring.outputs, shapes)])
-    if op.option("has_finals"):
-        op = op._replace(by_line=tuple([dtype.name for dtype in ring.field_dtypes]))
-    return op._replace(results=names if is_tuple else names[0], result_axes=ring.result_axes, result_names=result_names)
+    layout, sums = ring.result_layout, op.option("sum_over") not in (None, ())
+    names = tuple([(summed_dtype(each) if sums else each).name for each in for_each_field(ring.outputs, layout.shapes)])
+    op = op._replace(results=names if layout.is_tuple else names[0], result_axes=ring.result_axes, written=(layout,))
+    if not op.option("has_finals"):
+        return op
+    finals = tuple([each.name for each in for_each_field(ring.field_dtypes, ring.state_axes)])
+    return op._replace(
+        by_line=finals, result_axes=ring.axes_with_finals, written=(layout, ring.definition.stored_layout)
+    )
 
 
 def result_shapes(op: Op, shapes: Sequence[Shape], broadcast: Callable[..., Shape]) -> list[Shape]:
     """From the `shapes` of its arrays, whose lengths may be a framework's symbols, which it can `broadcast`."""
-    shapes = op.leading(shapes)
-    if op.operation.types:
-        return [shape for shape, _ in _apply(op.operation.types, op, shapes, broadcast)]
-    rules = [op.operation.shape] * len(fields_of(op.results)) + [op.operation.line_shape] * len(op.by_line)
+    shapes, operation = op.leading(shapes), op.operation
+    if operation.types:
+        return [shape for shape, _ in _apply(operation.types, op, shapes, broadcast)]
+    rules = [operation.shape] * len(fields_of(op.results)) + [operation.line_shape] * (len(op.by_line) - len(op.parts))
+    rules += [_shape_of_checkpoints if operation.mode is Mode.SCAN else operation.line_shape] * len(op.parts)
     return [(*_apply(rule, op, shapes, broadcast), *own) for rule, own in with_axes(rules, op.result_axes)]
+
+
+def _shape_of_checkpoints(x: Shape, axis: Any) -> Shape:
+    return shape_of_checkpoints(x, one_axis(axis or 0, x))
 
 
 def _apply(rule: Callable[..., T], op: Op, shapes: Sequence[Shape], broadcast: Callable[..., Shape]) -> T:

@@ -34,7 +34,7 @@ def with_tangents(op: Op, moves: Sequence[bool]) -> Op:
     layout = (*op.layout[:-1], tuple(tangents), op.layout[-1])
     count = len(names) - op.layout[-1].count(ARRAY)
     trailing = op.trailing and (*op.trailing[:count], *compress(op.trailing, moves))
-    by_line = () if op.parts else op.by_line
+    by_line = op.by_line[: len(op.by_line) - len(op.parts)]
     return op._replace(operation=_tangent_of(op.operation), layout=layout, parts=(), by_line=by_line, trailing=trailing)
 
 
@@ -53,7 +53,7 @@ def _tangent_of(operation: Operation) -> Operation:
         of_x, of_weights = (tuple([each and each.dtype for each in moving.get(name, ())]) for name in ("x", factor))
         weights = tuple([each.dtype for each in operands.get(factor, ())])
         tangent = tangent_of(ring, weights, of_x, of_weights)
-        types = operation.description(ring, arguments[:count], [*options.values()]).results
+        plain = operation.description(ring, arguments[:count], [*options.values()])
         for name, own in moving.items():
             if own:
                 fields = operands[name]
@@ -67,6 +67,6 @@ def _tangent_of(operation: Operation) -> Operation:
             spare = [backend.scratch(dtype, shape) for shape, dtype in whole.results[len(out) :]]
             whole.plan(backend, [*out, *spare], is_callers)
 
-        return Description(types, plan, whole.forward)
+        return Description(plain.results, plan, whole.forward, trailing=plain.trailing)
 
     return operation.derive(describe, "the tangents", name=f"tangent of {operation.name}")

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 from .._dtypes import DType
+from .._ring import StagedRing
 from .each import Step
 from .faults import Check
 from .groups import Grouping
+from .line_tiles import Cut, LineAxes, Output, Turn, Varies
 from .pairs import Pairs
 from .program import Program
 from .sink import Results
@@ -35,6 +37,17 @@ class Backend(Protocol):
 
     def scan_groups(self, items: Items, results: Results, groups: Grouping, exclusive: bool, reverse: bool) -> None:
         """Down the rows of each group, from `zero`. A ring that revisits is not told where its lines end."""
+
+    def cut_lines(self, axes: LineAxes, arrays: Sequence[tuple[Varies, DType, bool]], words: int, cost: int) -> Cut:
+        """For arrays that are outputs or not, a state of so many words, and an `add` of `cost` instructions."""
+
+    def walk_lines(
+        self, axes: LineAxes, cut: Cut, turn: Turn, inputs: Mapping[str, View], outputs: Sequence[Output]
+    ) -> None:
+        """Has `turn` walk each part of each tile."""
+
+    def failures(self, ring: StagedRing) -> Any:
+        """A record with the method `report_failure(code)`."""
 
     def rolling(self, items: Items, results: Results, axis: int, window: int, offsets: View | None = None) -> None:
         """`offsets` cut the axis."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +9,15 @@ from .._compiler.cache import remembered
 from .._dtypes import DType, DTypes, int64
 from .._ring import StagedRing
 from .._stage import Int, State, Value, constant
+from .._stage.values import from_parts, parts
 from .views import Shape, View
+
+
+def plus(a: Value, b: Value) -> Value:
+    if a.dtype.kind != "c":
+        return a + b
+    real, imaginary = (x + y for x, y in zip(parts(a), parts(b)))
+    return from_parts(real, imaginary, a.dtype)
 
 
 class Sum(StagedRing):
@@ -34,7 +41,7 @@ class Sum(StagedRing):
         return converted(item, self.dtypes)
 
     def add(self, a: State, b: State) -> State:
-        return tuple(map(operator.add, a, b))
+        return tuple(map(plus, a, b))
 
     def lift(self, item: State, position: Int, weight: State | None = None) -> State:
         return self.cast(item)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from .._coop.load_store import store_runs
 from .._ring import StagedRing
-from .._stage import Bool, Int, State, choose, constant, maximum, when, where
+from .._stage import Bool, Int, State, choose, maximum, when, where
 from .fields import all_allow, each_at, fields_of, load, store
 from .views import Axes, View, Views
 
@@ -44,8 +44,7 @@ class Sink(NamedTuple):
         if not (ring.revisits and ring.lift_may_loop):
             return ring.finish(state)
         # Such a `finish` lifts the item again, and a loop might never end on padding.
-        zeros = tuple(constant(0, dtype) for dtype in ring.outputs)
-        return choose(count > k, lambda: ring.finish(state), lambda: zeros)  # type: ignore[no-any-return]
+        return choose(count > k, lambda: ring.finish(state), ring.no_results)  # type: ignore[no-any-return]
 
     def finished(self, runs: Sequence[Sequence[State]], counts: Sequence[Int]) -> list[list[State]]:
         """What to store for each state. A failure in the ring counts here, if its state is within its run's count.

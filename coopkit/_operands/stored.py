@@ -22,6 +22,7 @@ class Stored(StagedRing):
     def __init__(self, ring: StagedRing, has_heads: bool) -> None:
         self._monoid: Monoid = Segmented(ring) if has_heads else ring
         self.key, self.runtime = f"stored {has_heads} {ring.key}", ring.runtime
+        self.fastmath = ring.fastmath
         self.commutative, self.native = self._monoid.commutative, self._monoid.native
         self.inputs = self.outputs = self.dtypes = self.field_dtypes = self._monoid.dtypes
         self.words = self.input_words = words_of(self.dtypes)

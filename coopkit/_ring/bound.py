@@ -82,7 +82,8 @@ class BoundRing(StagedRing):
         self.field_dtypes, self.zero_numbers = definition.state, definition.zero
         self.has_lift = "lift" in definition.functions
         self.has_finish = "finish" in definition.functions
-        self.lift_takes_position = definition.lift_takes_position
+        self.lift_takes_position, self.finish_takes_item = definition.lift_takes_position, definition.finish_takes_item
+        self.fastmath = definition.fastmath
 
     @property
     def item_axes(self) -> Trailing:
@@ -95,6 +96,15 @@ class BoundRing(StagedRing):
     @property
     def result_axes(self) -> Trailing:
         return trailing_of(self.result_layout)
+
+    @property
+    def axes_with_finals(self) -> Trailing:
+        """Those of a scan's results, and then of its last states."""
+        return (
+            (*self.result_layout.shapes, *self.state_axes)
+            if self.result_layout and self.state_axes
+            else self.result_axes
+        )
 
     @property
     def leaves(self) -> list[BoundRing]:
@@ -193,13 +203,14 @@ class BoundRing(StagedRing):
         fields, code = self._members.lift(item, (as_value(position, int64),), weight)
         return self._widened((*fields, code) if self.can_fail else fields)
 
-    def finish(self, state: State) -> State:
+    def finished(self, state: State, item: State = ()) -> State:
+        """`finish`, before its results are rounded to the dtypes that they are stored in."""
         state = self._narrowed(state)
-        if self.has_finish:
-            state = self._carrying(self._members.finish, state)
-        return tuple(
-            value.to(dtype) for value, dtype in zip(state, self.outputs + (int32,) * self.can_fail, strict=True)
-        )
+        return self._carrying(lambda own: self._members.finish(own, item), state) if self.has_finish else state
+
+    def finish(self, state: State, item: State = ()) -> State:
+        dtypes = self.outputs + (int32,) * self.can_fail
+        return tuple(value.to(dtype) for value, dtype in zip(self.finished(state, item), dtypes, strict=True))
 
     def _carrying(self, member: Callable[..., tuple[State, Value]], *states: State) -> State:
         if not self.can_fail:
@@ -219,7 +230,9 @@ class BoundRing(StagedRing):
         if self.has_finish:
             returned, written = members.finished_dtypes(), members.finished_layout()
             finished = tuple(each.name for each in returned) if isinstance(returned, tuple) else returned.name
-            failing += ["finish"] * may_fail(members.finish, [self.field_dtypes], members)
+            failing += ["finish"] * may_fail(
+                members.finish, [self.field_dtypes, *[self.inputs] * self.finish_takes_item], members
+            )
         if self.has_lift:
             failing += ["lift"] * _may_fail_if_used(members.lift, [self.inputs, (int64,)], members)
         return commutes, native, finished, written, failing, dict(causes_in(self.definition))

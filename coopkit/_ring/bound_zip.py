@@ -86,13 +86,13 @@ class BoundZip(BoundRing):
             return super().lift(item, position, weight)
         return self._joined(lambda k, part: part.lift(item, position, weight), ())
 
-    def finish(self, state: State) -> State:
-        return self._on_states("finish", state)
+    def finished(self, state: State, item: State = ()) -> State:
+        return self._on_states("finished", state, item=item)
 
-    def _on_states(self, member: str, *states: State) -> State:
+    def _on_states(self, member: str, *states: State, **more: State) -> State:
         shares = list(zip(*map(self._shares, states)))
         codes = [state[-1].to(int32) for state in states if self.can_fail and len(state) == len(self.dtypes)]
-        return self._joined(lambda k, part: getattr(part, member)(*shares[k]), codes)
+        return self._joined(lambda k, part: getattr(part, member)(*shares[k], **more), codes)
 
     def _joined(self, apply: Callable[[int, BoundRing], State], operand_codes: Sequence[Value]) -> State:
         """Each part is applied with its own `runtime` values."""

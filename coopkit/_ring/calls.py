@@ -37,7 +37,9 @@ class Members:
 
     def __init__(self, definition: Definition, inputs: DTypes) -> None:
         self.definition, self.inputs, self.dtypes = definition, inputs, definition.state
-        self.key = f"{definition.key} {inputs if 'lift' in definition.functions else ''}"
+        self.key = (
+            f"{definition.key} {inputs if 'lift' in definition.functions or definition.finish_takes_item else ''}"
+        )
 
     def add(self, a: State, b: State) -> tuple[State, Value]:
         return self._call_for_state("add", self._packed(a), self._packed(b))
@@ -59,8 +61,10 @@ class Members:
         state, later = self._call_for_state("lift", product, *extra)
         return state, first_failure(code, later)
 
-    def finish(self, state: State) -> tuple[State, Value]:
-        result, code = self._call("finish", self._packed(state))
+    def finish(self, state: State, item: State = ()) -> tuple[State, Value]:
+        result, code = self._call(
+            "finish", self._packed(state), *[_widened(item)] if self.definition.finish_takes_item else ()
+        )
         return result if isinstance(result, tuple) else (result,), code
 
     def call(self, member: str, arguments: tuple[Any, ...], gives_state: bool) -> tuple[Any, Value]:
@@ -74,12 +78,16 @@ class Members:
 
     def finished_dtypes(self) -> Any:
         """A DType or a tuple of them."""
-        return self._returned("finish", self._packed(self.dtypes))
+        return self._returned("finish", *self._finish_takes())
 
     def finished_layout(self) -> tuple[Any, bool, str | None]:
         """The fields of a `Layout` as plain data, with the spelling of its names."""
-        shapes, is_tuple, names = finished_layout(self.definition)
+        shapes, is_tuple, names = finished_layout(self.definition, self._finish_takes())
         return shapes, is_tuple, names and spelling(names)
+
+    def _finish_takes(self) -> tuple[Any, ...]:
+        item = tuple([each.computed for each in self.inputs])
+        return (self._packed(self.dtypes), item if len(item) > 1 else item[0])[: 1 + self.definition.finish_takes_item]
 
     def _packed(self, fields: tuple[Any, ...]) -> Any:
         return fields if self.definition.is_tuple else fields[0]
@@ -103,7 +111,7 @@ class Members:
         if not holds_small(returned):
             return result, status
         # The numbers of small arrays come in one flat tuple.
-        count = 2 if name.startswith(("add", "mul")) else 1
+        count = 1 if name == "lift_vjp" else len(arguments) - 1
         wanted = compiled.signature.args[-len(arguments) :][:count]
         found = list(returned) if count == 2 and _compiler.is_tuple(returned) else [returned]
         if (shapes := list(map(shapes_of, found))) != (own := list(map(shapes_of, wanted))):

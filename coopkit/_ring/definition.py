@@ -24,7 +24,7 @@ from .layouts import Layout, read_layout
 from .runtime import guarded_names, kind_of
 
 FUNCTIONS = ("add", "mul", "lift", "finish")
-MEMBERS = ("dt", "zero", "one", "commutative", "associative", *FUNCTIONS)
+MEMBERS = ("dt", "zero", "one", "commutative", "associative", "fastmath", *FUNCTIONS)
 
 
 class Selection(SimpleNamespace):
@@ -113,14 +113,18 @@ class Definition:
         self.runtime = tuple([self._read_kind(holder, name, guards) for name in guarded_names(holder, guards)])
         snapshot = self.take_functions({name: members[name] for name in FUNCTIONS if name in members}, holder, guards)
         self.takes_items = "lift" in members
+        self.finish_takes_item = "finish" in members and required_arguments(members["finish"]) > 1
+        self.fastmath = read_member(holder, "fastmath", guards) is True
         self.lift_takes_position = "lift" in members and required_arguments(members["lift"]) > 1
         self.lift_keeps_item = "lift" in members and bool(read_claim(ring, "_lift_keeps_item", Guards()))
-        self.lift_may_loop = ("lift" in members or "mul" in members) and snapshot.has_loop  # weights go through `mul`
+        reads_items = "lift" in members or "mul" in members or self.finish_takes_item  # weights go through `mul`
+        self.lift_may_loop = reads_items and snapshot.has_loop
         identities = [[each.tobytes().hex() for each in identity or ()] for identity in (self.zero, self.one)]
         self.named_tuples = snapshot.named_tuples
         self.key = (
             f"{snapshot.fingerprint} {list(self.functions)} {self.dtypes} {self.is_tuple} "
-            f"{identities} {self.claims_commutative} {self.lift_takes_position} {bool(self.offered_accumulator)}"
+            f"{identities} {self.claims_commutative} {self.lift_takes_position} {bool(self.offered_accumulator)} "
+            f"{self.finish_takes_item} {self.fastmath}"
         )
         self._note(layout)
         self.take_item_layout(layout_of_items(holder, guards))

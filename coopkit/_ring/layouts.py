@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -90,3 +90,9 @@ def read_layout(dt: Any) -> tuple[Layout, DTypes]:
 
 def trailing_of(layout: Layout | None) -> Trailing:
     return layout.trailing if layout else ()
+
+
+def with_finals(results: Layout, state: Any, arrays: Iterable[T]) -> tuple[Any, Any]:
+    """What a scan returns, given the arrays of its results and then those of its last states."""
+    own, count = tuple(arrays), len(results.shapes)
+    return results.packed(own[:count]), state.packed(own[count:])

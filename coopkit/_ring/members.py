@@ -46,18 +46,19 @@ def causes_in(ring: Definition) -> failures.Causes:
     return work_on(ring.key).causes
 
 
-def finished_layout(ring: Definition) -> Layout:
+def finished_layout(ring: Definition, arguments: tuple[Any, ...]) -> Layout:
     """That of what `finish` returns."""
-    kind = compile_member(ring, "finish", (ring.state if ring.is_tuple else ring.state[0],)).signature.return_type
+    kind = compile_member(ring, "finish", arguments).signature.return_type
     return Layout(shapes_of(kind), _compiler.is_tuple(kind), names_of(kind))
 
 
-def _layouts_of_arguments(ring: Definition, member: str, count: int) -> tuple[Layout | None, ...]:
-    """For each of `count`, at least."""
-    if member == "finish_vjp":
-        return ring.layout, finished_layout(ring.stated_for)
+def _layouts_of_arguments(ring: Definition, member: str, arguments: tuple[Any, ...]) -> tuple[Layout | None, ...]:
+    """For each of them, at least."""
+    if member.startswith("finish"):
+        own = (ring.layout, ring.item_layout if ring.takes_items else ring.layout)[: 1 + ring.finish_takes_item]
+        return own if member == "finish" else (*own, finished_layout(ring.stated_for, arguments[:-1]))
     if member in ("lift", "lift_vjp"):
-        return ring.item_layout, *[None] * (count - 2), ring.layout if member == "lift_vjp" else None
+        return ring.item_layout, *[None] * (len(arguments) - 2), ring.layout if member == "lift_vjp" else None
     return (ring.item_layout if member.startswith("mul") and ring.takes_items else ring.layout,) * 3
 
 
@@ -74,7 +75,7 @@ def _as_written(kind: Any, layout: Layout | None) -> Any:
 
 def compile_member(ring: Definition, member: str, arguments: tuple[Any, ...]) -> Any:
     """`arguments` holds a DType or a staged value, or a tuple of them, for each argument."""
-    layouts = _layouts_of_arguments(ring, member, len(arguments))
+    layouts = _layouts_of_arguments(ring, member, arguments)
     argument_types = tuple(map(_as_written, map(_compiler.type_of, arguments), layouts))
     work, key = work_on(ring.key), (member, argument_types)
     if key not in work.members:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._dtypes import DTypes
-from .._stage import Int, State
+from .._dtypes import DTypes, int32
+from .._stage import Int, State, constant
 
 
 class StagedRing:
@@ -33,6 +33,7 @@ class StagedRing:
     has_lift: bool
     has_finish: bool
     can_fail = False
+    fastmath: bool = False
     lift_takes_position = False
     lift_may_loop = False
 
@@ -62,6 +63,10 @@ class StagedRing:
     def lift(self, item: State, position: Int, weight: State | None = None) -> State:
         """The state of one item, or of `mul(weight, item)`."""
         raise NotImplementedError
+
+    def no_results(self) -> State:
+        """Stands for what `finish` gives."""
+        return tuple(constant(0, dtype) for dtype in self.outputs + (int32,) * self.can_fail)
 
     def absorb(self, state: State, item: State) -> State:
         """For a ring that revisits, `add(state, lift(item))`, where `state` has all the items before this one."""

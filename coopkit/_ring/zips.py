@@ -63,6 +63,8 @@ class ZipDefinition(Definition):
         self.claims_commutative = all(part.claims_commutative for part in parts)
         self.claims_associative = all(part.claims_associative for part in parts)
         self.lift_takes_position = self.shares_items and any(part.lift_takes_position for part in parts)
+        self.finish_takes_item = any(part.finish_takes_item for part in parts)
+        self.fastmath = all(part.fastmath for part in parts)
         has = {
             "add": True,
             "mul": all("mul" in part.functions for part in parts),

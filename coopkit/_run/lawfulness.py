@@ -76,6 +76,8 @@ def try_laws(ring: Any, binding: Any, described: Described, stream: int | None) 
         return False
     described.start_compiling(stream)
     tried = bind(Raw(ring.ring, ring.keeps_lift, keeps_finish=True), *binding) if isinstance(ring, Raw) else applied
+    if tried.finish_takes_item:
+        tried = bind(Raw(ring.ring if isinstance(ring, Raw) else ring, keeps_lift=True), *binding)
     laws = _laws(any(each.definition.claims_commutative for each in tried.leaves), bool(forward.weights))
     terms = list(dict.fromkeys([*_LEAVES, *[step for law in laws for side in law[1:] for step in _steps(side)]]))
     sums = [(terms.index(term[1]), terms.index(term[2])) for term in terms[len(_LEAVES) :]]

@@ -142,6 +142,10 @@ class Operation:
         place = self.options.index("choices")
         return *options[:place], spread(options[place], ring.item_axes), *options[place + 1 :]
 
+    def option(self, name: str, options: Sequence[Any]) -> Any:
+        """None if it has no such option."""
+        return options[self.options.index(name)] if name in self.options else None
+
     def kind_of(self, operand: str) -> OperandKind:
         return list(self.kinds.values())[self.operands.index(operand)]
 

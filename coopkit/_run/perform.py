@@ -11,11 +11,11 @@ from .._arrays.libraries import by_type
 from .._arrays.streams import stream_handle
 from .._compiler.named_tuples import named
 from .._dtypes import int64
-from .._ring import BoundRing, bind
+from .._ring import BoundRing, RingError, bind
 from .._ring.binding import Raw, sameness_test
 from .._ring.bound import require_room_on_gpu
 from .._ring.forms import Widening
-from .._ring.layouts import spread, trailing_of
+from .._ring.layouts import spread, trailing_of, with_finals
 from .._stage.sizes import Trace
 from .lawfulness import try_laws
 from .operation import Mode, Operation, ResultTypes
@@ -124,6 +124,8 @@ def plan_and_run(
     packed: Any = tuple if operation.is_derived or len(results) > 1 else None
     if layout and layout.is_tuple and not operation.is_derived:
         packed = functools.partial(named, layout.names) if layout.names else tuple
+    if shown and layout and operation.option("has_finals", options) and not operation.is_derived:
+        packed = functools.partial(with_finals, layout, shown.definition.stored_layout)
     key, words = replay_key(bound, values, library) if bound and values and signature else (bound, [])
     # A library may have handed over a copy, as torch does of a lazily conjugated tensor.
     if may_record and new_backend and signature and key != () and call.has_buffers(words + addresses):
@@ -165,6 +167,8 @@ def _bind(
     binding: Any = call.item_dtypes(ring), call.weight_dtypes(), scales, operation.is_derived
     binding += (_widening(ring, call, out, binding) if operation.widens else (),)
     bound = applied = bind(ring, *binding)
+    if bound.finish_takes_item and "sum_over" not in operation.options:
+        raise RingError(f"ring {bound.name}: its finish takes an item, which only scan and segmented_scan can give it")
     if scales and (bound.has_lift or bound.has_finish):
         applied = bind(Raw(ring, keeps_lift=False), *binding)
     elif isinstance(ring, Raw) and out is not None and any(each.is_half for each in call.out_dtypes(out)):

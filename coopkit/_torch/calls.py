@@ -60,7 +60,7 @@ def with_results(op: Op, tensors: Sequence[Any]) -> Op:
     if torch.is_grad_enabled() and not torch.jit.is_tracing() and any(each.requires_grad for each in tensors):
         require_differentiable(op, tensors, op.named(tensors)["runtime"])
         needs = needs_of(op, tensors)
-        return op._replace(by_line=op.by_line or needs.dtypes, parts=needs.parts)
+        return op._replace(by_line=op.by_line + needs.dtypes, parts=needs.parts)
     return op
 
 

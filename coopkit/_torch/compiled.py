@@ -76,6 +76,10 @@ def _require_tensors(op: Op) -> None:
             raise TypeError(f"{name} is not a tensor")
 
 
+def _counts(op: Op) -> tuple[int | None]:
+    return (len(op.results) if isinstance(op.results, tuple) else None,)
+
+
 def _read_call(frame: Frame) -> None:
     name, layout, constants, check, tensors, wrappers = map(
         frame.read, ("name", "layout", "constants", "check", "tensors", "wrappers")
@@ -99,10 +103,10 @@ def _read_call(frame: Frame) -> None:
         _require_unedited(frame, meaning(wrapped(ring), captured.setting)[2])
     # This refuses a gradient that cannot be had. If the operator did, Dynamo would fail with an error of its own.
     op = with_results(op._replace(ring=captured), tensors)
-    count = len(fields_of(op.results)) + len(op.by_line) - len(op.parts)
-    frame.assign("count", count if count > 1 or isinstance(op.results, tuple) else None)
-    if op.result_names and count == len(op.result_names._fields):
-        frame.assign_class("kind", op.result_names)
+    frame.assign("counts", tuple([len(each.shapes) if each.is_tuple else None for each in op.written]) or _counts(op))
+    for name, written in zip(("kind", "final_kind"), op.written):
+        if written.names:
+            frame.assign_class(name, written.names)
     frame.assign("text", as_text(op, _is_exporting()))
 
 
@@ -128,7 +132,7 @@ def _as_it_is(value: Any, name: str, kind: OperandKind) -> Any:
 def in_graph(name: str, ring: Any, operands: Arguments, options: Arguments, is_offered: bool, check: bool) -> Any:
     """None if the graph broke. Each step out of the trace reads these locals by name, and sets those that are None."""
     operation, wrappers = operations[name], []
-    names = text = count = kind = None
+    names = text = counts = kind = final_kind = None
     while type(ring) is Raw:
         wrappers.append(ring.keeps_lift)
         ring = ring.ring
@@ -144,7 +148,12 @@ def in_graph(name: str, ring: Any, operands: Arguments, options: Arguments, is_o
     if text is None:
         return None
     results = plain(tensors, size, text)
-    return results[0] if count is None else tuple(results[:count]) if kind is None else kind(*results[:count])
+    shown = _packed(results, counts[0], kind)
+    return shown if len(counts) == 1 else (shown, _packed(results[counts[0] or 1 :], counts[1], final_kind))
+
+
+def _packed(arrays: list[Any], count: int | None, kind: Any) -> Any:
+    return arrays[0] if count is None else tuple(arrays[:count]) if kind is None else kind(*arrays[:count])
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]

@@ -74,7 +74,7 @@ class Coopkit(torch.autograd.Function):
         ctx.call = op, passes.backward
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*to_save(op, passes.needs, tensors, output if isinstance(output, tuple) else (output,)))
-        return op.shown(output) if op.parts else tuple(output) if op.result_names else output
+        return op.shown(output) if op.parts else output
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
@@ -104,7 +104,7 @@ def _form(op: Op, tensors: Sequence[Tensor]) -> tuple[Any, ...]:
         operation,
         op.ring,
         tensors[0].is_cuda,
-        is_narrow(op) if operation.mode is Mode.WINDOW else "has_finals" in operation.options and op.options[-1],
+        is_narrow(op) if operation.mode is Mode.WINDOW else "has_finals" in operation.options and op.options[-2:],
         *[tuple(map(type, each)) if type(each) is tuple else type(each) for each in op.layout],
         *[(each.dtype, each.requires_grad) for each in tensors],
     )

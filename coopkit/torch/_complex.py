@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -20,9 +21,11 @@ def needs_parts(*operands: Any) -> bool:
 
 
 def parts_of(value: Tensor | complex) -> tuple[Any, ...]:
-    return (
-        torch.view_as_real(value.resolve_conj()).unbind(-1) if isinstance(value, Tensor) else (value.real, value.imag)
-    )
+    return pairs_of(value).unbind(-1) if isinstance(value, Tensor) else (value.real, value.imag)
+
+
+def pairs_of(value: Tensor) -> Any:
+    return torch.view_as_real(value.resolve_conj())
 
 
 def _times(a: Any, b: Any) -> Any:
@@ -51,33 +54,47 @@ class _Product(_Sum):
     add = staticmethod(_times)
 
 
+def _as_pair(number: Any) -> Any:
+    return np.array((number.real, number.imag))
+
+
 class _Recurrence:
-    zero = (1, 0, 0, 0)
+    """The slope and the offset are each a pair of a real and an imaginary part."""
+
+    zero = ((1, 0), 0)
     associative = True
 
     def __init__(self, dtype: torch.dtype) -> None:
-        self.dt, self.compose = (dtype.to_real(),) * 4, RECURRENCES[0][dtype].add
+        self.dt = (np.dtype((str(dtype.to_real()).removeprefix("torch."), 2)),) * 2
+        self.compose = RECURRENCES[0][dtype].add
 
-    def add(self, f: Any, s: Any) -> Any:
-        a, b = self.compose((complex(f[0], f[1]), complex(f[2], f[3])), (complex(s[0], s[1]), complex(s[2], s[3])))
-        return a.real, a.imag, b.real, b.imag
+    def add(self, first: Any, second: Any) -> Any:
+        (a, b), (c, d) = first, second
+        slope, offset = self.compose(
+            (complex(a[0], a[1]), complex(b[0], b[1])), (complex(c[0], c[1]), complex(d[0], d[1]))
+        )
+        return _as_pair(slope), _as_pair(offset)
 
     @staticmethod
-    def add_vjp(f: Any, s: Any, g: Any) -> Any:
-        of_slope, of_offset, slope = (g[0], g[1]), (g[2], g[3]), (s[0], s[1])
-        of_second = _plus(_times_conjugate(of_slope, (f[0], f[1])), _times_conjugate(of_offset, (f[2], f[3])))
-        return _times_conjugate(of_slope, slope) + _times_conjugate(of_offset, slope), of_second + of_offset
+    def add_vjp(first: Any, second: Any, g: Any) -> Any:
+        of_slope = np.array(_plus(_times_conjugate(g[0], first[0]), _times_conjugate(g[1], first[1])))
+        of_first = np.array(_times_conjugate(g[0], second[0])), np.array(_times_conjugate(g[1], second[0]))
+        return of_first, (of_slope, g[1])
 
     @staticmethod
     def finish(total: Any) -> Any:
-        return total[2], total[3]
+        return total[1]
 
 
 class _RecurrenceWithResets(_Recurrence):
+    def __init__(self, dtype: torch.dtype) -> None:
+        super().__init__(dtype)
+        self.item = (*self.dt, np.bool_)
+
     @staticmethod
     def lift(item: Any) -> Any:
-        nothing = type(item[0])(0)
-        return nothing if item[4] else item[0], nothing if item[4] else item[1], item[2], item[3]
+        slope, offset, reset = item
+        return np.zeros_like(slope) if reset else slope, offset
 
 
 SUMS_IN_PARTS, PRODUCTS_IN_PARTS = by_dtype(_Sum, COMPLEXES), by_dtype(_Product, COMPLEXES)

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._api.finals import scan_lines
+from .._api.scans import scan_axis, scan_segments
 from ._arguments import checked_axis, checked_index, require_data, require_one_device
-from ._complex import RECURRENCES_IN_PARTS, needs_parts, parts_of
+from ._complex import RECURRENCES_IN_PARTS, needs_parts, pairs_of
 from ._groups import apply
 from ._rings import RECURRENCES
 
@@ -94,16 +94,22 @@ def linear_recurrence(
         _require_fit(h0, "h0", b, "b", state)
         dtype = torch.promote_types(dtype, h0.dtype)
         h0 = _operand(h0, dtype, len(state))
-        h0 = h0.unsqueeze(dim) if offsets is None else h0
     a, b = a if is_number else _operand(a, dtype, rank), _operand(b, dtype, rank)
     resets = () if reset is None else (_operand(reset, torch.bool, rank),)
-    options = dim, bool(reverse), bool(return_final)
-    if needs_parts(b, a, h0):
-        operands = (*parts_of(a), *parts_of(b), *resets), offsets, None if h0 is None else (1, 0, *parts_of(h0))
-        found = apply(scan_lines, RECURRENCES_IN_PARTS[len(resets)][dtype], operands, *options)
-        h, final = torch.complex(*found[:2]), torch.complex(*found[-2:]) if return_final else None
+    options, is_complex = (dim, False, bool(reverse), None, bool(return_final)), needs_parts(b, a, h0)
+    if is_complex:
+        ring, x = (
+            RECURRENCES_IN_PARTS[len(resets)][dtype],
+            (pairs_of(b.new_full((), a) if is_number else a), pairs_of(b)),
+        )
+        initial = None if h0 is None else (0, pairs_of(h0))
     else:
-        operands = (a, b if b.shape == shape else b.expand(shape), *resets), offsets, None if h0 is None else (1, h0)
-        found = apply(scan_lines, RECURRENCES[len(resets)][dtype], operands, *options)
-        h, final = (found[0], found[-1]) if return_final else (found, None)
-    return h if final is None else (h, final.squeeze(dim) if offsets is None else final)
+        ring, x = RECURRENCES[len(resets)][dtype], (a, b if b.shape == shape else b.expand(shape))
+        initial = None if h0 is None else (1, h0)
+    if offsets is None:
+        found = apply(scan_axis, ring, ((*x, *resets), initial, None), *options)
+    else:
+        found = apply(scan_segments, ring, ((*x, *resets), offsets, initial, None), False, *options)
+    arrays = (found[0], found[1][1]) if return_final else (found,)
+    arrays = tuple([torch.view_as_complex(each) for each in arrays]) if is_complex else arrays
+    return arrays if return_final else arrays[0]

@@ -123,14 +123,15 @@ class _Recurrence(Affine):
     @staticmethod
     def _restored(h: Tensor, operands: dict[str, Any], options: tuple[Any, ...]) -> Tensor:
         """`b`, from the other operands and the result."""
-        (a, b, *resets), offsets, initial = operands["x"], operands["offsets"], operands["initial"]
-        dim, reverse, _ = options
+        (a, b, *resets), offsets, initial = operands["x"], operands.get("offsets"), operands["initial"]
+        dim, _, reverse, *_ = options[-5:]
         places = torch.arange(h.shape[dim], device=h.device)
         bounds = places.new_tensor([0, h.shape[dim]]) if offsets is None else offsets.long()
         # A GPU reports bad offsets later, and they must not trip one of torch's device asserts before that.
         sequence = (torch.searchsorted(bounds, places, right=True) - 1).clamp(0, len(bounds) - 2)
         is_first = places == (bounds[sequence + 1] - 1 if reverse else bounds[sequence])
-        first = 0 if initial is None else initial[1].index_select(dim, sequence * (initial[1].shape[dim] > 1))
+        first: Any = 0 if initial is None else initial[1].unsqueeze(dim) if offsets is None else initial[1]
+        first = first if initial is None else first.index_select(dim, sequence * (first.shape[dim] > 1))
         before = torch.where(is_first.view(-1, *[1] * (h.dim() - dim - 1)), first, h.roll(1 - 2 * reverse, dim))
         carried = a * (before.masked_fill(resets[0], 0) if resets else before)
         return (h - carried).to(b.dtype)  # type: ignore[no-any-return]

@@ -24,11 +24,18 @@ Gradients = namedtuple("Gradients", "x state weights runtime", defaults=[()] * 4
 _FIELD_FOR = {"initial": "state", "alpha": "state", "columns": "gather"}
 
 
+class Final(tuple):
+    """A line's last state, whose arrays come after a scan's results."""
+
+
 def _call(name, operands, options):
     """An option that is left out has its default."""
     operation = operations[name]
     fields = [_FIELD_FOR.get(each, each) for each in operation.operands]
-    given = tuple(options.get(each, None if each in ("axis", "width") else False) for each in operation.options)
+    given = tuple(
+        options.get(each, None if each in ("axis", "width", "sum_over") else False) for each in operation.options
+    )
+    given = (given[0], 0, *given[2:]) if name == "segmented_scan" else given
     return operation, fields, tuple(map(operands._asdict().get, fields)), given
 
 
@@ -98,6 +105,13 @@ def _loop(operation, ring, x, state, weights, options):
     lift, finish = getattr(ring, "lift", lambda x: x), getattr(ring, "finish", lambda total: total)
     takes_position = len(inspect.signature(lift).parameters) == 2
     unseen = set(np.ndindex(shape)) if is_scan else set()
+    summed = [each % len(shape) for each in _fields(options.get("sum_over"))]
+
+    def shown_at(place, total):
+        """Several results of a scan may have one place, and are summed there."""
+        item = [_packed([each[place] for each in x])] * (len(inspect.signature(finish).parameters) == 2)
+        return tuple(each for k, each in enumerate(place) if k not in summed), finish(total, *item)
+
     for line, items in lines.items():
         total = _packed([each[line] for each in state])
         if operation == "scale":
@@ -113,12 +127,17 @@ def _loop(operation, ring, x, state, weights, options):
             if is_scan:
                 shown = before if options.get("exclusive") else total
                 unseen.remove(place)
-                yield place, finish(ring.zero if shown is None else shown)
+                yield shown_at(place, ring.zero if shown is None else shown)
+        if options.get("has_finals"):
+            yield (
+                tuple(each for k, each in enumerate(line) if k not in along),
+                Final(_fields(ring.zero if total is None else total)),
+            )
         if not is_scan:
             place = line if options.get("keepdims") else tuple(each for k, each in enumerate(line) if k not in along)
             yield place, finish(ring.zero if total is None else total)
     for place in unseen:
-        yield place, finish(ring.zero)
+        yield shown_at(place, ring.zero)
 
 
 def _windows(ring, x, state, weights, options):
@@ -155,6 +174,10 @@ def _forward(operation, ring, operands, options):
     if operation == "scatter_reduce":
         return coopkit.scatter_reduce(x, index, options["size"], ring, where=where)
     arguments = (x, ring) if offsets is None else (x, offsets, ring)
+    if options.get("has_finals"):
+        others = {name: each for name, each in options.items() if name != "has_finals"}
+        found = getattr(coopkit, operation)(*arguments, initial=state, where=where, return_final=True, **others)
+        return *_fields(found[0]), *_fields(found[1])
     return getattr(coopkit, operation)(*arguments, initial=state, where=where, **options)
 
 
@@ -169,6 +192,7 @@ def check(
     tolerance=None,
     layout=None,
     keeps=False,
+    checks_results=False,
     **options,
 ):
     """Every float array gets its gradient. The results whose numbers are in `unused` have no cotangent."""
@@ -200,15 +224,23 @@ def check(
         np.asarray(rng.integers(-4, 5, each.shape) / 4, each.dtype) if _is_learnt(each) and k not in unused else None
         for k, each in enumerate(backend.back(results))
     ]
-    pull_back(
-        (field, cotangent[place])
-        for place, fields in (_windows if operation == "rolling" else functools.partial(_loop, operation))(
-            on_tape, *leaves[:3], options
+    loop, pairs = _windows if operation == "rolling" else functools.partial(_loop, operation), []
+    expected = [np.zeros(each.shape) for each in results]
+    for place, fields in loop(on_tape, *leaves[:3], options):
+        for k, field in enumerate(_fields(fields), len(results) - len(fields) if type(fields) is Final else 0):
+            expected[k][place] += getattr(field, "value", field)
+            pairs += [] if cotangents[k] is None else [(field, cotangents[k][place])]
+    for found, right in zip(backend.back(results), expected) if checks_results else ():
+        np.testing.assert_allclose(
+            found, right, tolerance or 1e-4, (tolerance or 1e-4) * np.abs(right[np.isfinite(right)]).max(initial=1)
         )
-        for field, cotangent in zip(_fields(fields), cotangents, strict=True)
-        if cotangent is not None
+    pull_back(pairs)
+    kept = (
+        results[: len(results) - len(_fields(ring.zero)) * bool(options.get("has_finals"))]
+        if operation.endswith("scan")
+        else ()
     )
-    results, cotangents = results if operation.endswith("scan") else (), tuple(map(upload, cotangents))
+    results, cotangents = kept, tuple(map(upload, cotangents))
     for keeping in (False, keeps):  # the second is replayed if it is alike
         out = [
             tuple(upload(np.full_like(each, np.nan)) if _is_learnt(each) else None for each in group)

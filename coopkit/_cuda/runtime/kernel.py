@@ -12,7 +12,7 @@ from llvmlite import ir
 from ..._compiler import gpu_compiler, toolkit
 from ..._compiler.cache import cached, remembered, stored
 from ..._compiler.collector import collector_paused
-from ..._compiler.gpu_code import kernel_ir
+from ..._compiler.gpu_code import approximate, kernel_ir
 from ..._coop.ptx import instruction
 from ..._ring import StagedRing
 from ..._stage import emitter
@@ -53,9 +53,11 @@ class Kernel:
 
         staged = stage(ir.Module(), f"{self.name}_body", arch, body, Global)
         # A cap that suits small states would push large ones out to local memory.
-        words = max((each.words for each in compiled_in(form) if isinstance(each, StagedRing)), default=0)
-        resident = tune.resident if words <= _ROOMY_STATE_WORDS else 1
-        return kernel_ir(staged, self.name, arch, tune.threads, resident), staged.argument_count
+        rings = [each for each in compiled_in(form) if isinstance(each, StagedRing)]
+        is_capped = tune.is_capped or all(each.words <= _ROOMY_STATE_WORDS for each in rings)
+        modules = kernel_ir(staged, self.name, arch, tune.threads, tune.resident if is_capped else 1)
+        is_approximate = bool(rings) and all(each.fastmath for each in rings)
+        return list(map(approximate, modules)) if is_approximate else modules, staged.argument_count
 
     @remembered
     def start_compiling(self, arch: int, tune: Tuning, form: Form) -> Future[tuple[bytes, int]]:

@@ -121,7 +121,7 @@ class Override:
     def _vjp(self) -> Vjp:
         member = self._member
         name, given = f"{member.name}_vjp", member.arguments
-        wanted = given if member.name in ("add", "mul") else given[0]
+        wanted = given if len(given) > 1 and member.name != "lift" else given[0]
         if member.name == "lift":
             if self._takes_position and len(given) == 1:
                 raise member.error("lift_vjp takes a position, but lift does not")

@@ -88,11 +88,12 @@ class SymbolicRing:
         place = convert(position, int64) if isinstance(position, Expr) else number(position, int64)
         return self._state("lift", x, place)
 
-    def finish(self, state: Exprs) -> Exprs:
+    def finish(self, state: Exprs, item: Exprs = ()) -> Exprs:
         """The results, in the dtypes that they are computed in."""
         if not self._ring.has_finish:
             return self._cast(state)
-        return tuple(flattened(self._functions.apply("finish", self._packed(state), gives_state=False)))
+        items = [_widened(item)] if self._ring.finish_takes_item else []
+        return tuple(flattened(self._functions.apply("finish", self._packed(state), *items, gives_state=False)))
 
     def narrowed(self, precise: Exprs) -> Exprs:
         """The state that a total stands for, if that is in the form of the ring's accumulator."""
@@ -129,9 +130,9 @@ class _SymbolicZip(SymbolicRing):
         firsts = itertools.accumulate([len(part.runtime) for part in ring.parts], initial=first_value)
         self._parts = list(map(symbolic_ring, ring.parts, firsts))
 
-    def _by_part(self, member: str, *states: Exprs) -> Exprs:
+    def _by_part(self, member: str, *states: Exprs, **more: Exprs) -> Exprs:
         shares = [split(state, [len(part.field_dtypes) for part in self._ring.parts]) for state in states]
-        return tuple(each for part, *own in zip(self._parts, *shares) for each in getattr(part, member)(*own))
+        return tuple(each for part, *own in zip(self._parts, *shares) for each in getattr(part, member)(*own, **more))
 
     def add(self, a: Exprs, b: Exprs) -> Exprs:
         return self._by_part("add", a, b)
@@ -144,8 +145,8 @@ class _SymbolicZip(SymbolicRing):
             return super().lift(item, position, weight)
         return tuple(each for part in self._parts for each in part.lift(item, position, weight))
 
-    def finish(self, state: Exprs) -> Exprs:
-        return self._by_part("finish", state)
+    def finish(self, state: Exprs, item: Exprs = ()) -> Exprs:
+        return self._by_part("finish", state, item=item)
 
     def narrowed(self, precise: Exprs) -> Exprs:
         totals = split(precise, [len(part.precise_dtypes) for part in self._ring.parts])

@@ -15,7 +15,7 @@ from ..._stage import Memory, Value, Var, as_value, when, where
 from .._machine import arithmetic, meetings, memory, threads
 from .._machine.threads import Event, tell_python
 from . import warps
-from .libdevice import call_libm, permute_bytes, to_integer
+from .libdevice import call_libm, divide, permute_bytes, to_integer
 from .listing import split_operands
 from .stand_ins import Table, Unknown, call_site, from_bits, to_bits
 
@@ -105,6 +105,10 @@ instruction(r"(and|or)\.b32")(arithmetic.combine)
 instruction(r"selp\.\w+")(lambda a, b, condition: where(condition != 0, a, b))
 instruction(r"prmt\.b32")(permute_bytes)
 instruction(r"tanh\.approx\.f32")(lambda bits: call_libm("tanhf", float32, from_bits(bits, float32)))
+instruction(r"(ex2|lg2|sqrt)\.approx\.ftz\.f32")(
+    lambda name, bits: call_libm({"ex2": "exp2f", "lg2": "log2f"}.get(name, "sqrtf"), float32, from_bits(bits, float32))
+)
+instruction(r"div\.full\.ftz\.f32")(lambda *operands: divide(*[from_bits(each, float32) for each in operands]))
 # One thread runs at a time, so memory is always in order, and hints have nothing to do.
 instruction(r"(?:fence|membar|griddepcontrol|nanosleep|prefetch)\..*|pmevent")(lambda *_: None)
 
