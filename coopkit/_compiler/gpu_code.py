@@ -42,7 +42,7 @@ _IN_NVVM = re.compile(
 _FUNCTION = re.compile(r'(float|double) @"([\w.]+)"\(')
 _NEGATION = re.compile(r" = fneg (?:\w+ )*?(float|double) ")
 _REMAINDER = re.compile(r" = frem (?:\w+ )*?(float|double) (\S+), (\S+)")
-_ROUGH_CALL = re.compile(r'%"([^"]+)" = call (?:\w+ )*?float @"__nv_(exp|log|sqrt)f"\(float ([^)]+)\).*')
+_ROUGH_CALL = re.compile(r'%"([^"]+)" = call (?:\w+ )*?float @"__nv_(exp|exp2|log|sqrt)f"\(float ([^)]+)\).*')
 _DIVISION = re.compile(r" = fdiv (?:\w+ )*?float +(\S+), +(\S+)")
 _LOG2_E, _LN_2 = "0x3FF7154760000000", "0x3FE62E4300000000"  # as LLVM spells a float32
 _DECLARATION = re.compile(r'(?m)^declare \w+ @"(__nv_\w+)".*')
@@ -91,7 +91,7 @@ def approximate(module: str) -> str:
             return f'{step} = fmul float {operand}, {_LOG2_E}\n  %"{result}" = {instruction("ex2.approx", step)}'
         if name == "log":
             return f'{step} = {instruction("lg2.approx", operand)}\n  %"{result}" = fmul float {step}, {_LN_2}'
-        return f'%"{result}" = {instruction("sqrt.approx", operand)}'
+        return f'%"{result}" = {instruction("sqrt.approx" if name == "sqrt" else "ex2.approx", operand)}'
 
     return _DIVISION.sub(lambda found: f" = {instruction('div.full', *found.groups())}", _ROUGH_CALL.sub(call, module))
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from .._dtypes import DType, DTypes
 from .._stage import State, Value
-from .symbolic import Expr, emit, number, pull_back, select, symbol, symbols_in, value_of
+from .symbolic import Expr, emit, number, pull_back, select, substituted, symbol, symbols_in, value_of
 
 Exprs = tuple[Expr, ...]
 
@@ -41,6 +41,12 @@ class Formulas:
     def define(self, name: str, values: Sequence[Expr]) -> Exprs:
         self._definitions.append({symbol(f"{name}{k}", each.dtype): each for k, each in enumerate(values)})
         return tuple(self._definitions[-1])
+
+    def spelled_out(self, exprs: Sequence[Expr], but: Collection[str] = ()) -> Exprs:
+        """With each definition in place of its symbol, but for those of some names."""
+        for group in reversed(self._definitions):
+            exprs = substituted(exprs, {each: value for each, value in group.items() if each.detail not in but})
+        return tuple(exprs)
 
     def _symbols_behind(self, exprs: Sequence[Expr]) -> tuple[set[Expr], set[Expr]]:
         """Those that are given, and those that are defined."""

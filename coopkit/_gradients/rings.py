@@ -14,7 +14,7 @@ from .._stage import Int, State, Value, constant, where
 from .affine_maps import AffineMaps
 from .formulas import given
 from .shares import ByLine, Finishing, Sharing
-from .step import Joining, Step, step_of
+from .step import Joining, Step
 from .stretches import Stretches
 from .symbolic import TRUE, Expr, number, substituted
 from .targets import Shares, stored_shares
@@ -108,11 +108,6 @@ class Backwards(StagedRing):
     def entry_count(self) -> int:
         """The fields that come before the cotangent."""
         return self._maps.entry_count
-
-    @property
-    def later_step(self) -> Step:
-        """The same formulas, for an item that is known to have another before it."""
-        return step_of(self.step.case._replace(has_initial=True))
 
     def map_of(self, values: Mapping[str, Value]) -> State:
         state = self._maps.state_of(self.step.evaluate(self._maps.formulas, values))

@@ -21,13 +21,12 @@ import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from .._compiler.cache import remembered
 from .._dtypes import DType, DTypes, bool_, int32, int64
 from .._ring import BoundRing, RingError
-from .._stage import State, Value, constant
 from .formulas import Exprs, Formulas, given, given_fields, is_zero, named, only_if, present, pulled, zeros_like
 from .symbolic import (
     TRUE,
@@ -44,7 +43,6 @@ from .symbolic import (
     symbolic_ring,
 )
 from .symbolic.expressions import ordered
-from .symbolic.folding import with_plain_products
 
 _MOST_SMALL_FLOATS = 8  # of a state
 
@@ -178,7 +176,7 @@ class Step(Formulas):
         item = given_fields("x", case.ring.inputs) if case.ring.finish_takes_item else ()
         self._finished = before if not case.finishes else ring.finish(before, item) if case.shown else ()
         own, by_finish = zeros_like(before), dict[str, Expr]()
-        self._after = after = [
+        self.after = after = [
             select(is_kept, select(is_added, *each[:2]), each[2]) for each in zip(added, first, before)
         ]
         if any(case.shown):
@@ -244,41 +242,6 @@ class Step(Formulas):
         """Whether a line's first item must be told from the others. A smooth `add` may as well add it to `zero`."""
         is_smooth = not any(_may_tie(each) or each.op in ("fcmp", "fdiv") for each in ordered(self._added))
         return self.case.exclusive or not (is_smooth and all(map(math.isfinite, self.case.ring.zero_numbers or ())))
-
-    @functools.cached_property
-    def carried(self) -> list[str]:
-        """The fields of `before` that a walk back reads, and those that it takes to work them out."""
-        after, names, found = named("before", self._after), set[str](), self.needs(self._going_back)
-        while names != (names := names | (found & after.keys())):
-            found = self.needs([after[name] for name in names])
-        return [name for name in after if name in names]
-
-    @functools.cached_property
-    def walk_needs(self) -> set[str]:
-        return self.needs([*self._going_back, *self._carrying_on]) | self.scan_needs
-
-    @functools.cached_property
-    def _carrying_on(self) -> list[Expr]:
-        return [named("before", self._after)[name] for name in self.carried]
-
-    @functools.cached_property
-    def _going_back(self) -> Exprs:
-        """With `fastmath`, only a cotangent that a branch has made 0 is sure to stop a NaN."""
-        formulas = *self.passed_on, *self.gradients.values()
-        return with_plain_products(formulas) if self.case.ring.fastmath and not self.case.may_skip else formulas
-
-    def carried_zero(self) -> State:
-        zero = named("before", [*map(constant, self.case.ring.zero_numbers or (), self.case.ring.field_dtypes)])
-        return tuple(zero[name] for name in self.carried)
-
-    def carry(self, values: Mapping[str, Value]) -> State:
-        """The fields that are `carried`, after this turn."""
-        return self.evaluate(self._carrying_on, values)
-
-    def turn_back(self, values: Mapping[str, Value], later: State) -> State:
-        """`passed_on`, and then the gradients, from the live fields of `later`."""
-        found = self.evaluate(self._going_back, {**values, **{f"later{k}": x for k, x in zip(self.live, later)}})
-        return (*later[len(self.live) :], *found) if not self.live else found
 
     def reaches(self, name: str) -> bool:
         return not is_zero(self.gradients[name])

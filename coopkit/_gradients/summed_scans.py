@@ -24,6 +24,7 @@ from .step import Step, step_of
 from .targets import deliver, stored_shares, unchanged
 from .totals import Reading
 from .turns import MARK_BITS, Forwards, Marking, Reversing, mark_rows
+from .walking import Pattern, walking_of
 
 
 def summed_dtype(dtype: DType) -> DType:
@@ -47,13 +48,17 @@ def _inputs(backend: Backend, forward: Forward) -> Named:
     return inputs
 
 
+def _axes(forward: Forward) -> LineAxes:
+    return LineAxes.of(forward.x, forward.lines.along[0], forward.summed)
+
+
 class _Walks:
     """The passes of one direction, which share their tiles."""
 
     def __init__(self, backend: Backend, forward: Forward, inputs: Named, targets: Named, words: int) -> None:
         """The `targets` have the rank of the items, and length 1 along the axes to sum over."""
         self._backend, self._targets = backend, targets
-        self.axes = axes = LineAxes.of(forward.x, forward.lines.along[0], forward.summed)
+        self.axes = axes = _axes(forward)
         arrays = [(axes.varies(each), each.dtype, False) for each in inputs.values()]
         arrays += [(self._varies(each), each.dtype, True) for each in targets.values()]
         self.cut: Cut = backend.cut_lines(axes, arrays, max(words, 1), cost_of_add(forward.ring) + 1)
@@ -179,18 +184,29 @@ def _pull_back(
     of_finals: Cotangents,
     firsts: Views,
 ) -> None:
-    lines, needs = forward.lines, step.walk_needs
-    views = _inputs(backend, forward) | {
-        name: each.broadcast(lines.items) or each for name, each in named("shown", cotangents).items()
-    }
-    inputs = {name: each for name, each in views.items() if name in needs or name in ("mask", "mark")}
+    lines, axes = forward.lines, _axes(forward)
+    shown = {name: each.broadcast(lines.items) or each for name, each in named("shown", cotangents).items()}
+    views = _inputs(backend, forward) | shown
+
+    def names_of(arrays: Named, *kinds: Varies) -> tuple[str, ...]:
+        return tuple([name for name, each in arrays.items() if axes.varies(each) in kinds])
+
+    shared = Varies.STEP, Varies.ROW
+    pattern = Pattern(names_of(views, Varies.LINE), names_of(views, *shared), names_of(targets, *shared))
+    formulas = walking_of(step.case, pattern, not lines.offsets)
+    inputs = {name: each for name, each in views.items() if name in formulas.reads or name in ("mask", "mark")}
     if "mask" in inputs and not step.case.has_initial:
         inputs["earlier"] = _items_before(backend, forward, inputs["mask"])
-    ring, checkpoints = backwards_of(step, Reading((), (), 0), (), (), ()), _checkpoints(backend, forward, step.carried)
+    ring, checkpoints = (
+        backwards_of(step, Reading((), (), 0), (), (), ()),
+        _checkpoints(backend, forward, formulas.carried),
+    )
     walks = _Walks(backend, forward, inputs, targets, words_of(tuple([each.dtype for each in checkpoints])))
-    axes, seeds = walks.axes, named("before", _seeds(forward))
+    seeds = named("before", _seeds(forward))
     lasts = ring.seeds(of_finals if any(of_finals) else [None] * len(seeds), lines.shape)
-    states = _fields(axes, checkpoints), _fields(axes, [seeds[name] for name in step.carried])
-    turn = Reversing(ring, forward.reverse, bool(lines.offsets), states, axes.fields(lasts[ring.entry_count :]))
+    states = _fields(axes, checkpoints), _fields(axes, [seeds[name] for name in formulas.carried])
+    turn = Reversing(
+        ring, formulas, forward.reverse, bool(lines.offsets), states, axes.fields(lasts[ring.entry_count :])
+    )
     later = walks.joined(ring, turn, inputs, not forward.reverse, () if lines.offsets else lasts)
     walks.finish(turn._replace(of_initial=_fields(axes, firsts), later=_fields(axes, later)), inputs)

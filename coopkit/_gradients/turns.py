@@ -7,6 +7,7 @@ forwards, and backwards its map of cotangents.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -16,10 +17,10 @@ from .._operands.derived import converted
 from .._operands.each import Batch
 from .._operands.line_tiles import CHUNK, Stack, Tile
 from .._ring import BoundRing
-from .._stage import Bool, Int, State, Value, Var, as_value, binary_search, choose, constant, invert, when, where
+from .._stage import Bool, Int, State, Value, Var, as_value, binary_search, choose, invert, when, where
 from .formulas import named
 from .rings import Backwards
-from .step import Step
+from .walking import Walking
 
 FIRST_OF_SEGMENT, LAST_OF_SEGMENT, MARK_BITS = 1, 2, 2  # above them a row's mark has its segment, plus one
 
@@ -145,6 +146,7 @@ class Reversing(NamedTuple):
     """
 
     ring: Backwards
+    formulas: Walking
     reverse: bool
     has_segments: bool
     checkpoints: Any
@@ -153,9 +155,9 @@ class Reversing(NamedTuple):
     later: Any = ()  # by part, the map of those after it. With segments a flag comes first.
     totals: Any = ()
 
-    def _values(self, tile: Tile, step: Int, now: _Moment, line: int, before: State) -> tuple[Step, dict[str, Any]]:
+    def _values(self, tile: Tile, step: Int, now: _Moment, line: int, before: State) -> tuple[Walking, dict[str, Any]]:
         """The formulas that serve, and their values. Most steps are known to have an item before them."""
-        ring, values = self.ring, dict(now.items[line]) | dict(zip(self.ring.step.carried, before))
+        ring, values = self.ring, dict(now.items[line]) | dict(zip(self.formulas.carried, before))
         may_be_first = tile.is_ragged or not isinstance(step, int) or step == (CHUNK - 1) * self.reverse
         if "earlier" in values:
             has_before = values["earlier"] != 0
@@ -166,7 +168,7 @@ class Reversing(NamedTuple):
                 ring.step.case.has_initial or not may_be_first or now.at != (tile.length - 1) * int(self.reverse)
             )
         flags = {"position": now.at, "is_kept": now.is_kept(line), "has_before": has_before & now.is_inside}
-        formulas = ring.later_step if flags["has_before"] is True else ring.step
+        formulas = self.formulas.after_first if flags["has_before"] is True else self.formulas
         return formulas, values | {name: as_value(each) for name, each in flags.items()}
 
     def _walk_on(self, tile: Tile, step: Int, now: _Moment, states: list[Var], seeds: Any) -> list[State]:
@@ -180,7 +182,7 @@ class Reversing(NamedTuple):
         return befores
 
     def _starts(self, tile: Tile, now: _Moment, seeds: Any) -> list[State]:
-        zero = self.ring.step.carried_zero()
+        zero = self.formulas.zero()
         loaded = tile.load(seeds, now.segment, now.is_inside)
         return [where(now.is_inside, converted(each, tuple([x.dtype for x in zero])), zero) for each in loaded]
 
@@ -223,24 +225,28 @@ class Reversing(NamedTuple):
             for step in tile.steps(self.reverse):
                 stack[step] = self._walk_on(tile, step, _Moment.of(tile, start, step, self.reverse), states, seeds)
             for step in tile.steps(not self.reverse):
-                self._step_back(tile, step, _Moment.of(tile, start, step, self.reverse), stack[step], cotangents)
+                now, afters = _Moment.of(tile, start, step, self.reverse), [each.value for each in states]
+                self._step_back(tile, step, now, list(zip(befores := stack[step], afters)), cotangents)
+                for state, before in zip(states, befores):
+                    state.value = before
         if not self.has_segments:
             tile.store(self.of_initial, 0, [each.value for each in cotangents], _is_at_edge(tile, self.reverse))
 
-    def _step_back(self, tile: Tile, step: Int, now: _Moment, befores: list[State], cotangents: list[Var]) -> None:
-        ring, outputs = self.ring, []
+    def _step_back(
+        self, tile: Tile, step: Int, now: _Moment, states: list[tuple[State, State]], cotangents: list[Var]
+    ) -> None:
+        """`states` has each line's before and after this step."""
+        ring, terms = self.ring, []
         _at_an_end(
             now.closes, cotangents, self.of_finals, lambda: self._last_cotangents(tile, now.segment, now.is_inside)
         )
-        for line, (before, cotangent) in enumerate(zip(befores, cotangents)):
-            formulas, values = self._values(tile, step, now, line, before)
-            names, later = list(formulas.gradients), cotangent.value
-            nothing = *later, *[constant(0, formulas.gradients[name].dtype) for name in names]
+        for line, ((before, after), cotangent) in enumerate(zip(states, cotangents)):
+            (formulas, values), later = self._values(tile, step, now, line, before), cotangent.value
             is_real = not ring.lift_may_loop or now.exists & tile.exists(line)
-            found = choose(is_real, lambda: formulas.turn_back(values, later), lambda: nothing)  # noqa: B023
-            cotangent.value = where(now.exists, found[: len(later)], later)
-            outputs.append(dict(zip(names, found[len(later) :])))
-        tile.write(step, outputs)
+            found = choose(is_real, functools.partial(formulas.turn_back, values, after, later), formulas.nothing)
+            cotangent.value = where(now.exists, found[: len(formulas.step.live)] or later, later)
+            terms.append(found[len(formulas.step.live) :])
+        tile.write(step, formulas.joined(values, terms, list(map(tile.exists, range(tile.held)))))
         if self.of_initial and self.has_segments:
             with when(now.is_head & now.is_inside, likely=False):
                 tile.store(self.of_initial, now.segment, [each.value for each in cotangents])

@@ -16,6 +16,7 @@ from .._gradients.shares import finishing_of, sharing_of
 from .._gradients.step import Case, step_of
 from .._gradients.summed_scans import shape_of_checkpoints
 from .._gradients.totals import dtypes_of_parts, keeper_of, parts_of_totals
+from .._gradients.walking import carried_by
 from .._gradients.windows import WIDEST_NARROW_WINDOW
 from .._operands.backend import Backend
 from .._operands.views import Views
@@ -70,7 +71,7 @@ def _checkpoints_of(case: Case, has_finals: bool, wanted: tuple[str, ...]) -> tu
     """Their names, and those of their dtypes."""
     fields = named("before", case.ring.field_dtypes)
     seeded = tuple([has_finals and each.kind == "f" for each in fields.values()])
-    names = step_of(case._replace(wanted=wanted, seeded=seeded)).carried
+    names = carried_by(step_of(case._replace(wanted=wanted, seeded=seeded)))
     return tuple(names), tuple([fields[name].name for name in names])
 
 

@@ -292,6 +292,13 @@ def cut_lines(queue: Queue, axes: LineAxes, arrays: Sequence[tuple[Varies, DType
     tune, (outer, rows, columns) = tuning.LINE_TILES, map(axes.size, axes[2:])
     is_unrolled = cost <= tuning.UNROLLED_STEP_INSTRUCTIONS and words <= tune.vector
     most_held = power_of_two_below(min(tune.vector // words, columns, tuning.UNROLLED_STEP_INSTRUCTIONS // cost))
+    enough, chunks = tuning.LINE_TILE_WARPS * queue.device.multiprocessors, ceil_div(axes.length, CHUNK)
+    # Where that fills the card, twice the threads take less time than a further pass over parts.
+    if (
+        most_held > 1
+        and 2 * outer * rows * columns <= enough * WARP * most_held < tuning.FEWEST_PARTS * outer * rows * columns
+    ):
+        most_held //= 2
     fewest_lanes = min(power_of_two_above(ceil_div(columns, most_held)), tune.columns)
     for held, lanes, threads in itertools.product(
         [*doubling(1, most_held + 1)][::-1],
@@ -304,7 +311,6 @@ def cut_lines(queue: Queue, axes: LineAxes, arrays: Sequence[tuple[Varies, DType
     else:
         raise ValueError(f"a scan with sum_over has too many fields and gradients for a GPU: {len(arrays)}")
     warps = outer * ceil_div(rows, threads // lanes) * ceil_div(columns, held * lanes) * (threads // WARP)
-    enough, chunks = tuning.LINE_TILE_WARPS * queue.device.multiprocessors, ceil_div(axes.length, CHUNK)
     # Parts take a further pass, which pays only if there are several.
     parts = (
         1 if warps * tuning.FEWEST_PARTS > enough else clamp(enough // warps, 1, chunks // tuning.SHORTEST_PART_CHUNKS)

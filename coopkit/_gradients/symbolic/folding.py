@@ -214,19 +214,6 @@ def build(op: str, dtype: DType, operands: Sequence[Expr], detail: Any) -> Expr:
     return entry(detail, operands[0], dtype) if op == "entry" else node(op, dtype, operands, detail)
 
 
-def with_plain_products(exprs: Sequence[Expr]) -> tuple[Expr, ...]:
-    """Each `times` becomes an ordinary product, unless a choice may have made its cotangent 0."""
-    done: dict[Expr, Expr] = {}
-    chosen: set[Expr] = set()
-    for expr in ordered(exprs, lambda each: each.operands):
-        operands = tuple([done[each] for each in expr.operands])
-        if expr.op == "select" or not chosen.isdisjoint(expr.operands[: 1 if expr.op == "times" else None]):
-            chosen.add(expr)
-        op = "fmul" if expr.op == "times" and expr not in chosen else expr.op
-        done[expr] = expr if (op, operands) == (expr.op, expr.operands) else node(op, expr.dtype, operands, expr.detail)
-    return tuple([done[each] for each in exprs])
-
-
 def substituted(exprs: Sequence[Expr], replacements: Mapping[Expr, Expr]) -> tuple[Expr, ...]:
     """The expressions with some of their parts replaced, all at once, and simplified again."""
     done: dict[Expr, Expr] = {}
