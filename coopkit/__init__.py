@@ -3,6 +3,7 @@
 from typing import Any
 
 from . import atomic, block, compat, grid, testing, thread, warp
+from ._api.chains import chain
 from ._api.dense import reduce, scale
 from ._api.matrices import matmul
 from ._api.plan import ScatterPlan
@@ -23,6 +24,7 @@ __all__ = [
     "ScatterPlan",
     "atomic",
     "block",
+    "chain",
     "check_ring",
     "compat",
     "grid",

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from .._operands import groups
 from .._operands.faults import Check
 from .ops import (
+    chains,
     each,
     group,
     line_tiles,
@@ -29,6 +30,7 @@ class CpuBackend(Job):
     reduce = reduce.reduce
     scan = scan.scan
     cut_lines, walk_lines = line_tiles.cut_lines, line_tiles.walk_lines
+    cut_chain, carry = chains.cut_chain, chains.carry
     scan_groups = scan_groups.scan_groups
     rolling = rolling.rolling
     scale = scale.scale

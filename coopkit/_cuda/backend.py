@@ -15,6 +15,7 @@ from .._operands.views import Axes, View, Views
 from . import tuning
 from .ops import (
     atomics,
+    chains,
     each,
     elementwise,
     group_tables,
@@ -38,6 +39,7 @@ class CudaBackend(Queue):
     on_gpu, lanes = True, WARP
     scan = scan.scan
     cut_lines, walk_lines = line_tiles.cut_lines, line_tiles.walk_lines
+    cut_chain, carry = chains.cut_chain, chains.carry
     scan_groups = group_tables.scan_groups
     matmul = matmul.matmul
     rolling = rolling.rolling

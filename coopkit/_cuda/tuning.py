@@ -57,6 +57,8 @@ RESCAN_HEAVY_BLOCK_COLUMNS = RESCAN_BLOCK_COLUMNS._replace(registers=96, prefetc
 WALK = Tuning(threads=128, registers=128, run_bytes=128, waves=4, steps=8)
 WALK_TO_REDUCE = Tuning(threads=128, registers=64, run_bytes=128, waves=4, steps=16)
 LIGHT_WALK = Tuning(threads=128, registers=64, run_bytes=128, waves=16, steps=32)
+# A thread of a chain takes at least `steps` sources. `registers` are for a matrix, and `vector` for a run of terms.
+CHAIN = Tuning(threads=64, registers=32, prefetch=8, steps=8, vector=16)
 # `vector` is the most words of state that a thread keeps for each step, and `columns` the most lanes that share a row.
 LINE_TILES = Tuning(threads=128, resident=3, vector=4, columns=8)
 JOIN_PARTS = Tuning(threads=256)
@@ -184,3 +186,7 @@ ITEMS_PER_TABLE_ENTRY = 4
 UNROLLED_STEP_INSTRUCTIONS = 48
 # Its lines are cut into parts to give each multiprocessor this many warps, if that makes so many parts of that length.
 LINE_TILE_WARPS, FEWEST_PARTS, SHORTEST_PART_CHUNKS = 12, 3, 4
+# Chains fill a multiprocessor with this many threads.
+CHAIN_THREADS = 1024
+# One of so many steps is cut into parts of at least that many, unless a step of all their copies has too many terms.
+SHORTEST_CUT_CHAIN, SHORTEST_CHAIN_PART, MOST_TERMS_OF_COPIES = 256, 16, 1 << 17

@@ -56,6 +56,10 @@ class Formulas:
             found |= symbols_in([value for each, value in group.items() if each in found])
         return {each for each in found - defined if each.op == "symbol"}, defined
 
+    def given_symbols(self) -> set[Expr]:
+        """Those that the `gradients` depend on."""
+        return self._symbols_behind([*self.gradients.values()])[0]
+
     def needs(self, exprs: Sequence[Expr] | None = None) -> set[str]:
         """The names of the given values that these depend on, or else all the `gradients`."""
         return {each.detail for each in self._symbols_behind([*self.gradients.values()] if exprs is None else exprs)[0]}

@@ -50,6 +50,7 @@ class Forward(NamedTuple):
     flips: bool = False
     window: int = 0
     summed: Axes = ()  # those that a scan's results are summed over
+    emissions: Views = ()  # those of a chain, by item
     kept: Mapping[str, View] = MappingProxyType({})  # parts of the lines' totals, which the forward pass stored
 
     @classmethod

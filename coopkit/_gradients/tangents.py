@@ -18,6 +18,7 @@ from .._stage import Int, State, as_value
 from .adding import adding_of
 from .formulas import Exprs, given, given_fields, present, pulled
 from .symbolic import TRUE, Expr, SymbolicRing, either, emit, number, select, substituted, symbolic_ring
+from .symbolic.folding import convert
 
 Moving = tuple[DType | None, ...]  # for each field of an operand, the dtype of its tangent if it has one
 
@@ -146,4 +147,45 @@ class Tangent(BoundRing):
         return self.symbolic.finishing.of_values(*state, *item * self.finish_takes_item)
 
 
-tangent_of = remembered(Tangent)
+class _DualFormulas(_Formulas):
+    def __init__(self, ring: BoundRing) -> None:
+        super().__init__(ring, (), (), ())
+        count, both = len(ring.field_dtypes), self.adding.parameters
+        (da, a), (db, b) = [(own[:count], own[count : 2 * count]) for own in (both, both[len(both) // 2 :])]
+        product = self._state_of(symbolic_ring(ring).mul(a, b), a + b, _of_floats(da + db))
+        self.multiplying = _Member(both, product)
+
+    def _cast(self, item: Exprs) -> Exprs:
+        return tuple(convert(each, own.dtype) for each, own in zip(item, self.adding.parameters))
+
+    def mul(self, a: Exprs, b: Exprs) -> Exprs:
+        return self.multiplying.of_exprs(*self._cast(a), *self._cast(b))
+
+    def lift(self, item: Exprs, position: Expr | int, weight: Exprs | None = None) -> Exprs:
+        return self._cast(item) if weight is None else self.mul(weight, item)
+
+    def finish(self, state: Exprs, item: Exprs = ()) -> Exprs:
+        return state
+
+
+class Dual(Tangent):
+    """For a chain, which multiplies its own results: its items, weights and results are all whole states."""
+
+    has_lift = has_finish = False
+
+    def __init__(self, ring: BoundRing) -> None:
+        super().__init__(ring, (), (), ())
+        self.key, self.symbolic, self.inputs = f"dual {ring.key}", _DualFormulas(ring), self.dtypes
+        self.outputs = ring.outputs + self.dtypes[len(ring.outputs) :]
+
+    def mul(self, a: State, b: State) -> State:
+        return self.symbolic.multiplying.of_values(*a, *b)
+
+    def lift(self, item: State, position: Int, weight: State | None = None) -> State:
+        return self.cast(item) if weight is None else self.mul(weight, item)
+
+    def finished(self, state: State, item: State = ()) -> State:
+        return state
+
+
+tangent_of, dual_of = remembered(Tangent), remembered(Dual)

@@ -153,7 +153,7 @@ class Totals(StagedRing):
         cases = zip(evaluate(*sides), evaluate(*sides[::-1]), a[-len(self._winners) :], b[-len(self._winners) :])
         return tuple(where(x < y, in_order, ~swapped) for in_order, swapped, x, y in cases)
 
-    def _lifted(self, x: State, position: Int, weight: State | None, place: Int) -> State:
+    def lifted(self, x: State, position: Int, weight: State | None, place: Int) -> State:
         state = self._ring.lift(x, position, weight)[: self._count] + (as_value(True),) * self._has_flag
         return state + tuple(as_value(place).to(dtype) for dtype in self.dtypes[len(state) :])
 
@@ -162,7 +162,7 @@ class Totals(StagedRing):
 
         def lifted() -> State:
             x, factor = _fields_named(values, "x"), _fields_named(values, "weight")
-            return self._lifted(x, values.get("position", 0), factor or None, values.get("place", 0))
+            return self.lifted(x, values.get("position", 0), factor or None, values.get("place", 0))
 
         is_kept = values["is_kept"]
         return choose(is_kept, lifted, self.zero) if self.lift_may_loop else where(is_kept, lifted(), self.zero())
@@ -187,7 +187,7 @@ class Keeper(Totals):
             self.commutative, self.in_order = True, keeper_of(ring, parts, False)
 
     def lift(self, item: State, position: Int, weight: State | None = None) -> State:
-        return self._lifted(item, position, weight, position)
+        return self.lifted(item, position, weight, position)
 
     def finish(self, state: State) -> State:
         return self._ring.finish(state[: self._count]) + super().finish(state)

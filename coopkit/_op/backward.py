@@ -8,6 +8,7 @@ from itertools import compress
 from typing import Any, TypeAlias
 
 from .._dtypes import int32
+from .._gradients.chains import of_chain
 from .._gradients.formulas import named
 from .._gradients.forward import Cotangents, Forward, Named, with_first
 from .._gradients.lines import Lines
@@ -100,6 +101,7 @@ def _targets(
     placed = operation.description(ring, list(map(replaced, operands, wanted)), options).forward
     assert placed is not None
     views = named("x", placed.x) | named("weight", placed.weights) | named("before", placed.initial)
+    views |= named("emission", placed.emissions)
     # An empty gradient has nothing to write, and its strides do not tell where it was broadcast.
     pointers, ones = [each.data for each in out if each.size], (1,) * len(placed.lines.items)
     targets = {name: each.compact() for name, each in views.items() if not each.is_number and each.data in pointers}
@@ -122,6 +124,8 @@ def _differentiate(backend: Backend, mode: Mode | None, forward: Forward, given:
         given, targets = with_first(given, axis), dict(zip(targets, with_first([*targets.values()], axis)))
     if mode is Mode.WINDOW:
         of_windows(backend, forward, given, targets)
+    elif mode is Mode.CHAIN:
+        of_chain(backend, forward, _by_line(lines, given), targets)
     elif mode is Mode.SCAN:
         (of_summed_scan if forward.summed else of_scan)(backend, forward, given[:count], targets, given[count:])
     else:

@@ -34,6 +34,13 @@ def _ranks(op: Op, shapes: dict[str, list[Shape]], needs_batch: set[str]) -> dic
         return {"x": rank}
     if mode is Mode.PRODUCT:  # with a batch, a vector would count as a matrix
         return dict.fromkeys(("x", "weights"), max(rank, weight_rank)) if min(rank, weight_rank) > 1 else {}
+    if mode is Mode.CHAIN:
+        further = {"x": 1, "weights": -1, "emissions": 0, "where": -1}  # axes, beside those of the result
+        whole = max([len(each) - further[name] for name in further for each in shapes.get(name, ())])
+        has_steps = rank > 2 or any(
+            len(each) > 1 + further[name] for name in ("emissions", "where") for each in shapes.get(name, ())
+        )
+        return {name: whole + more for name, more in further.items()} if has_steps and rank > 1 else {}
     if "offsets" in shapes:  # a mask may then be by row, and the axis may be left out
         return {}
     keeps_axes = op.option("keepdims") and all(len(each) in (0, rank) for each in shapes.get("initial", ()))

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from .._arrays import Array
 from .._compiler.cache import remembered
 from .._gradients.formulas import named
+from .._gradients.links import dtypes_of_kept, kept_by_chain
 from .._gradients.shares import finishing_of, sharing_of
 from .._gradients.step import Case, step_of
 from .._gradients.summed_scans import shape_of_checkpoints
@@ -26,7 +27,7 @@ from .._run.operation import Description, Mode, Operation
 from .._run.perform import applied_ring
 from .record import ARRAY, Op, fields_of, filled
 
-_IN_FORMULAS = {"weights": "weight", "alpha": "weight", "initial": "before"}
+_IN_FORMULAS = {"weights": "weight", "alpha": "weight", "initial": "before", "emissions": "emission"}
 
 
 class Needs(NamedTuple):
@@ -44,8 +45,8 @@ def keeping_of(operation: Operation, parts: tuple[str, ...]) -> Operation:
 
     def describe(ring: BoundRing, *arguments: Any) -> Description:
         operands, options = dict(zip(operation.operands, arguments)), arguments[len(operation.operands) :]
-        if operation.mode is Mode.SCAN:
-            return _with_checkpoints(operation.description(ring, [*operands.values()], options), parts)
+        if operation.mode in (Mode.SCAN, Mode.CHAIN):
+            return _with_kept(operation.description(ring, [*operands.values()], options), operation.mode, parts)
         keeper = keeper_of(ring, parts, "axis" in operation.options and operation.mode is Mode.REDUCE)
         if "initial" in operands:
             operands["initial"] = keeper.starting(operands["initial"])
@@ -55,11 +56,13 @@ def keeping_of(operation: Operation, parts: tuple[str, ...]) -> Operation:
     return operation.derive(describe)
 
 
-def _with_checkpoints(description: Description, parts: tuple[str, ...]) -> Description:
-    """For a scan with `sum_over`, the parts are fields of the state before each chunk."""
+def _with_kept(description: Description, mode: Mode, parts: tuple[str, ...]) -> Description:
+    """For a scan with `sum_over` the parts are fields of the state before each chunk, and a chain's are by step."""
     assert description.forward is not None
     ring, lines, count = description.forward.ring, description.forward.lines, len(description.results)
     shape, dtypes = shape_of_checkpoints(lines.items, *lines.along), named("before", ring.field_dtypes)
+    if mode is Mode.CHAIN:
+        shape, dtypes = description.results[0][0], dtypes_of_kept(ring, parts)
 
     def plan(backend: Backend, out: Views, is_callers: bool) -> None:
         description.plan(backend, out[:count], is_callers, dict(zip(parts, out[count:])))  # type: ignore[call-arg]
@@ -95,6 +98,10 @@ def needs_of(op: Op, stand_ins: Sequence[Array], wanted: Sequence[bool]) -> Need
         case = Case(ring, (), ring.field_dtypes if mode is Mode.MAP else weights, shown, may_skip=True)
         case = case._replace(combines=mode not in (Mode.MAP, Mode.LIFT))
         asked = tuple([name for own in compress(names, wanted) for name in own])
+        if mode is Mode.CHAIN:
+            emissions = [each.dtype for each in fields_of(op.named(stand_ins)["emissions"])]
+            kept = {} if ring.can_fail else kept_by_chain(ring, spread(emissions, ring.item_axes), asked)
+            return Needs(tuple(kept), tuple([each.name for each in kept.values()]), everything.inputs, False)
         if op.option("sum_over") not in (None, ()):
             of_items = tuple([name for name in asked if not name.startswith("before")])
             return Needs(*_checkpoints_of(case, op.option("has_finals"), of_items), everything.inputs, False)

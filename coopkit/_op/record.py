@@ -128,7 +128,7 @@ def _has_fields(value: Arguments, kind: OperandKind, array_type: type) -> bool:
 def setting_of(operation: Operation, operands: Arguments, values: Arguments) -> Setting:
     """All of a call that has a say in what its ring means."""
     fields: Arguments = ()
-    for name in ("x", "weights"):
+    for name in ("x", "weights", "emissions"):
         if name in operation.operands and (operand := operands[operation.operands.index(name)]) is not None:
             fields += operand if isinstance(operand, tuple) else (operand,)
     dtypes = [_as_dtype(each.dtype) for each in fields if hasattr(each, "dtype")]

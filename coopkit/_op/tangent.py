@@ -7,15 +7,15 @@ from collections.abc import Sequence
 from itertools import compress
 from typing import Any
 
-from .._gradients.tangents import tangent_of
+from .._gradients.tangents import dual_of, tangent_of
 from .._operands.backend import Backend
 from .._operands.views import Views, by_number
 from .._ring import BoundRing
 from .._ring.layouts import for_each_field
-from .._run.operation import Description, Operation
+from .._run.operation import Description, Mode, Operation
 from .record import ARRAY, Op, fields_of
 
-_MOVING = ("x", "weights", "alpha", "initial")
+_MOVING = ("x", "weights", "alpha", "initial", "emissions")
 
 
 def with_tangents(op: Op, moves: Sequence[bool]) -> Op:
@@ -52,18 +52,19 @@ def _tangent_of(operation: Operation) -> Operation:
         factor = "alpha" if "alpha" in operands else "weights"
         of_x, of_weights = (tuple([each and each.dtype for each in moving.get(name, ())]) for name in ("x", factor))
         weights = tuple([each.dtype for each in operands.get(factor, ())])
-        tangent = tangent_of(ring, weights, of_x, of_weights)
+        is_chain = operation.mode is Mode.CHAIN
+        tangent = dual_of(ring) if is_chain else tangent_of(ring, weights, of_x, of_weights)
         plain = operation.description(ring, arguments[:count], [*options.values()])
         for name, own in moving.items():
             if own:
-                fields = operands[name]
-                operands[name] = tangent.starting(fields, own) if name == "initial" else [*fields, *filter(None, own)]
+                fields, is_state = operands[name], is_chain or name == "initial"
+                operands[name] = tangent.starting(fields, own) if is_state else [*fields, *filter(None, own)]
         if "choices" in options:  # a tangent is gathered as its field is
             options["choices"] += tuple([choice for choice, each in zip(options["choices"], of_x) if each])
         whole = operation.description(tangent, [*operands.values()], [*options.values()])
 
         def plan(backend: Backend, out: Views, is_callers: bool) -> None:
-            """A scan that keeps its last states has more of their fields to store than the tangents."""
+            """A chain, or a scan that keeps its last states, has more fields to store than the tangents."""
             spare = [backend.scratch(dtype, shape) for shape, dtype in whole.results[len(out) :]]
             whole.plan(backend, [*out, *spare], is_callers)
 

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from .._dtypes import DType
 from .._ring import StagedRing
+from .chains import Chain
 from .each import Step
 from .faults import Check
 from .groups import Grouping
@@ -45,6 +46,12 @@ class Backend(Protocol):
         self, axes: LineAxes, cut: Cut, turn: Turn, inputs: Mapping[str, View], outputs: Sequence[Output]
     ) -> None:
         """Has `turn` walk each part of each tile."""
+
+    def cut_chain(self, chain: Chain, copies: int) -> int:
+        """The steps of a part, each of which would take so many copies, or 0 to leave it whole."""
+
+    def carry(self, chain: Chain) -> None:
+        """Takes the steps of each copy of each part."""
 
     def failures(self, ring: StagedRing) -> Any:
         """A record with the method `report_failure(code)`."""

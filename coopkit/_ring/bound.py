@@ -138,10 +138,10 @@ class BoundRing(StagedRing):
     def can_hold(self, dtypes: DTypes) -> bool:
         return can_hold(self.field_dtypes, dtypes)
 
-    def require_weights(self, dtypes: DTypes) -> None:
+    def require_weights(self, dtypes: DTypes, what: str) -> None:
         self.require_mul()
         if not self.has_lift:
-            self.require_castable(dtypes, "the weights")
+            self.require_castable(dtypes, what)
 
     def require_mul(self) -> None:
         if "mul" not in self.definition.functions:

@@ -50,11 +50,11 @@ class BoundZip(BoundRing):
         for part in self.parts:
             part.accept_laws()
 
-    def require_weights(self, dtypes: DTypes) -> None:
+    def require_weights(self, dtypes: DTypes, what: str) -> None:
         if not self.has_lift:
-            return super().require_weights(dtypes)
+            return super().require_weights(dtypes, what)
         for part in self.parts:
-            part.require_weights(dtypes)
+            part.require_weights(dtypes, what)
 
     def require_mul(self) -> None:
         for part in self.parts:

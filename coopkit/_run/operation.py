@@ -43,6 +43,7 @@ class Mode(enum.Enum):
     SCAN = enum.auto()
     WINDOW = enum.auto()
     PRODUCT = enum.auto()  # reduces the products of two stacks of matrices
+    CHAIN = enum.auto()  # each step reduces the products of a matrix and the step before
 
 
 class Description(NamedTuple):

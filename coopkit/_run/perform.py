@@ -178,8 +178,10 @@ def _bind(
         require_room_on_gpu(applied.name, applied.field_dtypes)
     if scales:
         applied.require_mul()
-    if binding[1]:
-        applied.require_weights(spread(binding[1], applied.item_axes))
+    for name, dtypes in call.weights().items():
+        applied.require_weights(
+            spread(dtypes, applied.item_axes), name if operation.mode is Mode.CHAIN else "the weights"
+        )
     return binding, bound, applied
 
 

@@ -103,6 +103,11 @@ class OperandReader:
     def _of_kind(self, *kinds: OperandKind) -> list[Any]:
         return [each for own, read in zip(self._kinds.values(), self._read) if own in kinds for each in read or ()]
 
+    def weights(self) -> dict[str, DTypes]:
+        """The dtypes of each operand of that kind that is given."""
+        pairs = [pair for pair in zip(self._kinds, self._read) if self._kinds[pair[0]] is OperandKind.WEIGHTS]
+        return {name: tuple([each.dtype for each in read]) for name, read in pairs if read}
+
     def weight_dtypes(self) -> DTypes:
         return tuple([array.dtype for array in self._of_kind(OperandKind.WEIGHTS)])
 

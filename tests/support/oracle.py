@@ -206,6 +206,27 @@ def matmul(a, b, model, into=None):
     return _finished(model, [each[-1] for each in _running(model, _start(model, states[0].shape[1:], into), states)])
 
 
+@_ieee
+def chain(start, transitions, model, emissions=None, where=None, reverse=False):
+    start, transitions, emissions = fields(start), fields(transitions), () if emissions is None else fields(emissions)
+    where = np.asarray(True if where is None else where)[..., None]
+    shape = np.broadcast_shapes(
+        start[0][..., None, :].shape, transitions[0].shape[:-1], where.shape, *[each.shape for each in emissions]
+    )
+    vector = [np.broadcast_to(each, (*shape[:-2], shape[-1])).astype(dt) for each, dt in zip(start, model.dtypes)]
+    results = [np.empty(shape, dtype) for dtype in model.dtypes]
+    for t in range(shape[-2] * bool(shape[-1]))[:: -1 if reverse else 1]:
+        matrices = tuple(np.broadcast_to(each, (*shape, shape[-1]))[..., t, :, :] for each in transitions)
+        terms = [np.moveaxis(each, -2, 0) for each in _multiplied(model, tuple(vector), matrices)]
+        totals = tuple(each[-1] for each in _running(model, _start(model, terms[0].shape[1:]), terms))
+        if emissions:
+            totals = _multiplied(model, totals, tuple(np.broadcast_to(each, shape)[..., t, :] for each in emissions))
+        vector = [np.where(np.broadcast_to(where, shape)[..., t, :], *each) for each in zip(totals, vector)]
+        for result, own in zip(results, vector):
+            result[..., t, :] = own
+    return _finished(model, results)
+
+
 def assert_same(got, expected, tolerance=0, context=""):
     """The same fields, dtypes, shapes and values. NaN equals NaN."""
     assert isinstance(got, tuple) == isinstance(expected, tuple), context

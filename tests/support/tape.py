@@ -48,6 +48,9 @@ class Taped:
     def sqrt(self):
         return Taped(math.sqrt(self.value), [(self, 0.5 / math.sqrt(self.value))])
 
+    def log(self):
+        return Taped(math.log(self.value), [(self, 1 / self.value)])
+
     def exp(self):
         return Taped(math.exp(self.value), [(self, math.exp(self.value))])
 

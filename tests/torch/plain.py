@@ -105,6 +105,30 @@ class Products:
 
 AFFINE = rings.Affine()
 
+
+class ReadOut:
+    dt, zero = (np.float64, np.float64), (1, 0)
+
+    def add(p, q):
+        return p[0] * q[0], q[0] * p[1] + q[1]
+
+    def finish(total, item):
+        return total[1] * item[1]
+
+
+def read_out(x, w):
+    y, final = coopkit.scan((w[:, None], x), ReadOut, axis=0, initial=(1.0, x[0]), sum_over=1, return_final=True)
+    return y, final[1]
+
+
+def forward_algorithm(vector, moves, emissions):
+    """It skips the step that the keys' mask does."""
+    vectors = []
+    for step, emitted in enumerate(emissions):
+        vectors.append(vector := vector if step == 1 else (vector[:, None] + moves).logsumexp(0) + emitted)
+    return torch.stack(vectors)
+
+
 # Functions of a (6, 2) tensor, 6 weights and the keys: ours, and then torch's.
 CALLS = {
     "reduce": (
@@ -147,6 +171,14 @@ CALLS = {
     "matmul": (
         lambda x, w, k: coopkit.matmul(w.reshape(1, 6), x, rings.LogSumExp()),
         lambda x, w, k: (w[:, None] + x).logsumexp(0, keepdim=True),
+    ),
+    "chain": (
+        lambda x, w, k: coopkit.chain(w[:2], w[2:].reshape(2, 2), rings.LogSumExp(), emissions=x, where=k.mask),
+        lambda x, w, k: forward_algorithm(w[:2], w[2:].reshape(2, 2), x),
+    ),
+    "read_out": (
+        lambda x, w, k: torch.cat(read_out(x, w)),
+        lambda x, w, k: torch.cat([((h := recurrence(w, x, x[0])) * x).sum(1), h[-1]]),
     ),
     "plan_scan": (
         lambda x, w, k: k.plan.scan((w[:, None], x), AFFINE)[1],
