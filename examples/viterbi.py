@@ -1,4 +1,4 @@
-"""Viterbi decoding of many sequences at once: each step is one product with the matrix of transitions."""
+"""Viterbi decoding of many sequences at once: a chain finds the best scores, and one product where they came from."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import numpy as np
 from graphs import array_library
 
 import coopkit
+import rings
 
 
 class Likeliest:
@@ -21,13 +22,12 @@ class Likeliest:
 
 def decode(start: Any, transitions: Any, evidence: Any, xp: Any = np) -> Any:
     """The likeliest state at each time of each sequence. `evidence[time, sequence, state]` is a log-likelihood."""
-    scores, origins = start + evidence[0], []
-    for seen in evidence[1:]:
-        scores, origin = coopkit.matmul(scores, transitions, Likeliest)
-        scores += seen
-        origins.append(origin)
-    states, sequences = [scores.argmax(axis=1)], xp.arange(len(scores))
-    for origin in reversed(origins):
+    first = start + evidence[0]
+    later = coopkit.chain(first, transitions, rings.MaxPlus, emissions=evidence[1:].swapaxes(0, 1))
+    scores = xp.concatenate((first[None], later.swapaxes(0, 1)))
+    origins = coopkit.matmul(scores[:-1], transitions, Likeliest)[1]
+    states, sequences = [scores[-1].argmax(axis=1)], xp.arange(len(first))
+    for origin in origins[::-1]:
         states.append(origin[sequences, states[-1]])
     return xp.stack(states[::-1])
 

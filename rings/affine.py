@@ -127,14 +127,15 @@ def _checked_base(base: Any) -> Any:
 class Matrix:
     """The product of k-by-k matrices over `base`, with the earlier item on the left.
 
-    Its data is one array that ends in `(k, k)`, or an array for each entry, row by row. The result has the same form.
+    Its data is an array for each entry, row by row, or from `k = 2` on one array that ends in `(k, k)`. The result has
+    the same form.
     """
 
     dt = Derived(lambda dt, k: None if dt is None else (dt,) * (k * k), "base.dt", "k")
     zero = Derived(_identity, "base.zero", "base.one", "k")
     add = Derived(_product, "dt", "base.add", "base.mul", "k")
     add_vjp = Derived(_ThroughBase, "base", "k")
-    _stacked_shape = Derived(lambda k: (k, k), "k")
+    _stacked_shape = Derived(lambda k: (k, k) if k > 1 else None, "k")  # one array is then the only entry
     associative = Derived(lambda base: type(base).__module__.startswith(f"{__package__}."), "base")
 
     def __init__(self, base: Any, k: int) -> None:

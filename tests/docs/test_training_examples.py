@@ -70,7 +70,9 @@ def test_soft_aggregation_matches_a_loop(example, device, beta):
 
 
 @pytest.mark.parametrize(
-    ("script", "ending"), [("min_gru", ""), ("volume_rendering", ""), ("soft_aggregation", ", at beta = 2.00")]
+    ("script", "ending"),
+    [(each, "") for each in ("min_gru", "volume_rendering", "mamba", "crf", "audio_filter")]
+    + [("soft_aggregation", ", at beta = 2.00")],
 )
 def test_the_loss_falls(script, ending):
     # On a busy machine, torch's threads would spend most of these small steps waiting for each other.

@@ -219,7 +219,7 @@ def test_a_zip_holds_rings_with_arrays(backend, rng):
     assert [each.tolist() for each in backend.back(coopkit.reduce(halves, coopkit.raw(ring)))] == [0, [9, 8], [1, 2]]
 
 
-@pytest.mark.parametrize("k", [1, 2, 3, 8])
+@pytest.mark.parametrize("k", [2, 3, 8])
 def test_stacked_matrices(backend, rng, k):
     host = rng.integers(-9, 9, (201, k, k)).astype(np.float32)
     expected = list(itertools.accumulate(host, lambda a, b: (a[:, :, None] + b).max(1)))

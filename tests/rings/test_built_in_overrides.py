@@ -125,8 +125,8 @@ def test_a_matrix_follows_its_base_and_its_size():
     assert reduce((x,), ring) == (3,)
     ring.zero, ring.associative = (8,), True  # which spares a wrong zero its trial
     assert reduce((x,), ring) == (11,)
-    with pytest.raises(ValueError, match="k from 1 to 4"):
-        ring.k = 5
+    with pytest.raises(ValueError, match="k from 1 to 8"):
+        ring.k = 9
     with pytest.raises(TypeError, match="needs 'one'"):
         ring.base = rings.Max(np.int64)
 

@@ -198,14 +198,14 @@ def test_a_state_too_large_for_a_gpu_is_refused_there_only():
         zero = (0.0,) * fields
         return broken(dt=(np.float64,) * fields, zero=zero, add=lambda a, b: b if b != zero else a)
 
-    assert bind(wide(32), (float32,) * 32).words == 64
-    with pytest.raises(RingError, match=r"Broken: a state takes 264 bytes .* 256"):
-        coopkit.reduce(EMULATOR.to((np.ones(3),) * 33), wide(33))
-    assert coopkit.reduce((np.ones(3),) * 33, wide(33)) == (1,) * 33
-    with pytest.warns(match=r"Broken: a state takes 264 bytes .* 256"):
-        coopkit.check_ring(wide(33))
-    with pytest.warns(match=r"Zip: a state takes 272 bytes"):
-        coopkit.check_ring(rings.Zip(wide(17), wide(17)))
+    assert bind(wide(64), (float32,) * 64).words == 128
+    with pytest.raises(RingError, match=r"Broken: a state takes 520 bytes .* 512"):
+        coopkit.reduce(EMULATOR.to((np.ones(3),) * 65), wide(65))
+    assert coopkit.reduce((np.ones(3),) * 65, wide(65)) == (1,) * 65
+    with pytest.warns(match=r"Broken: a state takes 520 bytes .* 512"):
+        coopkit.check_ring(wide(65))
+    with pytest.warns(match=r"Zip: a state takes 528 bytes"):
+        coopkit.check_ring(rings.Zip(wide(33), wide(33)))
 
 
 @pytest.mark.parametrize("member", ["add", "mul", "finish"])

@@ -41,8 +41,8 @@ KNOWN_SPILLS = {
         **{"uint8 scan-columns": 16, "uint8 scan-transposed": 12, "uint8 plan-rows": 76},
         **{"float16 reduce": 72, "float16 scan-transposed": 20, "float16 plan-rows": 60, "Matrix rolling": 2004},
     },
-    (100,): {"scan-transposed": 40, "move": 60},
-    (120,): {"scan": 28, "scan-transposed": 40, "spmv": 8, "move": 68, "matmul": 4},
+    (100,): {"scan-transposed": 40, "tally": 24, "move": 60},
+    (120,): {"scan": 28, "tally": 64, "scan-transposed": 40, "spmv": 8, "move": 68, "matmul": 4},
 }
 # From one run to the next, NVVM may spell a mask in either of two equal ways, and the assembler spills for one of them.
 OCCASIONAL_SPILLS = {(100, "scan-rows"): 36}

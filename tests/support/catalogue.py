@@ -16,6 +16,7 @@ from coopkit._gradients.forward import Forward
 from coopkit._gradients.lines import Lines
 from coopkit._gradients.reductions import of_reduction
 from coopkit._gradients.scans import of_scan
+from coopkit._op.backward import backward_of
 from coopkit._operands.faults import Check, Fault
 from coopkit._operands.fields import field_of
 from coopkit._operands.groups import Grouping
@@ -159,6 +160,18 @@ def planned_keys(rows, size, sorts_all):
     return planner
 
 
+def both_passes(name, ring, operands, options):
+    """The kernels of a call in which every array of floats gets its gradient."""
+    operation, wanted = operations[name], [tuple([True] * len(each)) if type(each) is list else () for each in operands]
+    results = [array(dtype, *shape) for shape, dtype in operation.description(ring, operands, options).results]
+    planner = _Planner()
+    for call, given in ((operation, operands), (backward_of(operation, (*wanted, ())), (*operands, (), results))):
+        description = call.description(ring, given, options)
+        out = [View.dense(k, dtype, shape) for k, (shape, dtype) in enumerate(description.results, 1)]
+        description.plan(planner, out, False)
+    return planner.entries
+
+
 def ring_kernels(ring):
     """The kernels that any ring can use."""
     return {
@@ -197,7 +210,14 @@ def all_kernels(arch=90):
     _, join, *_, walk = planned("scan", Items(products, stacked), Results(products, stacked), (0,), False, False)
     counts = bound(rings.Count, np.float32)
     tally, _ = planned("scatter", _items(counts, 1 << 20), array(int32, 1 << 20), _results(counts, 256), False)
+    logs, vectors = bind(rings.LogSumExp(), (float32,), differentiates=True), [array(float32, 32, 257, 32)]
+    crf = both_passes("chain", logs, ([array(float32, 32, 32)], [array(float32, 32)], vectors, None), (False,))
+    fields = [array(float32, 1536, 16), array(float32, 8, 4096, 1536, 1)]
+    summed = both_passes("scan", maps, (fields, (), None), (1, False, False, -1, False))
+    carry, _, carry_back = [each for each in crf if each[0].name == "carry_vectors"]
+    walk_tiles, *_, walk_tiles_back = [each for each in summed if each[0].name == "walk_line_tiles"]
     return ring_kernels(sums) | {
+        **{"carry": carry, "carry-back": carry_back, "line-tiles": walk_tiles, "line-tiles-back": walk_tiles_back},
         **{"walk": walk, "join": join, "tally": tally},
         **{name: by_keys[name] for name in _OF_KEYS},
         "count-buckets": count_buckets,

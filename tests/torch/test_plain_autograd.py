@@ -94,13 +94,15 @@ def saved_by(result, *inputs):
     return [each for each in saved if each.untyped_storage().nbytes() > each.element_size()]
 
 
-@pytest.mark.parametrize("name", [name for name in CALLS if name != "zip"])  # whose results torch then adds up
+@pytest.mark.parametrize(
+    "name", [name for name in CALLS if name not in ("zip", "read_out")]
+)  # torch joins their results
 def test_all_that_is_saved_beside_the_inputs_has_the_shape_of_the_result(name):
     (x, w), keys = operands("cpu"), Keys("cpu")
     result = CALLS[name][0](x, w, keys)
     saved = saved_by(result, x, w, *vars(keys).values(), *vars(keys.plan).values(), *vars(keys.sources).values())
     assert [each.shape for each in saved] == [result.shape] * len(saved)
-    assert len(saved) <= 2
+    assert len(saved) <= 2 + (name == "chain")  # which also keeps the vector before each step
 
 
 def test_an_input_that_no_gradient_reads_is_not_saved():

@@ -111,6 +111,10 @@ class Case:
     def fla(self) -> Step:
         return self._lacks()
 
+    def specialist(self) -> Step:
+        """The package that is written for this one job."""
+        return self._lacks()
+
     def reference(self, *inputs: Tensor) -> Any:
         """The forward pass in float64, with none of coopkit's code."""
         raise NotImplementedError

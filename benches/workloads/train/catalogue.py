@@ -44,6 +44,20 @@ def _users_rings() -> Iterator[tuple[str, Entry]]:
         yield f"kalman-{width}", Entry("scans", "Kalman", many, few)
 
 
+def _sequences() -> Iterator[tuple[str, Entry]]:
+    def entry(kind: str, on_gpu: tuple[int, ...], on_cpu: tuple[int, ...], **options: Any) -> Entry:
+        large, small = (dict(zip(("Batch", "Length", "Width"), each)) for each in (on_gpu, on_cpu))
+        return Entry("sequences", kind, large, small, options)
+
+    shapes = {"": (8, 4096, 1536), "-wide": (16, 2048, 4096), "-small": (4, 2048, 1536), "-long": (1, 16384, 2048)}
+    for name, (batch, length, width) in (shapes | {"-time-last": shapes[""]}).items():
+        small = batch // 4 or 1, length // 16, width // 32
+        yield f"mamba{name}", entry("Mamba", (batch, length, width), small, is_time_last=name == "-time-last")
+    yield "crf", entry("Crf", (32, 257, 32), (8, 65, 32))
+    yield "filter", entry("Filter", (64, 160_000), (8, 40_000))
+    yield "recurrence-complex", entry("ComplexRecurrence", (16, 2048, 512), (4, 256, 64))
+
+
 def _graphs() -> Iterator[tuple[str, Entry]]:
     arxiv = 169_343, 1_166_272, 128
     shapes: dict[str, tuple[str, tuple[int, int, int], dict[str, Any]]] = {
@@ -83,7 +97,7 @@ def _reductions() -> Iterator[tuple[str, Entry]]:
         yield f"small-scan-{count}", entry("SmallScans", {"count": count}, Batch=(64, 64), Length=(32, 32))
 
 
-CASES = dict([*_recurrences(), *_users_rings(), *_graphs(), *_reductions()])
+CASES = dict([*_recurrences(), *_users_rings(), *_sequences(), *_graphs(), *_reductions()])
 
 
 def build(name: str, device: Any = "cuda", **sizes: int) -> Any:

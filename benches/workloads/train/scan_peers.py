@@ -14,6 +14,7 @@ from benches.peers.libraries import require
 from benches.workloads.train.case import Case, Step, compiled
 
 Add = Callable[[Any, Any], Any]
+ACCELERATED_BLOCK = 2048
 
 
 def segmented(add: Add, where: Callable[..., Any]) -> Add:

@@ -19,8 +19,6 @@ from benches.workloads import _kalman
 from benches.workloads.train import scan_peers
 from benches.workloads.train.case import Case, Step, compiled
 
-_ACCELERATED_BLOCK = 2048
-
 
 class Matrix:
     dt = (np.float32,) * 4
@@ -80,10 +78,8 @@ class Recurrence(Case):
     def accelerated_scan(self) -> Step:
         if self.dim != 2:
             return self._lacks()
-        if self.inputs[0].shape[2] % _ACCELERATED_BLOCK:
-            raise Skip(
-                f"its backward pass reads past its arrays unless the length is a multiple of {_ACCELERATED_BLOCK}"
-            )
+        if self.inputs[0].shape[2] % scan_peers.ACCELERATED_BLOCK:
+            raise Skip(f"its backward pass overruns unless the length is a multiple of {scan_peers.ACCELERATED_BLOCK}")
         return self.step(require("accelerated_scan.scalar").scan)
 
     def fla(self) -> Step:

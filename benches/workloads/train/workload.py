@@ -110,6 +110,10 @@ class Train(Workload):
     def fla(self) -> Candidate:
         return self._candidate("fla", self._case.fla)
 
+    @impl("specialist")
+    def specialist(self) -> Candidate:
+        return self._candidate("specialist", self._case.specialist)
+
     @impl("jax", form=WALL_CLOCK)
     def jax(self) -> Candidate:
         return self._candidate("jax", self._case.jax, wall_clock=True)
