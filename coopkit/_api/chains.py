@@ -9,7 +9,7 @@ from .._gradients.formulas import named
 from .._gradients.forward import Forward
 from .._gradients.lines import Lines
 from .._operands.backend import Backend
-from .._operands.chains import MOST_PLACES
+from .._operands.chains import MOST_PLACES, MOST_STEPS
 from .._operands.views import Shape, View, Views
 from .._ring import BoundRing, RingError
 from .._run.arguments import broadcast
@@ -58,6 +58,8 @@ def _shape_of_vectors(x: Shape, weights: Shape, emissions: Shape, where: Shape) 
             )
     if result[-1] > MOST_PLACES:
         raise ValueError(f"a chain's vector has K = {result[-1]} states; the limit is {MOST_PLACES}")
+    if result[-2] > MOST_STEPS:
+        raise ValueError(f"a chain has T = {result[-2]} steps; the limit is {MOST_STEPS}")
     return tuple(result)
 
 

@@ -186,7 +186,7 @@ ITEMS_PER_TABLE_ENTRY = 4
 UNROLLED_STEP_INSTRUCTIONS = 48
 # Its lines are cut into parts to give each multiprocessor this many warps, if that makes so many parts of that length.
 LINE_TILE_WARPS, FEWEST_PARTS, SHORTEST_PART_CHUNKS = 12, 3, 4
-# Chains fill a multiprocessor with this many threads.
-CHAIN_THREADS = 1024
+# Chains fill a multiprocessor with this many threads, and one of them keeps its schedulers busy with that many.
+CHAIN_THREADS, CHAIN_TEAM_THREADS = 1024, 128
 # One of so many steps is cut into parts of at least that many, unless a step of all their copies has too many terms.
 SHORTEST_CUT_CHAIN, SHORTEST_CHAIN_PART, MOST_TERMS_OF_COPIES = 256, 16, 1 << 17

@@ -13,15 +13,15 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from .._dtypes import DTypes, int32, int64
+from .._dtypes import DTypes, int32
 from .._ring import StagedRing
 from .._stage import Bool, Int, State, Value, as_value, ceil_div, minimum, when
-from .._stage.records import Int64
+from .._stage.records import Int32
 from .fields import field_of, fields_of, load, store
 from .views import Shape, View, Views
 from .walks import Divisor
 
-MOST_PLACES = 1024
+MOST_PLACES, MOST_STEPS = 1024, 1 << 30
 
 Values = Mapping[str, Value]
 
@@ -132,8 +132,8 @@ class Steps(NamedTuple):
     finals: Any
     faults: Any
     descending: bool
-    length: Int64
-    span: Int64
+    length: Int32
+    span: Int32
     divisors: tuple[Divisor, ...]
 
 
@@ -144,7 +144,7 @@ class Sequence:
         self._steps, self.link, self._size = steps, steps.link, as_value(size).to(int32)
         rest, self._copy = steps.divisors[0].divmod(number)
         self.batch, self._part = steps.divisors[1].divmod(rest)
-        self._first = self._part.to(int64) * steps.span
+        self._first = self._part.to(int32) * steps.span
 
     def step(self, turn: Int) -> tuple[Value, Value]:
         """The step that it takes in this turn, and whether it has one. If not, that is its last."""

@@ -270,7 +270,7 @@ def test_a_value_may_change_its_kind():
     [
         (None, coopkit.RingError, "runtime value beta must be a number or an array, not NoneType"),
         ([1.0], coopkit.RingError, "runtime value beta must be a number or an array, not list"),
-        (np.ones((2, 2)), coopkit.RingError, r"runtime value beta must have one dimension or none, not shape \(2, 2\)"),
+        (np.ones((2, 2, 2)), coopkit.RingError, r"beta must have at most two dimensions, not shape \(2, 2, 2\)"),
         (np.array(["a"]), coopkit.RingError, "runtime value beta has dtype <U1"),
         (1e300, ValueError, r"runtime value beta of ring SoftMean = 1e\+300 does not fit float32"),
         (2**63, ValueError, "runtime value beta of ring SoftMean = 9223372036854775808 does not fit int64"),

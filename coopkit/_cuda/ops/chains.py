@@ -16,7 +16,7 @@ from ..._dtypes import DTypes, int64
 from ..._operands.chains import Chain, Link, Sequence, Values
 from ..._operands.derived import words_of
 from ..._operands.fields import all_allow
-from ..._stage import Int, State, Value, Var, as_value, ceil_div, clamp, doubling, minimum, plain_loop, when, where
+from ..._stage import Int, State, Value, Var, ceil_div, clamp, doubling, minimum, plain_loop, when, where
 from ..._stage.records import Fixed, Int64
 from .. import tuning
 from ..grid.tiles import block_index, count_up_to, power_of_two_above, power_of_two_below
@@ -120,7 +120,7 @@ def carry_vectors(tune: Tuning, teams: Teams) -> None:
 
     first = sequence.step(0)[0]
     state, inputs, held = Var(sequence.begin(place)), Var(sequence.load(first, place)), Var(held_at(first))
-    for turn in plain_loop(as_value(0, int64), steps.span):
+    for turn in plain_loop(0, steps.span):
         (step, exists), following = sequence.step(turn), sequence.step(turn + 1)[0]
         own, entries = sequence.own(inputs.value, place), held.value
         inputs.value = sequence.load(following, place)
@@ -164,12 +164,14 @@ def carry(queue: Queue, chain: Chain) -> None:
     dtypes = tuple([each.dtype for each in chain.matrix])
     run = min(power_of_two_above(size), power_of_two_below(tune.vector // link.words), 4)
     run = min(run, VECTOR_BYTES // max(each.size for each in dtypes))
-    lanes = power_of_two_below(min(size // tune.steps, _MOST_THREADS // (link.words * power_of_two_above(size)) * 2))
-    lanes = min(lanes, _MOST_THREADS // power_of_two_above(size))
+    # Each lane repeats the work at the end of a step, so there are no more than the schedulers or the registers need.
+    changes, width = any(bool(each.strides[-3]) for each in chain.matrix), power_of_two_above(size)
+    wanted = max(tuning.CHAIN_TEAM_THREADS // width, width * words_of(dtypes) * (1 + changes) // tune.registers)
+    lanes = power_of_two_below(min(wanted, size // tune.steps, _MOST_THREADS // width, WARP))
     while lanes > 1 and chain.sequences * size * lanes > tuning.CHAIN_THREADS * queue.device.multiprocessors:
         lanes //= 2
     fills = max(WARP // lanes, run)
-    places = power_of_two_above(size) if size * lanes <= WARP else ceil_div(size, fills) * fills
+    places = width if size * lanes <= WARP else ceil_div(size, fills) * fills
     count = tune.threads // (places * lanes) if places * lanes <= WARP else 1
     if not (buffers := min(2, _SHARED_BYTES // max(1, count * places * _bytes_of(link.handed_dtypes)))):
         raise ValueError(
@@ -177,7 +179,6 @@ def carry(queue: Queue, chain: Chain) -> None:
             f"shared memory in this pass, and the limit is {_SHARED_BYTES}"
         )
     held_words = ceil_div(size, lanes * run) * run * words_of(dtypes)
-    changes = any(bool(each.strides[-3]) for each in chain.matrix)
     is_held = held_words * (1 + changes) <= tune.registers
     shape = map(Fixed, (size, places, lanes, run, buffers))
     arguments = Teams(chain.steps(queue), chain.sequences, *shape, is_held, changes)  # type: ignore[call-arg, arg-type]
