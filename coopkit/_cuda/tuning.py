@@ -58,7 +58,7 @@ WALK = Tuning(threads=128, registers=128, run_bytes=128, waves=4, steps=8)
 WALK_TO_REDUCE = Tuning(threads=128, registers=64, run_bytes=128, waves=4, steps=16)
 LIGHT_WALK = Tuning(threads=128, registers=64, run_bytes=128, waves=16, steps=32)
 # A thread of a chain takes at least `steps` sources. `registers` are for a matrix, and `vector` for a run of terms.
-CHAIN = Tuning(threads=64, registers=32, prefetch=8, steps=8, vector=16)
+CHAIN = Tuning(threads=64, registers=64, prefetch=8, steps=8, vector=16)
 # `vector` is the most words of state that a thread keeps for each step, and `columns` the most lanes that share a row.
 LINE_TILES = Tuning(threads=128, resident=3, vector=4, columns=8)
 JOIN_PARTS = Tuning(threads=256)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 
 from .._dtypes import DType, int32, int64, uint64
@@ -25,6 +26,9 @@ from .targets import deliver, stored_shares, unchanged
 from .totals import Reading
 from .turns import MARK_BITS, Forwards, Marking, Reversing, mark_rows
 from .walking import Pattern, walking_of
+
+# A tile has a thread for each line, and keeps a chunk of each streamed array in shared memory.
+_FEWEST_LINES, _MOST_STREAMED_BYTES, _MOST_WORDS = 32, 48, 16
 
 
 def summed_dtype(dtype: DType) -> DType:
@@ -154,6 +158,23 @@ def _items_before(backend: Backend, forward: Forward, mask: View) -> View:
     items = Items(sums, [mask._replace(shape=shape)], window=lines.offsets if lines.is_partial else None)
     backend.scan(items, Results.starting(sums, [counts]), lines.along, True, forward.reverse, lines.offsets)
     return counts.broadcast(lines.items) or counts
+
+
+def suits_tiles(forward: Forward, targets: Named) -> bool:
+    """Whether a scan without `sum_over` had better go back this way too.
+
+    It does where `finish` hides the states and a gradient is summed along the lines, since both would be stored.
+    """
+    ring, lines = forward.ring, forward.lines
+    if lines.keys or lines.order or not ring.has_finish or ring.words > _MOST_WORDS:
+        return False
+    (axis,), of_items = lines.along, split_targets(targets)[0].values()
+    streamed = [each.dtype for each in (*forward.x, *of_items) if each.shape[axis] > 1 and each.strides[axis]]
+    return (
+        any(each.shape[axis] < lines.rows for each in of_items)
+        and sum([each.computed.size for each in (*streamed, *ring.outputs)]) <= _MOST_STREAMED_BYTES
+        and math.prod([lines.items[k] for k in lines.across]) >= _FEWEST_LINES
+    )
 
 
 def of_summed_scan(

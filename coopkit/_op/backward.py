@@ -14,7 +14,7 @@ from .._gradients.forward import Cotangents, Forward, Named, with_first
 from .._gradients.lines import Lines
 from .._gradients.reductions import of_reduction
 from .._gradients.scans import of_scan
-from .._gradients.summed_scans import of_summed_scan
+from .._gradients.summed_scans import of_summed_scan, suits_tiles
 from .._gradients.windows import of_windows
 from .._operands.backend import Backend
 from .._operands.views import INT32_LIMIT, View, Views, by_number
@@ -127,6 +127,7 @@ def _differentiate(backend: Backend, mode: Mode | None, forward: Forward, given:
     elif mode is Mode.CHAIN:
         of_chain(backend, forward, _by_line(lines, given), targets)
     elif mode is Mode.SCAN:
-        (of_summed_scan if forward.summed else of_scan)(backend, forward, given[:count], targets, given[count:])
+        in_tiles = forward.summed or suits_tiles(forward, targets)
+        (of_summed_scan if in_tiles else of_scan)(backend, forward, given[:count], targets, given[count:])
     else:
         of_reduction(backend, forward, _by_line(lines, given), targets)

@@ -144,8 +144,8 @@ class Operation:
         return *options[:place], spread(options[place], ring.item_axes), *options[place + 1 :]
 
     def option(self, name: str, options: Sequence[Any]) -> Any:
-        """None if it has no such option."""
-        return options[self.options.index(name)] if name in self.options else None
+        """None if it has no such option, or that is left out at the end."""
+        return options[self.options.index(name)] if name in self.options[: len(options)] else None
 
     def kind_of(self, operand: str) -> OperandKind:
         return list(self.kinds.values())[self.operands.index(operand)]

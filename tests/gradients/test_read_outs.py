@@ -219,3 +219,12 @@ def test_bad_calls_name_their_cause(rng):
         with pytest.raises(error, match=words):
             call()
     coopkit.check_ring(GatedMaximum, values=(f32([1, 2]), f32([0, 1])))
+
+
+@pytest.mark.parametrize("words", ["", "reverse initial", "exclusive where has_finals"])
+def test_a_parameter_of_many_lines_needs_no_stored_states(backend, rng, words, monkeypatch):
+    monkeypatch.setattr("coopkit._op.backward.of_scan", None)
+    options = options_for(words, Selective(), rng, (12, 3), (37, 12, 3))
+    check(backend, "scan", Selective(), selective_items(rng, (), 37, 12, 3), axis=0, **options)
+    x, offsets = (rng.uniform(-1, 1, (21, 33)).astype(f32),), np.array([0, 5, 5, 21])
+    check(backend, "segmented_scan", Decayed(), x, offsets=offsets)
