@@ -222,4 +222,4 @@ def test_a_rehearsal_leaves_out_the_eager_peers(monkeypatch):
     monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", "")
     monkeypatch.setattr(workload.Rehearsal, "__init__", watched)
     Train.prepare(Host(), [{"Impl": name} for name in Train.impls(on_gpu=True)])
-    assert set(rehearsed) == {"coopkit", "torch-compile", "pyg-compile", "accelerated-scan", "fla", "jax"}
+    assert set(rehearsed) == {"coopkit", "torch-compile", "pyg-compile", "accelerated-scan", "fla", "specialist", "jax"}

@@ -172,12 +172,12 @@ def test_the_gradients_of_broadcast_points_are_not_stored_by_pair(rng, scratch_b
 
 def test_a_scan_whose_derivative_is_too_large_is_refused(rng):
     class Dense:
-        """Every field of its sum depends on every field of its operands."""
+        """Every field of its sum depends on every field of its operands, and one may tie."""
 
-        dt, zero, associative = (f32,) * 24, (0,) * 24, True
+        dt, zero, associative = (f32,) * 26, (0,) * 26, True
 
-    terms = [" + ".join(f"math.sin(a[{j}] * b[{k}])" for j in range(24)) for k in range(24)]
-    Dense.add = eval(f"lambda a, b: ({', '.join(terms)})", {"math": math})
-    x = tuple(rng.random(3, f32) for _ in range(24))
-    with pytest.raises(RingError, match=r"derivative of its add takes \d+ bytes, and the limit is 2048"):
+    terms = [" + ".join(f"math.sin(a[{j}] * b[{k}])" for j in range(26)) for k in range(26)]
+    Dense.add = eval(f"lambda a, b: (max(a[0], b[0]) + {', '.join(terms)})", {"math": math})
+    x = tuple(rng.random(3, f32) for _ in range(26))
+    with pytest.raises(RingError, match=r"derivative of its add takes \d+ bytes, and the limit is 2560"):
         backward("scan", Dense, Operands(x), x, x, Gradients(tuple(map(np.empty_like, x))))

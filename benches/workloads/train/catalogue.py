@@ -40,8 +40,8 @@ def _users_rings() -> Iterator[tuple[str, Entry]]:
         for name, (kind, axes, large, small) in shapes.items():
             yield f"{ring}-{name}", Entry("scans", kind, dict(zip(axes, large)), dict(zip(axes, small)), {"ring": ring})
     for width in (2, 4):
-        many, few = ({"Batch": batch, "Length": length, "Width": width} for batch, length in ((256, 1024), (16, 128)))
-        yield f"kalman-{width}", Entry("scans", "Kalman", many, few)
+        many, few = {"Batch": 256, "Length": 1024}, {"Batch": 16, "Length": 128}
+        yield f"kalman-{width}", Entry("scans", "Kalman", many, few, {"width": width})
 
 
 def _sequences() -> Iterator[tuple[str, Entry]]:
