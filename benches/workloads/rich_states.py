@@ -9,7 +9,7 @@ import numpy as np
 import coopkit
 import rings
 from benches._arrays import each, generate, nbytes
-from benches._benchmark import Axis, Point
+from benches._benchmark import Axis, Point, Skip
 from benches._workload import Candidate, Workload, impl, returned
 from benches.peers import compute
 from benches.peers.libraries import in_torch
@@ -79,8 +79,9 @@ class Histogram(_OwnRing):
 
     @impl("torch")
     def torch(self) -> Candidate:
+        if self.expected.max() > 2**24:
+            raise Skip("torch counts in float32, which cannot hold the largest bin")
         torch, x = in_torch(self.machine, self.x)
-        # It counts in float32.
         return Candidate(lambda: torch.histc(x, self.bins, 0, 1), returned, self.expected.astype(np.float32))
 
     @impl("numpy", gpu=False)
