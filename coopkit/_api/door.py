@@ -1,4 +1,4 @@
-"""The front door, through which every call goes. It chooses who runs the call: a replay, torch, or the planner.
+"""The front door, through which every call goes. It chooses who runs the call: a replay, Dask, torch, or the planner.
 
 torch has to take part in a call that needs a gradient, or that it traces or transforms. None of those can be replayed,
 so a warm call is asked only whether it `is_compiled`.
@@ -40,6 +40,10 @@ def call(
         return _call_compiled(operation, ring, operands, options, out, stream, check, for_gradients)
     if (result := replay(operation, ring, operands, options, out, stream, check)) is not None:
         return result
+    if _has_dask_arrays(operands):
+        from .._dask.graphs import lazily
+
+        return lazily(operation, ring, operands, options, not (out is None and stream is None))
     if has_columns(operation.kinds, operands):
         operands = masking_nulls(operation, operands, options)
         return call(operation, ring, operands, options, out, stream, check, for_gradients)
@@ -47,6 +51,11 @@ def call(
         run, values = found
         return run(operation, ring, operands + for_gradients() if for_gradients else operands, values, options, check)
     return perform.plan_and_run(operation, ring, operands, options, out, stream, check)
+
+
+def _has_dask_arrays(operands: Arguments) -> bool:
+    dask = sys.modules.get("dask.array.core")
+    return dask is not None and bool(_arrays_in(operands, dask.Array))
 
 
 def _call_compiled(
@@ -95,7 +104,7 @@ def _part_of_torch(ring: Any, operands: Arguments) -> tuple[Callable[..., Any], 
         values = () if ring is None else runtime_values(ring)
     except Exception:  # it runs the user's code, and reading the ring in full will say what is wrong
         values = ()
-    tensors = _tensors_in((*operands, values), torch.Tensor)
+    tensors = _arrays_in((*operands, values), torch.Tensor)
     if has_gradients:
         for tensor in tensors:
             if tensor.requires_grad:
@@ -107,7 +116,7 @@ def concerns_torch(ring: Any, operands: Arguments) -> bool:
     return is_compiled() or _part_of_torch(ring, operands) is not None
 
 
-def _tensors_in(values: Arguments, kind: type) -> list[Any]:
+def _arrays_in(values: Arguments, kind: type) -> list[Any]:
     found = []
     for value in values:
         if isinstance(value, tuple):

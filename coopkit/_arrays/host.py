@@ -89,7 +89,9 @@ def _convert(value: Any, name: str) -> np.ndarray:
     if isinstance(value, bytes):  # NumPy would take them for one string
         return np.frombuffer(value, np.uint8)
     if hasattr(value, "__dask_graph__"):
-        raise TypeError(f"{name} is a Dask collection; call coopkit on its chunks")
+        raise TypeError(
+            f"{name} is a Dask collection, which this call does not take; compute it, or call coopkit on its chunks"
+        )
     if hasattr(type(value), "__cuda_array_interface__") and isinstance(value, np.ndarray):
         wait_for_kernels(value)  # managed or mapped memory, which a kernel may still be using
     if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):

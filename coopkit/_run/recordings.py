@@ -189,7 +189,7 @@ def traced_arguments(
 
     def stand_in(value: Any) -> Any:
         if type(value) not in by_type:
-            return tuple(map(stand_in, value)) if type(value) is tuple else value
+            return tuple(map(stand_in, value)) if isinstance(value, tuple) else value
         array = next(remaining)
         address = _FAR * (1 + addresses.index(array.address)) + array.address % VECTOR_BYTES
         shape: Any = tuple(map(trace.input, array.shape))

@@ -180,3 +180,10 @@ def test_a_trace_gives_what_its_code_gives_or_nothing(seed):
             assert formula(*inputs) in (None, work(*inputs))
             answered += formula(*inputs) is not None
     assert answered > 100
+
+
+def test_a_named_tuple_of_new_sizes_beside_another_array(backend):
+    for columns in (2, 3, 5):
+        x = coopkit.scan(backend.to((np.full((2, columns), 0.5), np.ones((2, columns)))), rings.Affine(), axis=0)
+        total = coopkit.reduce(x, rings.Affine(), axis=0, initial=(1, backend.to(np.full(columns, 8.0))))
+        assert_same(backend.back(total)[1], np.full(columns, 2.75))
