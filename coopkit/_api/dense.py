@@ -11,7 +11,7 @@ from .._operands.sink import Results
 from .._operands.source import Items
 from .._operands.views import Axes, Shape, View, Views
 from .._ring import BoundRing
-from .._run.arguments import axes_of, broadcast, checked_axes, mask_for
+from .._run.arguments import axes_of, broadcast, checked_axes, mask_for, without_axes
 from .._run.operation import Description, Mode, OperandKind, operation, results_of
 from .door import call
 
@@ -41,8 +41,7 @@ def scale(x: Any, alpha: Any, ring: Any = None, *, check: bool = True, out: Any 
 
 
 def repeated_initial(initial: Views, along: Axes, shape: Shape) -> list[View]:
-    kept = tuple([length for axis, length in enumerate(shape) if axis not in along])
-    return [each.repeated(along, shape) for each in broadcast(initial, "initial", kept)]
+    return [each.repeated(along, shape) for each in broadcast(initial, "initial", without_axes(shape, along))]
 
 
 DENSE = {"x": OperandKind.ITEMS, "initial": OperandKind.STATE, "where": OperandKind.MASK}

@@ -65,7 +65,7 @@ def _matmul(ring: BoundRing, weights: Views, x: Views, accumulate: bool) -> Desc
     shape, k_axis = result + depth, len(result)
     a = [each.repeated((k_axis - 1,) * len(columns), shape) for each in broadcast(a, "a", batch + rows + depth)]
     if columns:
-        b = [each._replace(shape=_swapped(each.shape), strides=_swapped(each.strides)) for each in b]
+        b = [each.swapped(-1) for each in b]
     b = [each.repeated((len(batch),) * len(rows), shape) for each in broadcast(b, "b", batch + columns + depth)]
     pairs = pairs_of(ring, tuple([each.dtype for each in a]))
 
@@ -76,7 +76,3 @@ def _matmul(ring: BoundRing, weights: Views, x: Views, accumulate: bool) -> Desc
 
     forward = Forward(ring, Lines(shape, (k_axis,)), b, a)
     return Description(results_of(ring, result), plan, forward, needs_out=bool(accumulate))
-
-
-def _swapped(numbers: Shape) -> Shape:
-    return (*numbers[:-2], numbers[-1], numbers[-2])

@@ -20,7 +20,16 @@ from .._operands.sink import Results
 from .._operands.source import Items
 from .._operands.views import INT32_LIMIT, Axes, Shape, View, Views
 from .._ring import BoundRing
-from .._run.arguments import axes_of, broadcast, checked_axes, mask_for, mask_for_rows, one_axis, whole_number
+from .._run.arguments import (
+    axes_of,
+    broadcast,
+    checked_axes,
+    mask_for,
+    mask_for_rows,
+    one_axis,
+    whole_number,
+    without_axes,
+)
 from .._run.operation import Description, Mode, operation
 from .dense import DENSE, repeated_initial
 from .door import call
@@ -90,16 +99,12 @@ def _summed(x: Shape, sum_over: Any) -> Axes:
     return () if sum_over is None else axes_of(sum_over, x)
 
 
-def _without(shape: Shape, axes: Axes) -> Shape:
-    return tuple([length for axis, length in enumerate(shape) if axis not in axes])
-
-
 def _shape_of_results(x: Shape, sum_over: Any) -> Shape:
-    return _without(x, _summed(x, sum_over))
+    return without_axes(x, _summed(x, sum_over))
 
 
 def _shape_of_lines(x: Shape, axis: Any) -> Shape:
-    return _without(x, axes_of(axis or 0, x))
+    return without_axes(x, axes_of(axis or 0, x))
 
 
 def _shape_of_segments(x: Shape, offsets: Shape, axis: Any) -> Shape:
@@ -128,7 +133,7 @@ def scan_axis(
     along = checked_axes(0 if axis is None else whole_number(axis, "axis"), shape)
     items, seeds = Items(ring, x, mask_for(where, shape)), repeated_initial(initial, along, shape)
     forward = Forward.of(items, Lines(shape, along), seeds)._replace(exclusive=bool(exclusive), reverse=bool(reverse))
-    return _described(forward, sum_over, _without(shape, along) if has_finals else None)
+    return _described(forward, sum_over, without_axes(shape, along) if has_finals else None)
 
 
 @operation(SEGMENTED, name="segmented_scan", line_shape=_shape_of_segments, **_TRAITS)
@@ -171,7 +176,7 @@ def _described(forward: Forward, sum_over: Any, finals: Shape | None) -> Descrip
     """Any final states follow the results, with an array for each field."""
     ring, lines = forward.ring, forward.lines
     forward = forward._replace(summed=_checked_sum(sum_over, lines))
-    shape = _without(lines.items, forward.summed)
+    shape = without_axes(lines.items, forward.summed)
     types = [(shape, summed_dtype(each) if forward.summed else each) for each in ring.outputs]
     types += [] if finals is None else [(finals, each) for each in ring.field_dtypes]
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from dask.core import flatten
 
 from .._compiler.cache import remembered
 from .._dtypes import int64
@@ -56,7 +56,7 @@ def _with_positions(operation: Operation) -> Operation:
         placed = operation.description(_placed(ring), [[*x, *positions], *others], options)
         return placed._replace(forward=operation.description(ring, [x, *others], options).forward)
 
-    derived = copy.copy(operation.derive(describe, "the positions"))
+    derived = operation.derive(describe, "the positions")
     derived.is_derived = False  # its ring is bound, and its results are packed, as the operation's own are
     return derived
 
@@ -92,15 +92,11 @@ def reduced(x: Any, ring: Any, axis: Any, keepdims: bool, initial: Any = None) -
     return run(operations["reduce"], ring, (x, initial, None), (axis, keepdims), None, True)
 
 
-def _flattened(nested: Any) -> list[Any]:
-    return [each for own in nested for each in _flattened(own)] if isinstance(nested, list) else [nested]
-
-
 def merged(ring: Any, partials: Any, axis: tuple[int], keepdims: bool, computing_meta: bool = False) -> Any:
     """A step of Dask's tree, which lists the partials in their order."""
     if computing_meta:
         return partials
-    return reduced(each_field(lambda *own: np.concatenate(own, axis[0]), *_flattened(partials)), ring, axis, True)
+    return reduced(each_field(lambda *own: np.concatenate(own, axis[0]), *flatten([partials])), ring, axis, True)
 
 
 def finished(total: Any, ring: Any, items: Any, state_axes: int) -> Any:

@@ -174,13 +174,8 @@ class _Call:
 
     def finishing(self) -> Callable[[Any], Any]:
         x = self.given["x"]
-        pairs = with_axes(fields_of(_stand_in(x)), self.bound.item_axes)
-        items = tuple(
-            [
-                [np.asarray(each).dtype, own] if _is_array(field) else each
-                for field, (each, own) in zip(fields_of(x), pairs)
-            ]
-        )
+        pairs = with_axes(fields_of(x), self.bound.item_axes)
+        items = tuple([[da.asarray(each).dtype, own] if _is_array(each) else each for each, own in pairs])
         axes = len(self.bound.state_axes[0]) if self.bound.state_axes else 0
         return functools.partial(
             finished, ring=self.ring, items=items if isinstance(x, tuple) else items[0], state_axes=axes

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from .._operands.backend import Backend
-from .._operands.chains import Chain, carry, swapped
+from .._operands.chains import Chain, carry
 from .._operands.derived import number_like
 from .._operands.views import Shape, View, Views
 from .formulas import named
@@ -22,7 +22,7 @@ from .totals import parts_of_totals
 
 def _by_place(view: View, shape: Shape) -> View:
     """From the axes (step, source, place) of the items to (copy, step, place), at the first source."""
-    return swapped(view._replace(shape=(*shape[:-2], 1, shape[-1])), -2)
+    return view._replace(shape=(*shape[:-2], 1, shape[-1])).swapped(-2)
 
 
 def _inputs(forward: Forward) -> Named:
@@ -32,7 +32,7 @@ def _inputs(forward: Forward) -> Named:
 
 def _by_source(view: View) -> View:
     """For an array by line, whose places are then the sources."""
-    return swapped(view, -1)
+    return view.swapped(-1)
 
 
 def carry_forward(backend: Backend, forward: Forward, outputs: Mapping[str, View], is_kept: bool) -> None:
@@ -83,7 +83,7 @@ def of_chain(backend: Backend, forward: Forward, cotangents: Cotangents, targets
         for views in (read | named("given", cotangents), shown | terms)
     )
     inputs |= {name: each for name, each in _inputs(forward).items() if name in link.reads or name == "mask"}
-    matrix = [swapped(each, -1) for each in (forward.x if link.sharing else _jacobians(backend, totals, link.live))]
+    matrix = [each.swapped(-1) for each in (forward.x if link.sharing else _jacobians(backend, totals, link.live))]
     of_start = {name: each for name, each in targets.items() if name.startswith("weight")}
     first = (*shape[:-3], 1, 1, shape[-1])
     finals = {f"weight{k}": backend.scratch(ring.field_dtypes[k], first) for k in link.live if of_start}

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 
 from .._compiler.cache import remembered
 from .._dtypes import DType, DTypes, bool_, int32
-from .._operands.chains import Link, Values, some_copies, swapped
+from .._operands.chains import Link, Values, some_copies
 from .._operands.derived import converted, plus, words_of
 from .._operands.line_tiles import total_of
 from .._operands.views import View, Views
@@ -101,11 +101,11 @@ class _Spanning(Multiplying):
         return size
 
     def inputs_of_copies(self, matrix: Views) -> dict[str, View]:
-        return named("row", [swapped(each, -2) for each in matrix])
+        return named("row", [each.swapped(-2) for each in matrix])
 
     def joining(self, spans: Views) -> tuple[Link, dict[str, View], Views]:
         mask = {"mask": some_copies(spans[-1], 0, 1)}
-        return multiplying_of(self._ring, None), mask, [swapped(each, -2) for each in spans[:-1]]
+        return multiplying_of(self._ring, None), mask, [each.swapped(-2) for each in spans[:-1]]
 
 
 multiplying_of, _spanning_of = remembered(Multiplying), remembered(_Spanning)
@@ -240,7 +240,7 @@ class _Units(Linear):
     def joining(self, spans: Views) -> tuple[Link, dict[str, View], Views]:
         size, count = spans[0].shape[-1], len(self.live)
         offsets = {f"offset{k}": some_copies(each, count * size, 1) for k, each in zip(self.live, spans)}
-        matrix = [swapped(some_copies(each, k * size, size), -2) for k in range(count) for each in spans]
+        matrix = [some_copies(each, k * size, size).swapped(-2) for k in range(count) for each in spans]
         return _linear_of(self._ring), offsets, matrix
 
 

@@ -70,13 +70,12 @@ def batch(op: Op, sample_shapes: Sequence[Shape], differ: Sequence[bool]) -> Bat
     lacks_axis = has_axis and op.operation.mode is not Mode.REDUCE and axis is None and ranks.get("x") != 1
     if needs_batch - set(ranks) or has_bad_rank or lacks_axis or (has_rows and 0 in ranks.values()):
         return None
-    place = int(has_rows and not (has_axis and axes_of(axis, max(shapes["x"], key=len)) != (0,)))
+    shape = max(shapes["x"], key=len)
+    place = int(has_rows and not (has_axis and axes_of(axis, shape) != (0,)))
     if op.option("sum_over") is not None:
-        op = op.with_option(
-            "sum_over", tuple([each + 1 for each in axes_of(op.option("sum_over"), max(shapes["x"], key=len))])
-        )
+        op = op.with_option("sum_over", tuple([each + 1 for each in axes_of(op.option("sum_over"), shape)]))
     if has_axis and not place:
-        along = tuple([each + 1 for each in axes_of(axis, max(shapes["x"], key=len))])
+        along = tuple([each + 1 for each in axes_of(axis, shape)])
         op = op.with_option("axis", along if op.operation.mode is Mode.REDUCE or isinstance(axis, tuple) else along[0])
     if "weights" in ranks and "batch_axes" in op.operation.options:
         if ranks["weights"] != 1 + (op.option("batch_axes") or 0):

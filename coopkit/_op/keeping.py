@@ -60,9 +60,10 @@ def _with_kept(description: Description, mode: Mode, parts: tuple[str, ...]) -> 
     """For a scan with `sum_over` the parts are fields of the state before each chunk, and a chain's are by step."""
     assert description.forward is not None
     ring, lines, count = description.forward.ring, description.forward.lines, len(description.results)
-    shape, dtypes = shape_of_checkpoints(lines.items, *lines.along), named("before", ring.field_dtypes)
     if mode is Mode.CHAIN:
         shape, dtypes = description.results[0][0], dtypes_of_kept(ring, parts)
+    else:
+        shape, dtypes = shape_of_checkpoints(lines.items, *lines.along), named("before", ring.field_dtypes)
 
     def plan(backend: Backend, out: Views, is_callers: bool) -> None:
         description.plan(backend, out[:count], is_callers, dict(zip(parts, out[count:])))  # type: ignore[call-arg]

@@ -183,14 +183,6 @@ class Sequence:
             store(finals, self.place_of(self._part, place), tuple(x.to(f.dtype) for x, f in zip(state, finals)))
 
 
-def swapped(view: View, axis: int) -> View:
-    """An axis, counted from the end, changes places with the one before it."""
-    shape, strides = list(view.shape), list(view.strides)
-    for each in (shape, strides):
-        each[axis - 1], each[axis] = each[axis], each[axis - 1]
-    return view._replace(shape=tuple(shape), strides=tuple(strides))
-
-
 def some_copies(view: View, first: int, count: int) -> View:
     moved = view.with_first(len(view.shape) - 3).rows(first, count)
     return moved._replace(shape=(*view.shape[:-3], count, *view.shape[-2:]), strides=view.strides)

@@ -150,6 +150,13 @@ class View(NamedTuple):
         shape, strides = ((*each[:axis], *each[axis + 1 :], each[axis]) for each in (self.shape, self.strides))
         return self._replace(shape=shape, strides=strides)
 
+    def swapped(self, axis: int) -> View:
+        """The same items, where this axis has changed places with the one before it."""
+        shape, strides = list(self.shape), list(self.strides)
+        for each in (shape, strides):
+            each[axis - 1], each[axis] = each[axis], each[axis - 1]
+        return self._replace(shape=tuple(shape), strides=tuple(strides))
+
     def through(self, index: View) -> View:
         """`view[index]`. Of the methods that change a view's shape, none may follow."""
         shape = (index.shape[0], *self.shape[1:])

@@ -78,6 +78,10 @@ def axes_of(axis: Any, shape: Shape) -> Axes:
     return tuple([one_axis(each, shape) for each in (axis if isinstance(axis, tuple) else (axis,))])
 
 
+def without_axes(shape: Shape, axes: Axes) -> Shape:
+    return tuple([length for axis, length in enumerate(shape) if axis not in axes])
+
+
 def checked_axes(axis: Any, shape: Shape) -> Axes:
     axes = sorted(axes_of(axis, shape))
     for earlier, later in itertools.pairwise(axes):

@@ -315,13 +315,14 @@ class Operations(Scalars):
         if not self._builder:
             return Item(kind, None)
         builder, word = self._builder, ir.IntType(32 if kind.bitwidth * len(a) <= 32 else 64)
-        parts = [builder.shl(builder.zext(each.llvm, word), word(k * kind.bitwidth)) for k, each in enumerate(a)]
         shift = builder.mul(builder.trunc(self.place(index, len(a)).llvm, word), word(kind.bitwidth))
-        return Item(kind, builder.trunc(builder.lshr(functools.reduce(builder.or_, parts), shift), a[0].llvm.type))
+        return Item(kind, builder.trunc(builder.lshr(self._word(a, word.width), shift), a[0].llvm.type))
 
-    def _word(self, items: Any) -> Any:
-        builder, word = self._builder, ir.IntType(32)
-        parts = [builder.shl(builder.zext(each.llvm, word), word(8 * k)) for k, each in enumerate(items)]
+    def _word(self, items: Any, bits: int = 32) -> Any:
+        builder, word = self._builder, ir.IntType(bits)
+        parts = [
+            builder.shl(builder.zext(each.llvm, word), word(k * each.kind.bitwidth)) for k, each in enumerate(items)
+        ]
         return functools.reduce(builder.or_, parts, word(0))
 
     def _picked_bytes(self, a: Items, index: Items) -> Items:
