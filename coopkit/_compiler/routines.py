@@ -51,7 +51,11 @@ def _extreme(largest: bool, a: Value, b: Value) -> Value:
         # Half the x86 instructions of LLVM's own. The two orders disagree only on a NaN, which survives an OR with
         # anything, and on the signs of zeros.
         x, y = (bitcast((maximum if largest else minimum)(*pair), UNSIGNED[a.dtype.size]) for pair in ((a, b), (b, a)))
-        return bitcast((x | y) ^ ((x ^ y) & (1 << width - 1)) if largest else x | y, a.dtype)
+        either, both = bitcast(x | y, a.dtype), bitcast(x & y, a.dtype)
+        if not largest:
+            return either
+        # With a mask for the sign, the number would make a slow trip through the registers of integers.
+        return Value(target.call(f"llvm.copysign.f{width}", a.llvm.type, [either.llvm, both.llvm]), a.dtype)
     if a.dtype is float64:
         text, constraints = (
             _IN_DOUBLE.format(wins="gt" if largest else "lt", signs="and" if largest else "or"),
