@@ -1,6 +1,6 @@
-"""The front door, through which every call goes. It chooses who runs the call: a replay, Dask, torch, or the planner.
+"""The front door, through which every call goes. It hands the call to a replay, Dask, a framework, or the planner.
 
-torch has to take part in a call that needs a gradient, or that it traces or transforms. None of those can be replayed,
+A framework takes part in a call that needs a gradient, or that it traces or transforms. None of those can be replayed,
 so a warm call is asked only whether it `is_compiled`.
 """
 
@@ -21,6 +21,8 @@ from .._run.perform import Arguments, replay
 from .nulls import has_columns, masking_nulls
 
 MoreOperands: TypeAlias = Callable[[], Arguments] | None
+# The function that takes a call to a framework, and the ring's `runtime` values.
+Part: TypeAlias = tuple[Callable[..., Any], Arguments]
 
 _eagerness_test = functools.cache(eagerness_test)
 
@@ -47,7 +49,7 @@ def call(
     if has_columns(operation.kinds, operands):
         operands = masking_nulls(operation, operands, options)
         return call(operation, ring, operands, options, out, stream, check, for_gradients)
-    if operation.name and out is None and stream is None and (found := _part_of_torch(ring, operands)):
+    if operation.name and out is None and stream is None and (found := _part_of_a_framework(ring, operands)):
         run, values = found
         return run(operation, ring, operands + for_gradients() if for_gradients else operands, values, options, check)
     return perform.plan_and_run(operation, ring, operands, options, out, stream, check)
@@ -92,19 +94,34 @@ def _eager_layer() -> ModuleType:
     return eager
 
 
-def _part_of_torch(ring: Any, operands: Arguments) -> tuple[Callable[..., Any], Arguments] | None:
-    """The function that takes the call to torch, and the ring's `runtime` values. None if torch has no part in it."""
+def _values_of(ring: Any) -> Arguments:
+    try:
+        return () if ring is None else runtime_values(ring)
+    except Exception:  # it runs the user's code, and reading the ring in full will say what is wrong
+        return ()
+
+
+def _part_of_a_framework(ring: Any, operands: Arguments) -> Part | None:
+    return _part_of_torch(ring, operands) or _part_of_jax(ring, operands)
+
+
+def _part_of_jax(ring: Any, operands: Arguments) -> Part | None:
+    core = sys.modules.get("jax.core")
+    if core is None or not _arrays_in((*operands, values := _values_of(ring)), core.Tracer):
+        return None
+    from .._jax.transforms import run_traced
+
+    return run_traced, values
+
+
+def _part_of_torch(ring: Any, operands: Arguments) -> Part | None:
     torch = sys.modules.get("torch")
     if torch is None or not _starts_with(operands[0], torch.Tensor):
         return None
     is_eager, has_gradients = _eagerness_test(torch)(), torch.is_grad_enabled()
     if is_eager and not has_gradients:
         return None
-    try:
-        values = () if ring is None else runtime_values(ring)
-    except Exception:  # it runs the user's code, and reading the ring in full will say what is wrong
-        values = ()
-    tensors = _arrays_in((*operands, values), torch.Tensor)
+    tensors = _arrays_in((*operands, values := _values_of(ring)), torch.Tensor)
     if has_gradients:
         for tensor in tensors:
             if tensor.requires_grad:
@@ -112,8 +129,8 @@ def _part_of_torch(ring: Any, operands: Arguments) -> tuple[Callable[..., Any], 
     return None if is_eager or runs_for_real(torch, tensors) else (_eager_layer().run_traced, values)
 
 
-def concerns_torch(ring: Any, operands: Arguments) -> bool:
-    return is_compiled() or _part_of_torch(ring, operands) is not None
+def concerns_a_framework(ring: Any, operands: Arguments) -> bool:
+    return is_compiled() or _part_of_a_framework(ring, operands) is not None
 
 
 def _arrays_in(values: Arguments, kind: type) -> list[Any]:

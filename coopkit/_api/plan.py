@@ -19,6 +19,7 @@ from .by_index import copy_array, count_groups, group, reduce_plan, scan_groups,
 from .door import between_graphs, call
 from .from_keys import group_by_keys
 from .gathers import reduce_fields
+from .windows import roll_groups, with_times
 
 _building = threading.RLock()  # held while any plan works out a part
 
@@ -248,6 +249,23 @@ class ScatterPlan:
         """Each row's running total within its group, in the rows' own order. A dropped row gets the total of none."""
         operands = x, *self._sorted(stream), where, self._indexed(stream)
         return self._after_use(call(scan_groups, ring, operands, (exclusive, reverse), out, stream, check))
+
+    def rolling(
+        self,
+        x: Any,
+        window: Any,
+        ring: Any = None,
+        *,
+        by: Any = None,
+        where: Any = None,
+        check: bool = True,
+        out: Any = None,
+        stream: Any = None,
+    ) -> Any:
+        """`coopkit.rolling` within each group, in the rows' own order. A dropped row gets the total of none."""
+        times, window, are_dates = with_times(by, window)
+        operands = x, *self._sorted(stream), where, times
+        return self._after_use(call(roll_groups, ring, operands, (window, are_dates), out, stream, check))
 
 
 def _is_of_numbers(gather: object) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 from .._ring.keyed import Keyed
 from .by_index import index_by_function, scatter, scatter_by_function
-from .door import call, concerns_torch, wants_repeats
+from .door import call, concerns_a_framework, wants_repeats
 from .plan import ScatterPlan as ScatterPlan  # pickles of 0.1.0 look for it here
 
 
@@ -55,6 +55,6 @@ def scatter_add(
 
 def _by_function(ring: Any, x: Any, function: Any, where: Any, *rest: Any) -> Any:
     keyed = Keyed(ring, function)
-    if not concerns_torch(ring, (x, where)):
+    if not concerns_a_framework(ring, (x, where)):
         return call(scatter_by_function, keyed, (x, where), *rest)
     return call(scatter, ring, (x, call(index_by_function, keyed, (x, where), ()), where), *rest)

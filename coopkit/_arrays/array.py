@@ -99,6 +99,8 @@ class Library:
     exchange = 0
     # Whether a call must wait for its kernels before it hands new results to the library.
     needs_finished_results = False
+    # Whether anyone can look at `out` after a call has failed.
+    keeps_out_whole = True
 
     def view(self, value: Any, name: str, stream: int | None) -> Array:
         """`stream` is the one that the caller chose, if any. Whatever makes the array readable must happen on it."""

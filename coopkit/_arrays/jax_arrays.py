@@ -30,12 +30,25 @@ class _Jax(Library):
             raise OverflowError("an int64 result does not fit the int32 that JAX has without jax_enable_x64")
 
 
+class Traced(Library):
+    """A tracer gets here only in a call that JAX cannot trace."""
+
+    def view(self, value: Any, name: str, stream: int | None) -> Array:
+        raise TypeError(
+            f"{name} is traced by JAX, so it has no memory yet. Leave out `out` and `stream`, and use the result; "
+            "make a plan from keys, whose size depends on them, outside jit, grad and vmap"
+        )
+
+    def may_replay(self) -> bool:
+        return False
+
+
 class HostJax(_Jax, NumPy):
     def result(self, value: Any) -> Any:
         if value.dtype == np.int64 and not self.holds(int64):
             self._require_fit(np.array_equal(narrow := value.astype(np.int32), value))
             value = narrow
-        with self._jax.default_device(self._jax.local_devices(backend="cpu")[0]):
+        with self._jax.ensure_compile_time_eval(), self._jax.default_device(self._jax.local_devices(backend="cpu")[0]):
             return self._jax.device_put(value)
 
 
@@ -58,12 +71,14 @@ class DeviceJax(_Jax, DeviceDLPack):
         has_halves = dtype is int64 and not self.holds(int64)
         # JAX may share the memory of a scalar constant, but not that of an array which it had to fill.
         own_shape, own_dtype = ((*shape, 2), int32) if has_halves else (shape or (1,), dtype)
-        array = self._jax.numpy.zeros(own_shape, numpy_dtype(own_dtype), device=place).block_until_ready()
+        with self._jax.ensure_compile_time_eval():  # the call may be on constants of a function that is being traced
+            array = self._jax.numpy.zeros(own_shape, numpy_dtype(own_dtype), device=place).block_until_ready()
         return Array(_Unfinished(array, shape, has_halves), self, device, array.unsafe_buffer_pointer(), shape, dtype)
 
     def result(self, value: _Unfinished) -> Any:
-        if not value.has_halves:
-            return value.flat if value.shape else value.flat[0]
-        low, high = value.flat[..., 0], value.flat[..., 1]
-        self._require_fit((high == low >> 31).all())
-        return low
+        with self._jax.ensure_compile_time_eval():
+            if not value.has_halves:
+                return value.flat if value.shape else value.flat[0]
+            low, high = value.flat[..., 0], value.flat[..., 1]
+            self._require_fit((high == low >> 31).all())
+            return low

@@ -10,11 +10,12 @@ from .._compiler.numba_arrays import is_of_mlir
 from .array import Array, Library
 from .device import CudaArrayInterface, CuPy, DeviceDLPack
 from .host import NUMPY
-from .jax_arrays import DeviceJax, HostJax
+from .jax_arrays import DeviceJax, HostJax, Traced
 from .tensors import Torch
 
 _DLPACK_HOST, _DLPACK_CUDA, _DLPACK_PINNED, _DLPACK_MANAGED = 1, 2, 3, 13
 _INTERFACE, _MLIR, _DLPACK = CudaArrayInterface(), CudaArrayInterface(is_mlir=True), DeviceDLPack()
+_TRACED = Traced()
 
 by_type: dict[type, Library] = {}
 
@@ -33,6 +34,8 @@ def _find(value: Any, name: str) -> Library:
         module = sys.modules.get(module_name)
         if module is not None and isinstance(value, getattr(module, class_name)):
             return by_type.setdefault(type(value), _adapter(kind, module) if kind else NUMPY)
+    if (core := sys.modules.get("jax.core")) is not None and isinstance(value, core.Tracer):
+        return _TRACED
     if is_of_mlir(value):
         return _MLIR
     # One type, such as JAX's, may live on either side, so the rest are asked each time.

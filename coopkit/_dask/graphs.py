@@ -305,8 +305,8 @@ _BUILDERS: dict[str | None, Callable[..., Any]] = {
 def lazily(operation: Operation, ring: Any, operands: Arguments, options: Arguments, has_out_or_stream: bool) -> Any:
     if operation.name not in _BUILDERS:
         raise TypeError(
-            f"{operation.name or 'this call'} takes no Dask arrays: only reduce, scan, rolling and a scatter by an "
-            "array do. Call it on each chunk with map_blocks, or compute the arrays first."
+            f"{operation.name or 'this call'} takes no Dask arrays: only reduce, scan, rolling by count and a "
+            "scatter by an array do. Call it on each chunk with map_blocks, or compute the arrays first."
         )
     if has_out_or_stream:
         raise TypeError("a call on Dask arrays gives lazy ones, and takes neither out nor stream; use the result")

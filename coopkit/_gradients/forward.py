@@ -13,6 +13,7 @@ from .._operands.faults import Fault
 from .._operands.lookups import without_repeats
 from .._operands.sink import Results
 from .._operands.source import Items
+from .._operands.times import Times
 from .._operands.views import Axes, Shape, Through, View, Views
 from .._ring import BoundRing
 from .formulas import named
@@ -48,7 +49,8 @@ class Forward(NamedTuple):
     results: Cotangents = ()  # those of a scan, if they are at hand
     finishes: bool = True  # these two are as in a `Case`
     flips: bool = False
-    window: int = 0
+    window: int = 0  # in items. With `times`, that is only a bound.
+    times: Times | None = None
     summed: Axes = ()  # those that a scan's results are summed over
     emissions: Views = ()  # those of a chain, by item
     kept: Mapping[str, View] = MappingProxyType({})  # parts of the lines' totals, which the forward pass stored

@@ -3,22 +3,28 @@
 In a narrow window, where an item's gradient follows from that item and the total, each item adds up its shares of the
 windows that hold it.
 
-Otherwise each segment is cut into *blocks* as long as the window, which is then a suffix of one block and a prefix of
-the next. A map takes each result's cotangent to those two, and the backward passes of two scans take them to the items.
+Otherwise each segment is cut into *blocks* as long as the window, in items or in time. A window is then a suffix of one
+block and a prefix of the next. A map takes each result's cotangent to those two, and the backward passes of two scans
+take them to the items.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from .._dtypes import int32, int64
 from .._operands.backend import Backend
+from .._operands.derived import by_row, sum_of
 from .._operands.each import Batch
 from .._operands.fields import Field, field_of, fields_of
+from .._operands.groups import copy_into
 from .._operands.lookups import all_of, probe
+from .._operands.searches import offsets_of_sorted
 from .._operands.sink import Results
 from .._operands.source import Items, Source
+from .._operands.times import Times, find_blocks, has_suffix, offsets_of_blocks
 from .._operands.views import Through, View, arrange
 from .._operands.walks import Divisor
 from .._stage import Value, Var, as_value, binary_search, choose, clamp, loop, minimum, when, where
@@ -80,15 +86,38 @@ def pair_rows(blocks: Blocks, batch: Batch) -> None:
                 array.store(row, where(has_suffix, row + other, otherwise))
 
 
-def _blocks(backend: Backend, lines: Lines, window: int) -> tuple[Lines, View, View]:
-    """The blocks as lines, and `far` and `near`."""
+class _Pairing(NamedTuple):
+    """How the windows are made of blocks."""
+
+    lines: Lines  # the blocks
+    far: View  # for each row, where the suffix of its window starts
+    has_suffix: View  # for each item
+    to_suffixes: Callable[[View], View]  # from what each window hands its suffix, to what each suffix gets
+
+
+def _by_count(backend: Backend, lines: Lines, window: int) -> _Pairing:
     rows, segments = lines.items[0], lines.offsets.shape[0] - 1 if lines.offsets else 1
     count = rows // window + segments
     cuts, far, near = (backend.scratch(int64, (length,)) for length in (count + 1, rows, rows))
     blocks = Blocks(field_of(lines.offsets), segments, rows, window, cuts.data, far.data, near.data)
     backend.for_each(cut_into_blocks, count + 1, blocks)
     backend.for_each(pair_rows, rows, blocks)
-    return lines._replace(offsets=cuts, number=count), far, near
+    flags = probe(Through(far, rows), lines.items)
+    return _Pairing(lines._replace(offsets=cuts, number=count), far, flags, lambda each: each.through(near))
+
+
+def _by_time(backend: Backend, lines: Lines, times: Times) -> _Pairing:
+    """Several windows may start at one row."""
+    blocks, rows = find_blocks(backend, times, lines.offsets, lines.is_partial, checks=False), lines.items[0]
+    sharers = offsets_of_sorted(backend, blocks.starts, rows)
+
+    def summed(shares: View) -> View:
+        sums, out = sum_of((shares.dtype,), (shares.dtype,)), backend.scratch(shares.dtype, shares.shape)
+        backend.segmented_reduce(Items(sums, [shares]), sharers, Results(sums, [out]))
+        return out
+
+    cut = lines._replace(offsets=offsets_of_blocks(backend, blocks, lines.offsets), number=rows)
+    return _Pairing(cut, blocks.starts, by_row(has_suffix(backend, blocks), lines.items), summed)
 
 
 def _running_totals(backend: Backend, forward: Forward, has_flag: bool) -> list[View]:
@@ -103,12 +132,42 @@ def _running_totals(backend: Backend, forward: Forward, has_flag: bool) -> list[
     return out
 
 
+def _sorted(backend: Backend, view: View, order: View) -> View:
+    if not view.strides[0]:
+        return view
+    compact = view.compact()
+    copy_into(backend, compact.through(order), copy := backend.scratch(view.dtype, compact.shape))
+    return copy.broadcast(view.shape) or copy
+
+
+def in_order(backend: Backend, forward: Forward) -> Forward:
+    """The same call with a plan's groups as segments. Windows read each row several times, so the rows are copied."""
+    if (order := forward.lines.order) is None:
+        return forward
+    times = forward.times
+    return forward._replace(
+        lines=forward.lines._replace(order=None),
+        x=[_sorted(backend, each, order) for each in forward.x],
+        mask=forward.mask and _sorted(backend, forward.mask, order),
+        positions=order,
+        times=times and times._replace(by=_sorted(backend, times.by, order), rows=order),
+    )
+
+
 def of_windows(backend: Backend, forward: Forward, cotangents: Cotangents, targets: Named) -> None:
     """The windows lie along axis 0."""
     if 0 in forward.lines.items:  # it has no windows, as a scan has no totals
         of_scan(backend, forward._replace(lines=Lines(forward.lines.items), window=0), cotangents, targets)
+    elif order := forward.lines.order:
+        of_sorted = scratch_like(backend, {name: each for name, each in targets.items() if each.shape[0] > 1})
+        shown = [each and _sorted(backend, each, order) for each in cotangents]
+        of_windows(backend, in_order(backend, forward), shown, targets | of_sorted)
+        for name, each in of_sorted.items():
+            rounded = sum_of((each.dtype,), (targets[name].dtype,))
+            backend.scale(Items(rounded, [each]), Results(rounded, [targets[name].through(order)]))
     elif (
-        forward.window <= WIDEST_NARROW_WINDOW
+        forward.times is None
+        and forward.window <= WIDEST_NARROW_WINDOW
         and (sharing := sharing_of(forward.case(targets, cotangents))).is_possible
     ):
         _by_shares(backend, forward, sharing, named("shown", cotangents), targets)
@@ -190,8 +249,12 @@ def _by_shares(backend: Backend, forward: Forward, sharing: Sharing, shown: Name
 
 def _by_scans(backend: Backend, forward: Forward, cotangents: Cotangents, targets: Named) -> None:
     ring, shape = forward.ring, forward.lines.items
-    lines, far, near = _blocks(backend, forward.lines, forward.window)
-    of_prefixes = forward._replace(lines=lines, finishes=False, window=0)
+    lines, far, has_before, to_suffixes = (
+        _by_time(backend, forward.lines, forward.times)
+        if forward.times
+        else _by_count(backend, forward.lines, forward.window)
+    )
+    of_prefixes = forward._replace(lines=lines, finishes=False, window=0, times=None)
     of_suffixes, may_be_empty = of_prefixes._replace(reverse=True, flips=True), bool(forward.mask or lines.is_partial)
     prefixes, suffixes = (_running_totals(backend, each, may_be_empty) for each in (of_prefixes, of_suffixes))
     views = (
@@ -199,7 +262,7 @@ def _by_scans(backend: Backend, forward: Forward, cotangents: Cotangents, target
         | named("before", [each.through(far) for each in suffixes])
         | named("shown", cotangents)
     )
-    views["has_before"] = probe(Through(far, shape[0]), shape)
+    views["has_before"] = has_before
     if may_be_empty:
         views |= {"mask": prefixes.pop(), "is_filled": suffixes.pop().through(far)}
 
@@ -214,7 +277,7 @@ def _by_scans(backend: Backend, forward: Forward, cotangents: Cotangents, target
     terms = [{name: made[name] for name in learnt}]
     for scan, totals, side in ((of_prefixes, prefixes, "state"), (of_suffixes, suffixes, "before")):
         shown = [made.get(f"{side}{k}") for k in range(len(totals))]
-        shown = [each and each.through(near) if scan.flips else each for each in shown]
+        shown = [each and to_suffixes(each) if scan.flips else each for each in shown]
         terms.append(scratch_like(backend, targets))
         of_scan(backend, scan._replace(results=totals), shown, terms[-1])
     add_up(backend, terms, targets)

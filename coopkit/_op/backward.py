@@ -15,8 +15,10 @@ from .._gradients.lines import Lines
 from .._gradients.reductions import of_reduction
 from .._gradients.scans import of_scan
 from .._gradients.summed_scans import of_summed_scan, suits_tiles
+from .._gradients.targets import zeros
 from .._gradients.windows import of_windows
 from .._operands.backend import Backend
+from .._operands.groups import copy_into
 from .._operands.views import INT32_LIMIT, View, Views, by_number
 from .._ring import BoundRing, RingError
 from .._ring.layouts import spread, with_axes
@@ -52,7 +54,10 @@ def backward_of(operation: Operation, wanted: Wanted, parts: tuple[str, ...] = (
             forward = forward._replace(kept=dict(zip(parts, _by_line(forward.lines, kept))))
 
         def plan(backend: Backend, out: Views, is_callers: bool) -> None:
-            if targets := _targets(operation, ring, operands, options, flags, out):
+            targets = _targets(operation, ring, operands, options, flags, out)
+            if of_times := targets.pop("by", None):  # a small change of them changes no window
+                copy_into(backend, zeros(of_times.dtype, of_times.shape), of_times)
+            if targets:
                 _differentiate(backend, operation.mode, forward, cotangents, targets)
 
         values = [View.of_number(0, each.dtype) for each in ring.runtime]
@@ -105,6 +110,8 @@ def _targets(
     # An empty gradient has nothing to write, and its strides do not tell where it was broadcast.
     pointers, ones = [each.data for each in out if each.size], (1,) * len(placed.lines.items)
     targets = {name: each.compact() for name, each in views.items() if not each.is_number and each.data in pointers}
+    if placed.times and placed.times.by.data in pointers:
+        targets["by"] = placed.times.by
     learnt = [next(remaining).broadcast(ones) if flag else None for flag in wanted[len(operands)]]
     return targets | named("runtime", learnt)
 

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from .._operands.views import Shape
 from .._ring.layouts import with_axes
 from .._run.arguments import axes_of
 from .._run.operation import Mode, OperandKind
 from .record import Op, fields_of
+
+T = TypeVar("T")
+BatchAxes = Sequence[int | None]  # of each array
+Call = Callable[[Op, list[T]], Sequence[T]]
 
 
 class Batched(NamedTuple):
@@ -48,7 +53,7 @@ def _ranks(op: Op, shapes: dict[str, list[Shape]], needs_batch: set[str]) -> dic
     return {"x": rank, "where": rank, "initial": rank if keeps_axes else rank - combined}
 
 
-def batch(op: Op, sample_shapes: Sequence[Shape], differ: Sequence[bool]) -> Batched | None:
+def _batch(op: Op, sample_shapes: Sequence[Shape], differ: Sequence[bool]) -> Batched | None:
     """`differ` says which arrays, or their gradients, are not the same for all samples.
 
     None if one of those is shared by a whole call, which must then run for each sample.
@@ -83,3 +88,53 @@ def batch(op: Op, sample_shapes: Sequence[Shape], differ: Sequence[bool]) -> Bat
         op = op.with_option("batch_axes", ranks["weights"])
     whole = [ranks[name] + len(own) if name in ranks else None for name, own in with_axes(names, op.trailing)]
     return Batched(op, whole, place)
+
+
+def _with_batch(library: Any, array: Any, axis: int | None, samples: int, target: int) -> Any:
+    """An array that has no batch is repeated."""
+    whole = library.broadcast_to(array, (samples, *array.shape)) if axis is None else array
+    return library.moveaxis(whole, axis or 0, target)
+
+
+def _sample_shape(array: Any, axis: int | None) -> Shape:
+    return tuple([length for k, length in enumerate(array.shape) if k != axis])
+
+
+def _folded(
+    library: Any, op: Op, arrays: Sequence[T], axes: BatchAxes, samples: int, wanted: Sequence[bool]
+) -> tuple[Op, list[T], int] | None:
+    """The call for the whole batch, its arrays, and the axis of the batch in its results."""
+    differ = [flag or axis is not None for flag, axis in zip(wanted, axes)]
+    if (found := _batch(op, list(map(_sample_shape, arrays, axes)), differ)) is None:
+        return None
+
+    def lined_up(array: Any, axis: int | None, rank: int | None) -> Any:
+        if rank is None:
+            return array
+        array = _with_batch(library, array, axis, samples, 0)
+        return library.moveaxis(array[(slice(None), *[None] * (rank + 1 - array.ndim))], 0, found.axis)
+
+    return found.op, list(map(lined_up, arrays, axes, found.ranks)), found.axis
+
+
+def forward_in_batch(
+    library: Any, call: Call[T], op: Op, arrays: Sequence[T], axes: BatchAxes, samples: int
+) -> list[T] | None:
+    """The results of one `call`, with the batch first, or None. `library` has NumPy's functions for such arrays."""
+    if (found := _folded(library, op, arrays, axes, samples, [False] * len(arrays))) is None:
+        return None
+    return [library.moveaxis(each, found[2], 0) for each in call(*found[:2])]
+
+
+def backward_in_batch(
+    library: Any, call: Call[T], op: Op, arrays: Sequence[T], axes: BatchAxes, samples: int, wanted: Sequence[bool]
+) -> list[T] | None:
+    """Likewise for the gradients. After the inputs, the arrays have the shapes of results."""
+    count = len(wanted)
+    if (found := _folded(library, op, arrays[:count], axes[:count], samples, wanted)) is None:
+        return None
+    op, inputs, place = found
+    rest = [_with_batch(library, each, axis, samples, place) for each, axis in zip(arrays[count:], axes[count:])]
+    shapes = itertools.compress(map(_sample_shape, arrays, axes), wanted)
+    gradients = call(op, [*inputs, *rest])
+    return [library.moveaxis(each, place, 0).reshape((samples, *shape)) for each, shape in zip(gradients, shapes)]

@@ -7,7 +7,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from .._arrays import Array
 from .._compiler.cache import remembered
@@ -27,6 +27,8 @@ from .._run.operation import Description, Mode, Operation
 from .._run.perform import applied_ring
 from .record import ARRAY, Op, fields_of, filled
 
+T = TypeVar("T")
+
 _IN_FORMULAS = {"weights": "weight", "alpha": "weight", "initial": "before", "emissions": "emission"}
 
 
@@ -37,6 +39,14 @@ class Needs(NamedTuple):
     dtypes: tuple[str, ...]  # their names
     inputs: tuple[bool, ...]  # for each array, whether it is read. If not, any array of its shape and dtype will do.
     results: bool  # whether those of a scan spare it some work
+
+    def added_to(self, op: Op) -> Op:
+        return op._replace(by_line=op.by_line + self.dtypes, parts=self.parts)
+
+
+def kept_of(op: Op, results: Sequence[T]) -> Sequence[T]:
+    """Those that a backward pass takes, if it takes any."""
+    return results[-len(op.parts) :] if op.parts else results[: len(results) - len(op.by_line)]
 
 
 @functools.cache

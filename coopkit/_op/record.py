@@ -8,8 +8,9 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from .._arrays import view
 from .._dtypes import as_dtype, complex128, float64
-from .._ring.captured import CapturedRing, Setting, blank_of
+from .._ring.captured import CapturedRing, Setting, blank_of, capture
 from .._ring.layouts import Shape, Trailing, with_axes, with_finals
 from .._run.operation import Mode, OperandKind, Operation
 from .._run.perform import Arguments
@@ -123,6 +124,31 @@ def _has_fields(value: Arguments, kind: OperandKind, array_type: type) -> bool:
     if kind is OperandKind.WEIGHTS:
         return any(isinstance(each, array_type) or np.ndim(each) for each in value)
     return kind not in (OperandKind.MASK, OperandKind.INDEX, OperandKind.OPTIONAL_INDEX)
+
+
+def as_constant_or_array(value: Any, name: str, kind: OperandKind) -> Any:
+    """For an operand that is not a framework's own: what goes in the record, or else an `Array` to copy."""
+    if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
+        return np.asarray(value)[()]
+    if kind is OperandKind.STATE and isinstance(value, list):  # its numbers have no dtype until they meet the ring's
+        return [as_constant_or_array(x, name, kind) if isinstance(x, list) else np.asarray(x).tolist() for x in value]
+    is_data = kind in (OperandKind.ITEMS, OperandKind.FIELDS, OperandKind.WEIGHTS)
+    return view(np.empty(0, np.int64) if isinstance(value, list | tuple) and not (value or is_data) else value, name)
+
+
+def recorded(
+    operation: Operation,
+    ring: Any,
+    operands: Arguments,
+    values: Arguments,
+    options: Arguments,
+    check: bool,
+    array_type: type[T],
+    convert: Convert,
+) -> tuple[Op, list[T]]:
+    captured = None if ring is None else capture(ring, setting_of(operation, operands, values))
+    layout, arrays = flattened(operation, operands, values, array_type, convert)
+    return Op(operation, layout, options, check, captured), arrays
 
 
 def setting_of(operation: Operation, operands: Arguments, values: Arguments) -> Setting:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import compress
-from typing import Any
+from typing import Any, TypeVar
 
 from .._gradients.tangents import dual_of, tangent_of
 from .._operands.backend import Backend
@@ -15,10 +15,42 @@ from .._ring.layouts import for_each_field
 from .._run.operation import Description, Mode, Operation
 from .record import ARRAY, Op, fields_of
 
+T = TypeVar("T")
+
 _MOVING = ("x", "weights", "alpha", "initial", "emissions")
 
 
-def with_tangents(op: Op, moves: Sequence[bool]) -> Op:
+def second_derivative(
+    forward: Callable[[Op, list[T]], Sequence[T]],
+    backward: Callable[[Op, list[T], list[bool]], Sequence[T]],
+    op: Op,
+    saved: Sequence[T],
+    of_gradients: Sequence[T | None],
+    wanted: Sequence[bool],
+    given: Sequence[bool],
+    again: Sequence[bool],
+) -> list[T | None]:
+    """The gradient of each array that a backward pass took, if that is wanted `again`. A framework runs the passes.
+
+    What the forward pass kept gets nothing, since all its part is in that of the inputs.
+    """
+    found: list[T | None] = [None] * len(saved)
+    of_gradients = [None if name == "by" else each for name, each in zip(compress(op.names(), wanted), of_gradients)]
+    if tangents := [each for each in of_gradients if each is not None]:
+        remaining, count, first_cotangent = iter(of_gradients), len(wanted), len(saved) - sum(given)
+        op = _with_tangents(op, [flag and next(remaining) is not None for flag in wanted])
+        cut = count - op.layout[-1].count(ARRAY)
+        arrays = [*saved[:cut], *tangents, *saved[cut:count]]
+        if any(again[first_cotangent:]):
+            found[first_cotangent:] = compress(forward(op, arrays), given)
+        if any(again[:count]):
+            flags = [*again[:cut], *[False] * len(tangents), *again[cut:count]]
+            gradients = iter(backward(op, [*arrays, *saved[first_cotangent:]], flags))
+            found[:count] = [next(gradients) if flag else None for flag in again[:count]]
+    return found
+
+
+def _with_tangents(op: Op, moves: Sequence[bool]) -> Op:
     """The call also takes a tangent for each array that `moves`. They come after its operands' own arrays."""
     if op.operation.is_derived:
         raise NotImplementedError("coopkit has first and second derivatives, and no higher ones")

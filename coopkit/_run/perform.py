@@ -96,21 +96,15 @@ def plan_and_run(
     signature, sizes, addresses = _read(operands, options, (operation.number, not check, out))
     call = OperandReader(operation.kinds, operands, stream)
     binding, bound, applied = _bind(operation, ring, call, out)
-    shown = None if operation.types else applied.parts[0] if applied and operation.is_keyed else applied
+    shown = _shown_ring(operation, applied)
     layout = shown.result_layout if shown else None
     values = read_values(ring, bound) if bound and bound.runtime else []
 
     def describe(call: OperandReader, options: Arguments, out: Any) -> Described:
         if bound and values:
             call.admit_runtime(bound, values)
-        views = call.views(applied)
-        description = operation.description(applied, views, operation.options_by_number(applied, options))
-        if description.needs_out and out is None:
-            raise ValueError("accumulate=True combines into out, so it needs one")
-        if description.trailing is None:
-            description = description._replace(trailing=trailing_of(layout))
-        made = Described(call, views, description, ())
-        return made if out is None else made._replace(out=call.admit_out(out, description, made.results))
+        made = _described(operation, applied, call, options, out is not None)
+        return made if out is None else made._replace(out=call.admit_out(out, made.description, made.results))
 
     described, (*spelled, hidden_arrays) = describe(call, options, out), _read(None, options, operation.number)
     _require_held(call.first.library, described.new_results, shown)
@@ -150,6 +144,31 @@ def plan_and_run(
         return out
     finished = [library.result(array.owner) for array in results]
     return packed(finished) if packed else finished[0]
+
+
+def _shown_ring(operation: Operation, applied: BoundRing | None) -> BoundRing | None:
+    """The one whose results the call gives."""
+    return None if operation.types else applied.parts[0] if applied and operation.is_keyed else applied
+
+
+def _described(
+    operation: Operation, applied: BoundRing | None, call: OperandReader, options: Arguments, has_out: bool
+) -> Described:
+    views, shown = call.views(applied), _shown_ring(operation, applied)
+    description = operation.description(applied, views, operation.options_by_number(applied, options))
+    if description.needs_out and not has_out:
+        raise ValueError("accumulate=True combines into out, so it needs one")
+    if description.trailing is None:
+        description = description._replace(trailing=trailing_of(shown.result_layout if shown else None))
+    return Described(call, views, description, ())
+
+
+def rehearse(operation: Operation, ring: Any, operands: Arguments, options: Arguments) -> None:
+    """Raises what the call would, as far as shapes and dtypes tell. The arrays may be stand-ins."""
+    call = OperandReader(operation.kinds, operands, None)
+    applied = _bind(operation, ring, call, None)[2]
+    results = _described(operation, applied, call, options, False).results
+    _require_held(call.first.library, results, _shown_ring(operation, applied))
 
 
 def applied_ring(operation: Operation, ring: Any, operands: Arguments) -> BoundRing | None:

@@ -60,7 +60,7 @@ class Described(NamedTuple):
     def _draft(self, new_backend: NewBackend, results: Views) -> Any:
         backend = new_backend(self.call.runtime)
         out = by_number(self.out or results, self.description.trailing or ())
-        self.description.plan(backend, out, bool(self.out))
+        self.description.plan(backend, out, bool(self.out) and self.call.first.library.keeps_out_whole)
         return backend.finish()
 
     def _plan(self, new_backend: NewBackend, results: Views) -> Any:

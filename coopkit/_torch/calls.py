@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
-from .._arrays import HOST, Array, view
+from .._arrays import HOST, Array
 from .._arrays.tensors import Torch
 from .._dtypes import as_dtype
 from .._op import keeping, passes
 from .._op.keeping import Needs
-from .._op.record import Op
+from .._op.record import Op, as_constant_or_array
 from .._op.result_types import with_result_dtypes
 from .._op.serialization import serialize
 from .._run.operation import Mode, OperandKind, Operation
@@ -29,12 +29,8 @@ def copy_as_tensor(value: Any, name: str, kind: OperandKind) -> Any:
     """Copies an operand that is not a tensor, so that later edits cannot change the gradient. A number stays one."""
     if isinstance(value, torch.SymInt | torch.SymFloat):
         return int(value) if isinstance(value, torch.SymInt) else float(value)
-    if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
-        return np.asarray(value)[()]
-    if kind is OperandKind.STATE and isinstance(value, list):  # its numbers have no dtype until they meet the ring's
-        return [copy_as_tensor(x, name, kind) if isinstance(x, list) else np.asarray(x).tolist() for x in value]
-    is_data = kind in (OperandKind.ITEMS, OperandKind.FIELDS, OperandKind.WEIGHTS)
-    array = view(np.empty(0, np.int64) if isinstance(value, list | tuple) and not (value or is_data) else value, name)
+    if not isinstance(array := as_constant_or_array(value, name, kind), Array):
+        return array
     if array.device == HOST:
         return torch.from_numpy(np.array(array.owner))
     has_dlpack = hasattr(value, "__dlpack__")
@@ -58,9 +54,8 @@ def with_results(op: Op, tensors: Sequence[Any]) -> Op:
     op = with_result_dtypes(op, _stand_ins(tensors))
     # `torch.jit.trace` checks that it gets the same graph without gradients.
     if torch.is_grad_enabled() and not torch.jit.is_tracing() and any(each.requires_grad for each in tensors):
-        require_differentiable(op, tensors, op.named(tensors)["runtime"])
-        needs = needs_of(op, tensors)
-        return op._replace(by_line=op.by_line + needs.dtypes, parts=needs.parts)
+        require_differentiable(op, tensors)
+        return needs_of(op, tensors).added_to(op)
     return op
 
 
@@ -72,11 +67,7 @@ def to_save(op: Op, needs: Needs, tensors: Sequence[Tensor], results: Sequence[T
         else torch.empty_strided(each.shape, (0,) * each.ndim, dtype=each.dtype, device=each.device)
         for each, is_read in zip(tensors, needs.inputs)
     ]
-    if op.parts:
-        saved += results[-len(op.parts) :]
-    elif needs.results:
-        saved += results[: len(results) - len(op.by_line)]
-    return saved
+    return [*saved, *keeping.kept_of(op, results)] if op.parts or needs.results else saved
 
 
 def outside_inference(tensor: Tensor) -> Tensor:
@@ -116,17 +107,5 @@ def backward_pass(
     return [each.to(tensor.dtype) for each, tensor in zip(found, compress(tensors, wanted))]
 
 
-def require_differentiable(op: Op, tensors: Sequence[Tensor], values: Sequence[Any]) -> None:
-    ring = op.ring
-    if any(each.dtype.is_complex for each in tensors) or (ring is not None and ring.is_complex):
-        raise NotImplementedError(
-            "coopkit has no gradients through complex numbers, except in coopkit.torch; "
-            "write the ring with a real and an imaginary field, or detach the tensors"
-        )
-    if ring is not None and values:
-        for name, value in zip(ring.names, values):
-            if getattr(value, "requires_grad", False) and len(value.shape):  # while Dynamo traces, it is no tensor
-                raise NotImplementedError(
-                    f"runtime value {name} of ring {ring.name} is a table that requires a gradient, which only one of "
-                    "shape () can get; index the table outside the ring and pass that as a field of x, or detach it"
-                )
+def require_differentiable(op: Op, tensors: Sequence[Any]) -> None:
+    passes.require_differentiable(op, _stand_ins(tensors), [each.requires_grad for each in tensors])

@@ -13,8 +13,7 @@ from .._arrays.torch_memory import has_address
 from .._compiler.cache import remembered
 from .._op.keeping import Needs, is_narrow
 from .._op.passes import backward_for
-from .._op.record import Op, flattened, setting_of, split_length
-from .._ring.captured import capture
+from .._op.record import Op, recorded, split_length
 from .._run.arguments import whole_number
 from .._run.operation import Mode, Operation
 from .._run.perform import Arguments
@@ -25,14 +24,6 @@ from .tracing import size_in
 
 _OF_ONE_CALL = Op._fields.index("results")  # the later fields follow from the form of a call
 _is_eager = eagerness_test(torch)
-
-
-def _record(
-    operation: Operation, ring: Any, operands: Arguments, values: Arguments, options: Arguments, check: bool
-) -> tuple[Op, list[Tensor]]:
-    captured = None if ring is None else capture(ring, setting_of(operation, operands, values))
-    layout, tensors = flattened(operation, operands, values, Tensor, copy_as_tensor)
-    return Op(operation, layout, options, check, captured), tensors
 
 
 def _for_operator(op: Op) -> tuple[Any, str]:
@@ -50,7 +41,7 @@ def _for_operator(op: Op) -> tuple[Any, str]:
 def run_traced(
     operation: Operation, ring: Any, operands: Arguments, values: Arguments, options: Arguments, check: bool
 ) -> Any:
-    op, tensors = _record(operation, ring, operands, values, options, check)
+    op, tensors = recorded(operation, ring, operands, values, options, check, Tensor, copy_as_tensor)
     refuse_tangents(tensors)
     op = with_results(op, tensors)
     return op.with_names(op.shown(plain(tensors, *_for_operator(op))))
@@ -113,7 +104,7 @@ def _form(op: Op, tensors: Sequence[Tensor]) -> tuple[Any, ...]:
 def run_recorded(
     operation: Operation, ring: Any, operands: Arguments, values: Arguments, options: Arguments, check: bool
 ) -> Any:
-    op, tensors = _record(operation, ring, operands, values, options, check)
+    op, tensors = recorded(operation, ring, operands, values, options, check, Tensor, copy_as_tensor)
     if not (place := _passes_of(_form(op, tensors))):
         whole, wanted = with_results(op, tensors), [each.requires_grad for each in tensors]
         place.append(_Passes(whole[_OF_ONE_CALL:], needs_of(op, tensors), backward_for(whole, wanted)))

@@ -3,25 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from itertools import compress
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._arrays.torch_internals import is_traced
-from .._op.batching import batch
+from .._op.batching import BatchAxes, backward_in_batch, forward_in_batch
 from .._op.keeping import restorable_of
-from .._op.passes import backward_for
+from .._op.passes import backward_for, split_cotangents
 from .._op.record import Op, fields_of, filled
 from .._op.result_types import result_shapes
 from .._op.serialization import deserialize
-from .._op.tangent import with_tangents
+from .._op.tangent import second_derivative
 from .calls import as_text, backward_pass, forward_pass, needs_of, outside_inference, require_differentiable, to_save
 from .registration import register
-from .vmap import with_batch
-
-Axes = Sequence[int | None]  # of the batch, in each tensor
 
 
 def _op(text: str, length: int) -> Op:
@@ -40,7 +36,7 @@ def _fake(tensors: list[Tensor], length: int, text: str) -> list[Tensor]:
 def _save(ctx: Any, inputs: tuple[list[Tensor], int, str], results: list[Tensor]) -> None:
     tensors, ctx.length, ctx.text = inputs
     op = deserialize(ctx.text)
-    require_differentiable(op, tensors, op.named(tensors)["runtime"])
+    require_differentiable(op, tensors)
     ctx.wanted = [each.requires_grad for each in tensors]
     ctx.set_materialize_grads(False)
     ctx.save_for_backward(*to_save(op, needs_of(op, tensors), tensors, results))
@@ -71,29 +67,22 @@ def _backward(ctx: Any, cotangents: list[Tensor | None]) -> tuple[list[Tensor | 
     return traced_backward(ctx.saved_tensors, shown, ctx.wanted, ctx.length, ctx.text), None, None
 
 
-def _batched(
-    text: str, tensors: Sequence[Tensor], axes: Axes, samples: int, wanted: Sequence[bool]
-) -> tuple[str, list[Tensor], int] | None:
-    """The call for the whole batch, its tensors, and the axis of the batch in its results."""
-    shapes = [tuple([n for k, n in enumerate(each.shape) if k != axis]) for each, axis in zip(tensors, axes)]
-    found = batch(deserialize(text), shapes, [flag or axis is not None for flag, axis in zip(wanted, axes)])
-    if found is None:
-        return None
-
-    def lined_up(tensor: Tensor, axis: int | None, rank: int | None) -> Tensor:
-        if rank is None:
-            return tensor
-        tensor = with_batch(tensor, axis, samples, 0)
-        return tensor[(slice(None), *[None] * (rank + 1 - tensor.dim()))].movedim(0, found.axis)
-
-    return as_text(found.op, is_traced(torch)), list(map(lined_up, tensors, axes, found.ranks)), found.axis
+def _text(op: Op) -> str:
+    return as_text(op, is_traced(torch))
 
 
 def _batch(
-    call: Callable[..., list[Tensor]], samples: int, axes: Sequence[Axes], tensors: list[Tensor], length: int, text: str
+    call: Callable[..., list[Tensor]],
+    samples: int,
+    axes: Sequence[BatchAxes],
+    tensors: list[Tensor],
+    length: int,
+    text: str,
 ) -> tuple[list[Tensor], int] | None:
-    found = _batched(text, tensors, axes[0], samples, [False] * len(tensors))
-    return found and (call(found[1], length, found[0]), found[2])
+    found = forward_in_batch(
+        torch, lambda op, own: call(own, length, _text(op)), deserialize(text), tensors, axes[0], samples
+    )
+    return None if found is None else (found, 0)
 
 
 def _plain(tensors: list[Tensor], length: int, text: str) -> list[Tensor]:
@@ -121,52 +110,41 @@ def _save_backward(ctx: Any, inputs: tuple[Any, ...], gradients: list[Tensor]) -
 
 
 def _second_derivative(ctx: Any, of_gradients: list[Tensor | None]) -> tuple[Any, ...]:
-    """What the forward pass kept gets nothing, since all its part is in that of the inputs."""
-    saved, count, again, given = ctx.saved_tensors, len(ctx.wanted), ctx.wanted_again, ctx.given
-    found: list[Tensor | None] = [None] * len(saved)
-    if tangents := [each for each in of_gradients if each is not None]:
-        remaining, first_cotangent = iter(of_gradients), len(saved) - sum(given)
-        op = with_tangents(deserialize(ctx.text), [flag and next(remaining) is not None for flag in ctx.wanted])
-        text, cut = as_text(op, is_traced(torch)), count - len(op.layout[-1])
-        tensors = [*saved[:cut], *tangents, *saved[cut:count]]
-        if any(again[first_cotangent:]):
-            found[first_cotangent:] = compress(plain(tensors, ctx.length, text), given)
-        if any(again[:count]):
-            wanted = [*again[:cut], *[False] * len(tangents), *again[cut:count]]
-            gradients = iter(plain_backward([*tensors, *saved[first_cotangent:]], ctx.length, text, wanted, given))
-            found[:count] = [next(gradients) if flag else None for flag in again[:count]]
+    found = second_derivative(
+        lambda op, tensors: plain(tensors, ctx.length, _text(op)),
+        lambda op, tensors, wanted: plain_backward(tensors, ctx.length, _text(op), wanted, ctx.given),
+        deserialize(ctx.text),
+        ctx.saved_tensors,
+        of_gradients,
+        ctx.wanted,
+        ctx.given,
+        ctx.wanted_again,
+    )
     return found, None, None, None, None
 
 
 def _backward_batch(
     call: Callable[..., list[Tensor]],
     samples: int,
-    axes: Sequence[Axes],
+    axes: Sequence[BatchAxes],
     tensors: list[Tensor],
     length: int,
     text: str,
     wanted: list[bool],
     given: list[bool],
 ) -> tuple[list[Tensor], int] | None:
-    count, own = len(wanted), axes[0]
-    if (found := _batched(text, tensors[:count], own[:count], samples, wanted)) is None:
-        return None
-    text, inputs, place = found
-    rest = [with_batch(each, axis, samples, place) for each, axis in zip(tensors[count:], own[count:])]
-    gradients = call([*inputs, *rest], length, text, wanted, given)
-    shapes = [
-        with_batch(each, axis, samples, 0).shape for each, axis, is_wanted in zip(tensors, own, wanted) if is_wanted
-    ]
-    return [each.movedim(place, 0).reshape(shape) for each, shape in zip(gradients, shapes)], 0
+    def whole(op: Op, tensors: list[Tensor]) -> list[Tensor]:
+        return call(tensors, length, _text(op), wanted, given)
+
+    found = backward_in_batch(torch, whole, deserialize(text), tensors, axes[0], samples, wanted)
+    return None if found is None else (found, 0)
 
 
 def _plain_backward(
     tensors: list[Tensor], length: int, text: str, wanted: list[bool], given: list[bool]
 ) -> list[Tensor]:
-    op, first_cotangent = _op(text, length), len(tensors) - sum(given)
-    remaining = iter(tensors[first_cotangent:])
-    cotangents = tuple([next(remaining) if is_given else None for is_given in given])
-    return list(backward_pass(op, backward_for(op, wanted), tensors[:first_cotangent], cotangents, wanted))
+    op, (saved, cotangents) = _op(text, length), split_cotangents(tensors, given)
+    return list(backward_pass(op, backward_for(op, wanted), saved, cotangents, wanted))
 
 
 plain_backward = register(

@@ -19,11 +19,6 @@ from .._arrays.torch_memory import has_address
 Function = Callable[..., Any]
 
 
-def with_batch(tensor: Tensor, axis: int | None, size: int, target: int) -> Tensor:
-    """A view with the batch along `target`. A tensor that has none is repeated."""
-    return (tensor.expand(size, *tensor.shape) if axis is None else tensor).movedim(axis or 0, target)
-
-
 def _sample(value: Any, axis: Any, pick: Callable[[Tensor, int], Tensor]) -> Any:
     if isinstance(value, list | tuple):
         return [_sample(each, own, pick) for each, own in zip(value, axis or [None] * len(value))]

@@ -20,7 +20,7 @@ ON_RINGS = {("coopkit", "torch"), ("coopkit", "pyg")}
 # From the top down, below all that is public. A part imports only from later rows, and so not from its neighbours.
 LAYERS = [
     {"_api", "_check_ring"},
-    {"_torch", "_dask"},
+    {"_torch", "_jax", "_dask"},
     {"_op"},
     {"_run"},
     {"_bindings", "_gradients"},

@@ -11,11 +11,9 @@ from ..support.gpu_libraries import CuPy
 jax = pytest.importorskip("jax")
 
 
-@pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
-def to(request):
-    if request.param == "gpu" and jax.default_backend() != "gpu":
-        pytest.skip("this JAX has no GPU")
-    return lambda array: jax.device_put(array, jax.devices(request.param)[0])
+@pytest.fixture
+def to(device):
+    return lambda array: jax.device_put(array, device)
 
 
 def test_results_are_arrays_on_the_same_device(to):
@@ -56,7 +54,7 @@ def test_other_64_bit_results_need_x64(to, dtype):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("to", ["gpu"], indirect=True)
+@pytest.mark.parametrize("device", ["gpu"], indirect=True)
 def test_a_result_is_ready_behind_a_busy_stream(to):
     cupy = CuPy()
     x, spare = to(np.ones(1 << 20, np.float32)), cupy.to(np.zeros(1))

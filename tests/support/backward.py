@@ -19,7 +19,7 @@ from coopkit._run.perform import run
 from .groupings import plan_parts
 from .tape import cotangents_of, pull_back, taped
 
-Operands = namedtuple("Operands", "x state where offsets index order gather weights", defaults=[None] * 7)
+Operands = namedtuple("Operands", "x state where offsets index order gather weights by", defaults=[None] * 8)
 Gradients = namedtuple("Gradients", "x state weights runtime", defaults=[()] * 4)
 _FIELD_FOR = {"initial": "state", "alpha": "state", "columns": "gather"}
 
@@ -144,12 +144,15 @@ def _windows(ring, x, state, weights, options):
     """Likewise for `rolling`, each of whose results is a reduction of its own."""
     x, axis = np.broadcast_arrays(*x), options.get("axis", 0)
     shape, offsets = x[0].shape, options.get("offsets", [0, x[0].shape[axis]])
-    where = np.broadcast_to(options.get("where", True), shape)
+    where = np.asarray(options.get("where", True))
+    where = np.broadcast_to(where.T, shape[::-1]).T if "index" in options else np.broadcast_to(where, shape)
     lift, finish = getattr(ring, "lift", lambda x: x), getattr(ring, "finish", lambda total: total)
+    rows, times, span = np.arange(shape[axis]), options.get("by"), options.get("span") or options["window"]
+    groups = options.get("index", np.where(rows < offsets[-1], np.searchsorted(offsets, rows, "right") - 1, -1))
     for place in np.ndindex(shape):
         row, total = place[axis], None
-        start = max([each for each in offsets if each <= row < offsets[-1]], default=row + 1)
-        for other in range(max(start, row - options["window"] + 1), row + 1):
+        own_rows = rows[(groups == groups[row]) & (groups >= 0) & (rows <= row)]
+        for other in own_rows[-span:] if times is None else own_rows[times[own_rows] > times[row] - span]:
             if where[own := (*place[:axis], other, *place[axis + 1 :])]:
                 item = lift(
                     _packed([each[own] for each in x]), *[other] * (len(inspect.signature(lift).parameters) == 2)
@@ -159,11 +162,17 @@ def _windows(ring, x, state, weights, options):
 
 
 def _forward(operation, ring, operands, options):
-    x, state, where, offsets, index, order, gather, weights = operands
+    x, state, where, offsets, index, order, gather, weights, by = operands
     if operation == "scale":
         return coopkit.scale(x, state, ring)
     if operation == "rolling":
         return coopkit.rolling(x, ring=ring, offsets=offsets, where=where, **options)
+    if operation == "rolling by time":
+        others = {name: each for name, each in options.items() if name != "span"}
+        return coopkit.rolling(x, options["span"], ring, by=by[0], offsets=offsets, where=where, **others)
+    if operation == "plan_rolling":
+        plan = coopkit.ScatterPlan._from_parts(index, order, offsets)
+        return plan.rolling(x, options["span"], ring, by=by and by[0], where=where)
     if operation == "spmv":
         return coopkit.spmv((offsets, gather, weights), x, ring, pattern=weights is None)
     if operation == "plan_reduce":
@@ -210,13 +219,14 @@ def check(
         setattr(on_device, name, value)
         setattr(on_tape, name, leaf[()])
     arrays = {name: upload(options.get(name)) for name in ("where", "offsets", "index", "gather")}
+    arrays["by"] = (upload(options["by"]),) if "by" in options else None
     if operation.startswith("plan"):
         arrays |= zip(("order", "offsets"), map(upload, plan_parts(options["index"], options["size"])))
     operands = Operands(_packed(given[0]), _packed(given[1]), weights=_packed(given[2]), **arrays)
     plain = {
         name: value
         for name, value in options.items()
-        if name not in arrays and (name, operation) != ("size", "plan_scan")
+        if name not in arrays and not (name == "size" and operation in ("plan_scan", "plan_rolling"))
     }
 
     results = _fields(_forward(operation, on_device, operands, plain))
@@ -224,7 +234,7 @@ def check(
         np.asarray(rng.integers(-4, 5, each.shape) / 4, each.dtype) if _is_learnt(each) and k not in unused else None
         for k, each in enumerate(backend.back(results))
     ]
-    loop, pairs = _windows if operation == "rolling" else functools.partial(_loop, operation), []
+    loop, pairs = _windows if "rolling" in operation else functools.partial(_loop, operation), []
     expected = [np.zeros(each.shape) for each in results]
     for place, fields in loop(on_tape, *leaves[:3], options):
         for k, field in enumerate(_fields(fields), len(results) - len(fields) if type(fields) is Final else 0):

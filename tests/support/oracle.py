@@ -148,13 +148,17 @@ def segmented_scan(x, offsets, model, exclusive=False, reverse=False, initial=No
 
 
 @_ieee
-def rolling(x, window, model, axis=0, offsets=None, where=None, partial=False):
+def rolling(x, window, model, axis=0, offsets=None, where=None, partial=False, by=None):
     """Each window has a loop of its own, from its first item on. All the loops take their steps together."""
     by_row = offsets is not None and np.ndim(where) == 1
     states = _masked(model, _along(x, model, axis), where) if by_row else _along(x, model, axis, where)
     ages = np.arange(len(states[0])) if offsets is None else np.full(len(states[0]), -1)
     for _, rows in _occupied(() if offsets is None else offsets):
         ages[rows] = np.arange(rows.stop - rows.start)
+    if by is not None:
+        times = by.astype(object)  # in which no difference overflows
+        ages = np.int64([(times[i - age : i + 1] > times[i] - window).sum() - 1 for i, age in enumerate(ages)])
+        window = len(ages)
     totals = _start(model, states[0].shape)
     for back in reversed(range(min(window, ages.max(initial=-1) + 1))):
         rows = np.flatnonzero(ages >= back)

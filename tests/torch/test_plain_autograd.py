@@ -19,8 +19,9 @@ import coopkit
 import rings
 from coopkit._op import passes
 
+from ..support.calls import AFFINE, Power, SoftMean
 from ..support.processes import ROOT
-from .plain import AFFINE, CALLS, Keys, Learnt, Positive, Power, SoftMean, added, operands, recurrence, soft_mean
+from .plain import CALLS, Keys, Learnt, Positive, added, operands, recurrence, soft_mean
 from .test_torch_integration import deterministic, on_cuda  # noqa: F401
 from .test_torch_reference import gradients, integers, leaf, normal, on_both_devices, same, same_with_gradients
 

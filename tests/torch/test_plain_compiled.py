@@ -14,8 +14,9 @@ import torch
 import coopkit
 import rings
 
+from ..support.calls import Power, SoftMean
 from ..support.processes import ROOT
-from .plain import CALLS, Keys, Learnt, Positive, Power, SoftMean, operands, soft_mean
+from .plain import CALLS, Keys, Learnt, Positive, operands, soft_mean
 from .test_torch_integration import compiled, on_cuda  # noqa: F401
 from .test_torch_reference import integers, leaf, normal, on_both_devices, same, same_with_gradients
 from .test_torch_unusual import TRACERS, Module

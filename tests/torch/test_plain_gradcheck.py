@@ -7,39 +7,9 @@ pytest.importorskip("torch")
 import torch
 from torch.autograd import gradcheck
 
-import coopkit
-import rings
-
+from ..support.calls import FEWER, OPERATIONS, RINGS, has_mul
 from .plain import Keys
 from .test_torch_reference import leaf, normal, on_both_devices
-
-# With the number of fields of an item.
-RINGS = {
-    **{
-        name: (getattr(rings, name)(), 1)
-        for name in set(rings.__all__) - {"BitsetRing", "Boolean", "XorAnd", "Count", "Matrix", "TopK", "Zip"}
-    },
-    "Zip": (rings.Zip(rings.Max(), rings.LogSumExp()), 1),
-    "Affine": (rings.Affine(), 2),
-    "Matrix": (rings.Matrix(rings.PlusTimes(), 2), 4),
-    "Matrix of MaxPlus": (rings.Matrix(rings.MaxPlus(), 2), 4),
-}
-
-# Functions of the items, 6 weights, the ring and the keys.
-OPERATIONS = {
-    "reduce": lambda x, w, ring, k: coopkit.reduce(x, ring, axis=0),
-    "scan": lambda x, w, ring, k: coopkit.scan(x, ring, axis=0),
-    "segmented_reduce": lambda x, w, ring, k: coopkit.segmented_reduce(x, k.offsets, ring),
-    "segmented_scan": lambda x, w, ring, k: coopkit.segmented_scan(x, k.offsets, ring),
-    "scatter_reduce": lambda x, w, ring, k: coopkit.scatter_reduce(x, k.index, 3, ring),
-    "plan": lambda x, w, ring, k: k.plan.reduce(x, ring, gather=k.gather, weights=w),
-    "spmv": lambda x, w, ring, k: coopkit.spmv((k.offsets, k.gather, w), x, ring, pattern=w is None),
-    "scale": lambda x, w, ring, k: coopkit.scale(x, w[0], ring),
-}
-
-
-def has_mul(name):
-    return name != "Zip" and hasattr(RINGS[name][0].for_dtype(float), "mul")
 
 
 def check(name, operation, device, change=lambda x: x):
@@ -57,18 +27,6 @@ def check(name, operation, device, change=lambda x: x):
         return torch.stack([each for each in results if each.is_floating_point()])  # one backward pass serves them all
 
     assert gradcheck(call, (*fields, *weights))
-
-
-# Each case compiles for two seconds, so a ring that is much like another takes only these.
-FEWER = {
-    "ArgMin": ["scatter_reduce"],
-    "Matrix of MaxPlus": ["reduce", "segmented_scan"],
-    "Max": ["segmented_reduce"],
-    "MaxMin": ["plan", "scale"],
-    "Min": ["scan"],
-    "MinPlus": ["spmv", "scale"],
-    "Zip": ["scan", "scatter_reduce"],
-}
 
 
 @on_both_devices

@@ -11,7 +11,8 @@ import coopkit
 import rings
 from coopkit._torch import operators
 
-from .plain import AFFINE, CALLS, Keys, Learnt, Power, operands, soft_mean
+from ..support.calls import AFFINE, Power
+from .plain import CALLS, Keys, Learnt, operands, soft_mean
 from .test_torch_reference import leaf, normal, on_both_devices, same
 from .test_torch_transforms import all_same
 
