@@ -76,6 +76,21 @@ class Oracle:
                 if at >= distance:
                     store(out, at, add(load(x, at - distance), load(later, at)))
 
+        @jit
+        def ranges(x: Any, starts: Any, zero: Any, fronts: Any, back: Any, out: Any) -> None:
+            """A queue of two stacks: the totals up to `split`, and one total of the items after it."""
+            split = -1
+            for at in range(starts.size):
+                store(back, 0, add(load(back, 0), load(x, at)))
+                if starts[at] > split:
+                    split = at
+                    store(back, 0, load(zero, 0))
+                    store(fronts, at, load(x, at))
+                    for earlier in range(at - 1, starts[at] - 1, -1):
+                        store(fronts, earlier, add(load(x, earlier), load(fronts, earlier + 1)))
+                store(out, at, add(load(fronts, starts[at]), load(back, 0)))
+
+        self._ranges_loop = ranges
         self._fold_loop, self._scan_loop, self._scatter_loop = fold, scan, scatter
         self._groups_loop, self._prepend_loop = scan_groups, prepend
         if not getattr(self._ring, "mul", None):
@@ -135,6 +150,12 @@ class Oracle:
                 for_ranges(functools.partial(self._prepend_loop, earlier, width, later, totals), _shape(x)[0])
                 width += gain
         return self._finished(totals)
+
+    def ranges(self, x: Arrays, starts: np.ndarray) -> Arrays:
+        """Of a vector: the total from `starts[i]` to `i`. The starts never decrease."""
+        fronts, out = self._empty(_shape(x)), self._empty(_shape(x))
+        self._ranges_loop(self._lifted(x), starts, self._zero, fronts, self._zeros((1,)), out)
+        return self._finished(out)
 
     def scale(self, x: Arrays, alpha: Any) -> Arrays:
         out = self._empty(_shape(x))

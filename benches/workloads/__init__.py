@@ -2,6 +2,8 @@
 
 from benches._workload import Workload
 from benches.workloads.block_sort import BlockSort
+from benches.workloads.by_time import RollingByTime
+from benches.workloads.chunked import Chunked
 from benches.workloads.first_call import FirstCall
 from benches.workloads.group_by import GroupBy, GroupScan
 from benches.workloads.host_time import HostTime
@@ -44,5 +46,7 @@ WORKLOADS: tuple[type[Workload], ...] = (
     Histogram,
     Lexer,
     SmallMatrices,
+    RollingByTime,
+    Chunked,
 )
 BUILT_IN = tuple(workload.benchmark() for workload in WORKLOADS)

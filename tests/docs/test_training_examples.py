@@ -3,6 +3,7 @@
 import importlib
 import itertools
 import re
+import socket
 
 import pytest
 
@@ -79,3 +80,12 @@ def test_the_loss_falls(script, ending):
     output = output_of(start(ROOT / "examples" / f"{script}.py", PYTHONPATH=ROOT, OMP_NUM_THREADS=1))
     first, last = map(float, re.fullmatch(rf"the loss falls from ([\d.]+) to ([\d.]+){ending}", output).groups())
     assert last < first / 20
+
+
+def test_a_sequence_split_across_three_ranks():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        group = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free.getsockname()[1], "WORLD_SIZE": 3}
+    script, options = ROOT / "examples" / "split_sequence.py", {"GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": ROOT}
+    ranks = [start(script, RANK=rank, CUDA_VISIBLE_DEVICES="", **group, **options) for rank in range(3)]
+    for rank, printed in enumerate(map(output_of, ranks)):
+        assert float(re.search(rf"rank {rank} differs from one scan by (\S+)", printed)[1]) < 1e-4

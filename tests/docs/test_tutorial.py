@@ -7,6 +7,7 @@ import sys
 import pytest
 from numba import cuda
 
+from ..support.notebooks import outputs_of
 from ..support.processes import ROOT
 from ..support.snippets import emulate_kernels, run_snippet
 
@@ -30,18 +31,7 @@ def test_it_is_stored_without_outputs():
 
 
 def test_in_jupyter(tmp_path, monkeypatch):
-    nbclient, nbformat, *_ = map(pytest.importorskip, ("nbclient", "nbformat", "ipykernel", "matplotlib"))
-    # A kernel named python3 may belong to any environment.
-    (tmp_path / "kernels" / "ours").mkdir(parents=True)
-    kernel = {"argv": [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"], "display_name": "ours"}
-    (tmp_path / "kernels" / "ours" / "kernel.json").write_text(json.dumps(kernel))
-    for name, value in {"JUPYTER_PATH": tmp_path, "IPYTHONDIR": tmp_path, "PYTHONPATH": ROOT}.items():
-        monkeypatch.setenv(name, str(value))
-    monkeypatch.delenv("MPLBACKEND", raising=False)
-
-    notebook = nbformat.read(NOTEBOOK, as_version=4)
-    nbclient.execute(notebook, cwd=str(tmp_path), kernel_name="ours", timeout=900)
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    outputs = outputs_of(lambda nbformat: nbformat.read(NOTEBOOK, as_version=4), tmp_path, monkeypatch)
     printed = "".join(output.get("text", "") for output in outputs)
     assert "add is not commutative" in printed and AGREES in printed
     assert LEARNS in printed

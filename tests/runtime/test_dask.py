@@ -11,6 +11,7 @@ import rings
 
 from ..support import cases
 from ..support.cases import each_case, each_field
+from ..support.notebooks import outputs_of
 from ..support.oracle import assert_same
 
 dask = pytest.importorskip("dask")
@@ -154,3 +155,45 @@ def test_on_a_cluster_whose_worker_dies(rng, tmp_path):
             coopkit.scatter_add(da.ones(10, chunks=5), da.arange(10, chunks=5), 9).compute()
     assert (tmp_path / "died").exists()
     assert_same(found, (coopkit.scan(x, latest), coopkit.reduce(x, latest)))
+
+
+NOTEBOOK = [
+    """
+import dask.array as da, distributed, numpy as np, coopkit
+
+MODULUS = 1000
+
+def wrapped(number):
+    return number % MODULUS
+
+class Digits:
+    dt, zero = (np.int64, np.int64), (0, 1)
+
+    def lift(digit):
+        return digit, 10
+
+    def add(a, b):
+        return wrapped(a[0] * b[1] + b[0]), wrapped(a[1] * b[1])
+""",
+    """
+with distributed.Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None):
+    print(coopkit.scan(da.arange(1, 7, chunks=2), Digits)[0].compute().tolist())
+""",
+]
+
+
+def test_a_ring_of_a_notebook_reaches_the_workers(tmp_path, monkeypatch):
+    def notebook(nbformat):
+        return nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, NOTEBOOK)))
+
+    printed = "".join(each.get("text", "") for each in outputs_of(notebook, tmp_path, monkeypatch))
+    assert "[1, 12, 123, 234, 345, 456]" in printed
+
+
+def test_ten_times_the_memory_of_the_workers(tmp_path):
+    limit, count = 500 * 10**6, 2 * 10 * 500 * 10**6 // 8
+    options = {"memory_limit": limit, "local_directory": tmp_path, "host": "127.0.0.1", "dashboard_address": None}
+    with distributed.Client(n_workers=2, threads_per_worker=1, **options):
+        positions = coopkit.scan(da.ones(count, dtype=np.int64, chunks=2_000_000))
+        found = coopkit.reduce(coopkit.rolling(positions, 2), rings.Max).compute()
+    assert found == 2 * count - 1

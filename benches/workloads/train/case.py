@@ -90,6 +90,9 @@ class Case:
         twin.checks = True
         return twin.ours()
 
+    def ours_under_jax(self) -> Step:
+        raise Skip("the case is written for torch alone")
+
     def eager(self) -> Step:
         return self._lacks()
 

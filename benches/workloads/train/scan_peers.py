@@ -72,7 +72,18 @@ def compiled_recurrence(dim: int) -> Callable[[Tensor, Tensor], Tensor]:
 
 
 def with_jax(case: Case, add: Add, axis: int, heads: Tensor | None = None, kept: slice = slice(None)) -> Step:
-    """`jax.lax.associative_scan` and its `vjp` in one compiled function. The results are the `kept` fields."""
+    """`jax.lax.associative_scan`. The results are the `kept` fields."""
+
+    def forward(fields: Any, flags: Any) -> Any:
+        jax, items = require("jax"), (*(field.astype(np.float32) for field in fields), *flags)
+        totals = jax.lax.associative_scan(segmented(add, jax.numpy.where) if flags else add, items, axis=axis)
+        return tuple(total.astype(fields[0].dtype) for total in totals[: len(fields)][kept])
+
+    return under_jit(case, forward, () if heads is None else (heads,))
+
+
+def under_jit(case: Case, forward: Callable[[Any, Any], Any], others: Sequence[Tensor] = ()) -> Step:
+    """`forward(inputs, others)` and its `vjp` in one compiled function of JAX."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or it takes three quarters of the card
     jax = require("jax")
     try:
@@ -87,17 +98,11 @@ def with_jax(case: Case, add: Add, axis: int, heads: Tensor | None = None, kept:
     def to_torch(arrays: Any) -> list[Tensor]:
         return [torch.as_tensor(np.array(array.astype(np.float32)), device=case.device) for array in arrays]
 
-    def both_passes(x: Any, cotangents: Any, flags: Any) -> Any:
-        def forward(*fields: Any) -> Any:
-            items = (*(field.astype(np.float32) for field in fields), *flags)
-            totals = jax.lax.associative_scan(segmented(add, jax.numpy.where) if flags else add, items, axis=axis)
-            return tuple(total.astype(dtype) for total in totals[: len(fields)][kept])
-
-        results, pull_back = jax.vjp(forward, *x)
+    def both_passes(x: Any, cotangents: Any, others: Any) -> Any:
+        results, pull_back = jax.vjp(lambda *fields: tuple(forward(fields, others)), *x)
         return *results, *pull_back(cotangents)
 
-    flags = () if heads is None else (jax.device_put(heads.cpu().numpy(), device),)
-    arguments = to_jax(case.inputs), to_jax(case.cotangents), flags
+    arguments = to_jax(case.inputs), to_jax(case.cotangents), [jax.device_put(x.cpu().numpy(), device) for x in others]
     executable = jax.jit(both_passes).lower(*arguments).compile()
     sizes = executable.memory_analysis()
     latest: list[Any] = []

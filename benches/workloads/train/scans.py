@@ -138,6 +138,9 @@ class RingScan(_UsersRing):
     def ours(self) -> Step:
         return self.step(lambda *x: coopkit.scan(x, self.ring, axis=1))
 
+    def ours_under_jax(self) -> Step:
+        return scan_peers.under_jit(self, lambda x, _: coopkit.scan(x, self.ring, axis=1))
+
 
 class RingSegments(_UsersRing):
     """`length` rows in `batch` segments, which have from none to about twice the mean."""
@@ -168,6 +171,9 @@ class RingSegments(_UsersRing):
     def ours(self) -> Step:
         return self.step(lambda *x: coopkit.segmented_scan(x, self.offsets, self.ring, check=self.checks))
 
+    def ours_under_jax(self) -> Step:
+        return scan_peers.under_jit(self, lambda x, cuts: coopkit.segmented_scan(x, *cuts, self.ring), [self.offsets])
+
 
 class Kalman(Case):
     def __init__(self, device: torch.device, batch: int, length: int, width: int) -> None:
@@ -190,6 +196,10 @@ class Kalman(Case):
     def ours(self) -> Step:
         ring = _kalman.kalman_ring(self.size)
         return self.step(lambda *x: coopkit.scan(x, ring, axis=1))
+
+    def ours_under_jax(self) -> Step:
+        ring = _kalman.kalman_ring(self.size)
+        return scan_peers.under_jit(self, lambda x, _: coopkit.scan(x, ring, axis=1))
 
     def eager(self) -> Step:
         add, length = self._add(torch.float32), self.inputs[0].shape[1]

@@ -86,6 +86,10 @@ class Train(Workload):
     def ours_by_wall_clock(self) -> Candidate:
         return self._candidate("coopkit", self._case.ours_with_defaults, wall_clock=True)
 
+    @impl("coopkit-jax", form=WALL_CLOCK)
+    def ours_under_jax(self) -> Candidate:
+        return self._candidate("coopkit-jax", self._case.ours_under_jax, wall_clock=True)
+
     @impl("torch")
     def eager(self) -> Candidate:
         return self._candidate("torch", self._case.eager)
