@@ -9,7 +9,7 @@ from benches.peers.libraries import in_numpy_or_cupy, require, require_add
 from benches.workloads._common import SCALE, scaled
 
 TICKS = 2**23
-HOUR = 3600 * 10**9
+HOUR = 3600 * 10**6
 _WALKING_BACK = """
 float largest = x[i];
 for (long long j = i - 1; j >= 0 && times[j] > times[i] - window; j--) largest = fmaxf(largest, x[j]);
@@ -48,11 +48,11 @@ class RollingByTime(Workload):
 
     @impl("pandas", gpu=False)
     def pandas(self) -> Candidate:
-        method, x = self._method("pandas"), require("pandas").Series(self.x, self.times.view("M8[ns]"))
+        method, x = self._method("pandas"), require("pandas").Series(self.x, self.times.view("M8[us]"))
         return Candidate(lambda: getattr(x.rolling("1h"), method)(), result=lambda totals: np.array(totals))
 
     @impl("polars", gpu=False)
     def polars(self) -> Candidate:
         method, series = self._method("Polars"), require("polars").Series
-        roll, times = getattr(series(self.x), f"rolling_{method}_by"), series(self.times.view("M8[ns]"))
+        roll, times = getattr(series(self.x), f"rolling_{method}_by"), series(self.times.view("M8[us]"))
         return Candidate(lambda: roll(times, "1h"), result=lambda totals: totals.to_numpy(writable=True))

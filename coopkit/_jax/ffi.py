@@ -21,7 +21,9 @@ _OPERANDS, _RESULTS, _ATTRIBUTES = 7, 12, 17  # the counts of these in a call fr
 _ENTRIES, _ATTRIBUTE_ENTRIES = 2, 3  # how far behind a count its array is
 _DATA = 3  # of a buffer
 _METADATA_KIND, _METADATA, _METADATA_VERSION = 1, 3, 3
-_CREATE_ERROR, _GET_STREAM, _ALLOCATE, _FREE, _GET_DEVICE = 6, 10, 15, 16, 23  # of the table of functions
+_CREATE_ERROR, _READ_ERROR, _DESTROY_ERROR = 6, 7, 8  # of the table of functions
+_GET_STREAM, _ALLOCATE, _FREE, _GET_DEVICE = 10, 15, 16, 23
+_MOST_ALIGNMENT = 16  # that XLA promises
 _UNKNOWN_ERROR = 2
 
 _Function = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)
@@ -47,18 +49,18 @@ class Frame:
         """Those of the operands, and then of the results."""
         return [_words(each)[_DATA] for count in (_OPERANDS, _RESULTS) for each in self._entries(count, _ENTRIES)]
 
-    def _call(self, function: int, *fields: int) -> tuple[int | None, int]:
-        """Any error, and the last field, which is where most functions answer."""
+    def _call(self, function: int, *fields: int) -> tuple[int | None, list[int]]:
+        """Any error, and the fields, in the last of which most functions answer."""
         record = (ctypes.c_int64 * (2 + len(fields)))(8 * (2 + len(fields)), 0, *fields)
-        return _Function(_words(self._words[_API])[function])(record), record[-1]
+        return _Function(_words(self._words[_API])[function])(record), record[2:]
 
     def _ask(self, function: int, *fields: int) -> int:
-        error, answer = self._call(function, self._words[_CONTEXT], *fields)
-        if error and function == _ALLOCATE:
-            raise MemoryError(f"XLA has no room for {fields[0]} bytes of scratch memory")
+        error, answers = self._call(function, self._words[_CONTEXT], *fields)
         if error:
-            raise RuntimeError(f"XLA refused function {function} of its foreign function interface")
-        return answer
+            message = ctypes.string_at(self._call(_READ_ERROR, error, 0, 0)[1][1]).decode()
+            self._call(_DESTROY_ERROR, error)
+            raise RuntimeError(f"XLA reports: {message}")
+        return answers[-1]
 
     def device(self) -> int:
         return self._ask(_GET_DEVICE, 0)
@@ -68,7 +70,7 @@ class Frame:
 
     def allocate(self, size: int) -> int:
         """Memory of the GPU for the work that this run queues. XLA reuses it in the order of the stream."""
-        address = self._ask(_ALLOCATE, size, 256, 0)
+        address = self._ask(_ALLOCATE, size, _MOST_ALIGNMENT, 0)
         self._allocated.append((size, address))
         return address
 

@@ -120,7 +120,7 @@ def _folded(
 def forward_in_batch(
     library: Any, call: Call[T], op: Op, arrays: Sequence[T], axes: BatchAxes, samples: int
 ) -> list[T] | None:
-    """The results of one `call`, with the batch first, or None. `library` has NumPy's functions for such arrays."""
+    """The results of one `call`, with the batch first, or None. `library` has `broadcast_to` and `moveaxis`."""
     if (found := _folded(library, op, arrays, axes, samples, [False] * len(arrays))) is None:
         return None
     return [library.moveaxis(each, found[2], 0) for each in call(*found[:2])]

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from .._dtypes import DType, int32, int64
@@ -44,20 +44,31 @@ class Searches(NamedTuple):
         numbers = [each * self.width + k for each, _ in batch for k in range(self.width)]
         return [(each, each < count) for each in numbers]
 
-    def bisect(self, numbers: Sequence[Value], bounds: Sequence[tuple[Value, Value]] = ()) -> list[Value]:
-        """Side by side, so that their loads overlap."""
-        searches = []
-        for k, (low, high, is_before) in enumerate(map(self.questions.ask, numbers)):
-            low, high = (maximum(low, bounds[k][0]), minimum(high, bounds[k][1])) if bounds else (low, high)
-            searches.append((Var((low, maximum(high - low, 0) + 1)), is_before))
-        for _ in repeat(lambda: functools.reduce(operator.or_, [each.value[1] for each, _ in searches]) > 1):
-            for state, is_before in searches:
-                (first, length), half = state.value, state.value[1] >> 1
-                first = where(is_before(maximum(first + half - 1, 0)), first + half, first)
-                if not emitter().on_gpu:  # or else it becomes a branch
-                    first.llvm.set_metadata("unpredictable", emitter().builder.module.add_metadata([]))
-                state.value = first, length - half
-        return [each.value[0] for each, _ in searches]
+    def whole(self, number: Value) -> Question:
+        """With bounds that all the questions share, so that their first steps find the cache warm."""
+        low, high, is_before = self.questions.ask(number)
+
+        def is_before_anywhere(place: Value) -> Value:
+            return (place < low) | ((place < high) & is_before(minimum(place, maximum(high - 1, 0))))  # type: ignore[no-any-return]
+
+        return as_value(0, low.dtype), maximum(high, self.count.to(low.dtype)), is_before_anywhere
+
+    def between(self, number: Value) -> Question:
+        (low, high, is_before), earlier = self.questions.ask(number), number >> self.spacing_bits
+        return maximum(low, self.known.load(earlier)), minimum(high, self.known.load(earlier + 1)), is_before
+
+
+def _bisect(questions: Iterable[Question]) -> list[Value]:
+    """Side by side, so that their loads overlap."""
+    searches = [(Var((low, maximum(high - low, 0) + 1)), is_before) for low, high, is_before in questions]
+    for _ in repeat(lambda: functools.reduce(operator.or_, [each.value[1] for each, _ in searches]) > 1):
+        for state, is_before in searches:
+            (first, length), half = state.value, state.value[1] >> 1
+            first = where(is_before(maximum(first + half - 1, 0)), first + half, first)
+            if not emitter().on_gpu:  # or else it becomes a branch
+                first.llvm.set_metadata("unpredictable", emitter().builder.module.add_metadata([]))
+            state.value = first, length - half
+    return [each.value[0] for each, _ in searches]
 
 
 def place_dtype(count: int) -> DType:
@@ -71,15 +82,14 @@ def _count_known(count: Any, spacing_bits: int) -> Any:
 def search_some(searches: Searches, batch: Batch) -> None:
     batch = searches.widened(batch, _count_known(searches.count, searches.spacing_bits))
     numbers = [minimum(each << searches.spacing_bits, searches.count - 1).to(searches.known.dtype) for each, _ in batch]
-    for (number, exists), place in zip(batch, searches.bisect(numbers)):
+    for (number, exists), place in zip(batch, _bisect(map(searches.whole, numbers))):
         searches.known.store(number, place, exists)
 
 
 def search_between(searches: Searches, batch: Batch) -> None:
     known, batch = searches.known, searches.widened(batch, searches.count)
     numbers = [where(exists, each, 0).to(known.dtype) for each, exists in batch]
-    bounds = [(known.load(k), known.load(k + 1)) for k in [each >> searches.spacing_bits for each in numbers]]
-    for number, place, (_, exists) in zip(numbers, searches.bisect(numbers, bounds), batch):
+    for number, place, (_, exists) in zip(numbers, _bisect(map(searches.between, numbers)), batch):
         searches.questions.answer(number, place, exists)
 
 

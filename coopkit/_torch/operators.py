@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -18,6 +19,9 @@ from .._op.serialization import deserialize
 from .._op.tangent import second_derivative
 from .calls import as_text, backward_pass, forward_pass, needs_of, outside_inference, require_differentiable, to_save
 from .registration import register
+
+# `vmap` has no rules for the names that torch shares with NumPy.
+_VIEWS = SimpleNamespace(broadcast_to=Tensor.expand, moveaxis=torch.movedim)
 
 
 def _op(text: str, length: int) -> Op:
@@ -80,7 +84,7 @@ def _batch(
     text: str,
 ) -> tuple[list[Tensor], int] | None:
     found = forward_in_batch(
-        torch, lambda op, own: call(own, length, _text(op)), deserialize(text), tensors, axes[0], samples
+        _VIEWS, lambda op, own: call(own, length, _text(op)), deserialize(text), tensors, axes[0], samples
     )
     return None if found is None else (found, 0)
 
@@ -136,7 +140,7 @@ def _backward_batch(
     def whole(op: Op, tensors: list[Tensor]) -> list[Tensor]:
         return call(tensors, length, _text(op), wanted, given)
 
-    found = backward_in_batch(torch, whole, deserialize(text), tensors, axes[0], samples, wanted)
+    found = backward_in_batch(_VIEWS, whole, deserialize(text), tensors, axes[0], samples, wanted)
     return None if found is None else (found, 0)
 
 

@@ -50,7 +50,7 @@ def test_jit_with_traced_keys(keys, device, name):
 @each_call
 def test_first_and_second_derivatives(keys, name):
     call = jax.jit(functools.partial(CALLS[name], k=keys))
-    if name in ("runtime", "rolling_segments", "plan_rolling", "zip"):
+    if name in ("runtime", "rolling_segments", "zip"):
         x, w = operands()
         check_grads(lambda x: CALLS[name](jnp.asarray(x), w, keys), (x,), 2, ["rev"])
         check_grads(call, operands(), 1, ["rev"])

@@ -96,7 +96,7 @@ CALLS = {
     "rolling": lambda x, w, k: coopkit.rolling((w[:, None], x), 3, AFFINE, axis=0)[1],
     "rolling_segments": lambda x, w, k: coopkit.rolling(x, 2, SoftMean(w[0]), offsets=k.offsets),
     "rolling_by_time": lambda x, w, k: coopkit.rolling((w[:, None], x), 4, AFFINE, by=k.times, axis=0)[1],
-    "plan_rolling": lambda x, w, k: k.plan.rolling(x, 9, SoftMean(w[0]), by=k.times),
+    "plan_rolling": lambda x, w, k: k.plan.rolling((w[:, None], x), 9, AFFINE, by=k.times)[1],
     "zip": lambda x, w, k: sum(coopkit.reduce(x, rings.Zip(SoftMean(w[0]), rings.Zip(Power, SoftMean(w[1]))), axis=0)),
     "spmv": lambda x, w, k: coopkit.spmv((k.offsets, k.gather, w), x),
 }

@@ -90,7 +90,7 @@ _IN_TORCH = {
         [recurrence(w[first : n + 1], x[first : n + 1], 0)[-1] for n, first in enumerate([0, 0, 0, 0, 1, 5])]
     ),
     "plan_rolling": lambda x, w, k: torch.stack(
-        [soft_mean(x[rows], w[0]) for rows in ([0], [1], [0, 2], [3], [1, 4], [2, 5])]
+        [recurrence(w[rows], x[rows], 0)[-1] for rows in ([0], [1], [0, 2], [3], [1, 4], [2, 5])]
     ),
     "zip": lambda x, w, k: soft_mean(x, w[0]) + x.square().sum(0) + soft_mean(x, w[1]),
     "spmv": lambda x, w, k: added(x[k.gather] * w[:, None], k.segment),
