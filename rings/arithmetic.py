@@ -117,6 +117,7 @@ class LogSumExp(Typed):
     commutative = associative = True
     add = Derived(_log_add, "dt")
     _accumulator = Derived(_peak_and_sum, "dt")
+    _product = "exponentials"
 
     def _dtype_for(self, data: np.dtype) -> np.dtype:
         return floating(data)

@@ -47,6 +47,7 @@ class Boolean:
 
     dt = np.bool_
     zero, one = False, True
+    _product = "bits"
 
     @staticmethod
     def add(a: Any, b: Any) -> Any:

@@ -9,7 +9,7 @@ from .._gradients.lines import Lines
 from .._operands.backend import Backend
 from .._operands.sink import Results
 from .._operands.source import Items
-from .._operands.views import Axes, Shape, View, Views
+from .._operands.views import Axes, Shape, View, Views, memory_order
 from .._ring import BoundRing
 from .._run.arguments import axes_of, broadcast, checked_axes, mask_for, without_axes
 from .._run.operation import Description, Mode, OperandKind, operation, results_of
@@ -36,8 +36,11 @@ def reduce(
 
 
 def scale(x: Any, alpha: Any, ring: Any = None, *, check: bool = True, out: Any = None, stream: Any = None) -> Any:
-    """`ring.mul(alpha, x[i])` for every item. `alpha` is a number, or an array of shape `()` beside `x`."""
-    return call(_scale, ring, (x, alpha), (), out, stream, check)
+    """`ring.mul(alpha, x[i])` for every item. `alpha` is a number, or an array of shape `()` beside `x`.
+
+    A new result has the layout of `x`.
+    """
+    return call(_scale, ring, (x, alpha), (True,), out, stream, check)
 
 
 def repeated_initial(initial: Views, along: Axes, shape: Shape) -> list[View]:
@@ -73,7 +76,7 @@ def _reduce(ring: BoundRing, x: Views, initial: Views, where: View | None, axis:
 
 
 @operation({"x": OperandKind.ITEMS, "alpha": OperandKind.STATE}, Mode.MAP, name="scale")
-def _scale(ring: BoundRing, x: Views, alpha: Views) -> Description:
+def _scale(ring: BoundRing, x: Views, alpha: Views, keeps_layout: bool) -> Description:
     if not alpha:
         raise TypeError("alpha must be an array or a number, not NoneType")
     factor = broadcast(alpha, "alpha", ())
@@ -83,4 +86,5 @@ def _scale(ring: BoundRing, x: Views, alpha: Views) -> Description:
             backend.scale(Items(ring, x), Results(ring, out), factor)
 
     forward = Forward(ring, Lines(x[0].shape, ()), x, broadcast(alpha, "alpha", x[0].shape), combines=False)
-    return Description(results_of(ring, x[0].shape), plan, forward, may_overwrite_x=True)
+    order = memory_order(x) if keeps_layout else ()
+    return Description(results_of(ring, x[0].shape), plan, forward, may_overwrite_x=True, order=order)

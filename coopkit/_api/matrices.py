@@ -15,6 +15,7 @@ from .._ring import BoundRing
 from .._run.arguments import broadcast, require_accumulable
 from .._run.operation import Description, Mode, OperandKind, operation, results_of
 from .door import call
+from .plain_products import try_plain_product
 
 
 def matmul(
@@ -72,7 +73,11 @@ def _matmul(ring: BoundRing, weights: Views, x: Views, accumulate: bool) -> Desc
     def plan(backend: Backend, out: Views, is_callers: bool) -> None:
         if 0 not in result:
             spread = [each.repeated((k_axis,), shape) for each in out]
-            backend.matmul(Items(pairs, [*a, *b]), Results(pairs, spread, spread if accumulate else ()))
+            items, results = Items(pairs, [*a, *b]), Results(pairs, spread, spread if accumulate else ())
+            if not (
+                rows and columns and isinstance(ring, BoundRing) and try_plain_product(backend, items, results, ring)
+            ):
+                backend.matmul(items, results)
 
     forward = Forward(ring, Lines(shape, (k_axis,)), b, a)
     return Description(results_of(ring, result), plan, forward, needs_out=bool(accumulate))

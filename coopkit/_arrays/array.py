@@ -101,6 +101,8 @@ class Library:
     needs_finished_results = False
     # Whether anyone can look at `out` after a call has failed.
     keeps_out_whole = True
+    # Whether its new arrays may lie in another order than C's.
+    has_layouts = False
 
     def view(self, value: Any, name: str, stream: int | None) -> Array:
         """`stream` is the one that the caller chose, if any. Whatever makes the array readable must happen on it."""
@@ -109,6 +111,10 @@ class Library:
     def empty(self, shape: tuple[int, ...], dtype: DType, device: int, stream: int) -> Array:
         """A new array that is ready for work on `stream`."""
         raise NotImplementedError
+
+    def transposed(self, value: Any, axes: tuple[int, ...]) -> Any:
+        """A new array with its axes in another order, if the library `has_layouts`."""
+        return value.transpose(axes)
 
     def for_kernels(self) -> Library:
         """The library whose new arrays a user's kernel can write."""

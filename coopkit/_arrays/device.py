@@ -19,6 +19,8 @@ _IMMUTABLE = ("jax", "jaxlib", "tensorflow")
 
 
 class CuPy(Library):
+    has_layouts = True
+
     def __init__(self, cupy: Any) -> None:
         self._cupy = cupy
 

@@ -37,6 +37,8 @@ def _data_pointer(constants: Memory, arguments: Memory, count: Value) -> Value:
 class NumPy(Library):
     """`signature` reads a plain array itself, so there are no `facts`."""
 
+    has_layouts = True
+
     def view(self, value: Any, name: str, stream: int | None) -> Array:
         array = value if type(value) is np.ndarray else _convert(value, name)
         if not (array.dtype.isnative and array.flags.aligned) or (array.dtype.kind == "c" and _splits_items(array)):

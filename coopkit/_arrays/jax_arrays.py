@@ -16,6 +16,8 @@ from .host import NumPy, numpy_dtype
 
 
 class _Jax(Library):
+    has_layouts = False
+
     def __init__(self, jax: Any) -> None:
         self._jax = jax
 

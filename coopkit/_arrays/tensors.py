@@ -22,6 +22,8 @@ from .torch_memory import (
 
 
 class Torch(Library):
+    has_layouts = True
+
     def __init__(self, torch: Any) -> None:
         self._torch = torch
         self._to_torch = {dtype: getattr(torch, name) for name, dtype in BY_NAME.items() if hasattr(torch, name)}
@@ -89,6 +91,10 @@ class Torch(Library):
             with torch.cuda.stream(self._stream(stream, device)):
                 tensor = torch.empty(size=shape, dtype=self._to_torch[dtype], device=place)
         return Array(tensor, self, device, tensor.data_ptr(), shape, dtype)
+
+    def transposed(self, value: Any, axes: tuple[int, ...]) -> Any:
+        """Autograd would not let a caller change a view in place."""
+        return value.permute(axes).detach()
 
     def sum_dtypes(self) -> DTypes:
         return int64, int64

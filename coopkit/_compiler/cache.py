@@ -23,6 +23,7 @@ import numba
 import numpy as np
 
 from .collector import collector_paused
+from .notice import note_compiling
 
 # A key that holds this describes an object by its address, which means nothing to another process.
 PROCESS_LOCAL = "<process-local>"
@@ -73,6 +74,7 @@ def stored(key: str, packages: tuple[str, ...] = ()) -> list[Any]:
                 with contextlib.suppress(OSError):  # the folder may be read-only
                     os.utime(path)
                 return [marshal.loads(contents[_CHECKSUM_BYTES:])]
+    note_compiling()
     return []
 
 

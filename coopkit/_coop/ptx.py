@@ -52,6 +52,11 @@ def barrier() -> None:
     emitter().call("llvm.nvvm.barrier0", ir.VoidType(), [])
 
 
+def barrier_or(condition: Value) -> Value:
+    """A barrier that also tells whether the condition holds in any thread of the block."""
+    return Value(emitter().call("llvm.nvvm.barrier0.or", ir.IntType(32), [condition.to(int32).llvm]), int32) != 0  # type: ignore[no-any-return]
+
+
 def warp_barrier() -> None:
     instruction("bar.warp.sync $0;", (), as_value(ALL_LANES, uint32))
 

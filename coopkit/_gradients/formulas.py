@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from .._compiler.notice import note_compiling
 from .._dtypes import DType, DTypes
 from .._stage import State, Value
 from .symbolic import Expr, emit, number, pull_back, select, substituted, symbol, symbols_in, value_of
@@ -34,6 +35,7 @@ class Formulas:
     """
 
     def __init__(self, key: object) -> None:
+        note_compiling()
         self.key = f"{type(self).__name__} {key}"
         self.gradients: dict[str, Expr] = {}
         self._definitions: list[dict[Expr, Expr]] = []

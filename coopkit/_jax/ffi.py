@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable
+from typing import Any
 
 import jax
 
@@ -15,7 +16,7 @@ from .._dtypes import int64, uint8
 from .._stage import Memory, Value
 from .gate import gated
 
-_VERSION = [0, 1]  # XLA refuses a handler that is newer than itself
+_VERSION: list[Any] = [0, 1]  # XLA refuses a handler that is newer than itself
 _EXTENSION, _API, _CONTEXT = 1, 2, 3  # of a call frame
 _OPERANDS, _RESULTS, _ATTRIBUTES = 7, 12, 17  # the counts of these in a call frame
 _ENTRIES, _ATTRIBUTE_ENTRIES = 2, 3  # how far behind a count its array is

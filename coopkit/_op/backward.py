@@ -40,8 +40,9 @@ def backward_of(operation: Operation, wanted: Wanted, parts: tuple[str, ...] = (
         operands, (kept, cotangents, *options) = arguments[:count], arguments[count:]
         trailing = [*operation.trailing(ring), ()]
         flags = tuple(map(spread, wanted, trailing))
-        types, _, forward, *_, of_results = operation.description(ring, operands, options)
-        of_results = ring.result_axes if of_results is None else of_results
+        plain = operation.description(ring, operands, options)
+        types, forward = plain.results, plain.forward
+        of_results = ring.result_axes if plain.trailing is None else plain.trailing
         kept, cotangents = kept if parts else by_number(kept, ring.result_axes), by_number(cotangents, of_results)
         assert forward is not None
         _require_differentiable(forward)

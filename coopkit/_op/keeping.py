@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from .._arrays import Array
 from .._compiler.cache import remembered
+from .._compiler.notice import for_ring
 from .._gradients.formulas import named
 from .._gradients.links import dtypes_of_kept, kept_by_chain
 from .._gradients.shares import finishing_of, sharing_of
@@ -91,6 +92,11 @@ def _checkpoints_of(case: Case, has_finals: bool, wanted: tuple[str, ...]) -> tu
 
 def needs_of(op: Op, stand_ins: Sequence[Array], wanted: Sequence[bool]) -> Needs:
     """Only the dtypes, the ranks and the devices of the `stand_ins` count."""
+    with for_ring(op.ring.name if op.ring else None):
+        return _needs_of(op, stand_ins, wanted)
+
+
+def _needs_of(op: Op, stand_ins: Sequence[Array], wanted: Sequence[bool]) -> Needs:
     operation, mode = op.operation, op.operation.mode
     operands = filled(op.layout, iter(stand_ins))
     everything = Needs((), (), (True,) * len(stand_ins), mode is Mode.SCAN and "order" not in operation.operands)

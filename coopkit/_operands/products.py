@@ -8,7 +8,7 @@ import math
 from typing import Any, NamedTuple
 
 from .._compiler.cache import remembered
-from .._dtypes import DType, DTypes, int32, int64
+from .._dtypes import DType, DTypes, bool_, int32, int64
 from .._ring import BoundRing, StagedRing
 from .._stage import Int, State, ceil_div
 from .._stage.function import Arguments
@@ -24,7 +24,7 @@ from .views import INT32_LIMIT, Axes, Counter, View, Views, fastest_last
 
 _SHORTEST_SIDE = 16  # below this a tile reuses too little
 _SCRATCH_BYTES = 15 << 20
-_LONGEST_PART = 1 << 16  # of `k`, which keeps long float sums accurate
+LONGEST_PART = 1 << 16  # of `k`, which keeps long float sums accurate
 
 
 class Pairs(Relifted):
@@ -32,6 +32,8 @@ class Pairs(Relifted):
 
     Those *own* fields belong to an entry of the result, and so are the same for every `k`.
     """
+
+    redoes = False  # whether its one own field says that a result must be worked out. Tiles with no such are skipped.
 
     def __init__(self, ring: StagedRing, details: object, sides: tuple[DTypes, DTypes, DTypes]) -> None:
         """An entry is converted to the dtypes of its side once, and not in each of its pairs."""
@@ -76,7 +78,17 @@ class _Sorted(Pairs):
         return self._ring.lift(tuple(item[self._order.index(k)] for k in range(len(item))), position)
 
 
-pairs_of, _sorted_pairs = remembered(_Multiplied), remembered(_Sorted)
+class _Redone(Pairs):
+    redoes = True
+
+    def __init__(self, pairs: Pairs) -> None:
+        super().__init__(pairs, (), (pairs.factors(True), pairs.factors(False), (bool_,)))
+
+    def lift(self, item: State, position: Int, weight: State | None = None) -> State:
+        return self._ring.lift(item[:-1], position)
+
+
+pairs_of, _sorted_pairs, redone = remembered(_Multiplied), remembered(_Sorted), remembered(_Redone)
 
 
 def _sides(x: Views, rows: int, columns: int, k: int) -> list[list[int]] | None:
@@ -183,7 +195,7 @@ class Product(NamedTuple):
     def cut(self, parts: int, step: int) -> tuple[int, int]:
         """Cuts `k` into about so many parts. Gives their number and depth, in whole steps if there are several."""
         room = _SCRATCH_BYTES // (self.size * sum([each.size for each in self.ring.dtypes]))
-        wanted = min(max(parts, self.depth // _LONGEST_PART), room)
+        wanted = 1 if self.ring.redoes else min(max(parts, self.depth // LONGEST_PART), room)
         span = min(self.depth, ceil_div(self.depth, max(1, wanted) * step) * step)
         return ceil_div(self.depth, span), span
 

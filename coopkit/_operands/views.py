@@ -232,6 +232,16 @@ def fastest_last(views: Views) -> Axes:
     return tuple(sorted(axes, key=_distances(leader).__getitem__, reverse=True) if len(axes) > 1 else axes)
 
 
+def memory_order(views: Views) -> Axes:
+    """All the axes, the slowest first, or none if that is C's order. An axis that leads nowhere keeps its place."""
+    strides = _leader(views).strides
+    ranked = [axis for axis in fastest_last(views) if strides[axis]]
+    remaining = iter(ranked)
+    return (
+        () if ranked == sorted(ranked) else tuple([next(remaining) if k in ranked else k for k in range(len(strides))])
+    )
+
+
 def arrange(views: Views, along: Axes, may_reorder: bool = False) -> Arrangement:
     """The arrangement that suits the memory of `views`. With `may_reorder`, the axes `along` may change places too."""
     leader = _leader(views)

@@ -12,6 +12,7 @@ import numpy as np
 
 from .._compiler.cache import remembered
 from .._compiler.guards import Guards, has_plain_state
+from .._compiler.notice import for_ring
 from .._compiler.runtime_reads import runtime_names
 from .._dtypes import DType, DTypes
 from .bound import BoundRing, failures_of_mul, require_fields
@@ -100,7 +101,8 @@ def bind(
         inputs, others = (_by_number(each, trailing, definition.name) for each in (inputs, others))
     if differentiates:
         definition = with_overrides(definition, typed, guards)
-    bound = bind_definition(definition, inputs, half, others, scales, accumulates=not scales)
+    with for_ring(definition.name):
+        bound = bind_definition(definition, inputs, half, others, scales, accumulates=not scales)
     for part in bound.leaves:
         if part.definition.lift_keeps_item and part.inputs[0].is_integer:
             part.require_field_castable(part.inputs[0], part.definition.dtypes[0], "the data")

@@ -12,6 +12,7 @@ _SUBJECTS = {
     "commutative": ("add",),
     "associative": ("add", "zero"),
     "_accumulator": ("add", "zero"),
+    "_product": ("add", "mul", "zero"),
     "_widens_integers": ("add",),
     "_lift_keeps_item": ("lift",),
 }

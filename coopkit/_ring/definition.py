@@ -82,6 +82,7 @@ class Definition:
     item_layout: Layout | None = None
     stored_layout: Layout | None = None  # of the arrays that hold states: `layout`, unless they are stacked
     _stacked_shape = None
+    offered_product: str | None = None  # the method of `_api/plain_products.py` that suits it
     is_plain_in_kernels = False  # whether users' kernels get its tuples without their names
     takes_items = False  # whether `mul` does, as it does beside a `lift`
     named_tuples: Mapping[str, type] = MappingProxyType({})  # all that it knows, by their spellings
@@ -106,6 +107,7 @@ class Definition:
         self.claims_associative = bool(read_claim(ring, "associative", guards))
         # It follows from `dt`, `add` and `zero`, which are guarded.
         self.offered_accumulator = read_claim(ring, "_accumulator", Guards())
+        self.offered_product = read_claim(ring, "_product", Guards())
 
         holder = holder_of(ring)
         self.is_plain_in_kernels = bool(read_member(holder, "_is_plain_in_kernels", Guards()))
@@ -124,7 +126,7 @@ class Definition:
         self.key = (
             f"{snapshot.fingerprint} {list(self.functions)} {self.dtypes} {self.is_tuple} "
             f"{identities} {self.claims_commutative} {self.lift_takes_position} {bool(self.offered_accumulator)} "
-            f"{self.finish_takes_item} {self.fastmath}"
+            f"{self.finish_takes_item} {self.fastmath} {self.offered_product}"
         )
         self._note(layout)
         self.take_item_layout(layout_of_items(holder, guards))

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 from .._dtypes import DType
 from .._gradients.forward import Forward
 from .._operands.backend import Backend
-from .._operands.views import Shape, Views
+from .._operands.views import Axes, Shape, Views
 from .._ring import BoundRing, StagedRing
 from .._ring.layouts import Trailing, spread
 from .arguments import broadcast_together
@@ -55,6 +55,7 @@ class Description(NamedTuple):
     may_overwrite_x: bool = False
     needs_out: bool = False
     trailing: Trailing | None = None  # how the results make up arrays, if not as the ring's own do
+    order: Axes = ()  # of the axes of a new result in memory, the slowest first, unless that is C's
 
 
 def results_of(ring: StagedRing, shape: Shape) -> list[tuple[Shape, DType]]:

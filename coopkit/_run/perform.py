@@ -160,7 +160,7 @@ def _described(
         raise ValueError("accumulate=True combines into out, so it needs one")
     if description.trailing is None:
         description = description._replace(trailing=trailing_of(shown.result_layout if shown else None))
-    return Described(call, views, description, ())
+    return Described(call, views, description, (), applied.name if applied else None)
 
 
 def rehearse(operation: Operation, ring: Any, operands: Arguments, options: Arguments) -> None:

@@ -9,19 +9,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._arrays import HOST, Arrays, Library
+from .._arrays import HOST, Array, Arrays, Library
+from .._arrays.array import dense_steps
+from .._compiler.notice import for_ring
 from .._coop.load_store import VECTOR_BYTES
 from .._cpu.backend import CpuBackend
 from .._cuda.backend import CudaBackend
 from .._cuda.runtime.gpu import Gpu
 from .._cuda.runtime.program import GpuProgram
 from .._cuda.runtime.visit import visit
+from .._dtypes import DType
 from .._operands.backend import Backend
-from .._operands.views import View, Views, by_number
+from .._operands.views import Axes, Shape, View, Views, by_number
 from .._ring.layouts import for_each_field, with_axes
 from .operation import Description, ResultTypes
 from .reading import OperandReader
-from .recordings import Plan, clashes_of, recordings
+from .recordings import Plan, clashes_of, in_order, recordings
 
 NewBackend = Callable[[tuple[Any, ...]], Backend]  # from the records of the ring's `runtime` values
 
@@ -50,6 +53,7 @@ class Described(NamedTuple):
     operands: list[Any]  # as views
     description: Description
     out: Views  # none unless the caller gives `out`
+    ring_name: str | None
 
     @property
     def results(self) -> ResultTypes:
@@ -64,19 +68,38 @@ class Described(NamedTuple):
         return backend.finish()
 
     def _plan(self, new_backend: NewBackend, results: Views) -> Any:
-        while (program := self._draft(new_backend, results)).awaited:
-            futures.wait(program.awaited)
+        with for_ring(self.ring_name):
+            while (program := self._draft(new_backend, results)).awaited:
+                futures.wait(program.awaited)
         return program
 
     def start_compiling(self, stream: int | None) -> None:
         """So that a GPU's kernels compile while something else is done."""
         if (first := self.call.first).device != HOST:
-            with visit(first, stream) as here:
+            with visit(first, stream) as here, for_ring(self.ring_name):
                 self._draft(_OnGpu(here.gpu, first.library, False), self._aligned_results())
+
+    @property
+    def order(self) -> Axes:
+        return self.description.order if self.call.first.library.has_layouts else ()
 
     def _aligned_results(self) -> Views:
         results = enumerate(self.new_results, len(self.call.arrays))
-        return [View.dense(k, dtype, shape) for k, (shape, dtype) in results]
+        return [View.dense(k, dtype, shape)._replace(strides=self._steps(shape)) for k, (shape, dtype) in results]
+
+    def _steps(self, shape: Shape) -> tuple[int, ...]:
+        stored, axes = in_order(shape, self.order)
+        return tuple([dense_steps(stored)[axis] for axis in axes])
+
+    def _allocated(self, empty: Callable[[Shape, DType], Array]) -> Arrays:
+        results = []
+        for shape, dtype in self.new_results:
+            stored, axes = in_order(shape, self.order)
+            results.append(array := empty(stored, dtype))
+            if self.order:
+                array.owner, array.shape = array.library.transposed(array.owner, axes), shape
+                array.strides = tuple([step * dtype.size for step in self._steps(shape)])
+        return results
 
     @property
     def new_results(self) -> ResultTypes:
@@ -84,7 +107,7 @@ class Described(NamedTuple):
 
     def recordable(self, program: Any) -> Plan:
         arrays = self.call.arrays
-        return Plan(program, self.new_results, clashes_of(arrays, len(arrays) - len(self.out)))
+        return Plan(program, self.new_results, clashes_of(arrays, len(arrays) - len(self.out)), self.order)
 
     def plan_for_aligned_results(self, new_backend: NewBackend) -> Plan:
         return self.recordable(self._plan(new_backend, self._aligned_results()))
@@ -104,13 +127,13 @@ class Described(NamedTuple):
         """
         first, given = self.call.first, self.call.arrays
         if first.device == HOST:
-            results = [first.library.empty(shape, dtype, HOST, 0) for shape, dtype in self.new_results]
+            results = self._allocated(lambda shape, dtype: first.library.empty(shape, dtype, HOST, 0))
             program = self._program(CpuBackend, results, key)
             program.run(program.words(), [array.address for array in (*given, *results)])
             return program, results, CpuBackend
         with visit(first, stream) as here:
             new_backend = _OnGpu(here.gpu, first.library, check and not here.is_captured)
-            results = [here.empty(shape, dtype) for shape, dtype in self.new_results]
+            results = self._allocated(here.empty)
             program = self._program(new_backend, results, key)
             here.run(program, [*given, *results], len(given))
         # A program that is planned for a graph does not wait, and one for odd results needs such again.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import struct
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -12,7 +11,7 @@ from .._arrays.libraries import by_type
 from .._coop.load_store import VECTOR_BYTES
 from .._dtypes import DType
 from .._operands.program import Program, Words
-from .._operands.views import Shape
+from .._operands.views import Axes, Shape
 from .._ring import bind
 from .._stage.sizes import Size, Trace
 from .overlap import is_same
@@ -34,6 +33,13 @@ class Plan(NamedTuple):
     program: Program
     results: Sequence[tuple[Shape, DType]]  # none if the caller gives `out`
     clashes: Sequence[Clash]
+    order: Axes = ()  # as in a `Description`
+
+
+def in_order(shape: Shape, order: Axes) -> tuple[Shape, Axes]:
+    """The shape of a result's memory, and the axes that transpose such an array into the result."""
+    axes = (*order, *range(len(order), len(shape)))
+    return tuple([shape[axis] for axis in axes]), tuple(map(axes.index, range(len(shape))))
 
 
 # A program, its words, the makers of its results, and its clashes. A plain tuple is the quickest to make and to read.
@@ -45,7 +51,7 @@ class _Formula(NamedTuple):
 
     evaluate: Callable[..., Any]
     places: list[int]
-    program: Program
+    plan: Plan
     words: Words
 
 
@@ -54,7 +60,7 @@ class Recording:
 
     def __init__(self, first: Array, sizes: bytes, plan: Plan, packed: Any, numbers: Numbers) -> None:
         """`packed` makes a tuple of its results, or is None for a single one."""
-        self.library, self.packed, self._devices = first.library, packed, itertools.repeat(first.device)
+        self.library, self.packed, self._device = first.library, packed, first.device
         self.numbers = numbers
         self.by_sizes: dict[bytes, Replay] = {}
         self._dtypes = [dtype for _, dtype in plan.results]
@@ -62,17 +68,24 @@ class Recording:
         self._formulas: list[_Formula] = []
         self._traces = 0
 
-    def _keep(self, sizes: bytes, program: Program, words: Words, shapes: Any, clashes: Sequence[Clash]) -> Replay:
+    def _maker(self, order: Axes, shape: Shape, dtype: DType) -> Callable[[], Any]:
+        if not order:
+            return self.library.maker(shape, dtype, self._device)
+        (stored, axes), transposed = in_order(shape, order), self.library.transposed
+        make = self.library.maker(stored, dtype, self._device)
+        return lambda: transposed(make(), axes)
+
+    def _keep(self, sizes: bytes, plan: Plan, words: Words, shapes: Any, clashes: Sequence[Clash]) -> Replay:
         if len(self.by_sizes) >= _MOST_SIZES:
             self.by_sizes.clear()
-        makers = [*map(self.library.maker, shapes, self._dtypes, self._devices)]
-        replay = self.by_sizes[sizes] = program, words, makers, clashes
+        makers = [self._maker(plan.order, shape, dtype) for shape, dtype in zip(shapes, self._dtypes)]
+        replay = self.by_sizes[sizes] = plan.program, words, makers, clashes
         return replay
 
     def add(self, sizes: bytes, plan: Plan, plan_again: Callable[[Trace], Plan] | None) -> None:
         """A trace takes several times as long as a plan, so it is only made once the sizes have been seen to vary."""
         varies = bool(self.by_sizes) and sizes not in self.by_sizes
-        replay = self._keep(sizes, plan.program, plan.program.words(), [each for each, _ in plan.results], plan.clashes)
+        replay = self._keep(sizes, plan, plan.program.words(), [each for each, _ in plan.results], plan.clashes)
         if plan_again and varies and self._traces < _MOST_TRACES:
             self._traces += 1
             if formula := _formula(self._unpack(sizes), plan, replay[1], plan_again):
@@ -81,7 +94,7 @@ class Recording:
     def derive(self, sizes: bytes) -> Replay | None:
         """For sizes that were never planned for."""
         numbers = self._unpack(sizes)
-        for evaluate, places, program, planned in self._formulas:
+        for evaluate, places, plan, planned in self._formulas:
             if found := evaluate(*numbers):
                 varying, shapes, clashes = found
                 words = planned[:]
@@ -90,7 +103,7 @@ class Recording:
                         words[place] = word
                 except OverflowError:
                     return None
-                return self._keep(sizes, program, words, shapes, clashes)
+                return self._keep(sizes, plan, words, shapes, clashes)
         return None
 
 
@@ -98,7 +111,7 @@ def _formula(sizes: tuple[int, ...], plan: Plan, words: Words, plan_again: Calla
     """None unless the traced plan is the real one, word for word. Such calls are then planned for each new size."""
     trace = Trace()
     try:
-        program, results, clashes = plan_again(trace)
+        program, results, clashes, _ = plan_again(trace)
     except (TypeError, AttributeError):  # something wanted more of an integer than a `Size` can do
         return None
     traced = program.planned_words()
@@ -108,7 +121,7 @@ def _formula(sizes: tuple[int, ...], plan: Plan, words: Words, plan_again: Calla
         return None
     expected = tuple(words[place] for place in places), tuple(shape for shape, _ in plan.results), tuple(plan.clashes)
     are_rest_alike = all(type(own) is Size or own == word for own, word in zip(traced, words))
-    return _Formula(evaluate, places, plan.program, words) if are_rest_alike and evaluate(*sizes) == expected else None
+    return _Formula(evaluate, places, plan, words) if are_rest_alike and evaluate(*sizes) == expected else None
 
 
 class CacheEntry:

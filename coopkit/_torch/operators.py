@@ -26,6 +26,8 @@ _VIEWS = SimpleNamespace(broadcast_to=Tensor.expand, moveaxis=torch.movedim)
 
 def _op(text: str, length: int) -> Op:
     op = deserialize(text).with_length(length)
+    if "keeps_layout" in op.operation.options:  # a graph has been promised C order
+        op = op.with_option("keeps_layout", False)
     must_repeat = "deterministic" in op.operation.options and torch.are_deterministic_algorithms_enabled()
     return op.with_option("deterministic", True) if must_repeat else op
 

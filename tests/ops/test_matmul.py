@@ -16,6 +16,7 @@ from hypothesis.extra.numpy import mutually_broadcastable_shapes
 import coopkit
 import rings
 from coopkit import matmul
+from coopkit._api import plain_products as plain
 
 from ..support import cases, gpu_libraries, oracle
 from ..support.cases import CHAIN, SUM, check, check_misaligned, each_case, each_field, run
@@ -293,3 +294,51 @@ def test_sizes_past_32_bits(shapes):
     assert found[-1, -1] and not found.view(-1)[:-1].any()
     del a, b, found
     torch.cuda.empty_cache()
+
+
+@pytest.fixture
+def plain_products(monkeypatch):
+    """Has small products take the methods of large ones, and counts those that do."""
+    taken, multiply = [], plain._multiply
+    monkeypatch.setattr(plain, "_FEWEST_PAIRS", 1)
+    monkeypatch.setattr(plain, "_multiply", lambda *given: (taken.append(given), multiply(*given)))
+    return taken
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("shapes", [((40, 70), (70, 33)), ((2, 1, 32, 65), (3, 65, 34))], ids=str)
+def test_a_product_of_packed_bits(backend, plain_products, shapes, rng):
+    a, b = (rng.random(shape) < 0.1 for shape in shapes)
+    assert_same(run(backend, coopkit.matmul, a, b, rings.Boolean), a @ b)
+    earlier, turned = rng.random((a @ b).shape) < 0.2, backend.to(b.T).transpose(tuple(range(b.ndim))[::-1])
+    found = coopkit.matmul(backend.to(a), turned, rings.Boolean, out=backend.to(earlier), accumulate=True)
+    assert_same(backend.back(found), earlier | a @ b)
+    assert plain_products
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 2e-6), (np.float64, 1e-14), (np.float16, 1e-3)])
+@pytest.mark.parametrize("data", ["ordinary", "spread", "special"])
+def test_a_product_of_exponentials_never_underflows(backend, plain_products, data, dtype, tolerance, rng):
+    a, b = rng.normal(size=(2, 150, 40)), rng.normal(size=(40, 70))
+    if data == "spread":  # the peaks of these lines never meet
+        a[1, 140:, 0], b[1, :5] = 3000, 2000
+        b[0, :5] = -4000
+    if data == "special":
+        a[0, 0], a[0, 1, 3], a[1, 2, 4], b[4, 0], b[:, 1] = -np.inf, np.nan, np.inf, -np.inf, -np.inf
+        a[1, 7, ::2] = b[1::2, 9] = -np.inf
+    a, b = a.astype(dtype), b.astype(dtype)
+    with np.errstate(invalid="ignore"):
+        expected = np.logaddexp.reduce(a.astype(float)[..., None] + b, axis=2)
+    found = run(backend, coopkit.matmul, a, b, rings.LogSumExp)
+    np.testing.assert_allclose(found, expected, tolerance, tolerance)
+    assert plain_products and found.dtype == dtype
+
+
+def test_a_ring_that_replaces_a_member_has_no_plain_product(plain_products, rng):
+    class Either(rings.Boolean):
+        mul = staticmethod(lambda a, b: a ^ b)
+
+    a = rng.random((32, 32)) < 0.01
+    assert_same(coopkit.matmul(a, a, Either), (a[..., None] ^ a).any(1))
+    assert not plain_products

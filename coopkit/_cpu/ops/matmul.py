@@ -11,7 +11,7 @@ from ..._operands.products import Pairs, Product
 from ..._operands.sink import Results, Sink
 from ..._operands.source import Items
 from ..._operands.walks import Divisor
-from ..._stage import Value, ceil_div, clamp, loop, minimum, plain_loop
+from ..._stage import Value, Var, ceil_div, clamp, loop, minimum, plain_loop, where
 from ..._stage.records import Int64
 from ..runtime.interrupts import leave_if_interrupted
 from ..runtime.job import Job
@@ -92,11 +92,14 @@ def multiply_tiles(arguments: Tiles) -> Task:
                     total = add(ring, total, ring.lift(pair + load(of_results, row * pitch + column), start + k))
                 store(totals, row * pitch + column, total)
 
+        is_needed = Var(not ring.redoes)
         for row in plain_loop(0, height):
             for column in loop(0, width):
                 store(totals, row * pitch + column, ring.zero())
                 item = load(each_at(own, matrix), (top + row, left + column))
                 store(of_results, row * pitch + column, converted(item, ring.own))
+                is_needed.value |= item[0] if ring.redoes else False
+        stop, height = where(is_needed.value, stop, first), where(is_needed.value, height, 0)
         for start in plain_loop(first, stop, _PANEL_DEPTH):
             leave_if_interrupted()
             copy_panel(start, count := minimum(stop - start, _PANEL_DEPTH))

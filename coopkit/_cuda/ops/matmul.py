@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from typing import Any, NamedTuple
 
 from ..._compiler.cache import remembered
@@ -17,7 +18,7 @@ from ..._operands.products import Pairs, Product, Side
 from ..._operands.sink import Results, Sink
 from ..._operands.source import Items
 from ..._operands.walks import Divisor
-from ..._stage import Int, State, Value, Var, as_value, ceil_div, choose, clamp, minimum, plain_loop, when
+from ..._stage import Int, State, Value, Var, as_value, ceil_div, choose, clamp, minimum, plain_loop, when, where
 from ..._stage.records import Fixed, Int32, Int64
 from .. import tuning
 from ..grid.panels import Layout, Operand, Panels, Team, stored_as
@@ -69,7 +70,10 @@ def multiply_tiles(tune: Tuning, arguments: Tiles) -> None:
     of_results = [
         [converted(load(own, (row, column)), ring.own) for column in sides[1].held()] for row in sides[0].held()
     ]
-    first = part.to(int32) * span
+    first, is_needed = part.to(int32) * span, as_value(True)
+    if ring.redoes:
+        is_flagged = functools.reduce(operator.or_, [each[0] for row in of_results for each in row])
+        is_needed = ptx.ballot(is_flagged) != 0 if size <= WARP else ptx.barrier_or(is_flagged)
     length = minimum(depth - first, span)
 
     def multiply(stage: Int, start: Value, count: Int, unroll: int) -> None:
@@ -83,7 +87,7 @@ def multiply_tiles(tune: Tuning, arguments: Tiles) -> None:
 
     for side in sides:
         side.fetch(first, length)
-    for turn in plain_loop(0, (span - 1) // step + 1):
+    for turn in plain_loop(0, where(is_needed, (span - 1) // step + 1, 0)):
         stage, start, left = turn % _STAGES, first + turn * step, length - turn * step
         for side in sides:
             side.store(stage)
@@ -93,7 +97,7 @@ def multiply_tiles(tune: Tuning, arguments: Tiles) -> None:
         in_part = functools.partial(multiply, stage, start, minimum(left, step), 1)
         choose(unroll > 1 and left >= step, functools.partial(multiply, stage, start, step, unroll), in_part, True)
 
-    with when(number < tiles):
+    with when((number < tiles) & is_needed):
         _store(sink.at(part).at(matrix), sides, [[each.value for each in row] for row in totals], columns.lines)
 
 
