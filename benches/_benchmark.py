@@ -29,6 +29,14 @@ class Axis:
     least: int = 1
     # Whether the ring of `--ring` joins its values.
     takes_ring: bool = False
+    # Whether a string axis accepts this word, though it is not among its `choices`.
+    accepts: Callable[[str], bool] = lambda word: False
+    has_tuples: bool = False
+
+    @property
+    def kind(self) -> str:
+        """As NVBench names it."""
+        return {str: "string", int: "int64", float: "float64"}[type(self.values[0])]
 
     @property
     def is_text(self) -> bool:

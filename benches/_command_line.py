@@ -11,12 +11,15 @@ _SWITCHES = {
     *("-h", "--help", "--help-axes", "--help-axis", "--version", "-l", "--list", "--jsonlist-benches"),
     *("--jsonlist-devices", "-q", "--quiet", "--color", "--profile", "--no-batch"),
 }
-_WITH_VALUE = {
+# Those that only tune how it measures.
+MEASURING_FLAGS = {
+    *("--persistence-mode", "--pm", "--lock-gpu-clocks", "--lgc", "--timeout", "--skip-time", "--cold-warmup-runs"),
+    *("--cold-max-warmup-walltime", "--batch-target-time", "--throttle-threshold", "--throttle-recovery-delay"),
+    *("--stopping-criterion", "--min-time", "--max-noise", "--max-angle", "--min-r2", "--target-samples"),
+}
+_WITH_VALUE = MEASURING_FLAGS | {
     *("-b", "--benchmark", "-a", "--axis", "-d", "--device", "--devices", "--json", "--jsonbin", "--csv", "--md"),
-    *("--markdown", "--persistence-mode", "--pm", "--lock-gpu-clocks", "--lgc", "--min-samples", "--timeout"),
-    *("--skip-time", "--cold-warmup-runs", "--cold-max-warmup-walltime", "--batch-target-time"),
-    *("--throttle-threshold", "--throttle-recovery-delay", "--stopping-criterion", "--min-time", "--max-noise"),
-    *("--max-angle", "--min-r2", "--target-samples"),
+    *("--markdown", "--min-samples"),
 }
 NVBENCH_FLAGS = _SWITCHES | _WITH_VALUE
 _OURS_WITH_VALUE = ("--ring", "--file")

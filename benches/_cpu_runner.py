@@ -10,7 +10,7 @@ from typing import Any
 
 from benches import _document, _formats
 from benches._benchmark import Trial, traffic
-from benches._command_line import NVBENCH_FLAGS, Parser
+from benches._command_line import MEASURING_FLAGS, NVBENCH_FLAGS, Parser
 from benches._execution import Execution
 from benches._machine import Host
 from benches._measurement import WALL_TIME
@@ -32,6 +32,8 @@ def _parse(flags: list[str]) -> argparse.Namespace:
     parser.add_argument("--csv", **to_file, help="write a line for each state there")
     parser.add_argument("--md", "--markdown", **to_file, help="write a Markdown table of each benchmark there")
     parser.add_argument("--min-samples", type=int, default=SAMPLES, metavar="N", help="timed calls for each state")
+    parser.add_argument(*MEASURING_FLAGS, dest="ignored", help=argparse.SUPPRESS)
+    parser.add_argument("--no-batch", action="store_true", help=argparse.SUPPRESS)
     options, others = parser.parse_known_args(flags)
     if others and others[0] in NVBENCH_FLAGS:
         raise UsageError(f"{others[0]} is one of NVBench's flags that need a GPU; see --help")
@@ -39,6 +41,8 @@ def _parse(flags: list[str]) -> argparse.Namespace:
         raise UsageError(f"there is no flag {others[0]}; see --help")
     if options.min_samples < 1:
         raise UsageError("--min-samples must be at least 1")
+    if ignored := [flag for flag in dict.fromkeys(flags) if flag in MEASURING_FLAGS or flag == "--no-batch"]:
+        print(f"{', '.join(ignored)}: ignored, since NVBench measures only on a GPU.", file=sys.stderr)
     return options
 
 

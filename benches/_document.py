@@ -56,7 +56,7 @@ def benchmark(number: int, selection: Selection, states: list[Json]) -> Json:
     axes = [
         {
             "name": axis.name,
-            "type": "string" if axis.is_text else "int64",
+            "type": axis.kind,
             "flags": "pow2" if axis.powers_of_two else "",
             "values": [
                 {"input_string": str(given), "description": "", "value": value}

@@ -94,12 +94,8 @@ def run(execution: Execution, available: list[Selection], shared_flags: list[str
         benchmark = nvbench.register(functools.partial(run_state, selection.benchmark))
         benchmark.set_name(selection.benchmark.name)
         for axis in selection.axes.values():
-            if axis.is_text:
-                benchmark.add_string_axis(axis.name, axis_inputs(axis))
-            elif axis.powers_of_two:
-                benchmark.add_int64_power_of_two_axis(axis.name, axis_inputs(axis))
-            else:
-                benchmark.add_int64_axis(axis.name, axis_inputs(axis))
+            kind = "int64_power_of_two" if axis.powers_of_two else axis.kind
+            getattr(benchmark, f"add_{kind}_axis")(axis.name, axis_inputs(axis))
 
     # NVBench does not show Python its measurements, so they are read back from a file. It comes last, so
     # that a flag which exits at once leaves nothing behind.

@@ -1,8 +1,10 @@
 """One state of a result file, and the words by which the file says what it holds."""
 
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 # Result files can only say that a state was skipped, so a failure is a skip whose reason starts with this.
 FAILED = "FAILED: "
@@ -12,6 +14,8 @@ _NVBENCH_FAILED = "Unexpected error"
 READ, WRITTEN, FORM, WALL_TIME = "Read", "Written", "Form", "Wall time (s)"
 LABEL, PART, MEMORY = "Label", "Part", "Peak memory (B)"
 TOTAL, WALL_SPREAD, CHECKED = "Bytes", "Wall time IQR (s)", "Checked"
+# The values of those axes that hold words for tuples and the like, as a dictionary in Python's notation.
+LITERALS = "Values"
 # Which side of the ratio a state is on. Where it does not say, the names that start with "coopkit" are ours.
 ROLE, OURS, PEER = "Role", "ours", "peer"
 # The implementation of `train` that only moves a case's bytes, and so is no peer.
@@ -28,7 +32,7 @@ class Measurement:
     benchmark: str
     device: int
     impl: str
-    case: dict[str, int | str]
+    case: dict[str, int | float | str]
     form: str
     seconds: float | None
     bytes: int
@@ -46,6 +50,16 @@ class Measurement:
     spread: float = 0
     role: str = ""
     checked: bool = True
+    literals: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def point(self) -> dict[str, Any]:
+        return {"Impl": self.impl, **self.case}
+
+    def require_axes(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in self.point:
+                raise ValueError(f"{self.benchmark} has no axis {name!r}; it has {', '.join(self.point)}")
 
     @property
     def failed(self) -> bool:
@@ -68,14 +82,14 @@ class Measurement:
         return self.bandwidth / self.peak if self.bandwidth and self.peak else None
 
 
-def grouped(items: Iterable[Measurement], key: Callable[[Measurement], Hashable]) -> dict[Any, list[Measurement]]:
-    groups: dict[Any, list[Measurement]] = {}
+def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> dict[Any, list[T]]:
+    groups: dict[Any, list[T]] = {}
     for item in items:
         groups.setdefault(key(item), []).append(item)
     return groups
 
 
-def axis_text(value: int | str) -> str:
+def axis_text(value: int | float | str) -> str:
     if isinstance(value, int) and value >= 1024 and value.bit_count() == 1:
         return f"2^{value.bit_length() - 1}"
     return str(value)

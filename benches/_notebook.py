@@ -23,14 +23,22 @@ from benches.workloads import BUILT_IN
 _IS_CHILD = "COOPKIT_BENCHES_CHILD"
 
 
+class Failure(RuntimeError):
+    """A state failed. `results` has all the states, unless the process that measured them crashed."""
+
+    def __init__(self, message: str, results: Results | None = None) -> None:
+        super().__init__(message)
+        self.results = results
+
+
 def run(
     benchmark: str | Benchmark, ring: Any = None, *, flags: Sequence[str] = (), progress: bool = True, **axes: Any
 ) -> Results:
     """Run one benchmark, a built-in one by its name or your own function, and return its results.
 
     A built-in one measures `ring`, if that is given. Each other keyword sets an axis to a value or a list of values:
-    `Elements=[2**20, 2**24]`. `flags` are passed on to `python -m benches`. Bad arguments raise ValueError; a wrong
-    result raises RuntimeError.
+    `Elements=[2**20, 2**24]`. `flags` are passed on to `python -m benches`. Bad arguments raise ValueError; a state
+    that fails raises a RuntimeError, whose `results` has all the states.
     """
     if _IS_CHILD in os.environ:  # each new process would start another
         raise RuntimeError('a module that a benchmark imports may call benches.run only if __name__ == "__main__"')
@@ -39,7 +47,8 @@ def run(
     own = benchmark if isinstance(benchmark, Benchmark) else None
     arguments = ["--benchmark", own.name if own else str(benchmark)]
     for name, given in axes.items():
-        arguments += ["--axis", f"{name}=[{','.join(map(word_for, listed(given)))}]"]
+        values = [given] if own and _is_one_tuple(own, name, given) else listed(given)
+        arguments += ["--axis", f"{name}=[{','.join(map(word_for, values))}]"]
     user = None if ring is None else user_subject(ring)
     # A built-in Impl is the one axis whose values depend on the machine, so only the new process can judge it.
     if own or "Impl" not in axes:
@@ -53,9 +62,18 @@ def run(
                 path.write_bytes(_pickled(value))
                 arguments += [flag, str(path)]
         status, output = _call([*flags, "--quiet", "--progress", "--json", str(result_file), *arguments], progress)
+        message = f"the benchmark ended with status {status}:\n{output}"
+        if status == 2:
+            raise ValueError(message)
         if status:
-            raise (ValueError if status == 2 else RuntimeError)(f"the benchmark ended with status {status}:\n{output}")
+            raise Failure(message, Results.load(result_file) if status == 1 and result_file.exists() else None)
         return Results.load(result_file)
+
+
+def _is_one_tuple(own: Benchmark, name: str, given: Any) -> bool:
+    """As `best` gives it. On any other axis a tuple is several values."""
+    axis = next((each for each in own.axes(False) if each.name == name), None)
+    return bool(axis and axis.has_tuples and type(given) is tuple and not any(type(each) is tuple for each in given))
 
 
 def _pickled(value: Any) -> bytes:

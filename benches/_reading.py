@@ -1,9 +1,11 @@
 """From NVBench's JSON to measurements. Everything that is used is checked here, so that nothing later need doubt it."""
 
+import ast
+import contextlib
 import math
 from typing import Any, NamedTuple
 
-from benches._measurement import CHECKED, FORM, LABEL, MEMORY, PART, ROLE, WALL_SPREAD, WALL_TIME, Measurement
+from benches._measurement import CHECKED, FORM, LABEL, LITERALS, MEMORY, PART, ROLE, WALL_SPREAD, WALL_TIME, Measurement
 
 _FORMAT = 1
 _TYPES = {"int64": int, "float64": float, "string": str}
@@ -70,6 +72,13 @@ def read_measurements(document: Any) -> tuple[list[Measurement], dict[int, str]]
     return measurements, {number: device.field("name").of_type(str) for number, device in devices.items()}
 
 
+def _literals(note: _Part) -> dict[str, Any]:
+    with contextlib.suppress(SyntaxError, ValueError, TypeError, MemoryError):
+        if type(found := ast.literal_eval(note.of_type(str))) is dict:
+            return found
+    raise note.refuse("a dictionary")
+
+
 def _measurement(benchmark: str, state: _Part, devices: dict[int, _Part]) -> Measurement:
     summaries = {
         summary.field("tag").of_type(str): entry
@@ -113,4 +122,5 @@ def _measurement(benchmark: str, state: _Part, devices: dict[int, _Part]) -> Mea
         spread=spread.amount(float) if math.isfinite(spread.of_type(float)) else 0,
         role=own(ROLE, "").of_type(str),
         checked=f"nv/python/{CHECKED}" not in summaries,
+        literals=_literals(own(LITERALS, "{}")),
     )

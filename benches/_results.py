@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from benches import _plot, _table
-from benches._measurement import Measurement
+from benches._measurement import Measurement, grouped
 from benches._reading import read_measurements
 
 
@@ -54,9 +54,26 @@ class Results:
             for m in self.measurements
         )
 
-    def plot(self) -> Any:
-        """Bandwidth against size, with the peers and the card's limit. Returns matplotlib Axes, one a benchmark."""
-        return _plot.bandwidth(self.measurements, self.device)
+    def plot(self, x: str | None = None, hue: str | None = None, y: str | None = None) -> Any:
+        """`y` is "time", "bandwidth" or "ratio", against the axis `x`, with a colour for each value of the axis `hue`.
+
+        Those that are left out are chosen from what varies. Returns matplotlib Axes, one for each benchmark.
+        """
+        return _plot.plot(self.measurements, self.device, x, hue, y)
+
+    def best(self, *axes: str) -> Any:
+        """The fastest state's axes, as a dictionary. Given names, a list with the best for each of their values."""
+        if not (timed := [m for m in self.measurements if m.seconds is not None]):
+            raise ValueError("there is no best state, since none has a time")
+        if len(benchmarks := grouped(timed, lambda m: m.benchmark)) > 1:
+            raise ValueError(f"these results are of several benchmarks, so none is best: {', '.join(benchmarks)}")
+        timed[0].require_axes(axes)
+        groups = grouped(timed, lambda m: tuple(m.point[axis] for axis in axes)).values()
+        winners = [min(states, key=lambda m: m.seconds or 0) for states in groups]
+        # A benchmark that has no `Impl` of its own has its name there.
+        has_impl = any(m.impl != m.benchmark for m in self.measurements)
+        found = [dict(reversed((m.point if has_impl else m.case).items())) | m.literals for m in winners]
+        return found if axes else found[0]
 
     def __repr__(self) -> str:
         return _table.as_text(self.device, *_table.closing(self.measurements))

@@ -4,6 +4,7 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from fractions import Fraction
 
 from benches._benchmark import Axis, Benchmark, Point
 from benches._rings import Subject
@@ -118,9 +119,14 @@ def _narrow(selection: Selection, spec: str) -> None:
     if axis.is_text:
         choices, words = axis.choices or axis.values, tuple(word.strip() for word in text.split(","))
         for word in words:
-            if word not in choices:
+            if word not in choices and not axis.accepts(word):
                 raise UsageError(f"{name} of {benchmark} cannot be {word!r}; choose from {', '.join(choices)}")
         selection.axes[name] = replace(axis, values=words, choices=choices)
+        return
+    if axis.kind == "float64":
+        if exponents:
+            raise UsageError(f"{name} holds floats, so it takes no [pow2]")
+        selection.axes[name] = replace(axis, values=_floats(name, text))
         return
     numbers = _numbers(name, text)
     least, most = (0, 62) if exponents else (axis.least, 1 << 62)
@@ -143,13 +149,27 @@ def _numbers(name: str, text: str) -> Sequence[int]:
         raise UsageError(f"{name} needs whole numbers, not {text!r}") from None
 
 
+def _floats(name: str, text: str) -> tuple[float, ...]:
+    """A range is worked out in decimals, so that it meets its end."""
+    try:
+        numbers = [Fraction(word) for word in text.split(":" if ":" in text else ",")]
+        if ":" in text:
+            first, last, step = (*numbers, Fraction(1)) if len(numbers) == 2 else numbers
+            numbers = [first + k * step for k in range(min((last - first) // step, _MOST_VALUES) + 1)]
+        if 0 < len(numbers) <= _MOST_VALUES:
+            return tuple(map(float, numbers))
+    except (ValueError, ArithmeticError):
+        pass
+    raise UsageError(f"{name} needs from 1 to {_MOST_VALUES} finite numbers, not {text!r}")
+
+
 def _number(word: str) -> int:
     """The tables print powers of two as `2^10`."""
     power = re.fullmatch(r"\s*2\^(\d\d?)\s*", word)
     return 1 << int(power[1]) if power else int(word)
 
 
-def axis_inputs(axis: Axis) -> list[str | int]:
+def axis_inputs(axis: Axis) -> list[str | int | float]:
     """The values as NVBench takes them: exponents, on a power-of-two axis."""
     return [value.bit_length() - 1 if axis.powers_of_two else value for value in axis.values]
 

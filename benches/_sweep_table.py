@@ -1,4 +1,4 @@
-"""The closing tables of a benchmark whose cases are drawn at random: every case, the mean, and the worst."""
+"""The closing tables of a benchmark whose cases are drawn at random: every case, each operation, and the worst."""
 
 import statistics
 from collections.abc import Iterator
@@ -8,11 +8,11 @@ from benches._measurement import Measurement, Table, bandwidth_text, duration_te
 
 _WORST = 10
 # A ratio under this is behind by more than the noise.
-_LEVEL = 0.95
+LEVEL = 0.95
 
 
 @dataclass(frozen=True)
-class _Line:
+class Line:
     ours: Measurement | None
     peers: list[Measurement]
 
@@ -30,7 +30,11 @@ def _at_least(m: Measurement) -> str:
     return ">" if m.part > 1 else ""
 
 
-def _rows(lines: list[_Line]) -> list[list[str]]:
+def _time(m: Measurement) -> str:
+    return _at_least(m) + duration_text(m.seconds or 0) + "*" * m.by_wall_clock
+
+
+def _rows(lines: list[Line]) -> list[list[str]]:
     peers = list(dict.fromkeys(m.impl for line in lines for m in line.peers))
     firsts = [line.ours or line.peers[0] for line in lines]
     width = max(len(m.label) for m in firsts)
@@ -38,39 +42,56 @@ def _rows(lines: list[_Line]) -> list[list[str]]:
     for line, first in zip(lines, firsts):
         row = [str(first.case["Seed"]), str(first.case["Case"]), first.label.ljust(width)]
         row.append(f"{first.bytes / 1e6:.1f}" if first.part == 1 else "-")
-        row += [duration_text(line.ours.seconds or 0), bandwidth_text(line.ours)] if line.ours else ["-", "-"]
+        row += [_time(line.ours), bandwidth_text(line.ours)] if line.ours else ["-", "-"]
         if peers:
             row.append(f"{_at_least(line.fastest)}{line.ratio:.2f}x" if line.ratio else "-")
-        times = {m.impl: _at_least(m) + duration_text(m.seconds or 0) for m in line.peers}
+        times = {m.impl: _time(m) for m in line.peers}
         rows.append([*row, *(times.get(name, "-") for name in peers)])
     return rows
 
 
-def _mean(lines: list[_Line]) -> str:
-    bound = "at least " if any(line.fastest.part > 1 for line in lines) else ""
+def summary(lines: list[Line]) -> list[str]:
+    """How many there are, their median and least ratios, and how many are behind."""
     ratios = [line.ratio for line in lines]
-    return (
-        f"geometric mean {bound}{statistics.geometric_mean(ratios):.2f}x, median {statistics.median(ratios):.2f}x, "
-        f"{sum(ratio < _LEVEL for ratio in ratios)} of {len(ratios)} cases under {_LEVEL}x"
-    )
+    behind = sum(ratio < LEVEL for ratio in ratios)
+    return [str(len(ratios)), f"{statistics.median(ratios):.2f}x", f"{min(ratios):.2f}x", str(behind)]
+
+
+def lines_of(measurements: list[Measurement]) -> list[Line]:
+    """`measurements` all have a time."""
+    return [
+        Line(next((m for m in states if m.ours), None), [m for m in states if not m.ours])
+        for states in grouped(measurements, lambda m: tuple(m.case.values())).values()
+    ]
+
+
+def by_kind(lines: list[Line]) -> list[list[str]]:
+    """A row for each operation, for each pass and clock, and for all. Each line has a ratio."""
+
+    def kind(line: Line) -> str:
+        passes = "both passes" if line.fastest.label.endswith("+gradient") else "forward"
+        is_by_wall_clock = line.ours and (line.ours.by_wall_clock or not line.ours.peak)
+        return f"{passes}, {'wall clock' if is_by_wall_clock else 'device time'}"
+
+    groups = grouped(lines, lambda line: line.fastest.label.split()[0]) | dict(sorted(grouped(lines, kind).items()))
+    seeds = grouped(lines, lambda line: f"seed {line.fastest.case['Seed']}")
+    groups |= (seeds if len(seeds) > 1 else {}) | {"all": lines}
+    return [
+        ["Cases", "count", "median", "worst", f"under {LEVEL}x"],
+        *([name, *summary(own)] for name, own in groups.items()),
+    ]
 
 
 def tables(title: str, measurements: list[Measurement]) -> Iterator[Table]:
     """`measurements` all have a time."""
-    lines = [
-        _Line(next((m for m in states if m.ours), None), [m for m in states if not m.ours])
-        for states in grouped(measurements, lambda m: tuple(m.case.values())).values()
-    ]
+    lines = lines_of(measurements)
     if with_peers := [line for line in lines if line.peers]:
-        legend = "MB = read and written; > = a lower bound, since a slow peer was timed on a part of the case"
+        legend = "MB = read and written; * = by the wall clock; > = a slow peer's time on a part of the case"
         yield f"{title}: {legend}", _rows(with_peers)
     if alone := [line for line in lines if not line.peers]:
         alone.sort(key=lambda line: -((line.ours and line.ours.bandwidth) or 0))
-        yield f"{title}: no peer, so against their bytes alone and outside the mean", _rows(alone)
-    if ranked := sorted((line for line in lines if line.ratio), key=lambda line: line.ratio):
+        yield f"{title}: no peer, so against their bytes alone", _rows(alone)
+    if ranked := [line for line in lines if line.ratio]:
         missing = len(with_peers) - len(ranked)
-        heading = [f"{title}: {_mean(ranked)}" + (f"; {missing} more have no time of ours" if missing else "")]
-        seeds = dict.fromkeys(line.fastest.case["Seed"] for line in lines if line.ratio)
-        for seed in seeds if len(seeds) > 1 else ():
-            heading.append(f"Seed {seed}: {_mean([line for line in ranked if line.fastest.case['Seed'] == seed])}")
-        yield "\n".join([*heading, "The worst cases"]), _rows(ranked[:_WORST])
+        yield f"{title}: the ratios" + (f"; {missing} more have no time of ours" if missing else ""), by_kind(ranked)
+        yield f"{title}: the worst cases", _rows(sorted(ranked, key=lambda line: line.ratio)[:_WORST])

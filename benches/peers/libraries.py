@@ -14,6 +14,8 @@ from benches._benchmark import Skip
 from benches._machine import Gpu, Machine
 from benches._rings import Subject
 
+# Rehearsals compile side by side, so each gets one core, and what they find by timing kernels must not be kept.
+INDUCTOR = {"compile_threads": 1, "autotune_local_cache": False}
 # Two threads inside one package's circular imports can each see it half loaded.
 _importing = threading.Lock()
 
@@ -79,4 +81,4 @@ def lend_stream(machine: Machine) -> None:
 
 def compiled(torch: Any, function: Callable[..., Any]) -> Any:
     torch.compiler.reset()  # or after a few shapes the same code would no longer be compiled
-    return torch.compile(function, dynamic=False, options={"compile_threads": 1})
+    return torch.compile(function, dynamic=False, options=INDUCTOR)

@@ -1,7 +1,6 @@
 """Totals by a sparse 64-bit key, with the grouping included; and running totals within a plan's groups."""
 
-import time
-from collections.abc import Callable
+import functools
 from dataclasses import replace
 from typing import Any
 
@@ -12,13 +11,13 @@ from benches._arrays import each
 from benches._benchmark import Axis, Point, Trial
 from benches._workload import Candidate, Workload, impl, returned, ring_axis
 from benches.peers.libraries import in_numpy_or_cupy, in_torch, require, require_add
+from benches.workloads._clocks import in_batches
 from benches.workloads._common import SCALE, destinations, plain_copy, scaled
 
 ROWS = 2**26
 GROUPS = {"few": 10**3, "many": 10**6, "most": ROWS // 2}
 # Keys that could trouble a hash table or a sort. `sorted` and `multiples` have the groups of `many`.
 PATTERNS = "equal", "sorted", "multiples", "distinct", "distinct-sorted"
-_SAMPLES = 7
 _ODD = np.uint64(0x9E3779B97F4A7C15)  # so that multiplying by it keeps numbers apart
 
 
@@ -53,16 +52,8 @@ class GroupBy(Workload):
     def trial(self, candidate: Candidate) -> Trial:
         """Each of them waits for the number of groups, which NVBench's timer does not allow."""
         trial = super().trial(candidate)
-        return replace(trial, clock=self._wall_clock) if self.machine.on_gpu else trial
-
-    def _wall_clock(self, launch: Callable[[], Any]) -> list[float]:
-        samples = []
-        for _ in range(_SAMPLES):
-            start = time.perf_counter()
-            launch()
-            self.machine.synchronize()
-            samples.append(time.perf_counter() - start)
-        return samples
+        clock = functools.partial(in_batches, wait=self.machine.synchronize)
+        return replace(trial, clock=clock) if self.machine.on_gpu else trial
 
     @impl("coopkit")
     def ours(self) -> Candidate:

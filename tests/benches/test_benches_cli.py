@@ -222,7 +222,7 @@ def test_skips_give_their_reason(monkeypatch, capsys):
         (["-b", "reduce", "-a", "Elements[pow2]=4096"], "exponents"),
         (["-a", "Elements"], "cannot read the axis"),
         (["--profile"], "--profile is one of NVBench's flags that need a GPU"),
-        (["--timeout", "3"], "--timeout is one of NVBench's flags that need a GPU"),
+        (["--devices", "0"], "--devices is one of NVBench's flags that need a GPU"),
         (["--jsno", "results.json"], "there is no flag --jsno"),
         (["run", "redcue"], "there is no benchmark 'redcue'"),
         (["--min-samples", "few"], "invalid int value: 'few'\n"),

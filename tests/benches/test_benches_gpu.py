@@ -211,7 +211,7 @@ def test_the_sweep_under_nvbench(nvbench, monkeypatch, flags):
     monkeypatch.setattr(Sweep, "prepare", lambda machine, points: prepared.append(len(points)))
     results = run_under_nvbench(*flags, "-b", "sweep", "-a", "Case=[1,15]")
     assert prepared == [8]
-    assert "geometric mean 3.00x, median 3.00x, 0 of 2 cases under" in repr(results)
+    assert "all 2 3.00x 3.00x 0" in " ".join(repr(results).split())
     assert ("--min-samples 7 --target-samples 7" in " ".join(nvbench.argv)) == (not flags)
 
 

@@ -128,7 +128,7 @@ def with_axes(axes, parameters="state, N"):
         (with_axes("N=[1]", "state, N, M"), [], "missing a required argument: 'M'"),
         (with_axes("N=[1]", "N"), [], "as in f(state, N)"),
         (with_axes("N=[]"), [], "the axis N has no values"),
-        (with_axes("N=[(1, 2)]"), [], "the axis N cannot hold '(1, 2)'"),
+        (with_axes("N=[[1, 2]]"), [], "the axis N cannot hold '[1, 2]'"),
         (with_axes("N=[lambda: 1, lambda: 2]"), [], "must have different names"),
         (with_axes("ring=[1]", "state, ring"), [], "cannot be called ring"),
         (with_axes("[1, 2]"), [], "takes its axes as keywords"),

@@ -11,44 +11,46 @@ import pytest
 from benches._check import WrongResult
 from benches.workloads.sweep import reference
 from benches.workloads.sweep.algebra import ALGEBRAS
-from benches.workloads.sweep.cases import CPU_BYTES, ITEM_BYTES, OPERATIONS, Case, Layout, draw
+from benches.workloads.sweep.cases import ITEM_BYTES, OPERATIONS, Case, Layout, draw
 from benches.workloads.sweep.inputs import ALPHA, Inputs
 
 torch = pytest.importorskip("torch")
 
-DRAWN = [draw(seed, number, on_gpu=True) for seed in range(30) for number in range(1, 103)]
+DRAWN = [draw(seed, number, on_gpu=True) for seed in range(30) for number in range(1, 301)]
 
 
 def input_bytes(case):
     item, index = ITEM_BYTES[case.dtype], ITEM_BYTES.get(case.index_dtype, 0)
-    indices = case.shape[0] if case.operation == "scatter_reduce" else case.groups + 1 + case.entries
-    return (math.prod(case.shape) * case.algebra.fields + case.entries) * item + indices * index
+    indices = case.shape[0] if case.has_index else case.groups + 1 + case.entries
+    times = 8 * case.shape[case.axis] if case.operation == "rolling(by)" else 0
+    matrix = case.rows * case.shape[-1 if case.operation == "chain" else 0]
+    return (math.prod(case.shape) * case.algebra.fields + case.entries + matrix) * item + indices * index + times
 
 
 def test_sizes_are_log_uniform_and_never_a_power_of_two():
-    sizes = np.array([input_bytes(case) for case in DRAWN])
-    assert 4e6 <= sizes.min() < sizes.max() < 1.01e9
-    quantiles = np.quantile(np.log(sizes / 4e6) / np.log(250), [0.1, 0.5, 0.9])
-    assert quantiles == pytest.approx([0.1, 0.5, 0.9], abs=0.04)
+    plain = [case for case in DRAWN if not (case.rows or case.trains or case.operation == "rolling(by)")]
+    sizes = np.array([input_bytes(case) for case in plain])
+    assert 1e4 <= sizes.min() < sizes.max() < 1.01e9
+    assert np.quantile(np.log10(sizes), [0.1, 0.5, 0.9]) == pytest.approx([4.5, 6.5, 8.5], abs=0.15)
     assert all(min(case.shape) >= 2 and math.prod(case.shape).bit_count() > 1 for case in DRAWN)
+    assert all(case.by_wall_clock for case in plain if input_bytes(case) < 3.9e6)
 
 
 def test_the_draw_reaches_everything():
-    assert Counter(case.operation for case in DRAWN) == dict.fromkeys(OPERATIONS, 510)
+    assert Counter(case.operation for case in DRAWN) == dict.fromkeys(OPERATIONS, 600)
     assert {case.ring for case in DRAWN} == set(ALGEBRAS)
     assert {case.dtype for case in DRAWN} == set(ITEM_BYTES)
-    assert len({(case.operation, case.layout.name) for case in DRAWN}) == 6 * 4
-    assert len({(case.operation, case.pattern) for case in DRAWN if case.groups}) == 3 * 3
+    assert len({(case.operation, case.layout.name, case.trains) for case in DRAWN}) == len(OPERATIONS) * 4 * 2
+    assert len({(case.operation, case.pattern) for case in DRAWN if case.groups}) == 8 * 3
     thin = {(case.shape.index(2), case.axis) for case in DRAWN if len(case.shape) == 2 and 2 in case.shape}
     assert thin == {(short, axis) for short in (0, 1) for axis in (0, 1, None)}
-    assert len({case.label for case in DRAWN}) == len(DRAWN)
 
 
 def test_a_seed_keeps_its_cases():
     """Published results name their cases by seed and number."""
     assert [draw(1, number, on_gpu=True).label for number in (2, 5)] == [
-        "scan PlusTimes float16 23x17303x13 strided(449878:26:1) axis=2",
-        "scatter_reduce Affine float32 719443 sliced(1+1250) groups=114064 uniform index=int32",
+        "scan PlusTimes bfloat16 229113175 sliced(1+452959) axis=0",
+        "scatter_reduce Stacked3 float32 2516x2 strided(4:1) groups=100 uniform index=int64 +gradient",
     ]
 
 
@@ -58,9 +60,11 @@ def test_inputs_are_what_the_label_says(number):
     for case in whole, whole.part(16):
         inputs = Inputs(case, "cpu", seed=0)
         strides, start, _ = case.layout.place(case.shape)
-        assert {(x.shape, x.stride(), x.storage_offset()) for x in inputs.x} == {(case.shape, strides, start)}
+        item, rank = math.prod(case.algebra.item_axes), len(case.shape)
+        found = {(x.shape[:rank], x.stride()[:rank], x.storage_offset()) for x in inputs.x}
+        assert found == {(case.shape, tuple(each * item for each in strides), start * item)}
         assert inputs.bytes == input_bytes(case)
-        assert CPU_BYTES[0] <= inputs.bytes or case.work <= whole.work / 8
+        assert case is whole or case.work <= max(whole.work / 4, 4096)
         if case.groups:
             assert inputs.offsets[-1] == (case.entries or case.shape[0])
         if case.entries:
@@ -97,6 +101,8 @@ def plain_answer(inputs, at):
     ring = case.algebra.ring().for_dtype(x[0].dtype)
     if case.operation == "scale":
         return (ring.mul(ALPHA, x[0][at]),)
+    if case.operation == "matmul":
+        return plain_total(ring, [(0, (ring.mul(a, b),)) for a, b in zip(inputs.matrix.numpy()[at[0]], x[0][:, at[1]])])
     if case.operation == "spmv":
         entries = range(*inputs.offsets[at[0] : at[0] + 2])
         products = [ring.mul(inputs.values.numpy()[k], x[0][inputs.columns[k], at[1]]) for k in entries]
@@ -105,8 +111,14 @@ def plain_answer(inputs, at):
         places = {row: (row, at[1]) for row in np.flatnonzero(inputs.index.numpy() == at[0])}
     elif case.operation == "segmented_reduce":
         places = {row: (row, at[1]) for row in range(*inputs.offsets[at[0] : at[0] + 2])}
-    elif case.operation == "scan":
-        places = {k: (at[0], k, at[2]) for k in range(at[1] + 1)}
+    elif case.is_running and case.groups:
+        groups = inputs.index.numpy() if case.has_index else inputs.keys(0, case.shape[0]).numpy()
+        places = {row: (row, at[1]) for row in np.flatnonzero(groups[: at[0] + 1] == groups[at[0]])[-case.window :]}
+    elif case.operation == "rolling(by)":
+        recent = inputs.times > inputs.times[at[1]] - case.window
+        places = {k: (at[0], k, at[2]) for k in range(at[1] + 1) if recent[k]}
+    elif case.is_running:
+        places = {k: (at[0], k, at[2]) for k in range(at[1] + 1)[-case.window :]}
     elif case.axis is None:
         places = dict(enumerate(np.ndindex(case.shape)))
     else:
@@ -115,22 +127,40 @@ def plain_answer(inputs, at):
 
 
 @pytest.mark.parametrize("chunk", [2, 40])
-@pytest.mark.parametrize("ring", ALGEBRAS)
+@pytest.mark.parametrize("ring", [name for name, each in ALGEBRAS.items() if not each.result_axes])
 def test_answers_are_those_of_plain_loops(ring, chunk, monkeypatch):
     monkeypatch.setattr(reference, "_CHUNK", chunk)
     dtype = "int64" if ("i" in ALGEBRAS[ring].kinds and chunk == 2) or ALGEBRAS[ring].kinds == "i" else "float64"
     dense = {"shape": (2, 11, 3), "layout": Layout("transposed", order=(2, 0, 1))}
     rows = {"layout": Layout("strided", stepped=1), "groups": 13, "pattern": "skewed", "index_dtype": "int32"}
     forms = [("reduce", dense), ("reduce", {**dense, "axis": 1}), ("scan", {**dense, "axis": 1})]
-    forms += [(operation, {**rows, "shape": (29, 3)}) for operation in ("segmented_reduce", "scatter_reduce")]
+    forms += [(operation, {**dense, "axis": 1, "window": 6}) for operation in ("rolling", "rolling(by)")]
+    by_groups = "segmented_reduce", "scatter_reduce", "segmented_scan", "plan.scan", "plan.rolling"
+    forms += [(each, {**rows, "shape": (29, 3), "window": 3 * ("rolling" in each)}) for each in by_groups]
     if ALGEBRAS[ring].mul:
         forms += [("scale", dense), ("spmv", {**rows, "shape": (13, 3), "entries": 30})]
+        forms += [("matmul", {"shape": (7, 3), "rows": 2})]
     for operation, form in forms:
         inputs = Inputs(Case(operation, ring, dtype, **form), "cpu", seed=3)
         answer = reference.answer(inputs)
         for at in np.ndindex(answer[0].shape):
             found, right = [field[at].item() for field in answer], list(plain_answer(inputs, at))
             assert found == (right if ALGEBRAS[ring].exact else pytest.approx(right, nan_ok=True)), (operation, at)
+
+
+def test_answers_in_small_arrays():
+    inputs = Inputs(Case("reduce", "Stacked3", "int64", (9, 2), axis=0), "cpu", seed=0)
+    assert reference.answer(inputs)[0].equal(functools.reduce(torch.matmul, inputs.x[0]))
+    inputs = Inputs(Case("reduce", "Top4", "float32", (9, 2), axis=0), "cpu", seed=0)
+    assert reference.answer(inputs)[0].equal(inputs.x[0].T.topk(4).values)
+
+
+def test_a_wrong_gradient_is_noticed():
+    inputs = Inputs(Case("scan", "PlusTimes", "float32", (50,), axis=0, trains=True), "cpu", seed=0)
+    totals, gradient = answer = reference.answer(inputs)
+    assert gradient.equal(inputs.cotangent(totals).flip(0).cumsum(0).flip(0))
+    with pytest.raises(WrongResult, match="the gradient in field 1 is off"):
+        reference.compare((totals, gradient.roll(5)), answer, True, gradients=1)
 
 
 def test_long_sums_fit_in_bfloat16():

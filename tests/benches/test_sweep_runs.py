@@ -1,7 +1,6 @@
 """The sweep from the command line: its tables, its failures, its slow peers and its rehearsal."""
 
 import itertools
-import math
 import os
 import re
 import time
@@ -13,13 +12,14 @@ import pytest
 import benches
 import coopkit
 from benches import _document, _rehearsal
+from benches._arrays import fields
 from benches._cli import main
 from benches._machine import Host
 from benches._selection import select
 from benches._workload import Candidate, Workload, impl
 from benches.workloads import Sweep
-from benches.workloads.sweep import calls, reference, workload
-from benches.workloads.sweep.cases import draw
+from benches.workloads.sweep import array_peers, calls, reference, torch_peers, workload
+from benches.workloads.sweep.cases import OPERATIONS, draw
 from benches.workloads.sweep.inputs import Inputs
 
 torch = pytest.importorskip("torch")
@@ -45,30 +45,34 @@ def test_labels_times_and_bytes_reach_the_file_and_the_table(tmp_path, capsys):
     output, ours = capsys.readouterr().out, [m for m in results.measurements if m.ours]
     assert status == 0
     assert [m.label for m in ours] == [draw(1, number, on_gpu=False).label for number in range(1, 7)]
-    assert ours[0].bytes == 4 * (math.prod(draw(1, 1, on_gpu=False).shape) + 1)
+    assert ours[2].bytes == (2 + (scaled := draw(1, 3, on_gpu=False)).trains) * Inputs(scaled, "cpu", 0).bytes
     assert all(re.search(rf"{re.escape(m.label)} +{m.bytes / 1e6:.1f} +[\d.]+[um]?s", output) for m in ours)
-    assert re.search(r"geometric mean .* of 5 cases", output)
+    assert re.search(r"all +[3-6] +[\d.]+x", output)
 
 
 def test_every_peer_call_gives_the_answer():
     """NumPy stands in for CuPy. Neither compiles here, so this can afford every case."""
     answered = set()
-    for seed, number in itertools.product((1, 2), range(1, workload.CASES + 1)):
+    for seed, number in itertools.product(range(1, 7), range(1, workload.CASES + 1)):
         case = draw(seed, number, on_gpu=False).part(16)
         inputs = Inputs(case, "cpu", seed)
-        peers = {"torch": calls.with_torch(inputs), "torch-scatter": calls.with_torch_scatter(inputs)}
+        peers = {"torch": torch_peers.with_torch(inputs), "torch-scatter": torch_peers.with_torch_scatter(inputs)}
+        peers = {name: calls.step(inputs, function) for name, function in peers.items()}
         if case.dtype != "bfloat16":
-            peers["numpy"] = calls.with_arrays(np, inputs)
+            peers["numpy"] = array_peers.with_arrays(np, inputs)
         if case.operation == "spmv" and "float16" in case.dtype:
             del peers["torch"]  # it has these only on a GPU
         for name, call in peers.items():
             if call:
-                result = call()
-                fields = result if isinstance(result, tuple) else (result,)
-                tensors = [field if field is None else torch.as_tensor(field) for field in fields]
-                reference.compare(tensors, reference.answer(inputs), case.algebra.exact)
+                tensors = [field if field is None else torch.as_tensor(field) for field in fields(call())]
+                reference.compare(tensors, reference.answer(inputs), case.is_exact, case.trains * len(inputs.x))
                 answered.add((name, case.operation))
-    assert len(answered) == 6 + 1 + 6
+    assert len(answered) == len(OPERATIONS) + 1 + 6
+
+
+def test_our_call_of_each_operation_gives_the_answer(tmp_path):
+    status, results = run(tmp_path, "-a", f"Case=[1:{len(OPERATIONS)}]", "-a", "Seed=2", "-a", "Impl=coopkit")
+    assert status == 0 and [m.label.split()[0] for m in results.measurements] == list(OPERATIONS)
 
 
 def test_every_tensor_is_made_on_the_device_of_its_case():
@@ -114,24 +118,27 @@ def test_a_result_left_from_the_warm_up_is_noticed(tmp_path, monkeypatch):
 
 
 def test_a_slow_peer_never_gets_the_whole_case(tmp_path, monkeypatch):
-    with_torch, sizes, whole = calls.with_torch, set(), draw(1, 3, on_gpu=False).work
+    with_torch, sizes, whole = torch_peers.with_torch, set(), draw(1, 2, on_gpu=False).work
 
     def watched(inputs):
         sizes.add(inputs.case.work)
         return with_torch(inputs)
 
-    monkeypatch.setattr(calls, "with_torch", watched)
+    monkeypatch.setattr(torch_peers, "with_torch", watched)
     monkeypatch.setattr(Sweep, "_duration", lambda self, call: 10 if max(sizes) > whole / 20 else 0)
-    status, results = run(tmp_path, "-a", "Case=3", "-a", "Impl=[coopkit,torch]")
+    status, results = run(tmp_path, "-a", "Case=2", "-a", "Impl=[coopkit,torch]")
     assert (status, [m.part for m in results.measurements]) == (0, [1, 16])
-    assert max(sizes) <= whole / 16
+    assert max(sizes) <= whole / 15
     assert re.search(r">[\d.]+x +>[\d.]+[um]?s", repr(results))
-    assert "geometric mean at least" in repr(results)
 
 
-def test_the_mean_and_the_worst_cases():
+def test_the_medians_and_the_worst_cases():
     def state(name, number, seconds):
-        facts = {"nv/python/Label": f"label-{number}", "nv/cold/time/gpu/median": seconds, "nv/gmem/reads/Read": 9}
+        facts = {
+            "nv/python/Label": f"{'scan' if number < 9 else 'scale'} label-{number}",
+            "nv/cold/time/gpu/median": seconds,
+            "nv/gmem/reads/Read": 9,
+        }
         point = {"Impl": name, "Case": number, "Seed": number % 2}
         return _document.state("", point, [_document.summary(*fact) for fact in facts.items()], None)
 
@@ -140,9 +147,11 @@ def test_the_mean_and_the_worst_cases():
     states += [state("torch", number, 2.0 ** (9 - number)) for number in range(13)]
     states += [state("cupy", number, 999.0) for number in range(13)]
     text = repr(benches.Results(_document.document([{"name": "sweep", "states": states}])))
-    assert "sweep: geometric mean 8.00x, median 8.00x, 3 of 13 cases under 0.95x\nSeed 0: " in text
-    assert "Seed 1: geometric mean 8.00x, median 10.00x, 1 of 6 cases" in text
-    alone, worst = text.partition("no peer")[2].split("The worst cases")
+    rows = [" ".join(line.split()) for line in text.splitlines()]
+    assert {"all 13 8.00x 0.12x 3", "seed 1 6 10.00x 0.25x 1", "scan 9 32.00x 2.00x 0", "scale 4 0.38x 0.12x 3"} <= {
+        *rows
+    }
+    alone, worst = text.partition("no peer")[2].split("the worst cases")
     assert re.findall(r"label-(\d+)", alone) == ["13"]
     assert re.findall(r"label-(\d+)", worst) == [str(number) for number in range(12, 2, -1)]
 

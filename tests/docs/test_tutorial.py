@@ -34,7 +34,7 @@ def test_in_jupyter(tmp_path, monkeypatch):
     outputs = outputs_of(lambda nbformat: nbformat.read(NOTEBOOK, as_version=4), tmp_path, monkeypatch)
     printed = "".join(output.get("text", "") for output in outputs)
     assert "add is not commutative" in printed and AGREES in printed
-    assert LEARNS in printed
+    assert LEARNS in printed and "The best tile has" in printed
     assert {"text/html", "image/png"} <= {kind for output in outputs for kind in output.get("data", ())}
 
 
@@ -42,7 +42,7 @@ def test_the_gpu_branches_on_the_emulator(monkeypatch, capsys):
     emulate_kernels(monkeypatch)
     monkeypatch.setattr(cuda, "is_available", lambda: True)
     monkeypatch.setitem(sys.modules, "torch", None)
-    run_cells(without=["results"])
+    run_cells(without=["results", "tuning"])
     printed = capsys.readouterr().out
     assert AGREES in printed and "needs torch" in printed
 
@@ -51,4 +51,4 @@ def test_the_gpu_branches_on_the_emulator(monkeypatch, capsys):
 def test_on_a_gpu_without_jupyter(capsys):
     results = run_cells(without=[".plot("])["results"]
     printed = capsys.readouterr().out
-    assert AGREES in printed and LEARNS in printed and "DrySpell" in repr(results)
+    assert AGREES in printed and LEARNS in printed and "DrySpell" in repr(results) and "The best tile" in printed

@@ -1,5 +1,6 @@
 """The built-in rings said again in torch's operations, each with inputs whose result is the same in any order."""
 
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -36,6 +37,11 @@ class Algebra:
     kinds: str = "fi"
     fields: int = 1
     exact: bool = True
+    # The small array that the fields of an item make up, if they are stacked, and likewise those of a result.
+    item_axes: tuple[int, ...] = ()
+    result_axes: tuple[int, ...] = ()
+    # How many of the ring's results are compared, if not all.
+    results: int | None = None
 
 
 def _terms(source: Any, shape: tuple[int, ...], span: Any) -> State:
@@ -68,10 +74,14 @@ def _reflections(source: Any, shape: tuple[int, ...], span: Any) -> State:
     return source.signs(shape), *_terms(source, shape, span)
 
 
-def _symmetries(source: Any, shape: tuple[int, ...], span: Any) -> State:
-    """The eight symmetries of a square, which neither grow nor commute."""
-    upper, lower, swaps = source.signs(shape), source.signs(shape), source.chance(shape, 0.5)
-    return upper * ~swaps, upper * swaps, lower * swaps, lower * ~swaps
+def _symmetries(side: int) -> Sampler:
+    """Permutations with signs, which neither grow nor commute."""
+
+    def sample(source: Any, shape: tuple[int, ...], span: Any) -> State:
+        shifts, places = source.whole(shape, 0, side - 1), itertools.product(range(side), repeat=2)
+        return tuple(source.signs(shape) * (shifts == (column - row) % side) for row, column in places)
+
+    return sample
 
 
 def _sum(a: State, b: State) -> State:
@@ -110,8 +120,22 @@ def _moments(total: State) -> State:
     return count, mean, total[2] / count - mean * mean
 
 
-def _matrix_product(a: State, b: State) -> State:
-    return tuple(a[2 * row] * b[column] + a[2 * row + 1] * b[2 + column] for row in (0, 1) for column in (0, 1))
+def _matrices(side: int, is_stacked: bool) -> Algebra:
+    places, axes = list(itertools.product(range(side), repeat=2)), (side, side) if is_stacked else ()
+
+    def add(a: State, b: State) -> State:
+        return tuple(sum(a[side * row + k] * b[side * k + column] for k in range(side)) for row, column in places)
+
+    identity, ring = tuple(int(row == column) for row, column in places), lambda: rings.Matrix(rings.PlusTimes, side)
+    return Algebra(ring, add, _symmetries(side), lambda _: identity, fields=side**2, item_axes=axes, result_axes=axes)
+
+
+def _best_four(a: State, b: State) -> State:
+    """A bitonic merge."""
+    best = [first.maximum(second) for first, second in zip(a, b[::-1])]
+    for low, high in (0, 2), (1, 3), (0, 1), (2, 3):
+        best[low], best[high] = best[low].maximum(best[high]), best[low].minimum(best[high])
+    return tuple(best)
 
 
 ALGEBRAS = {
@@ -142,7 +166,16 @@ ALGEBRAS = {
     "Affine": Algebra(
         rings.Affine, lambda a, b: (a[0] * b[0], a[1] * b[0] + b[1]), _reflections, lambda _: (1, 0), fields=2
     ),
-    "Matrix2": Algebra(
-        lambda: rings.Matrix(rings.PlusTimes, 2), _matrix_product, _symmetries, lambda _: (1, 0, 0, 1), fields=4
+    "Matrix2": _matrices(2, is_stacked=False),
+    "Stacked3": _matrices(3, is_stacked=True),
+    "Top4": Algebra(
+        lambda: rings.TopK(4),
+        _best_four,
+        _spread,
+        lambda _: (-math.inf,) * 4,
+        lift=lambda item, position: (item[0], *[item[0].new_full(item[0].shape, -math.inf)] * 3),
+        kinds="f",
+        result_axes=(4,),
+        results=1,
     ),
 }

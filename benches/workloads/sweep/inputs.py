@@ -1,5 +1,6 @@
 """A case's tensors, made on the device that will read them."""
 
+import functools
 import math
 from typing import Any
 
@@ -41,37 +42,89 @@ class _Source:
 
 
 class Inputs:
-    """`x` has a tensor for each field. Which of the others exist depends on the operation."""
+    """`x` has a tensor for each field, or one if they are stacked. Which others exist depends on the operation."""
 
     # Where each group's rows or entries start, once they are in the order of their groups.
     offsets: Any
     index: Any
+    labels: Any  # the index as sparse keys
     columns: Any
     values: Any
+    gather: Any  # these two are the columns and the values in the order of the index
+    weights: Any
+    times: Any
+    matrix: Any
+    start: Any
 
     def __init__(self, case: Case, device: Any, seed: int) -> None:
         self.case, self.device = case, device
         self._torch = require("torch")
         self._source = source = _Source(getattr(self._torch, case.dtype), device, seed)
         self._index_dtype = getattr(self._torch, case.index_dtype or "int64")
-        span: Any = 1
-        beside_x: tuple[Any, ...] = ()
-        if case.operation in ("reduce", "scan"):
-            span = case.work if case.axis is None else case.shape[case.axis]
-        elif case.operation == "spmv":
-            self._make_matrix()
-            beside_x = self.offsets, self.columns, self.values
-        elif case.operation == "scatter_reduce":
-            self.index = self._draw_index(case.shape[0])
-            self._set_lengths(self.index.bincount(minlength=case.groups))
-            span, beside_x = self._span(self.index), (self.index,)
-        elif case.operation == "segmented_reduce":
-            self._set_lengths(self._draw_index(case.shape[0]).bincount(minlength=case.groups))
-            span, beside_x = self._span(self.keys(0, case.shape[0])), (self.offsets,)
-        self.x: State = tuple(map(self._laid_out, case.algebra.sample(source, case.shape, span)))
+        self.span: Any = 1  # how many items make a total, for each row if that differs
+        self._cotangents: dict[Any, Any] = {}
+        beside_x = self._make_sparse() if case.entries else self._make_groups() if case.groups else self._make_dense()
+        sampled = case.algebra.sample(source, case.shape, self.span)
+        if axes := case.algebra.item_axes:
+            sampled = (self._torch.stack(sampled, -1).unflatten(-1, axes),)
+        self.x: State = tuple(map(self._laid_out, sampled))
         self.bytes = sum(tensor.nbytes for tensor in (*self.x, *beside_x))
 
-    @property
+    def _make_dense(self) -> State:
+        """Like the next two, it returns what is read beside `x`."""
+        case = self.case
+        if case.rows:
+            shape = case.rows, case.shape[-1 if case.operation == "chain" else 0]
+            (self.matrix,), (self.start,) = (case.algebra.sample(self._source, each, 1) for each in (shape, shape[:1]))
+            return (self.matrix,)
+        if case.operation != "scale":
+            self.span = case.work if case.axis is None else case.shape[case.axis]
+        if case.operation != "rolling(by)":
+            return ()
+        self.times = self._source.fractions(self.span).log_().neg_().cumsum(0).long()
+        return (self.times,)
+
+    def _make_groups(self) -> State:
+        case, index = self.case, self._draw_index(self.case.shape[0])
+        self._set_lengths(index.bincount(minlength=case.groups))
+        self.span = self._span(index if case.has_index else self.keys(0, case.shape[0]))
+        if not case.has_index:
+            return (self.offsets,)
+        self.index, self.labels = index, index * (self._torch.iinfo(index.dtype).max // case.groups)
+        return (index,)
+
+    def _make_sparse(self) -> State:
+        self._make_matrix()
+        if self.case.operation == "plan.reduce":
+            shuffled = self._torch.randperm(self.case.entries, **self._source.options)
+            self.index = self.keys(0, self.case.entries)[shuffled].to(self._index_dtype)
+            self.gather, self.weights = self.columns[shuffled], self.values[shuffled]
+        return self.offsets, self.columns, self.values
+
+    @functools.cached_property
+    def order(self) -> Any:
+        """The rows, group by group, or None if they lie so."""
+        return self.index.argsort(stable=True) if self.case.has_index else None
+
+    @functools.cached_property
+    def starts(self) -> Any:
+        """For each row in that order, the first of those that its running total has."""
+        case = self.case
+        if case.operation == "rolling(by)":
+            return self._torch.searchsorted(self.times, self.times - case.window, right=True)
+        rows = self._count_to(case.shape[case.axis or 0])
+        first = self.offsets[self.keys(0, len(rows))].long() if case.groups else rows * 0
+        return first.maximum(rows - case.window + 1) if case.window else first
+
+    def cotangent(self, result: Any) -> Any:
+        """The same numbers for each side. They are small and whole, so that sums of them are exact."""
+        if (key := (result.shape, result.dtype)) not in self._cotangents:
+            self._cotangents[key] = (
+                _Source(self._source.dtype, self.device, 0).whole(result.shape, -3, 3).to(result.dtype)
+            )
+        return self._cotangents[key]
+
+    @functools.cached_property
     def empty(self) -> tuple[float, ...]:
         """The result for no items."""
         dtype = self._source.dtype
@@ -93,7 +146,10 @@ class Inputs:
         if self.case.layout.name == "C":
             return values
         strides, start, size = self.case.layout.place(self.case.shape)
-        return values.new_full((size,), POISON).as_strided(self.case.shape, strides, start).copy_(values)
+        item = math.prod(axes := self.case.algebra.item_axes)
+        whole = values.new_full((size * item,), POISON)
+        steps = (*[each * item for each in strides], *values.stride()[len(strides) :])
+        return whole.as_strided((*self.case.shape, *axes), steps, start * item).copy_(values)
 
     def _count_to(self, count: int) -> Any:
         return self._torch.arange(count, device=self.device)

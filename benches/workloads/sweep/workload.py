@@ -14,13 +14,14 @@ from benches._machine import Gpu, Machine
 from benches._measurement import LABEL, PART
 from benches._rehearsal import Casualties, Rehearsal
 from benches._workload import Candidate, Workload, impl
-from benches.peers.libraries import in_numpy_or_cupy, in_torch
-from benches.workloads.sweep import calls, reference
+from benches.peers.libraries import compiled, in_numpy_or_cupy, in_torch
+from benches.workloads._clocks import in_batches, makes_torch_wait
+from benches.workloads.sweep import array_peers, calls, reference, torch_peers
 from benches.workloads.sweep.algebra import State
 from benches.workloads.sweep.cases import OPERATIONS, draw
 from benches.workloads.sweep.inputs import POISON, Inputs
 
-CASES = 17 * len(OPERATIONS)
+CASES = 4 * len(OPERATIONS)
 # Some peers take minutes on some shapes, and a kernel cannot be stopped. So a peer works its way up from a small
 # part of the case, and stays at the first part that takes it longer than this many seconds.
 SLOW_ON_GPU, SLOW_ON_CPU = 0.01, 0.25
@@ -36,6 +37,19 @@ class _Part:
     @functools.cached_property
     def answer(self) -> State:
         return reference.answer(self.inputs)
+
+
+def _tried(name: str, make_call: Callable[[], calls.Call | None]) -> calls.Call:
+    try:
+        if (call := make_call()) is None:
+            raise Skip(f"{name} has no call for the case")
+        call()
+    except Skip:
+        raise
+    except Exception as error:  # a library refuses a dtype or a method with whatever class it likes
+        cause = str(error).strip().partition("\n")[0][:90]
+        raise Skip(f"{name} refuses: {type(error).__name__}: {cause}") from None
+    return call
 
 
 class Sweep(Workload):
@@ -90,15 +104,24 @@ class Sweep(Workload):
     @impl("coopkit")
     def ours(self) -> Candidate:
         self._refuse_if_fatal("coopkit")
-        return Candidate(calls.ours(self._part(1).inputs), fields, self._part(1))
+        inputs = self._part(1).inputs
+        return Candidate(calls.step(inputs, calls.ours(inputs)) or tuple, fields, self._part(1))
 
     @impl("torch")
     def torch(self) -> Candidate:
-        return self._peer("torch", calls.with_torch, fields)
+        return self._peer("torch", lambda inputs: calls.step(inputs, torch_peers.with_torch(inputs)), fields)
+
+    @impl("torch-compile", cpu=False)
+    def torch_compile(self) -> Candidate:
+        """Each size would compile again, so it takes the part that eager torch can do."""
+        self._refuse_if_fatal("torch-compile")
+        part: _Part = self.torch().expected
+        function = torch_peers.with_compiled_torch(part.inputs, functools.partial(compiled, self._torch))
+        return Candidate(_tried("torch-compile", lambda: calls.step(part.inputs, function)), fields, part)
 
     @impl("torch-scatter")
     def torch_scatter(self) -> Candidate:
-        return self._peer("torch-scatter", calls.with_torch_scatter, fields)
+        return self._peer("torch-scatter", lambda each: calls.step(each, torch_peers.with_torch_scatter(each)), fields)
 
     @impl("cupy", cpu=False)
     def cupy(self) -> Candidate:
@@ -114,23 +137,14 @@ class Sweep(Workload):
         def tensors(result: Arrays) -> State:
             return tuple(a if a is None else self._torch.from_dlpack(library.asarray(a)) for a in fields(result))
 
-        return self._peer(name, functools.partial(calls.with_arrays, library), tensors)
+        return self._peer(name, functools.partial(array_peers.with_arrays, library), tensors)
 
     def _peer(self, name: str, call_for: Callable[[Inputs], Any], tensors: Callable[[Arrays], State]) -> Candidate:
         self._refuse_if_fatal(name)
         divisor = 1
         while self._case.work // (divisor * _GROWTH) >= _LEAST_WORK:
             divisor *= _GROWTH
-        smallest = self._part(divisor).inputs
-        try:
-            if (call := call_for(smallest)) is None:
-                raise Skip(f"{name} has no call for the case")
-            call()
-        except Skip:
-            raise
-        except Exception as error:  # a library refuses a dtype or a method with whatever class it likes
-            cause = str(error).strip().partition("\n")[0][:90]
-            raise Skip(f"{name} refuses: {type(error).__name__}: {cause}") from None
+        call = _tried(name, functools.partial(call_for, self._part(divisor).inputs))
         # A first call may compile, and any one may be disturbed, so a slow call gets two more tries.
         slow = SLOW_ON_GPU if self.machine.on_gpu else SLOW_ON_CPU
         while divisor > 1 and any(self._duration(call) < slow for _ in range(3)):
@@ -149,7 +163,11 @@ class Sweep(Workload):
         part: _Part = candidate.expected
         self.elements, self.bytes_read = part.inputs.case.work, part.inputs.bytes
         self.bytes_written = sum(field.nbytes for field in part.answer)
-        return replace(super().trial(candidate), notes={LABEL: self._case.label, PART: part.divisor})
+        by_wall_clock = self.machine.on_gpu and (
+            self._case.by_wall_clock or makes_torch_wait(self._torch, candidate.launch)
+        )
+        clock = functools.partial(in_batches, wait=self.machine.synchronize) if by_wall_clock else None
+        return replace(super().trial(candidate), notes={LABEL: self._case.label, PART: part.divisor}, clock=clock)
 
     def poison(self, result: Arrays) -> None:
         for field in result:
@@ -157,4 +175,4 @@ class Sweep(Workload):
                 field.fill_(POISON)
 
     def compare(self, result: Arrays, expected: _Part) -> None:
-        reference.compare(result, expected.answer, self._case.algebra.exact)
+        reference.compare(result, expected.answer, self._case.is_exact, len(expected.inputs.x) * self._case.trains)

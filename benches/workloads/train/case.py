@@ -12,6 +12,7 @@ from torch import Tensor
 from benches._arrays import fields
 from benches._benchmark import Skip
 from benches._check import WrongResult
+from benches.peers.libraries import INDUCTOR
 
 # How far a row may be from the answer, as a share of its largest item. Some peers compute in bfloat16 throughout.
 TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 5e-2}
@@ -20,8 +21,6 @@ _CANCELLATION = 2e-6
 # At arxiv size a few of GAT's scores round to the other side of 0 than in float64. That moves the gradient of its
 # attention vectors by 2.2e-3 of its norm, in PyG's layer and in ours alike.
 _ACROSS_KINKS = 5e-3
-# Rehearsals compile side by side, so each gets one core, and what they find by timing kernels must not be kept.
-_INDUCTOR = {"compile_threads": 1, "autotune_local_cache": False}
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ class Step:
 
 
 def compiled(function: Any) -> Any:
-    return torch.compile(function, dynamic=False, options=_INDUCTOR)
+    return torch.compile(function, dynamic=False, options=INDUCTOR)
 
 
 def both_passes(forward: Callable[[], Any], leaves: Sequence[Tensor], cotangents: Sequence[Tensor]) -> Any:

@@ -172,7 +172,7 @@ class RingSegments(_UsersRing):
         return self.step(lambda *x: coopkit.segmented_scan(x, self.offsets, self.ring, check=self.checks))
 
     def ours_under_jax(self) -> Step:
-        return scan_peers.under_jit(self, lambda x, cuts: coopkit.segmented_scan(x, *cuts, self.ring), [self.offsets])
+        return scan_peers.under_jit(self, lambda x, cuts: coopkit.segmented_scan(x, cuts[0], self.ring), [self.offsets])
 
 
 class Kalman(Case):

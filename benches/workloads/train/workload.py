@@ -2,12 +2,11 @@
 
 import atexit
 import contextlib
+import functools
 import gc
 import os
 import shutil
 import tempfile
-import time
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -21,11 +20,10 @@ from benches._measurement import LABEL, MEMORY, YARDSTICK
 from benches._rehearsal import Casualties, Rehearsal
 from benches._workload import Candidate, Workload, impl
 from benches.peers.libraries import in_torch, require
+from benches.workloads._clocks import in_batches, makes_torch_wait
 from benches.workloads.train.catalogue import CASES, SIZE_AXES, build
 
 WALL_CLOCK = "wall clock"
-# By the wall clock, a sample is a batch of steps that takes about this many seconds, with one wait at its end.
-_BATCH_SECONDS, _MOST_IN_A_BATCH, _BATCHES = 0.03, 20, 7
 # Names that end so compile nothing that another does not, and the eager ones need too much memory to run side by side.
 _UNREHEARSED = ("-wall", "torch", "pyg", YARDSTICK)
 _PATIENCE = 150.0
@@ -159,8 +157,12 @@ class Train(Workload):
             step()
         if self.machine.on_gpu:
             notes[MEMORY] = self._peak_memory(step) if step.memory is None else int(step.memory)
-            wall_clock = wall_clock or not step.queues or self._waits(step)
-        clock = (lambda launch: self._batches(launch, step)) if wall_clock else None
+            wall_clock = wall_clock or not step.queues or makes_torch_wait(self._torch, step)
+        clock = (
+            functools.partial(in_batches, wait=lambda: (step.wait(), self.machine.synchronize()))
+            if wall_clock
+            else None
+        )
         return replace(super().trial(candidate), notes=notes, clock=clock)
 
     def _peak_memory(self, step: Any) -> int:
@@ -171,33 +173,6 @@ class Train(Workload):
         self._torch.cuda.reset_peak_memory_stats()
         step()
         return int(self._torch.cuda.max_memory_allocated() - self._resting_bytes)
-
-    def _waits(self, step: Any) -> bool:
-        """Whether the step has torch wait for the GPU, which would never end while NVBench holds the stream."""
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # that the mode is a prototype
-            self._torch.cuda.set_sync_debug_mode("error")
-            try:
-                step()
-            except RuntimeError as error:
-                if "synchronizing" not in str(error):
-                    raise
-                return True
-            finally:
-                self._torch.cuda.set_sync_debug_mode("default")
-        return False
-
-    def _batches(self, launch: Callable[[], None], step: Any) -> list[float]:
-        def seconds_a_step(count: int) -> float:
-            start = time.perf_counter()
-            for _ in range(count):
-                launch()
-            step.wait()
-            self.machine.synchronize()
-            return (time.perf_counter() - start) / count
-
-        count = min(_MOST_IN_A_BATCH, 1 + int(_BATCH_SECONDS / min(seconds_a_step(1), seconds_a_step(1))))
-        return [seconds_a_step(count) for _ in range(_BATCHES)]
 
     def poison(self, result: Arrays) -> None:
         # A scan of one item may hand back its input, and its gradient the cotangent.
