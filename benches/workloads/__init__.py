@@ -9,6 +9,7 @@ from benches.workloads.group_by import GroupBy, GroupScan
 from benches.workloads.host_time import HostTime
 from benches.workloads.matmul import Matmul
 from benches.workloads.multi_block import MultiBlock
+from benches.workloads.plain_products import PlainProducts
 from benches.workloads.reduce import Reduce
 from benches.workloads.rich_states import Histogram, Lexer, SmallMatrices, TopK
 from benches.workloads.rolling import Rolling
@@ -48,5 +49,6 @@ WORKLOADS: tuple[type[Workload], ...] = (
     SmallMatrices,
     RollingByTime,
     Chunked,
+    PlainProducts,
 )
 BUILT_IN = tuple(workload.benchmark() for workload in WORKLOADS)
