@@ -64,10 +64,12 @@ class _WallTimer:
             launch()
             samples.append(time.perf_counter() - start)
         self.seconds = statistics.median(samples)
+        self.summaries += _document.time_summaries(samples)
+
+    def describe(self, trial: Trial) -> None:
         if trial.items:
             self.summaries.append(_document.summary("nv/element_count/Items", int(trial.items)))
         self.summaries += [_document.summary(f"nv/gmem/{way}/{column}", size) for way, column, size in traffic(trial)]
-        self.summaries += _document.time_summaries(samples)
 
 
 def run(execution: Execution, available: list[Selection], shared_flags: list[str]) -> dict[str, Any]:

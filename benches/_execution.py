@@ -24,6 +24,9 @@ class Timer(Protocol):
     def time(self, trial: Trial) -> None:
         """Measure the trial's `launch`, which has been warmed up."""
 
+    def describe(self, trial: Trial) -> None:
+        """Keep its items and its bytes in the result file."""
+
     def note(self, name: str, value: int | float | str) -> None:
         """Keep a fact about the state in the result file."""
 
@@ -78,6 +81,7 @@ def _measure(trial: Trial, machine: Machine, timer: Timer) -> None:
         else:
             timer.time(trial)
 
+    timer.describe(trial)
     for name, value in trial.notes.items():
         timer.note(name, value)
     if not trial.check:

@@ -37,12 +37,15 @@ class _StateTimer:
     def note(self, name: str, value: int | float | str) -> None:
         self._state.add_summary(name, value)
 
-    def time(self, trial: Trial) -> None:
-        state, launch = self._state, trial.launch
+    def describe(self, trial: Trial) -> None:
+        state = self._state
         if trial.items:
             state.add_element_count(int(trial.items), "Items")
         for way, column, size in traffic(trial):
             getattr(state, f"add_global_memory_{way}")(size, column_name=column)
+
+    def time(self, trial: Trial) -> None:
+        state, launch = self._state, trial.launch
         state.set_stream(self._machine.stream)
         state.set_blocking_kernel_timeout(STALL_TIMEOUT)
         if not self._flags & _SAMPLING_FLAGS and self._duration(launch) > SLOW_CALL:

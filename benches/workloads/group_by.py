@@ -60,7 +60,7 @@ class GroupBy(Workload):
         keys, x = self._in_a_library_with_a_pool()
 
         def launch() -> Any:
-            return coopkit.ScatterPlan.from_keys(keys).reduce(x, self.ring, check=False)
+            return coopkit.ScatterPlan.from_keys(keys).reduce(x, self.ring)
 
         return Candidate(launch, result=returned)
 

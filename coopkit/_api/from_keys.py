@@ -102,7 +102,8 @@ def _find(ring: None, values: Views, nulls: Views, *options: Any) -> Description
         copy = copy_of((int32,))
         backend.scale(Items(copy, [number_like(np.int32(0), out[0].shape, int32)]), Results(copy, out[:1]))
 
-    lengths = len(Summary._fields), rows if slots_for(rows) else 0, rows, rows
+    # A call on an empty tensor is not replayed, so the slots have an entry even if there is no table.
+    lengths = len(Summary._fields), rows if slots_for(rows) else 1, rows, rows
     return Description([((length,), dtype) for length, dtype in zip(lengths, (int32, int32, int32, bool_))], plan)
 
 

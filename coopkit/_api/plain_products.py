@@ -109,9 +109,12 @@ def _of_bits(backend: Backend, a: View, b: View, results: Results) -> None:
 @functools.cache
 def _rescaling(dtype: DType) -> tuple[Any, Any, Any]:
     """The rings that find a line's peak, take the exponentials below it, and take the logarithm of a product."""
-    real = dtype.numpy.type
+    real, limits = dtype.numpy.type, np.finfo(dtype.numpy)
+    # A peak becomes 2^headroom, so that terms far below the peaks' product still count, and yet no sum overflows.
+    headroom = (limits.maxexp - LONGEST_PART.bit_length() - 2) // 2
+    raised, lowered, offset = real(2.0**headroom), real(4.0**-headroom), real(headroom * math.log(4))
     # Beside a sum of this size, all the terms that underflowed are less than a rounding error.
-    least = real(np.finfo(real).tiny * 2.0**20 / np.finfo(real).eps)
+    least = real(float(limits.tiny) * 2.0**headroom * LONGEST_PART / float(limits.eps))
 
     def shift(peak: Any) -> Any:
         return peak if abs(peak) < math.inf else real(0)
@@ -121,7 +124,10 @@ def _rescaling(dtype: DType) -> tuple[Any, Any, Any]:
         add = staticmethod(lambda a, b: np.maximum(a, b))
 
     class Exponential(Peak):
-        lift = staticmethod(lambda item: np.exp(real(item[0]) - shift(item[1])))
+        @staticmethod
+        def lift(item: Any) -> Any:
+            root = np.exp((real(item[0]) - shift(item[1])) * real(0.5))
+            return root * raised * root
 
     class Logarithm:
         dt, zero = (real, np.bool_), (0, False)
@@ -131,7 +137,8 @@ def _rescaling(dtype: DType) -> tuple[Any, Any, Any]:
         def lift(item: Any) -> Any:
             total, of_a, of_b = item
             has_no_terms = total == 0 and min(of_a, of_b) == -math.inf
-            return np.log(total) + (shift(of_a) + shift(of_b)), not (least <= total < math.inf or has_no_terms)
+            logarithm = np.log(total * lowered) if total > 1 else np.log(total) - offset
+            return logarithm + (shift(of_a) + shift(of_b)), not (least <= total < math.inf or has_no_terms)
 
     return Peak, Exponential, Logarithm
 

@@ -11,7 +11,7 @@ from .._operands.faults import Check, Fault
 from .._operands.lookups import as_gather
 from .._operands.sink import Results
 from .._operands.source import Items
-from .._operands.views import Axes, View, Views
+from .._operands.views import Axes, View, Views, fastest_last
 from . import tuning
 from .ops import (
     atomics,
@@ -59,7 +59,7 @@ class CudaBackend(Queue):
             reduce.reduce(self, items, results, along)
 
     def scale(self, items: Items, results: Results, alpha: Views = ()) -> None:
-        if items.columns > 1 and any(each.indirection for each in items.x):
+        if items.columns > 1 and any(each.indirection for each in items.x) and fastest_last(results.out)[-1]:
             return map_rows.map_rows(self, items, results)
         elementwise.scale(self, items, results, alpha)
 

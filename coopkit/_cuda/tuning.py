@@ -38,6 +38,8 @@ REDUCE_FEW_ROWS = Tuning(threads=256, registers=16, resident=4, vector=4, spread
 SCAN = Tuning(threads=256, registers=48, resident=3, prefetch=192)
 SCAN_ROWS = Tuning(threads=256, registers=48, resident=4, prefetch=192)
 SCAN_WHOLE_ROWS = Tuning(threads=256, registers=32, resident=3, prefetch=192)
+# A run of the usual bytes would have too few items to pay for the shuffles of a state that ends in a 64-bit count.
+SCAN_WIDE_RESULTS = Tuning(threads=256, registers=64, run_bytes=32, prefetch=192)
 SCAN_COLUMNS = Tuning(threads=256, registers=64, resident=2, radix_bits=3, columns=8)
 SCAN_COLUMNS_SPREAD = Tuning(threads=128, registers=32, run_bytes=4, resident=6, radix_bits=2, vector=4, spreads=True)
 SCAN_NARROW_COLUMNS = SCAN_COLUMNS_SPREAD._replace(threads=256, resident=2, radix_bits=3, columns=16, vector=1)
@@ -85,6 +87,7 @@ SEGMENT_ROWS_NARROW = SEGMENT_ROWS._replace(registers=16, vector=2, spreads=True
 DEAL = Tuning(threads=512, resident=2)
 SORT = Tuning(threads=512, resident=2)
 SORT_PAIRS = Tuning(threads=1024, registers=11, waves=64, radix_bits=8)
+RANK_PAIRS = Tuning(threads=256, registers=4)
 ATOMICS = Tuning(threads=128, registers=1)
 MANY_ATOMICS = Tuning(threads=256, registers=4)
 CACHED_ATOMICS = Tuning(threads=512, registers=4, resident=3, waves=2)
@@ -138,6 +141,8 @@ DEALT_ROWS, BUCKETS, BUCKET_WAVES = 1 << 22, 256, 2
 LONGEST_TABLE_SPAN = 1 << 17
 # The most rows, columns and `k` of a product's tile, and about how many instructions a turn of its loop may take.
 PRODUCT_TILE, PRODUCT_INSTRUCTIONS = (128, 64, 16), 1400
+# Up to this many pairs, comparing each with all the others takes less than the launches of a radix sort.
+RANKED_PAIRS = 1 << 14
 # A large permutation is first put in the order of this many of its high bits.
 PERMUTED_BITS = 7
 # Up to this many items along the axis, a thread takes all of them, in several columns.

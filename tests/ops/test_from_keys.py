@@ -28,6 +28,7 @@ from ..support.oracle import assert_same, fields
 def way(request, monkeypatch):
     """Small inputs are hashed as large ones would be, unless they have too many keys."""
     monkeypatch.setattr(distinct, "FEWEST_HASHED_ROWS", 4 if request.param == "hashed" else 2**40)
+    monkeypatch.setattr(tuning, "RANKED_PAIRS", 300)  # so that both sorts are taken
     monkeypatch.setattr(tuning, "DEALT_ROWS", 1000)  # from which on a GPU leaves the rows unsorted
 
 

@@ -318,9 +318,11 @@ def test_a_product_of_packed_bits(backend, plain_products, shapes, rng):
 
 @pytest.mark.sanitize
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 2e-6), (np.float64, 1e-14), (np.float16, 1e-3)])
-@pytest.mark.parametrize("data", ["ordinary", "spread", "special"])
+@pytest.mark.parametrize("data", ["ordinary", "wide", "spread", "special"])
 def test_a_product_of_exponentials_never_underflows(backend, plain_products, data, dtype, tolerance, rng):
     a, b = rng.normal(size=(2, 150, 40)), rng.normal(size=(40, 70))
+    if data == "wide":
+        a, b = 25 * a, 25 * b
     if data == "spread":  # the peaks of these lines never meet
         a[1, 140:, 0], b[1, :5] = 3000, 2000
         b[0, :5] = -4000
@@ -331,7 +333,7 @@ def test_a_product_of_exponentials_never_underflows(backend, plain_products, dat
     with np.errstate(invalid="ignore"):
         expected = np.logaddexp.reduce(a.astype(float)[..., None] + b, axis=2)
     found = run(backend, coopkit.matmul, a, b, rings.LogSumExp)
-    np.testing.assert_allclose(found, expected, tolerance, tolerance)
+    np.testing.assert_allclose(found, expected, tolerance, tolerance * (25 if data == "wide" else 1))
     assert plain_products and found.dtype == dtype
 
 

@@ -220,6 +220,7 @@ def all_kernels(arch=90):
         **{"carry": carry, "carry-back": carry_back, "line-tiles": walk_tiles, "line-tiles-back": walk_tiles_back},
         **{"walk": walk, "join": join, "tally": tally},
         **{name: by_keys[name] for name in _OF_KEYS},
+        "rank-pairs": next(each for each in planned_keys(999, 99, True).entries if each[0].name == "rank_pairs"),
         "count-buckets": count_buckets,
         "deal": deal_rows,
         "total-chunks": total_chunks,

@@ -94,8 +94,9 @@ def _segments(inputs: Inputs) -> Function | None:
     torch, reduction = require("torch"), _SCATTERED.get(inputs.case.ring)
     if not (reduction and inputs.x[0].is_floating_point()):
         return None
-    # Without `unsafe` it would wait for the GPU, to validate the offsets.
-    return lambda x: torch.segment_reduce(x, reduction.removeprefix("a"), offsets=inputs.offsets, unsafe=True)
+    # By default it waits for the GPU to validate the offsets, as ours does.
+    options = {"offsets": inputs.offsets, "unsafe": not inputs.case.by_wall_clock}
+    return lambda x: torch.segment_reduce(x, reduction.removeprefix("a"), **options)
 
 
 def _sparse(inputs: Inputs) -> Function | None:

@@ -21,10 +21,11 @@ from benches.workloads.sweep.algebra import State
 from benches.workloads.sweep.cases import OPERATIONS, draw
 from benches.workloads.sweep.inputs import POISON, Inputs
 
-CASES = 4 * len(OPERATIONS)
+CASES = 5 * len(OPERATIONS)
 # Some peers take minutes on some shapes, and a kernel cannot be stopped. So a peer works its way up from a small
 # part of the case, and stays at the first part that takes it longer than this many seconds.
 SLOW_ON_GPU, SLOW_ON_CPU = 0.01, 0.25
+_MOST_SECONDS_COMPILED = 0.5
 _GROWTH, _LEAST_WORK = 4, 4096
 
 
@@ -113,11 +114,17 @@ class Sweep(Workload):
 
     @impl("torch-compile", cpu=False)
     def torch_compile(self) -> Candidate:
-        """Each size would compile again, so it takes the part that eager torch can do."""
+        """Each size compiles again. So it starts on the part that eager torch can do, and then may take the whole."""
         self._refuse_if_fatal("torch-compile")
-        part: _Part = self.torch().expected
-        function = torch_peers.with_compiled_torch(part.inputs, functools.partial(compiled, self._torch))
-        return Candidate(_tried("torch-compile", lambda: calls.step(part.inputs, function)), fields, part)
+
+        def on(part: _Part) -> Candidate:
+            function = torch_peers.with_compiled_torch(part.inputs, functools.partial(compiled, self._torch))
+            return Candidate(_tried("torch-compile", lambda: calls.step(part.inputs, function)), fields, part)
+
+        first = on(self.torch().expected)
+        if (divisor := first.expected.divisor) > 1 and self._duration(first.launch) * divisor < _MOST_SECONDS_COMPILED:
+            return on(self._part(1))
+        return first
 
     @impl("torch-scatter")
     def torch_scatter(self) -> Candidate:

@@ -147,10 +147,11 @@ def scan(
     """`axes` has no inner ones, and with `offsets` no outer ones either."""
     ring, (rows, length, _) = items.ring, axes.sizes(items.x[0].shape)
     is_segmented, count, flat = rows > 1 or offsets is not None, rows * length, axes.outer + axes.along
-    keeps_to_runs = rows > 1 and length % _geometry(tuning.SCAN_WHOLE_ROWS, ring, False)[0] == 0
-    tune = tuning.SCAN_WHOLE_ROWS if keeps_to_runs else tuning.SCAN_ROWS if rows > 1 else tuning.SCAN
-    if ring.revisits:
-        tune, keeps_to_runs = tuning.RESCAN, rows > 1 and length % _geometry(tuning.RESCAN, ring, False)[0] == 0
+    has_wide_results = max(each.size for each in ring.outputs) > max(each.size for each in ring.inputs)
+    is_heavy = has_wide_results and ring.words > tuning.LIGHT_STATE_WORDS
+    own = tuning.RESCAN if ring.revisits else tuning.SCAN_WIDE_RESULTS if is_heavy else None
+    keeps_to_runs = rows > 1 and length % _geometry(own or tuning.SCAN_WHOLE_ROWS, ring, False)[0] == 0
+    tune = own or (tuning.SCAN_WHOLE_ROWS if keeps_to_runs else tuning.SCAN_ROWS if rows > 1 else tuning.SCAN)
     run, runs = _geometry(tune, ring, is_segmented and not keeps_to_runs)
     size = tune.threads * run * runs
     tiles = ceil_div(count, size)

@@ -14,12 +14,13 @@ from ..._coop.atomic import reduce_at
 from ..._coop.block import Block
 from ..._coop.monoids import Bits
 from ..._dtypes import int32, int64, uint64
+from ..._operands.derived import sum_of
 from ..._operands.groups import to_starts
 from ..._operands.pairs import Pairs, Pass, passes
 from ..._stage import Value, Var, as_value, ceil_div, loop, when, where
 from .. import tuning
 from ..grid.digits import Histogram, Reordering, offset_in_tile
-from ..grid.tiles import block_index, count_up_to
+from ..grid.tiles import block_index, count_up_to, thread_index
 from ..runtime.kernel import Kernel
 from ..runtime.queue import Queue
 from ..tuning import Tuning
@@ -85,7 +86,31 @@ def move_pairs(tune: Tuning, arguments: Pass) -> None:
             new_rows.store(target, row, place < count)
 
 
+@Kernel
+def rank_pairs(tune: Tuning, arguments: Pass) -> None:
+    """A warp counts the pairs that come before each of a few, which is where those go."""
+    pairs, lane = arguments.pairs, ptx.special("laneid")
+    side, length = pairs.side.load(0), pairs.length.load(0)
+    (words, rows), (new_words, new_rows) = pairs.on(side), pairs.on(1 - side)
+    arguments.next_side.store(0, side ^ (length > 0), thread_index(tune) == 0)
+    places = [(thread_index(tune) >> 5).to(int32) * tune.registers + k for k in range(tune.registers)]
+    own, counts = [words.load(each, each < length) for each in places], [Var(0) for _ in places]
+    for other in loop(lane, where(places[0] < length, length, 0), ptx.WARP):
+        word = words.load(other)
+        for place, mine, count in zip(places, own, counts):
+            count.value += (word < mine) | ((word == mine) & (other < place))
+    for place, mine, count in zip(places, own, counts):
+        (rank,) = warp.reduce(sum_of((int32,), (int32,)), (count.value,), Block.of(tune.threads).team)
+        with when((lane == 0) & (place < length)):
+            new_words.store(rank, mine)
+            new_rows.store(rank, rows.load(place))
+
+
 def sort_pairs(queue: Queue, pairs: Pairs, bits: int) -> Pairs:
+    if pairs.capacity <= tuning.RANKED_PAIRS:
+        tune, only = tuning.RANK_PAIRS, Pass(pairs, None, None, queue.scratch(int32, (1,)).data)
+        queue.launch(rank_pairs, tune, ceil_div(pairs.capacity, tune.registers * tune.threads // ptx.WARP), only)
+        return only.after
     tune = tuning.SORT_PAIRS
     tiles = ceil_div(pairs.capacity, tune.threads * tune.registers)
     blocks = min(tiles, queue.device.multiprocessors * tune.resident * tune.waves)
