@@ -10,10 +10,11 @@ _INTRODUCTION = """\
 # Performance
 
 `python tools/performance.py results` wrote this page from commit {commit} on one {card}, with {versions}.
-[Benchmarks](benchmarks.md) has the cases and the method, and [Limits](limits.md#where-it-is-slow) says why coopkit is behind where it is.
+[Benchmarks](benchmarks.md) has the cases and the method.
+[Limits](limits.md#where-it-is-slow) says why coopkit is behind where it is.
 
-Times are medians in µs: on the device with a cold L2 cache, or with `*` by the wall clock. In brackets is the fastest peer's
-time over ours. Below 10 µs a ratio moves by about 5% between runs, and wall clocks move by more.
+Times are medians in µs: on the device with a cold L2 cache, or with `*` by the wall clock. In brackets is the fastest
+peer's time over ours. Below 10 µs a ratio moves by about 5% between runs, and wall clocks move by more.
 """
 _SIZE_AXES = "Elements", "NumBlocks"
 _WORST = 8
@@ -165,10 +166,12 @@ def headline(measurements: list[Measurement], card: str) -> str:
         [title, _cell(ours.impl, [ours, peer]), peer.impl.removesuffix("-wall")]
         for title, ours, peer in _jobs(measurements)
     ]
-    text = f"On an {card}, with default arguments. Times are on the device, or with `*` by the wall clock.\n\n{_table(rows)}"
+    text = f"On an {card}, with default arguments. Times are on the device, or with `*` by the wall clock.\n\n"
+    text += _table(rows)
     if ranked := _ranked([m for m in measurements if m.benchmark == "sweep"]):
         count, median, _, behind = _sweep_table.summary(ranked)
-        text += f"\nOver {count} cases drawn at random, the median is {median} the fastest peer, and {behind} are under 0.95x.\n"
+        text += f"\nOver {count} cases drawn at random, the median is {median} the fastest peer, "
+        text += f"and {behind} are under 0.95x.\n"
     return text
 
 
