@@ -3,7 +3,7 @@
 from benches._benchmark import Skip, Trial
 from benches._comparison import compare
 from benches._decorator import benchmark
-from benches._notebook import run
+from benches._notebook import Failure, run
 from benches._results import Results
 
-__all__ = ["Results", "Skip", "Trial", "benchmark", "compare", "run"]
+__all__ = ["Failure", "Results", "Skip", "Trial", "benchmark", "compare", "run"]

@@ -78,7 +78,11 @@ def _table(rows: list[list[str]]) -> str:
 def _by_case(members: list[Measurement], leaving_out: Sequence[str] = ()) -> dict[str, list[Measurement]]:
     """By the values of the axes that vary."""
     axes = [axis for axis in members[0].case if axis not in leaving_out and len({m.case[axis] for m in members}) > 1]
-    return grouped(members, lambda m: " ".join(axis_text(m.case[axis]) for axis in reversed(axes)))
+
+    def shown(axis: str, value: Any) -> str:
+        return value if isinstance(value, str) else f"{axis}={axis_text(value)}"
+
+    return grouped(members, lambda m: " ".join(shown(axis, m.case[axis]) for axis in reversed(axes)))
 
 
 def _by_size(benchmarks: dict[str, list[Measurement]], axis: str) -> str:
@@ -86,12 +90,9 @@ def _by_size(benchmarks: dict[str, list[Measurement]], axis: str) -> str:
     rows = [[axis, *map(axis_text, sizes)]]
     for name, members in benchmarks.items():
         for case, states in _by_case(members, [axis]).items():
-            rows.append(
-                [
-                    f"{name} {case}".strip(),
-                    *(_cell("coopkit", [m for m in states if m.case[axis] == size]) for size in sizes),
-                ]
-            )
+            for impl, title in ("coopkit", f"{name} {case}".strip()), ("coopkit-kernel", "as a user's kernel"):
+                if any(cells := [_cell(impl, [m for m in states if m.case[axis] == size]) for size in sizes]):
+                    rows.append([title, *cells])
     return _table(rows)
 
 

@@ -7,6 +7,8 @@ from typing import Any
 
 # A sample is a batch of calls that takes about this many seconds, with one wait at its end.
 _BATCH_SECONDS, _MOST_IN_A_BATCH, _BATCHES = 0.03, 20, 7
+# A host's speed wavers, so quick calls get more batches than that, until they have had this many seconds.
+_LEAST_SECONDS = 0.05
 
 
 def in_batches(launch: Callable[[], Any], wait: Callable[[], Any]) -> list[float]:
@@ -20,7 +22,10 @@ def in_batches(launch: Callable[[], Any], wait: Callable[[], Any]) -> list[float
         return (time.perf_counter() - start) / count
 
     count = min(_MOST_IN_A_BATCH, 1 + int(_BATCH_SECONDS / min(seconds_a_call(1), seconds_a_call(1))))
-    return [seconds_a_call(count) for _ in range(_BATCHES)]
+    samples: list[float] = []
+    while len(samples) < _BATCHES or count * sum(samples) < _LEAST_SECONDS:
+        samples.append(seconds_a_call(count))
+    return samples
 
 
 def makes_torch_wait(torch: Any, call: Callable[[], Any]) -> bool:

@@ -154,6 +154,11 @@ class Library:
         """The quickest way to a new array, for when its device is the current one."""
         raise NotImplementedError
 
+    def transposed_maker(self, shape: tuple[int, ...], axes: tuple[int, ...], dtype: DType, device: int) -> Any:
+        """A `maker` whose arrays are then `transposed`."""
+        make, transposed = self.maker(shape, dtype, device), self.transposed
+        return lambda: transposed(make(), axes)
+
     def scratch(self, size: int, device: int, stream: int) -> Array | None:
         """Bytes from the library's own pool, if that is safe to use while a CUDA graph is captured."""
         return None

@@ -129,6 +129,10 @@ class Torch(Library):
     def maker(self, shape: tuple[int, ...], dtype: DType, device: int) -> Callable[[], Any]:
         return self._allocator(tuple(shape), dense_steps(shape), self._to_torch[dtype], self._place(device))
 
+    def transposed_maker(self, shape: tuple[int, ...], axes: tuple[int, ...], dtype: DType, device: int) -> Any:
+        lengths, steps = (tuple([each[axis] for axis in axes]) for each in (shape, dense_steps(shape)))
+        return self._allocator(lengths, steps, self._to_torch[dtype], self._place(device))
+
     def may_drop(self, array: Array, is_ordered: bool) -> bool:
         return is_ordered
 

@@ -23,7 +23,7 @@ def allocator(torch: Any) -> Callable[..., Callable[[], Any]]:
     """
 
     def public(shape: Any, strides: Any, dtype: Any, place: Any) -> Callable[[], Any]:
-        return functools.partial(torch.empty, size=shape, dtype=dtype, device=place)
+        return functools.partial(torch.empty_strided, shape, strides, dtype=dtype, device=place)
 
     try:
         on_cpu, on_gpu = torch._C._dynamo.guards._empty_strided_cpu, torch._C._dynamo.guards._empty_strided_cuda

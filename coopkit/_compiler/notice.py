@@ -48,6 +48,4 @@ def _tell(name: str) -> None:
     if name not in _told:
         _told.add(name)
         with contextlib.suppress(OSError, ValueError):  # stderr may be closed
-            print(
-                f"coopkit: still compiling ring {name}. The code is then cached on disk.", file=sys.stderr, flush=True
-            )
+            print(f"coopkit: still compiling ring {name}; later calls reuse the code.", file=sys.stderr, flush=True)

@@ -71,9 +71,7 @@ class Recording:
     def _maker(self, order: Axes, shape: Shape, dtype: DType) -> Callable[[], Any]:
         if not order:
             return self.library.maker(shape, dtype, self._device)
-        (stored, axes), transposed = in_order(shape, order), self.library.transposed
-        make = self.library.maker(stored, dtype, self._device)
-        return lambda: transposed(make(), axes)
+        return self.library.transposed_maker(*in_order(shape, order), dtype, self._device)
 
     def _keep(self, sizes: bytes, plan: Plan, words: Words, shapes: Any, clashes: Sequence[Clash]) -> Replay:
         if len(self.by_sizes) >= _MOST_SIZES:

@@ -43,7 +43,7 @@ def test_it_runs_only_when_asked_for():
 def test_labels_times_and_bytes_reach_the_file_and_the_table(tmp_path, capsys):
     status, results = run(tmp_path)
     output, ours = capsys.readouterr().out, [m for m in results.measurements if m.ours]
-    assert status == 0
+    assert status == 0 and not any("wrong result" in (m.note or "") for m in results.measurements)
     assert [m.label for m in ours] == [draw(1, number, on_gpu=False).label for number in range(1, 7)]
     assert ours[2].bytes == (2 + (scaled := draw(1, 3, on_gpu=False)).trains) * Inputs(scaled, "cpu", 0).bytes
     assert all(re.search(rf"{re.escape(m.label)} +{m.bytes / 1e6:.1f} +[\d.]+[um]?s", output) for m in ours)
@@ -104,6 +104,13 @@ def test_a_failing_case_is_named_and_spares_the_rest(fault, message, tmp_path, m
     assert message in failure.note
     assert draw(1, 2, on_gpu=False).label in failure.note
     assert "; 1 more have no time of ours" in repr(results)
+
+
+def test_a_wrong_peer_is_skipped_and_not_ranked(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch_peers, "with_torch", lambda inputs: lambda x: x + 1)
+    status, results = run(tmp_path, "-a", "Case=2", "-a", "Impl=[coopkit,torch]")
+    _, peer = results.measurements
+    assert (status, peer.seconds) == (0, None) and peer.note.startswith("torch gives a wrong result")
 
 
 def test_a_result_left_from_the_warm_up_is_noticed(tmp_path, monkeypatch):

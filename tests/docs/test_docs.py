@@ -15,8 +15,8 @@ CODE = {page: code for page, text in PAGES.items() if (code := "".join(BLOCK.fin
 
 
 def run_page(page):
-    if "import torch" in CODE[page]:
-        pytest.importorskip("torch_geometric" if "coopkit.pyg" in CODE[page] else "torch")
+    for package in set(re.findall(r"^import (torch|jax|dask|pandas)\b", CODE[page], re.MULTILINE)):
+        pytest.importorskip("torch_geometric" if "coopkit.pyg" in CODE[page] else package)
     text, namespace = PAGES[page], {"__name__": "__manual__"}
     for block in BLOCK.finditer(text):
         # The blank lines make a traceback name the page's own line.
@@ -50,6 +50,10 @@ def test_links_lead_to_a_file_and_a_heading(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+
+
+def test_the_readme_marks_where_its_figures_are_written():
+    assert re.search(r"(?s)<!-- speed -->\n.*<!-- /speed -->", PAGES["README.md"])
 
 
 def test_the_readme_lists_every_page():

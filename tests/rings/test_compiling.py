@@ -33,7 +33,7 @@ def test_a_long_compile_is_announced_once_and_a_long_run_never(monkeypatch, tmp_
     monkeypatch.setenv("COOPKIT_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(notice, "PATIENCE", 0.001)
     coopkit.reduce(np.arange(9), Slow), coopkit.scan(np.arange(9), Slow)
-    assert capsys.readouterr().err.count("still compiling ring Slow.") == 1
+    assert capsys.readouterr().err.count("still compiling ring Slow;") == 1
     monkeypatch.setattr(notice, "_told", set())
     coopkit.scan(np.arange(1 << 22), Slow)
     monkeypatch.setattr(notice, "_told", set())

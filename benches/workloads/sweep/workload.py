@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 
 from benches._arrays import Arrays, fields
 from benches._benchmark import Axis, Point, Skip, Trial
+from benches._check import WrongResult
 from benches._machine import Gpu, Machine
 from benches._measurement import LABEL, PART
 from benches._rehearsal import Casualties, Rehearsal
@@ -98,6 +99,14 @@ class Sweep(Workload):
             self._parts[divisor] = _Part(Inputs(self._case.part(divisor), self._torch.device(device), seed), divisor)
         return self._parts[divisor]
 
+    def _unless_wrong(self, name: str, peer: Candidate) -> Candidate:
+        """A peer's own fault on a drawn case says nothing about coopkit, so it fails no run."""
+        try:
+            self.compare((peer.result or fields)(peer.launch()), peer.expected)
+        except WrongResult as error:
+            raise Skip(f"{name} gives a wrong result: {error}") from None
+        return peer
+
     def _refuse_if_fatal(self, name: str) -> None:
         if cause := self._casualties.get(frozenset({**self._point, "Impl": name}.items())):
             raise RuntimeError(f"not run, since in a process of its own {cause}")
@@ -123,8 +132,8 @@ class Sweep(Workload):
 
         first = on(self.torch().expected)
         if (divisor := first.expected.divisor) > 1 and self._duration(first.launch) * divisor < _MOST_SECONDS_COMPILED:
-            return on(self._part(1))
-        return first
+            first = on(self._part(1))
+        return self._unless_wrong("torch-compile", first)
 
     @impl("torch-scatter")
     def torch_scatter(self) -> Candidate:
@@ -157,7 +166,7 @@ class Sweep(Workload):
         while divisor > 1 and any(self._duration(call) < slow for _ in range(3)):
             divisor //= _GROWTH
             call = call_for(self._part(divisor).inputs)
-        return Candidate(call, tensors, self._part(divisor))
+        return self._unless_wrong(name, Candidate(call, tensors, self._part(divisor)))
 
     def _duration(self, call: calls.Call) -> float:
         self.machine.synchronize()
