@@ -59,7 +59,8 @@ class CudaBackend(Queue):
             reduce.reduce(self, items, results, along)
 
     def scale(self, items: Items, results: Results, alpha: Views = ()) -> None:
-        if items.columns > 1 and any(each.indirection for each in items.x) and fastest_last(results.out)[-1]:
+        gathers_rows = items.columns > 1 and any(each.indirection for each in items.x)
+        if gathers_rows and items.edges >= tuning.FEWEST_MAPPED_ROWS and fastest_last(results.out)[-1]:
             return map_rows.map_rows(self, items, results)
         elementwise.scale(self, items, results, alpha)
 

@@ -147,6 +147,8 @@ RANKED_PAIRS = 1 << 14
 PERMUTED_BITS = 7
 # Up to this many items along the axis, a thread takes all of them, in several columns.
 FEW_ROWS = 8
+# With fewer rows than this, most threads of a tile of gathered rows would be idle.
+FEWEST_MAPPED_ROWS = 16
 # Up to this many items along the axis, a thread walks alone.
 SHORT_COLUMN_ITEMS = 64
 # This many threads keep the memory busy, so each may walk alone however long its column is.
