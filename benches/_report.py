@@ -1,4 +1,4 @@
-"""Lays measurements out as the manual's page on performance, the README's table and its picture. All have a time."""
+"""Lays measurements out as the manual's page on performance, the README's table and its picture."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -9,7 +9,8 @@ from benches._measurement import YARDSTICK, Measurement, axis_text, grouped
 _INTRODUCTION = """\
 # Performance
 
-`python tools/performance.py results` wrote this page from commit {commit} on one {card}, with {versions}.
+`python tools/performance.py results` generates this page from result files.
+These are of commit {commit} on one {card}, with {versions}.
 [Benchmarks](benchmarks.md) has the cases and the method.
 [Limits](limits.md#where-it-is-slow) says why coopkit is behind where it is.
 
@@ -36,7 +37,6 @@ JOBS = (
     Job("Top 8 of 4096 rows", "top_k", {"K": 8, "Length": 8192}),
     Job("Min-plus product, 4096³", "matmul", {"Case": "square"}),
     Job("Training step: scan of 2 × 2 matrices under JAX", "train", {"Case": "matrix-scan"}, "coopkit-jax"),  # noqa: RUF001
-    Job("Training step: Mamba's selective scan", "train", {"Case": "mamba"}, "coopkit-wall"),
     Job("Training step: CRF", "train", {"Case": "crf"}, "coopkit-wall"),
     Job("Training step: graph attention", "train", {"Case": "gat-zipf"}, "coopkit-wall"),
     Job("Training step: one tiny scan", "train", {"Case": "small-scan-1"}, "coopkit-wall"),
@@ -131,8 +131,17 @@ def _sweep(members: list[Measurement]) -> str:
     return _table(_sweep_table.by_kind(ranked)) + "\n" + _table(worst)
 
 
+def _gaps(measurements: list[Measurement]) -> str:
+    """Without these lines, a ratio would seem to be against every peer, and a table to have every case."""
+    absent = {m.note.split()[0].partition(".")[0] for m in measurements if m.note.endswith(" is not installed")}
+    cases = grouped([m for m in measurements if m.benchmark == "train"], lambda m: m.case["Case"])
+    untimed = [name for name, states in cases.items() if not any(m.seconds for m in states)]
+    lists = ("Peers that were not installed, and may be faster", sorted(absent)), ("Cases of `train`", untimed)
+    return "".join(f"- {title}: {', '.join(names)}.\n" for title, names in lists if names)
+
+
 def _sections(measurements: list[Measurement]) -> Iterator[tuple[str, str]]:
-    benchmarks = grouped(measurements, lambda m: m.benchmark)
+    benchmarks = grouped([m for m in measurements if m.seconds], lambda m: m.benchmark)
     if members := benchmarks.pop("sweep", None):
         yield "Cases drawn at random", "These are the ratios of the cases that have a peer.\n\n" + _sweep(members)
     if members := benchmarks.pop("train", None):
@@ -145,6 +154,8 @@ def _sections(measurements: list[Measurement]) -> Iterator[tuple[str, str]]:
         yield "By size", "\n".join(by_size)
     if benchmarks:
         yield "Named cases", _cases(benchmarks)
+    if gaps := _gaps(measurements):
+        yield "Not measured", gaps
 
 
 def page(measurements: list[Measurement], card: str, commit: str, versions: dict[str, str]) -> str:
@@ -156,7 +167,7 @@ def page(measurements: list[Measurement], card: str, commit: str, versions: dict
 def _jobs(measurements: list[Measurement]) -> Iterator[tuple[str, Measurement, Measurement]]:
     """Those that were measured beside a peer."""
     for title, benchmark, axes, impl in JOBS:
-        states = [m for m in measurements if m.benchmark == benchmark and axes.items() <= m.case.items()]
+        states = [m for m in measurements if m.seconds and m.benchmark == benchmark and axes.items() <= m.case.items()]
         if (ours := next((m for m in states if m.impl == impl), None)) and (peer := _peer(ours, states)):
             yield title, ours, peer
 
@@ -169,7 +180,7 @@ def headline(measurements: list[Measurement], card: str) -> str:
     ]
     text = f"On an {card}, with default arguments. Times are on the device, or with `*` by the wall clock.\n\n"
     text += _table(rows)
-    if ranked := _ranked([m for m in measurements if m.benchmark == "sweep"]):
+    if ranked := _ranked([m for m in measurements if m.seconds and m.benchmark == "sweep"]):
         count, median, _, behind = _sweep_table.summary(ranked)
         text += f"\nOver {count} cases drawn at random, the median is {median} the fastest peer, "
         text += f"and {behind} are under 0.95x.\n"

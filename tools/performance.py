@@ -19,16 +19,14 @@ from benches import Results, _report
 from benches.workloads.train.catalogue import CASES
 
 ROOT = Path(__file__).parents[1]
-SEEDS = "Seed=[31,32,33]"  # on which nothing was tuned
+SEEDS = "Seed=[41,42,43]"  # on which nothing was tuned
 PACKAGES = "numba", "numba-cuda", "cuda-cccl", "torch", "torch-geometric", "jax"
 
 
 def commands() -> dict[str, list[str]]:
-    """`train` goes in parts, since each takes minutes."""
-    by_module: dict[str, list[str]] = {}
-    for name, entry in CASES.items():
-        by_module.setdefault(entry.module, []).append(name)
-    training = {f"train-{module}": ["train", "-a", f"Case=[{','.join(names)}]"] for module, names in by_module.items()}
+    """`train` goes in two parts, since each takes minutes."""
+    halves = enumerate((list(CASES)[: len(CASES) // 2], list(CASES)[len(CASES) // 2 :]), 1)
+    training = {f"train-{number}": ["train", "-a", f"Case=[{','.join(names)}]"] for number, names in halves}
     return {"usual": [], "sweep": ["sweep", "-a", SEEDS], **training}
 
 
@@ -58,7 +56,7 @@ def write(folder: Path, root: Path = ROOT) -> None:
     runs = [Results.load(path) for path in sorted(folder.glob("*.json"))]
     if len(cards := {run.device for run in runs}) != 1:
         sys.exit(f"the figures must be of one card, but those in {folder} are of {sorted(cards)}")
-    (card,), measurements = cards, [m for run in runs for m in run.measurements if m.seconds]
+    (card,), measurements = cards, [m for run in runs for m in run.measurements]
     versions = json.loads((folder / "versions").read_text())
     (root / "docs" / "performance.md").write_text(_report.page(measurements, card, folder.name, versions))
     _report.picture(measurements, card).savefig(root / "docs" / "performance.png", dpi=110)

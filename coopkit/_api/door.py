@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 
 from .._arrays.torch_internals import eagerness_test, is_compiled
 from .._arrays.torch_memory import runs_for_real
+from .._compiler import built_ins
 from .._ring.captured import runtime_values
 from .._run import perform
 from .._run.operation import Operation
@@ -42,6 +43,9 @@ def call(
         return _call_compiled(operation, ring, operands, options, out, stream, check, for_gradients)
     if (result := replay(operation, ring, operands, options, out, stream, check)) is not None:
         return result
+    if built_ins.are_replaced():
+        with built_ins.restored():
+            return call(operation, ring, operands, options, out, stream, check, for_gradients)
     if _has_dask_arrays(operands):
         from .._dask.graphs import lazily
 

@@ -60,7 +60,8 @@ class CudaBackend(Queue):
 
     def scale(self, items: Items, results: Results, alpha: Views = ()) -> None:
         gathers_rows = items.columns > 1 and any(each.indirection for each in items.x)
-        if gathers_rows and items.edges >= tuning.FEWEST_MAPPED_ROWS and fastest_last(results.out)[-1]:
+        # A tile of rows pays only if each row of the result lies in one piece.
+        if gathers_rows and items.edges >= tuning.FEWEST_MAPPED_ROWS and fastest_last(results.out)[0] == 0:
             return map_rows.map_rows(self, items, results)
         elementwise.scale(self, items, results, alpha)
 

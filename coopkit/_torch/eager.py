@@ -10,6 +10,7 @@ from torch import Tensor
 
 from .._arrays.torch_internals import eagerness_test, is_traced
 from .._arrays.torch_memory import has_address
+from .._compiler import built_ins
 from .._compiler.cache import remembered
 from .._op.keeping import Needs, is_narrow
 from .._op.passes import backward_for
@@ -38,6 +39,7 @@ def _for_operator(op: Op) -> tuple[Any, str]:
     return length, as_text(op._replace(options=options), is_traced(torch))
 
 
+@built_ins.restored()
 def run_traced(
     operation: Operation, ring: Any, operands: Arguments, values: Arguments, options: Arguments, check: bool
 ) -> Any:

@@ -12,6 +12,8 @@ from ..support.processes import ROOT
 
 def saved(path, benchmark, times, device=None, **case):
     def state(impl, seconds):
+        if isinstance(seconds, str):
+            return _document.state("", {"Impl": impl, **case}, [], seconds)
         facts = {"nv/cold/time/gpu/median": seconds, "nv/python/Label": "scan Max"}
         return _document.state("", {"Impl": impl, **case}, [_document.summary(*each) for each in facts.items()], None)
 
@@ -36,11 +38,13 @@ def test_the_page_the_table_and_the_picture(tool, tmp_path):
     saved(folder / "b.json", "train", {"coopkit": 1e-5, "copy": 5e-6, "torch": 3e-5}, Case="crf")
     saved(folder / "c.json", "sweep", {"coopkit": 1e-5, "torch": 5e-6}, Case=1, Seed=1)
     saved(folder / "d.json", "scan", {"coopkit": 1e-5}, Elements=4096)
+    saved(folder / "f.json", "train", {"coopkit": "left out", "fla": "fla.ops is not installed"}, Case="mamba")
     tool.write(folder, tmp_path)
     page, readme = (tmp_path / "docs" / "performance.md").read_text(), (tmp_path / "README.md").read_text()
     for row in ("| matmul | 2000 (2.50×) | cupy |", "| crf | 10.0 (3.00×) | torch |", "| scan | 10.0 |"):  # noqa: RUF001
         assert row in page
     assert "commit abc123 on one Card, with torch 2.11" in page and "| all | 1 | 0.50x | 0.50x | 1 |" in page
+    assert page.endswith("may be faster: fla.\n- Cases of `train`: mamba.\n")
     assert "old" not in readme and "2000 (2.50" in readme and readme.endswith("<!-- /speed -->\nAfter")
     assert (tmp_path / "docs" / "performance.png").read_bytes().startswith(b"\x89PNG")
 

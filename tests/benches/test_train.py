@@ -211,6 +211,13 @@ def test_only_a_step_that_can_be_queued_goes_to_nvbench(waits, queues, monkeypat
     carry_out(trial, machine, trial.clock or (lambda launch: launch()))
     assert (trial.notes["Peak memory (B)"], bool(trial.clock), modes[-1]) == (70, waits or not queues, "default")
 
+    collections = []
+    monkeypatch.setattr(workload.gc, "collect", lambda: collections.append(1))
+    for allocated in (100, 130, 130):
+        monkeypatch.setattr(torch.cuda, "memory_allocated", lambda allocated=allocated: allocated)
+        train.eager()
+    assert len(collections) == 1
+
 
 def test_a_rehearsal_leaves_out_the_eager_peers(monkeypatch):
     rehearsed, set_up = [], workload.Rehearsal.__init__
@@ -222,4 +229,5 @@ def test_a_rehearsal_leaves_out_the_eager_peers(monkeypatch):
     monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", "")
     monkeypatch.setattr(workload.Rehearsal, "__init__", watched)
     Train.prepare(Host(), [{"Impl": name} for name in Train.impls(on_gpu=True)])
-    assert set(rehearsed) == {"coopkit", "torch-compile", "pyg-compile", "accelerated-scan", "fla", "specialist", "jax"}
+    peers = {"torch-compile", "pyg-compile", "accelerated-scan", "fla", "specialist", "jax"}
+    assert set(rehearsed) == {"coopkit", "coopkit-jax", *peers}

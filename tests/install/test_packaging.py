@@ -123,5 +123,5 @@ def test_what_the_library_imports_is_declared():
             elif isinstance(node, ast.ImportFrom) and not node.level:
                 imported.add(node.module)
     needed = {"-".join(name.split(".")[: 1 + name.startswith("cuda.")]).replace("_", "-") for name in imported}
-    own_or_optional = {"coopkit", "rings", "dask", "torch", "torch-geometric", "numba-cuda-mlir"}
+    own_or_optional = {"coopkit", "rings", "dask", "jax", "torch", "torch-geometric", "numba-cuda-mlir"}
     assert needed - {name.replace("_", "-") for name in sys.stdlib_module_names} - own_or_optional <= names

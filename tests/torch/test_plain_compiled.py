@@ -1,5 +1,6 @@
 """The plain API under `torch.compile`, `torch.export` and the other tracers."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -291,12 +292,13 @@ def test_an_exported_module_takes_any_length_and_keeps_its_ring(strict):
 
 LOAD = """
 import sys, torch, coopkit.torch
+from tests.support import calls
 from tests.torch import plain
 x = torch.arange(4.0, dtype=torch.float64, requires_grad=True)
 learnt, local, power, locked = [torch.export.load(f"{sys.argv[1]}/{k}.pt2").module() for k in range(4)]
 torch.testing.assert_close(torch.autograd.grad(learnt(x), x), torch.autograd.grad(plain.soft_mean(x, 0.5), x))
 assert local(x, x) == 36
-plain.Power.power = 3
+calls.Power.power = 3
 for graph, words in (power, "Power, which has other code here"), (locked, "Power, which could not be pickled"):
     try:
         graph(x, x)
@@ -321,3 +323,31 @@ def test_a_saved_program_in_another_process(tmp_path):
     for k, program in enumerate(programs):
         torch.export.save(program, tmp_path / f"{k}.pt2")
     assert subprocess.run([sys.executable, "-c", LOAD, tmp_path], cwd=ROOT).returncode == 0
+
+
+EXPORT_FIRST = """
+import math
+import torch
+import coopkit
+import coopkit.torch as ct
+
+class LargestSquare:
+    dt, zero = torch.float32, 0
+    lift = staticmethod(lambda x: math.pow(x, 2))
+    add = staticmethod(lambda a, b: max(a, b))
+
+class Model(torch.nn.Module):
+    def forward(self, x, index):
+        found = coopkit.reduce(x, LargestSquare), ct.scatter_softmax(x, index, dim_size=3), ct.linear_recurrence(x, x)
+        return *found, max(x, -x)  # which needs export's own max
+
+x, index = torch.tensor([1.0, -3.0, 2.0]), torch.arange(3)
+found = torch.export.export(Model(), (x, index), strict=False).module()(x, index)
+assert [each.tolist() for each in found] == [9, [1, 1, 1], [1, -6, -10], [1, 3, 2]]
+assert coopkit.scan(x, LargestSquare).tolist() == [1, 9, 9]
+"""
+
+
+def test_a_ring_may_first_be_compiled_while_export_has_replaced_built_in_functions(tmp_path):
+    environment = {**os.environ, "COOPKIT_CACHE_DIR": str(tmp_path)}
+    assert subprocess.run([sys.executable, "-c", EXPORT_FIRST], cwd=ROOT, env=environment).returncode == 0

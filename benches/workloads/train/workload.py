@@ -52,17 +52,22 @@ class Train(Workload):
 
     def set_up(self, point: Point) -> None:
         (self._torch,) = in_torch(self.machine)
-        self._point = point
+        self._point, self._resting_bytes = point, -1
         self._settle()
         device = f"cuda:{self.machine.device}" if isinstance(self.machine, Gpu) else "cpu"
         self._case = build(point["Case"], device, **{name: point[name] for name in SIZE_AXES})
         self.elements = self._case.inputs[0].numel()
         self.bytes_read, self.bytes_written = self._case.bytes_read, self._case.bytes_written
 
+    def _free_garbage(self) -> None:
+        """Compiling leaves cycles, which may hold a result. A collection takes half a second, so it needs a cause."""
+        coopkit.synchronize()
+        if not self.machine.on_gpu or self._torch.cuda.memory_allocated() != self._resting_bytes:
+            gc.collect()
+
     def _settle(self) -> None:
         """Frees what earlier states left, and notes how much memory is then in use."""
-        coopkit.synchronize()
-        gc.collect()
+        self._free_garbage()
         if self.machine.on_gpu:
             self._torch.cuda.empty_cache()
             self._resting_bytes = self._torch.cuda.memory_allocated()
@@ -168,8 +173,7 @@ class Train(Workload):
     def _peak_memory(self, step: Any) -> int:
         """Beyond the case's inputs and cotangents. It includes what the implementation keeps between steps."""
         self.machine.synchronize()
-        coopkit.synchronize()
-        gc.collect()  # compiling leaves cycles, which may hold a result
+        self._free_garbage()
         self._torch.cuda.reset_peak_memory_stats()
         step()
         return int(self._torch.cuda.max_memory_allocated() - self._resting_bytes)
