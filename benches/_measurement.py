@@ -82,6 +82,11 @@ class Measurement:
         return self.bandwidth / self.peak if self.bandwidth and self.peak else None
 
 
+def fastest_peer(states: Iterable[Measurement]) -> Measurement | None:
+    """The states all have a time."""
+    return min((m for m in states if not m.ours), key=lambda m: m.seconds or 0, default=None)
+
+
 def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> dict[Any, list[T]]:
     groups: dict[Any, list[T]] = {}
     for item in items:

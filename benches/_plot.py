@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from benches._measurement import Measurement, axis_text, grouped
+from benches._measurement import Measurement, axis_text, fastest_peer, grouped
 
 # Points that differ only along these axes belong to one series.
 _SIZE_AXES = ("Elements", "NumBlocks", "Scale", "Case")
@@ -41,8 +41,8 @@ def _heights(members: list[Measurement], y: str) -> dict[int, float]:
         }
     heights: dict[int, float] = {}
     for states in grouped(members, lambda m: (m.form, *m.case.values())).values():
-        if peers := [m.seconds or 0 for m in states if not m.ours]:
-            heights |= {id(m): min(peers) / m.seconds for m in states if m.ours and m.seconds}
+        if peer := fastest_peer(states):
+            heights |= {id(m): (peer.seconds or 0) / m.seconds for m in states if m.ours and m.seconds}
     return heights
 
 

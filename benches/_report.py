@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from benches import _sweep_table
-from benches._measurement import YARDSTICK, Measurement, axis_text, grouped
+from benches._measurement import YARDSTICK, Measurement, axis_text, fastest_peer, grouped
 
 _INTRODUCTION = """\
 # Performance
@@ -50,10 +50,7 @@ def _time(m: Measurement) -> str:
 
 def _peer(ours: Measurement, states: Sequence[Measurement]) -> Measurement | None:
     """In `train` a copy is no peer."""
-    peers = [
-        m for m in states if not m.ours and m.form == ours.form and (m.impl != YARDSTICK or m.benchmark != "train")
-    ]
-    return min(peers, key=lambda m: m.seconds or 0, default=None)
+    return fastest_peer(m for m in states if m.form == ours.form and (m.impl != YARDSTICK or m.benchmark != "train"))
 
 
 def _cell(name: str, states: Sequence[Measurement]) -> str:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from benches import _sweep_table, _train_table
-from benches._measurement import Measurement, Table, axis_text, bandwidth_text, duration_text, grouped
+from benches._measurement import Measurement, Table, axis_text, bandwidth_text, duration_text, fastest_peer, grouped
 
 _LEGEND = "median times; ratio = the fastest peer's time / ours; BW = our share of peak memory bandwidth, or GB/s"
 
@@ -29,7 +29,7 @@ def _tables(measurements: list[Measurement]) -> Iterator[Table]:
         axes = [axis for axis in members[0].case if axis != "Scale" or any(m.case[axis] != 1 for m in members)][::-1]
         rows = [[*axes, *(cell for name in our_names for cell in (name, "ratio", "BW")), "fastest peer", "time"]]
         for states in grouped(members, lambda m: tuple(m.case.values())).values():
-            peer = min((m for m in states if not m.ours), key=lambda m: m.seconds or 0, default=None)
+            peer = fastest_peer(states)
             by_name = {m.impl: m for m in states}
             rows.append(
                 [axis_text(states[0].case[axis]) for axis in axes]

@@ -84,11 +84,10 @@ def _batch(
     tensors: list[Tensor],
     length: int,
     text: str,
-) -> tuple[list[Tensor], int] | None:
-    found = forward_in_batch(
+) -> list[Tensor] | None:
+    return forward_in_batch(
         _VIEWS, lambda op, own: call(own, length, _text(op)), deserialize(text), tensors, axes[0], samples
     )
-    return None if found is None else (found, 0)
 
 
 def _plain(tensors: list[Tensor], length: int, text: str) -> list[Tensor]:
@@ -138,12 +137,11 @@ def _backward_batch(
     text: str,
     wanted: list[bool],
     given: list[bool],
-) -> tuple[list[Tensor], int] | None:
+) -> list[Tensor] | None:
     def whole(op: Op, tensors: list[Tensor]) -> list[Tensor]:
         return call(tensors, length, _text(op), wanted, given)
 
-    found = backward_in_batch(_VIEWS, whole, deserialize(text), tensors, axes[0], samples, wanted)
-    return None if found is None else (found, 0)
+    return backward_in_batch(_VIEWS, whole, deserialize(text), tensors, axes[0], samples, wanted)
 
 
 def _plain_backward(

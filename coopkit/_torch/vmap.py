@@ -1,8 +1,8 @@
 """Operators under `vmap`.
 
 A rule is `batch(call, size, axes, *arguments)`. `axes` has each argument's batch axis or None, and `size` is the
-length of those axes. The rule makes one `call` of the operator for the whole batch, and gives the output and the batch
-axis of all its tensors. Or it gives None, and the operator runs once for each sample.
+length of those axes. The rule makes one `call` of the operator for the whole batch, and gives the output, with the
+batch first. Or it gives None, and the operator runs once for each sample.
 """
 
 from __future__ import annotations
@@ -80,7 +80,7 @@ def _under_old_vmap(registered: Any, fake: Function, tensors: list[Tensor], *oth
 def register_batching(library: Any, registered: Any, fake: Function, batch: Function | None) -> None:
     def rule(info: Any, axes: tuple[Any, ...], *arguments: Any) -> tuple[Any, int]:
         folded = batch and batch(registered, info.batch_size, axes, *arguments)
-        return folded or (_one_by_one(registered, fake, info.batch_size, axes, arguments), 0)
+        return _one_by_one(registered, fake, info.batch_size, axes, arguments) if folded is None else folded, 0
 
     torch.library.register_vmap(registered, rule, lib=library)
     if batch:

@@ -11,7 +11,7 @@ import pytest
 import coopkit
 import rings
 
-from ..support.calls import CALLS, FEWER, OPERATIONS, RINGS, Keys, SoftMean, has_mul
+from ..support.calls import CALLS, OPERATIONS, RINGS, RINGS_IN_OPERATIONS, Keys, SoftMean, takes_weights
 from ..support.processes import ROOT
 
 jax = pytest.importorskip("jax")
@@ -71,18 +71,10 @@ def test_vmap_inside_and_outside_a_gradient(keys, name, axes):
     same((of_x, of_w), (expected[1][0], expected[1][1].sum(0) if axes[1] is None else expected[1][1]))
 
 
-@pytest.mark.parametrize(
-    ("name", "operation"),
-    [
-        (name, each)
-        for name in sorted(RINGS)
-        for each in FEWER.get(name, OPERATIONS)
-        if each != "scale" or has_mul(name)
-    ],
-)
+@pytest.mark.parametrize(("name", "operation"), RINGS_IN_OPERATIONS)
 def test_built_in_rings(keys, name, operation):
     ring, count = RINGS[name]
-    weights = [operands(seed=9)[1]] * (has_mul(name) and operation in ("plan", "spmv", "scale"))
+    weights = [operands(seed=9)[1]] * takes_weights(name, operation)
 
     def call(*arrays):
         x = arrays[:count] if count > 1 else arrays[0]

@@ -7,19 +7,14 @@ import coopkit
 from coopkit._api.gathers import reduce_fields
 from coopkit._run.perform import run
 
+from ..support.calls import Products
 from ..support.edges import lift_edges, take_rows
 
 pytestmark = pytest.mark.sanitize
 
 
-class Dot:
-    dt, zero = np.float32, 0
-
-    def lift(item):
-        return item[0] * item[1] * item[2]
-
-    def add(a, b):
-        return a + b
+class Dot(Products):
+    dt = np.float32
 
 
 def taken(x, index):

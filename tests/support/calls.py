@@ -126,12 +126,16 @@ OPERATIONS = {
 }
 
 
-def has_mul(name):
+def _has_mul(name):
     return name != "Zip" and hasattr(RINGS[name][0].for_dtype(float), "mul")
 
 
+def takes_weights(name, operation):
+    return _has_mul(name) and operation in ("plan", "spmv", "scale")
+
+
 # Each case compiles for two seconds, so a ring that is much like another takes only these.
-FEWER = {
+_FEWER = {
     "ArgMin": ["scatter_reduce"],
     "Matrix of MaxPlus": ["reduce", "segmented_scan"],
     "Max": ["segmented_reduce"],
@@ -140,3 +144,6 @@ FEWER = {
     "MinPlus": ["spmv", "scale"],
     "Zip": ["scan", "scatter_reduce"],
 }
+RINGS_IN_OPERATIONS = [
+    (name, each) for name in sorted(RINGS) for each in _FEWER.get(name, OPERATIONS) if each != "scale" or _has_mul(name)
+]

@@ -7,7 +7,7 @@ pytest.importorskip("torch")
 import torch
 from torch.autograd import gradcheck
 
-from ..support.calls import FEWER, OPERATIONS, RINGS, has_mul
+from ..support.calls import OPERATIONS, RINGS, RINGS_IN_OPERATIONS, takes_weights
 from .plain import Keys
 from .test_torch_reference import leaf, normal, on_both_devices
 
@@ -15,9 +15,7 @@ from .test_torch_reference import leaf, normal, on_both_devices
 def check(name, operation, device, change=lambda x: x):
     (ring, count), keys = RINGS[name], Keys(device)
     fields = [leaf(change(normal(6, 2, device=device, seed=seed))) for seed in range(count)]
-    weights = (
-        [leaf(normal(6, device=device, seed=9))] if has_mul(name) and operation in ("plan", "spmv", "scale") else []
-    )
+    weights = [leaf(normal(6, device=device, seed=9))] if takes_weights(name, operation) else []
 
     def call(*tensors):
         x = tensors[:count] if count > 1 else tensors[0]
@@ -30,15 +28,7 @@ def check(name, operation, device, change=lambda x: x):
 
 
 @on_both_devices
-@pytest.mark.parametrize(
-    ("name", "operation"),
-    [
-        (name, each)
-        for name in sorted(RINGS)
-        for each in FEWER.get(name, OPERATIONS)
-        if each != "scale" or has_mul(name)
-    ],
-)
+@pytest.mark.parametrize(("name", "operation"), RINGS_IN_OPERATIONS)
 def test_gradcheck(device, name, operation):
     check(name, operation, device)
 

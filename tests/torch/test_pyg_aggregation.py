@@ -1,7 +1,6 @@
 """`RingAggregation`, against PyG's own aggregations."""
 
 import copy
-import math
 
 import pytest
 
@@ -13,6 +12,7 @@ from torch_geometric.nn import SAGEConv, aggr
 import coopkit.pyg as ours
 import rings
 
+from ..support import calls
 from .test_pyg_layers import WIDTH, agree, features, graph
 from .test_torch_integration import compiled  # noqa: F401
 from .test_torch_reference import integers, leaf, normal, on_both_devices, same, same_with_gradients
@@ -20,9 +20,8 @@ from .test_torch_reference import integers, leaf, normal, on_both_devices, same,
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 
 
-class SoftMean(torch.nn.Module):
+class SoftMean(torch.nn.Module, calls.SoftMean):
     dt, zero = (torch.float64, torch.float64), (0, 0)
-    runtime = ("beta",)
 
     def __init__(self):
         super().__init__()
@@ -30,13 +29,6 @@ class SoftMean(torch.nn.Module):
 
     def reset_parameters(self):
         torch.nn.init.constant_(self.beta, 0.5)
-
-    def lift(self, x):
-        weight = math.exp(self.beta * x)
-        return weight * x, weight
-
-    def add(self, a, b):
-        return a[0] + b[0], a[1] + b[1]
 
     def finish(self, total):
         return total[0] / total[1] if total[1] > 0 else 0.0
