@@ -27,8 +27,8 @@ def _path_sum(dt: Any, zero: Any) -> Callable[[Any, Any], Any]:
     unreachable = integer(zero) if low <= zero <= high else zero  # a call refuses a `zero` that does not fit
 
     def clamped(a: Any, b: Any) -> Any:
-        """Where a wider type holds the sum, this takes no branch."""
-        total = integer(min(max(np.int64(a) + np.int64(b), low), high))
+        """Where 32 bits hold the sum, this takes no branch. A GPU would take twice as long over 64."""
+        total = integer(min(max(np.int32(np.int32(a) + np.int32(b)), np.int32(low)), np.int32(high)))
         return unreachable if (a == unreachable) | (b == unreachable) else total
 
     def saturating(a: Any, b: Any) -> Any:

@@ -1,7 +1,7 @@
 """The front door, through which every call goes. It hands the call to a replay, Dask, a framework, or the planner.
 
-A framework takes part in a call that needs a gradient, or that it traces or transforms. None of those can be replayed,
-so a warm call is asked only whether it `is_compiled`.
+A framework takes part in a call that needs a gradient, or that it traces or transforms. No such call has a recording,
+so a warm one is asked only whether it `is_compiled`.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from .._ring.captured import runtime_values
 from .._run import perform
 from .._run.operation import Operation
 from .._run.perform import Arguments, replay
+from .._run.recordings import recordings
 from .nulls import has_columns, masking_nulls
 
 MoreOperands: TypeAlias = Callable[[], Arguments] | None
@@ -41,7 +42,11 @@ def call(
     """`for_gradients` gives the operation's last operands, which only a backward pass reads."""
     if is_compiled():
         return _call_compiled(operation, ring, operands, options, out, stream, check, for_gradients)
-    if (result := replay(operation, ring, operands, options, out, stream, check)) is not None:
+    reading = perform.read(operands, options, (operation.number, not check, out))
+    if (result := replay(reading, ring, operands, out, stream)) is not None:
+        return result
+    repeat = recordings.with_gradients.get(key := (reading[0], type(ring)))
+    if repeat and stream is None and (result := repeat(ring, operands, options, for_gradients)) is not None:
         return result
     if built_ins.are_replaced():
         with built_ins.restored():
@@ -53,7 +58,7 @@ def call(
     if has_columns(operation.kinds, operands):
         operands = masking_nulls(operation, operands, options)
         return call(operation, ring, operands, options, out, stream, check, for_gradients)
-    if operation.name and out is None and stream is None and (found := _part_of_a_framework(ring, operands)):
+    if operation.name and out is None and stream is None and (found := _part_of_a_framework(ring, operands, key)):
         run, values = found
         return run(operation, ring, operands + for_gradients() if for_gradients else operands, values, options, check)
     return perform.plan_and_run(operation, ring, operands, options, out, stream, check)
@@ -105,8 +110,8 @@ def _values_of(ring: Any) -> Arguments:
         return ()
 
 
-def _part_of_a_framework(ring: Any, operands: Arguments) -> Part | None:
-    return _part_of_torch(ring, operands) or _part_of_jax(ring, operands)
+def _part_of_a_framework(ring: Any, operands: Arguments, key: Any = None) -> Part | None:
+    return _part_of_torch(ring, operands, key) or _part_of_jax(ring, operands)
 
 
 def _part_of_jax(ring: Any, operands: Arguments) -> Part | None:
@@ -118,7 +123,7 @@ def _part_of_jax(ring: Any, operands: Arguments) -> Part | None:
     return run_traced, values
 
 
-def _part_of_torch(ring: Any, operands: Arguments) -> Part | None:
+def _part_of_torch(ring: Any, operands: Arguments, key: Any) -> Part | None:
     torch = sys.modules.get("torch")
     if torch is None or not _starts_with(operands[0], torch.Tensor):
         return None
@@ -126,10 +131,9 @@ def _part_of_torch(ring: Any, operands: Arguments) -> Part | None:
     if is_eager and not has_gradients:
         return None
     tensors = _arrays_in((*operands, values := _values_of(ring)), torch.Tensor)
-    if has_gradients:
-        for tensor in tensors:
-            if tensor.requires_grad:
-                return _eager_layer().run_recorded if is_eager else _eager_layer().run_traced, values
+    if has_gradients and any(each.requires_grad for each in tensors):
+        layer = _eager_layer()
+        return functools.partial(layer.run_recorded, key, len(operands)) if is_eager else layer.run_traced, values
     return None if is_eager or runs_for_real(torch, tensors) else (_eager_layer().run_traced, values)
 
 

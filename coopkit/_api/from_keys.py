@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._arrays import HOST, view
+from .._arrays import HOST, Array, view
 from .._arrays.columns import columns_of
 from .._arrays.key_columns import KeyColumn, key_column
 from .._arrays.streams import stream_handle
@@ -39,15 +39,15 @@ class Grouped(NamedTuple):
     offsets: Any
 
 
-def _checked_columns(keys: Any, dropna: bool) -> tuple[list[KeyColumn], bool]:
-    """Also whether `keys` is several."""
+def _checked_columns(keys: Any, dropna: bool, stream: int | None) -> tuple[list[KeyColumn], Array, bool]:
+    """Also the first one's values, and whether `keys` is several."""
     is_one_column = isinstance(keys, tuple) and len(keys) > 0 and all(map(np.isscalar, keys))
     given = list(keys) if isinstance(keys, tuple) and not is_one_column else columns_of(keys)
     if given is not None and not 1 <= len(given) <= MOST_COLUMNS:
         raise ValueError(f"keys must have from 1 to {MOST_COLUMNS} columns, not {len(given)}")
     names = ["keys"] if given is None else [f"keys[{k}]" for k in range(len(given))]
     columns = [key_column(column, name, dropna) for column, name in zip(given or [keys], names)]
-    arrays = [view(column.values, name) for column, name in zip(columns, names)]
+    arrays = [view(column.values, name, stream) for column, name in zip(columns, names)]
     for column, array, name in zip(columns, arrays, names):
         if len(array.shape) != 1:
             raise ValueError(f"{name} must have one dimension, not shape {array.shape}; several columns go in a tuple")
@@ -64,14 +64,14 @@ def _checked_columns(keys: Any, dropna: bool) -> tuple[list[KeyColumn], bool]:
             )
     if arrays[0].shape[0] > _MOST_ROWS:
         raise ValueError(f"keys has {arrays[0].shape[0]} rows; the limit is {_MOST_ROWS}")
-    return columns, given is not None
+    return columns, arrays[0], given is not None
 
 
 def group_by_keys(keys: Any, dropna: bool, stream: Any) -> Grouped:
-    columns, is_several = _checked_columns(keys, dropna)
-    values, nulls, dates, _ = zip(*columns)
     handle = None if stream is None else stream_handle(stream)
-    if (first := view(values[0], "keys", handle)).device != HOST and is_captured(first, handle):
+    columns, first, is_several = _checked_columns(keys, dropna, handle)
+    values, nulls, dates, _ = zip(*columns)
+    if first.device != HOST and is_captured(first, handle):
         raise RuntimeError(
             "from_keys waits for the number of groups, so no CUDA graph can capture it; call it beforehand"
         )

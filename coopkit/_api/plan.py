@@ -13,7 +13,7 @@ from .._arrays.libraries import library_of
 from .._arrays.streams import stream_handle
 from .._arrays.torch_internals import is_compiled
 from .._cuda import tuning
-from .._cuda.runtime.visit import hold_for_current_stream, is_captured, wait_for
+from .._cuda.runtime.visit import hold_for_current_stream, wait_for
 from .._run.arguments import distinct
 from .by_index import copy_array, count_groups, group, reduce_plan, scan_groups, scatter_groups, ungroup
 from .door import between_graphs, call
@@ -278,11 +278,7 @@ def _wait_for(part: Any, stream: Any) -> bool:
     if not library_of(part, "the plan").may_replay():
         return False
     array = view(part, "the plan", handle := None if stream is None else stream_handle(stream))
-    if array.device != HOST:
-        if is_captured(array, handle):
-            return False
-        wait_for(array, handle)
-    return True
+    return array.device == HOST or wait_for(array, handle)
 
 
 def _read_only(array: Any) -> Any:

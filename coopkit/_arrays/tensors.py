@@ -28,6 +28,7 @@ class Torch(Library):
         self._torch = torch
         self._to_torch = {dtype: getattr(torch, name) for name, dtype in BY_NAME.items() if hasattr(torch, name)}
         self._from_torch = {theirs: ours for ours, theirs in self._to_torch.items()}
+        self._with_gradient = {dtype: (dtype,) for dtype in self._from_torch}
         self._devices: dict[int, Any] = {HOST: torch.device("cpu")}
         self.may_replay = self._is_eager = eagerness_test(torch)  # type: ignore[method-assign]
         self.exchange = exchange_entry(torch.Tensor)
@@ -103,13 +104,14 @@ class Torch(Library):
         """Each read here is paid on every warm call, so this leaves the rest of the judging to `view`.
 
         No call that `view` refused or gave a copy is recorded, and the tensor's class is part of the signature.
+        A tensor that needs a gradient counts as having a dtype of its own.
         """
         try:
             storage, dtype = value.untyped_storage(), value.dtype
             start = storage.data_ptr()
             if not start or end - start > storage.nbytes() or value.is_neg() or (dtype.is_complex and value.is_conj()):
                 return None
-            return None if value.requires_grad and self._torch.is_grad_enabled() else dtype
+            return self._with_gradient.get(dtype) if value.requires_grad and self._torch.is_grad_enabled() else dtype
         except RuntimeError:  # it has no storage
             return None
 
@@ -148,4 +150,7 @@ class Torch(Library):
         self._torch.autograd.graph.increment_version(value)
 
     def scratch(self, size: int, device: int, stream: int) -> Array:
-        return self.empty((size,), uint8, device, stream)
+        if stream != self.current_stream(device):
+            return self.empty((size,), uint8, device, stream)
+        tensor = self._allocator((size,), (1,), self._torch.uint8, self._place(device))()
+        return Array(tensor, self, device, tensor.data_ptr(), (size,), uint8)

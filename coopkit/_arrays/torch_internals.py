@@ -16,15 +16,19 @@ def stream_reader(torch: Any) -> Callable[[int], int]:
     )
 
 
+def public_allocator(torch: Any) -> Callable[..., Callable[[], Any]]:
+    """From a shape, its strides, a dtype and a device to a maker of such tensors."""
+    return lambda shape, steps, dtype, place: functools.partial(
+        torch.empty_strided, shape, steps, dtype=dtype, device=place
+    )
+
+
 def allocator(torch: Any) -> Callable[..., Callable[[], Any]]:
-    """From a shape, its strides, a dtype and a device to a maker of such tensors, for when `eagerness_test` holds.
+    """The same, for when `eagerness_test` holds.
 
     The private functions, which compiled models call too, skip the dispatcher and take half the time.
     """
-
-    def public(shape: Any, strides: Any, dtype: Any, place: Any) -> Callable[[], Any]:
-        return functools.partial(torch.empty_strided, shape, strides, dtype=dtype, device=place)
-
+    public = public_allocator(torch)
     try:
         on_cpu, on_gpu = torch._C._dynamo.guards._empty_strided_cpu, torch._C._dynamo.guards._empty_strided_cuda
     except AttributeError:

@@ -88,7 +88,7 @@ class Guards:
             return
         items = items_of(value)
         if not isinstance(value, tuple):
-            self._require(f"{self._name(_has_items)}({name}, {self._name(items)})")
+            self._require(f"{self._name(has_items)}({name}, {self._name(items)})")
         for item in items:
             self.contents(item)
 
@@ -113,7 +113,7 @@ def items_of(container: Any) -> list[Any]:
     return [*container, *dict.values(container)] if isinstance(container, dict) else list(container)
 
 
-def _has_items(container: Any, items: list[Any]) -> bool:
+def has_items(container: Any, items: list[Any]) -> bool:
     now = items_of(container)
     return len(now) == len(items) and all(map(operator.is_, now, items))
 

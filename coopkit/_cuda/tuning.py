@@ -119,6 +119,8 @@ PAIRS_PER_REPEAT, RESULTS_PER_CACHE = 1024, 4
 TILES_PER_CACHE = 2
 # Up to this many items, a row that is not aligned to vectors is dealt out a few items to a lane.
 SHORT_ROW_ITEMS = 512
+# For an `add` of so many instructions, a lane of a short row takes that many turns, down to so many lanes and threads.
+SLOW_ADD_INSTRUCTIONS, TURNS_PER_LANE, FEWEST_ROW_LANES, BUSY_THREADS = 6, 3, 4, 1 << 18
 # A warp takes a whole row if every warp on the card gets one. Past this many chunks a row is long, and each warp must
 # get that many of them, so that the last wave hardly matters.
 LONG_ROW_CHUNKS, LONG_ROWS_PER_WARP = 32, 8

@@ -133,7 +133,7 @@ def _needs_of(op: Op, stand_ins: Sequence[Array], wanted: Sequence[bool]) -> Nee
     # A matrix's entry is told its column, and not its place.
     can_keep = not (mode is Mode.SCAN or ring.can_fail or "columns" in operation.operands)
     if mode is Mode.WINDOW:
-        can_keep &= is_map and is_narrow(op)
+        can_keep &= is_map and is_narrow(op.option("window"))
     if not (can_keep and parts):
         return everything
     return Needs(parts, tuple([each.name for each in dtypes_of_parts(ring, parts)]), all_but_restorable, False)
@@ -163,9 +163,9 @@ def restorable_of(op: Op) -> int | None:
     return fields_of(op.layout[0])[: int(field)].count(ARRAY)
 
 
-def is_narrow(op: Op) -> bool:
+def is_narrow(window: object) -> bool:
     """A window that a graph has left open is 0."""
-    return type(window := op.option("window")) is int and 0 < window <= WIDEST_NARROW_WINDOW
+    return type(window) is int and 0 < window <= WIDEST_NARROW_WINDOW
 
 
 def _is_of_item(name: str) -> bool:

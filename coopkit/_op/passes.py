@@ -16,8 +16,8 @@ T = TypeVar("T")
 
 
 def _run(op: Op, operation: Operation, operands: Arguments, values: Arguments, out: Any, check: bool) -> Any:
-    if op.ring is None:
-        return run(operation, None, operands, op.options, out, check)
+    if not (op.ring and values):
+        return run(operation, op.ring and op.ring.blank(), operands, op.options, out, check)
     return op.ring.run(values, lambda ring: run(operation, ring, operands, op.options, out, check))
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._compiler.cache import remembered
-from .._compiler.guards import Guards, has_plain_state
+from .._compiler.guards import Guards, has_items, has_plain_state, items_of
 from .._compiler.notice import for_ring
 from .._compiler.runtime_reads import runtime_names
 from .._dtypes import DType, DTypes
@@ -116,10 +116,23 @@ def _by_number(dtypes: DTypes, trailing: Trailing, name: str) -> DTypes:
     return spread(dtypes, trailing)
 
 
-def sameness_test(ring: Any, *binding: Any) -> Callable[[], bool] | None:
-    """After `bind(ring, *binding)` with all its arguments, tells whether that would still give the same."""
-    entry: tuple[Any, Guards, BoundRing] | None = _recent((id(ring), *binding))[0]
-    return entry and entry[1].hold
+def sameness_test(ring: Any, *binding: Any) -> Callable[[Any], bool]:
+    """After `bind(ring, *binding)` with all its arguments, tells of a ring whether binding it would give the same."""
+    entry = _recent((id(ring), *binding))[0] or _recent((contents_of(ring), *binding))[0]
+    return test_for_copies(*entry[:2]) if entry else lambda other: False
+
+
+def test_for_copies(ring: Any, guards: Guards) -> Callable[[Any], bool]:
+    """Whether a ring is this one or a shallow copy of it, and what the `guards` saw of this one still holds."""
+    kind, hold = type(ring), guards.hold
+    if not _is_all_in_its_dict(ring):
+        return lambda other: other is ring and hold()
+    items = items_of(vars(ring))
+    return lambda other: (other is ring or (type(other) is kind and has_items(vars(other), items))) and hold()
+
+
+def _is_all_in_its_dict(ring: Any) -> bool:
+    return has_plain_state(type(ring)) and not hasattr(type(ring), "__getattr__")
 
 
 def contents_of(ring: Any) -> Any:
@@ -128,7 +141,7 @@ def contents_of(ring: Any) -> Any:
         return Raw, contents_of(ring.ring), ring.keeps_lift, ring.rounds, ring.keeps_finish
     if is_zip(ring) and list(vars(ring)) == ["rings"] and type(ring.rings) is tuple:
         return type(ring), *map(contents_of, ring.rings)
-    if not has_plain_state(type(ring)) or hasattr(type(ring), "__getattr__"):
+    if not _is_all_in_its_dict(ring):
         return id(ring)
     attributes = vars(ring)
     if names := runtime_names(ring):

@@ -14,7 +14,7 @@ from .._compiler.cache import PROCESS_LOCAL, remembered
 from .._compiler.guards import Guards, has_plain_state
 from .._compiler.runtime_reads import runtime_names, stored_attribute
 from .._dtypes import DTypes
-from .binding import contents_of
+from .binding import contents_of, test_for_copies
 from .definition import Definition, RingError
 from .forms import Raw, specialise
 from .overrides import with_overrides
@@ -169,11 +169,9 @@ class CapturedRing:
             self._copy_source()
         return self._ring
 
-    def run(self, values: Sequence[Any], work: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-        """`work(ring, *arguments, **options)`, with these `runtime` values in the ring."""
+    def run(self, values: Sequence[Any], work: Callable[[Any], Any]) -> Any:
+        """`work(ring)`, with these `runtime` values in the ring."""
         ring = self.blank()
-        if not values:
-            return work(ring, *arguments, **options)
         idle = self._idle
         try:
             ring, holders = idle.pop()
@@ -181,7 +179,7 @@ class CapturedRing:
             ring, holders = _twin(ring, self._names_by_part)
         self._set(holders, values)
         try:
-            return work(ring, *arguments, **options)
+            return work(ring)
         finally:
             self._set(holders, self._blanks)
             idle.append((ring, holders))
@@ -210,3 +208,9 @@ def capture(ring: Any, setting: Setting) -> CapturedRing:
     found: CapturedRing = entry[2]
     found.source = ring
     return found
+
+
+def capture_test(ring: Any, setting: Setting) -> Callable[[Any], bool]:
+    """After `capture(ring, setting)`, tells of a ring whether capturing it would give the same."""
+    entry = _recent(id(ring), setting)[0] or _recent(contents_of(ring), setting)[0]
+    return test_for_copies(*entry[:2]) if entry else lambda other: False

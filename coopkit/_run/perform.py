@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from .._arrays import HOST, Library
@@ -26,33 +27,37 @@ from .runtime_values import read_values, replay_key
 from .signature import reader
 
 Arguments: TypeAlias = tuple[Any, ...]  # a call's operands or options, in the order of its operation's
+Reading: TypeAlias = tuple[Any, Any, Any]  # its signature, its sizes and its addresses
 
 
-def _read(operands: Arguments | None, options: Arguments, rest: object) -> tuple[Any, Any, Any]:
-    """It replaces itself with the native reader, so that nothing is compiled on import."""
-    global _read
-    _read = reader()  # type: ignore[assignment]
-    return _read(operands, options, rest)
+def _first_read(operands: Arguments | None, options: Arguments, rest: object) -> Reading:
+    """It puts the native reader in its place, so that nothing is compiled on import."""
+    global read
+    read = reader()
+    return read(operands, options, rest)
+
+
+read: Callable[[Any, Any, Any], Reading] = _first_read
 
 
 def run(
     operation: Operation, ring: Any, operands: Arguments, options: Arguments, out: Any = None, check: bool = False
 ) -> Any:
     """For a call that no framework has to see."""
-    result = replay(operation, ring, operands, options, out, None, check)
+    result = replay(read(operands, options, (operation.number, not check, out)), ring, operands, out, None)
     return plan_and_run(operation, ring, operands, options, out, None, check) if result is None else result
 
 
-def replay(
-    operation: Operation, ring: Any, operands: Arguments, options: Arguments, out: Any, stream: Any, check: bool
-) -> Any:
+def replay(reading: Reading, ring: Any, operands: Arguments, out: Any, stream: Any) -> Any:
     """The result, or None if no earlier call's program serves. Every warm call pays for each line of this."""
-    signature, sizes, addresses = _read(operands, options, (operation.number, not check, out))
+    signature, sizes, addresses = reading
     entry = recordings.get(signature)
     if entry is None or not entry.may_replay():
         return None
-    (latest, is_unchanged, recording), values = entry.latest, None
-    if ring is not latest or not (ring is None or is_unchanged()):  # nobody can edit the default ring
+    latest = entry.latest.get(type(ring))
+    if latest and (ring is None or latest[0](ring)):  # nobody can edit the default ring
+        recording, values = latest[1], None
+    else:
         recording, addresses, values = entry.find(ring, addresses)
     ready = recording and (recording.by_sizes.get(sizes) or recording.derive(sizes))
     if not ready or (usual := ready[0].usual_stream()) is None:
@@ -93,7 +98,7 @@ def plan_and_run(
 ) -> Any:
     """Checks the call in full, and records its program for `replay`."""
     stream = None if stream is None else stream_handle(stream)
-    signature, sizes, addresses = _read(operands, options, (operation.number, not check, out))
+    signature, sizes, addresses = read(operands, options, (operation.number, not check, out))
     call = OperandReader(operation.kinds, operands, stream)
     binding, bound, applied = _bind(operation, ring, call, out)
     shown = _shown_ring(operation, applied)
@@ -106,7 +111,7 @@ def plan_and_run(
         made = _described(operation, applied, call, options, out is not None)
         return made if out is None else made._replace(out=call.admit_out(out, made.description, made.results))
 
-    described, (*spelled, hidden_arrays) = describe(call, options, out), _read(None, options, operation.number)
+    described, (*spelled, hidden_arrays) = describe(call, options, out), read(None, options, operation.number)
     _require_held(call.first.library, described.new_results, shown)
     forward = described.description.forward
     is_on_trial = bool(forward and forward.combines and not forward.ring.is_lawful)
@@ -136,8 +141,8 @@ def plan_and_run(
             recording = entry.by_ring.setdefault(key, fresh)
             # Other sizes must come this way while they might be the first with enough items for a trial.
             recording.add(sizes, plan, None if is_on_trial and applied and not applied.is_lawful else plan_again)
-            if not values and (is_unchanged := sameness_test(ring, *binding) if binding else None):
-                entry.latest = ring, is_unchanged, recording
+            if not values:
+                entry.latest[type(ring)] = binding and sameness_test(ring, *binding), recording
     if out is not None:
         for array in call.arrays[-len(described.out) :]:
             array.library.mark_written(array.owner)

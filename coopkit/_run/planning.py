@@ -24,7 +24,7 @@ from .._operands.views import Axes, Shape, View, Views, by_number
 from .._ring.layouts import for_each_field, with_axes
 from .operation import Description, ResultTypes
 from .reading import OperandReader
-from .recordings import Plan, clashes_of, in_order, recordings
+from .recordings import Plan, clashes_of, in_order, keep, recordings
 
 NewBackend = Callable[[tuple[Any, ...]], Backend]  # from the records of the ring's `runtime` values
 
@@ -118,7 +118,7 @@ class Described(NamedTuple):
         if key is None:
             return self._plan(new_backend, views)
         key = key, new_backend, self.call.runtime, _spelled(self.operands), (*self.out,), (*views,)
-        return recordings.programs.get(key) or recordings.keep_program(key, self._plan(new_backend, views))
+        return recordings.programs.get(key) or keep(recordings.programs, key, self._plan(new_backend, views))
 
     def run(self, stream: int | None, check: bool, key: Any) -> tuple[Any, Arrays, NewBackend | None]:
         """Gives the program, the new results and, if the program may be replayed, the way to plan another.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from .._arrays import HOST, Array, Arrays, Library
 from .._arrays.libraries import by_type
@@ -17,6 +17,8 @@ from .._stage.sizes import Size, Trace
 from .overlap import is_same
 from .runtime_values import read_values, replay_key
 from .supplied_numbers import Numbers
+
+T = TypeVar("T")
 
 _MOST_KEPT = 1024  # of signatures and of programs, which are then all planned again
 _MOST_RINGS = 256  # of one signature
@@ -128,8 +130,8 @@ class CacheEntry:
     def __init__(self, binding: Any, arrays: Arrays) -> None:
         self.binding = binding  # the arguments of `bind` after the ring
         self.by_ring: dict[Any, Recording] = {}  # by the bound ring, or by its `replay_key` if it has `runtime` values
-        # The ring that was recorded last, whether it still means the same, and its recording. This spares a `bind`.
-        self.latest: tuple[Any, Any, Any] = self, None, None
+        # For each class, a test for the ring that was recorded last, and its recording. This spares a `bind`.
+        self.latest: dict[type, tuple[Any, Any]] = {}
         self._library, self._device = arrays[0].library, arrays[0].device
         self._libraries = {array.library for array in arrays}
         self.may_replay = self._library.may_replay if len(self._libraries) == 1 else self._may_all_replay
@@ -152,16 +154,21 @@ class CacheEntry:
 
 
 class _Recordings(dict[bytes, CacheEntry]):
-    """By signature. `programs` are by their views, for the calls that have none."""
+    """By signature. `programs` are by their views, for the calls that have none.
 
-    __slots__ = ("programs",)
+    `with_gradients` are by signature and class of ring. Each repeats a call that autograd has recorded, or gives None.
+    """
+
+    __slots__ = ("programs", "with_gradients")
 
     def __init__(self) -> None:
         self.programs: dict[Any, Program] = {}
+        self.with_gradients: dict[Any, Callable[..., Any]] = {}
 
     def clear(self) -> None:
         super().clear()
         self.programs.clear()
+        self.with_gradients.clear()
 
     def entry_for(self, signature: bytes, binding: Any, arrays: Arrays) -> CacheEntry:
         entry = self.get(signature)
@@ -171,11 +178,12 @@ class _Recordings(dict[bytes, CacheEntry]):
             entry = self[signature] = CacheEntry(binding, arrays)
         return entry
 
-    def keep_program(self, key: Any, program: Program) -> Program:
-        if len(self.programs) >= _MOST_KEPT:
-            self.programs.clear()
-        self.programs[key] = program
-        return program
+
+def keep(cache: dict[Any, T], key: Any, value: T) -> T:
+    if len(cache) >= _MOST_KEPT:
+        cache.clear()
+    cache[key] = value
+    return value
 
 
 recordings = _Recordings()

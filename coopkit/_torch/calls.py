@@ -13,6 +13,7 @@ from torch.nn import Parameter
 
 from .._arrays import HOST, Array
 from .._arrays.tensors import Torch
+from .._arrays.torch_internals import public_allocator
 from .._dtypes import as_dtype
 from .._op import keeping, passes
 from .._op.keeping import Needs
@@ -23,6 +24,7 @@ from .._run.operation import Mode, OperandKind, Operation
 from .._run.perform import Arguments
 
 _LIBRARY = Torch(torch)
+_public_maker = public_allocator(torch)
 
 
 def copy_as_tensor(value: Any, name: str, kind: OperandKind) -> Any:
@@ -59,12 +61,14 @@ def with_results(op: Op, tensors: Sequence[Any]) -> Op:
     return op
 
 
-def to_save(op: Op, needs: Needs, tensors: Sequence[Tensor], results: Sequence[Tensor]) -> list[Tensor]:
+def to_save(
+    op: Op, needs: Needs, tensors: Sequence[Tensor], results: Sequence[Tensor], maker: Any = _public_maker
+) -> list[Tensor]:
     """The inputs, with a stand-in of no size for each that will not be read, and then the results that are kept."""
     saved = [
         outside_inference(each)
         if is_read or (needs.parts and not op.parts)  # the totals are then worked out again
-        else torch.empty_strided(each.shape, (0,) * each.ndim, dtype=each.dtype, device=each.device)
+        else maker(tuple(each.shape), (0,) * each.ndim, each.dtype, each.device)()
         for each, is_read in zip(tensors, needs.inputs)
     ]
     return [*saved, *keeping.kept_of(op, results)] if op.parts or needs.results else saved

@@ -6,6 +6,7 @@ import pytest
 import coopkit
 import rings
 from coopkit import reduce
+from coopkit._cuda import tuning
 
 from ..support import cases
 from ..support.cases import CHAIN, SUM, check, check_misaligned, draw_number, each_case, run, sized
@@ -109,3 +110,11 @@ def test_partial_results_merge_through_raw(backend, rng):
     count, mean, variance = run(backend, reduce, x[:0], ring, initial=tuple(each.item() for each in state))
     assert count == 9000
     np.testing.assert_allclose([mean, variance], [x.mean(dtype=float), x.var(dtype=float)], rtol=1e-5)
+
+
+@pytest.mark.sanitize
+@each_case(cases.ARG_MIN, cases.WELFORD, cases.MATRIX2)
+def test_a_few_lanes_take_a_short_row_in_turns(backend, case, rng, monkeypatch):
+    monkeypatch.setattr(tuning, "BUSY_THREADS", 0)
+    for length in (66, 128, 154, 333):
+        check(backend, reduce, case, case.draw(rng, (19, length)), axis=1)

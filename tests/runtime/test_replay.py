@@ -16,6 +16,7 @@ from coopkit._run.planning import Described
 
 from ..support import oracle
 from ..support.backends import CPU
+from ..support.calls import Power
 from ..support.cases import CHAIN, SUM, check
 from ..support.oracle import assert_same
 
@@ -236,3 +237,14 @@ def test_a_call_without_a_signature_is_planned_once_for_its_views():
     assert [len(coopkit.scatter_add([1], [0], size)) for size in (2, 3, np.array(4), np.array(5))] == [2, 3, 4, 5]
     assert [coopkit.scan([1, 2], reverse=each).tolist() for each in (False, True)] == [[1, 3], [3, 2]]
     assert [coopkit.reduce([1, 2], ring) for ring in (None, rings.Max)] == [3, 2]
+
+
+def test_a_copy_of_a_ring_is_not_bound_again_unless_it_differs(backend):
+    x, first, other = backend.to(np.arange(5.0)), Power(), Power()
+    record(coopkit.reduce, x, first)
+    with mock.patch("coopkit._run.recordings.bind", side_effect=AssertionError("the ring was bound")):
+        assert backend.back(coopkit.reduce(x, Power())) == 30
+    other.power = 3
+    assert backend.back(coopkit.reduce(x, other)) == 100
+    first.power = 1
+    assert [backend.back(coopkit.reduce(x, each)) for each in (Power(), first, other)] == [30, 10, 100]

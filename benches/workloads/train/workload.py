@@ -49,6 +49,7 @@ class Train(Workload):
             in_torch(machine)
             require("torch_geometric")
         cls._casualties.update(rehearsal.casualties)
+        gc.freeze()  # so that the collections between states skip all that was imported
 
     def set_up(self, point: Point) -> None:
         (self._torch,) = in_torch(self.machine)

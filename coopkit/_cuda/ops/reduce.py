@@ -13,6 +13,7 @@ from ..._coop.monoids import Columns, Monoid, fold
 from ..._coop.ptx import WARP
 from ..._coop.warp import Team
 from ..._dtypes import int64
+from ..._operands.costs import cost_of_add
 from ..._operands.lookups import streaming
 from ..._operands.sink import Results, Sink
 from ..._operands.source import Items, Source
@@ -201,6 +202,19 @@ def reduce_columns(tune: Tuning, arguments: Matrices) -> None:
     choose(lanes == 0, by_threads, by_blocks)
 
 
+def _lanes_of_row(ring: StagedRing, rows: int, loads: int) -> int:
+    """For a row that one lane would read in so many `loads`.
+
+    Each lane pays for its set-up, its shuffles and a last load that is partly idle. Where instructions set the pace,
+    fewer lanes that each take several turns do less in all.
+    """
+    lanes = min(WARP, power_of_two_above(loads))
+    if cost_of_add(ring) < tuning.SLOW_ADD_INSTRUCTIONS:
+        return lanes
+    fewer = clamp(power_of_two_above(ceil_div(loads, tuning.TURNS_PER_LANE)), tuning.FEWEST_ROW_LANES, lanes)
+    return min(lanes, fewer) if rows * fewer >= tuning.BUSY_THREADS else lanes
+
+
 def _launch_rows(queue: Queue, items: Items, results: Results, axes: Arrangement, rows: int, length: int) -> None:
     items = streaming(items, axes.along)
     ring, source = items.ring, items.direct(axes.outer, axes.along, arrangement=axes)
@@ -220,7 +234,7 @@ def _launch_rows(queue: Queue, items: Items, results: Results, axes: Arrangement
     fix = Fixed if tune is tuning.REDUCE_SPREAD else int
     arguments = Rows(source, results.sink(queue, axes.outer), rows, length, streams, fix(0))
     chunk, warps = WARP * run * runs, tune.threads // WARP
-    width = WARP if fix is Fixed else min(WARP, power_of_two_above(ceil_div(length, run * runs)))
+    width = WARP if fix is Fixed else _lanes_of_row(ring, rows, ceil_div(length, run * runs))
     short = arguments._replace(width=fix(width))
     if length <= chunk:
         return queue.launch(reduce_rows, tune, ceil_div(rows * width, tune.threads), short)

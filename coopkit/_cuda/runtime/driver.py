@@ -19,12 +19,11 @@ _FIRST_WITH_GREEN_CONTEXTS = 12040
 
 
 def _check(result: tuple[Any, ...]) -> Any:
-    status = cu.CUresult(result[0])
-    if status == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+    if not result[0]:
+        return result[1] if len(result) > 1 else None
+    if (status := cu.CUresult(result[0])) == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
         raise MemoryError("the GPU is out of memory")
-    if status != cu.CUresult.CUDA_SUCCESS:
-        raise RuntimeError(f"CUDA reports {status.name}: {cu.cuGetErrorString(status)[1].decode()}")
-    return result[1] if len(result) > 1 else None
+    raise RuntimeError(f"CUDA reports {status.name}: {cu.cuGetErrorString(status)[1].decode()}")
 
 
 def _entry(name: str) -> int:
@@ -214,8 +213,9 @@ class Device:
             return words, int(_check(cu.cuMemHostGetDevicePointer(ctypes.addressof(words), 0)))
 
     @functools.cached_property
-    def _side_stream(self) -> Any:
-        return _check(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING))
+    def _side_stream(self) -> int:
+        with self._aside():
+            return int(_check(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING)))
 
     def write(self, address: int, contents: bytes) -> None:
         with self._aside():
@@ -223,10 +223,15 @@ class Device:
             _check(cu.cuStreamSynchronize(self._side_stream))
 
     def read(self, address: int, size: int) -> bytes:
+        """Whatever the streams are doing."""
+        with self.current():
+            return self.read_after(self._side_stream, address, size)
+
+    def read_after(self, stream: int, address: int, size: int) -> bytes:
         contents = bytearray(size)
-        with self._aside():
-            _check(cu.cuMemcpyDtoHAsync(contents, address, size, self._side_stream))
-            _check(cu.cuStreamSynchronize(self._side_stream))
+        with self.beside_any_capture():
+            _check(cu.cuMemcpyDtoHAsync(contents, address, size, stream or LEGACY_STREAM))
+            _check(cu.cuStreamSynchronize(stream or LEGACY_STREAM))
         return bytes(contents)
 
     def clear(self, address: int, size: int, stream: int) -> None:

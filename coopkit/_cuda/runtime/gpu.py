@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import threading
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
 
 from ..._arrays import Library
 from ..._compiler import gpu_compiler
@@ -15,6 +14,8 @@ from .in_flight import InFlight
 
 if TYPE_CHECKING:
     from .driver import Device
+
+T = TypeVar("T")
 
 _MOST_STREAMS = 256
 _LAST_TAG = 2**32 - 1
@@ -58,15 +59,13 @@ class Gpu:
         mailbox.tag += tags
         return mailbox
 
-    @contextlib.contextmanager
-    def scratch(self, library: Library, size: int, stream: int) -> Iterator[int]:
-        """The address of memory for the work that is queued on `stream` meanwhile."""
+    def with_scratch(self, library: Library, size: int, stream: int, work: Callable[[int], T]) -> T:
+        """`work(address)`, with memory for what it queues on `stream`."""
         if (array := library.scratch(size, self.device.ordinal, stream)) is not None:
-            yield array.address
-            return
+            return work(array.address)
         address = self.device.allocate(size, stream)
         try:
-            yield address
+            return work(address)
         finally:
             self.device.free(address, stream)
 

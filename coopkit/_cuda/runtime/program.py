@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from ..._arrays import Library
@@ -78,6 +79,11 @@ class GpuProgram(Program):
             return False
         return self._execute(words, start, addresses, scratch, mailbox.address, mailbox.tag - tags + 1, record, stream)
 
+    def _with_own_mailbox(self, launch: tuple[Any, ...], count: int, address: int) -> Any:
+        words, start, addresses, scratch, record, stream = launch
+        self.device.clear(address, 8 * count, stream)
+        return self._execute(words, start, addresses, scratch, address, 1, record, stream)
+
     def run(
         self, words: Words, addresses: list[int], stream: int = 0, shares_mailbox: bool = True, scratch: int = 0
     ) -> None:
@@ -85,8 +91,8 @@ class GpuProgram(Program):
         gpu, execute = self._gpu, self._execute
         failure: Any
         if words[SCRATCH_BYTES] and not scratch:
-            with gpu.scratch(self._library, words[SCRATCH_BYTES], stream) as scratch:
-                return self.run(words, addresses, stream, shares_mailbox, scratch)
+            again = partial(self.run, words, addresses, stream, shares_mailbox)
+            return gpu.with_scratch(self._library, words[SCRATCH_BYTES], stream, again)
         for start, waits, tags, count in self._phases:
             record = gpu.borrow_record() if waits else gpu.deferred
             if not tags:
@@ -95,9 +101,8 @@ class GpuProgram(Program):
                 launch = words, start, addresses, scratch, record.address, stream
                 failure = holding(gpu.lock, self._with_mailbox, launch, words[count], tags) if shares_mailbox else False
                 if failure is False:
-                    with gpu.scratch(self._library, 8 * words[count], stream) as own:
-                        self.device.clear(own, 8 * words[count], stream)
-                        failure = execute(words, start, addresses, scratch, own, 1, record.address, stream)
+                    work = partial(self._with_own_mailbox, launch, words[count])
+                    failure = gpu.with_scratch(self._library, 8 * words[count], stream, work)
             if failure:
                 self.device.refuse_launch(failure[1])
             if waits and (error := gpu.await_record(record, stream)):

@@ -67,9 +67,12 @@ def is_captured(first: Array, chosen_stream: int | None) -> bool:
         return here.is_captured
 
 
-def wait_for(array: Array, chosen_stream: int | None) -> None:
+def wait_for(array: Array, chosen_stream: int | None) -> bool:
+    """False if its stream is being captured, and so has nothing to wait for."""
     with visit(array, chosen_stream) as here:
-        here.gpu.device.wait(here.stream)
+        if not here.is_captured:
+            here.gpu.device.wait(here.stream)
+        return not here.is_captured
 
 
 def hold_for_current_stream(values: list[Any]) -> None:
@@ -84,5 +87,5 @@ def hold_for_current_stream(values: list[Any]) -> None:
 
 def read_when_ready(array: Array, chosen_stream: int | None) -> bytes:
     """The array has no gaps."""
-    wait_for(array, chosen_stream)
-    return open_gpu(array.device).device.read(array.address, array.size * array.dtype.size)
+    with visit(array, chosen_stream) as here:
+        return here.gpu.device.read_after(here.stream, array.address, array.size * array.dtype.size)

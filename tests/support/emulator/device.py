@@ -141,6 +141,9 @@ class EmulatedDevice:
     def read(self, address, size):
         return ctypes.string_at(address, size)
 
+    def read_after(self, stream, address, size):
+        return self.read(address, size)
+
     def clear(self, address, size, stream):
         ctypes.memset(address, 0, size)
 
