@@ -14,18 +14,20 @@ from .._arrays.streams import stream_handle
 from .._cuda.runtime.visit import is_captured, read_when_ready
 from .._dtypes import bool_, int32
 from .._operands.backend import Backend
-from .._operands.derived import copy_of, number_like
-from .._operands.distinct import Found, Summary, find_distinct, slots_for
+from .._operands.derived import number_like
+from .._operands.groups import copy_into
+from .._operands.hashed_keys import find_index, hash_keys, slots_for
 from .._operands.keys import Column, Keys
-from .._operands.numbering import Distinct, find_index, find_offsets
-from .._operands.sink import Results
-from .._operands.source import Items
+from .._operands.sorted_keys import Distinct, Summary, find_offsets, sort_keys
 from .._operands.views import INT32_LIMIT, View, Views
-from .._run.operation import Description, OperandKind, operation
+from .._run.operation import Description, OperandKind, Operation, ResultTypes, operation
 from .door import call
 
 MOST_COLUMNS = 16
 _MOST_ROWS = INT32_LIMIT - 2  # so that as many groups, and one for the dropped rows, are within a plan's limit
+_KEYS = {"keys": OperandKind.ARRAYS, "the nulls": OperandKind.ARRAYS}
+_FOUND = _KEYS | {"what was found": OperandKind.ARRAYS}
+_SUMMARY = (len(Summary._fields),), int32
 
 
 class Grouped(NamedTuple):
@@ -75,16 +77,28 @@ def group_by_keys(keys: Any, dropna: bool, stream: Any) -> Grouped:
         raise RuntimeError(
             "from_keys waits for the number of groups, so no CUDA graph can capture it; call it beforehand"
         )
-    options: tuple[Any, ...] = tuple([each is not None for each in dates]), bool(dropna)
-    found = Found(*call(_find, None, (values, nulls), options, None, stream, False))
-    counts = view(found.summary, "the summary", handle)
-    on_host = counts.owner if counts.device == HOST else np.frombuffer(read_when_ready(counts, handle), np.int32)
-    summary = Summary(*on_host.tolist())
-    size = (summary.heads if summary.sorts_all else summary.listed) - (summary.dropped > 0)
-    options = *options, size, summary.dropped > 0, bool(summary.sorts_all)
-    part, *distinct = call(_number, None, (values, nulls, tuple(found)), options, None, stream, False)
+    are_dates, rows = tuple([each is not None for each in dates]), first.shape[0]
+
+    def run(step: Operation, found: Sequence[Any] = (), *sizes: int) -> Any:
+        operands = (values, nulls, tuple(found)) if found else (values, nulls)
+        return call(step, None, operands, (are_dates, bool(dropna), *sizes), None, stream, False)
+
+    def find(step: Operation) -> tuple[Summary, list[Any]]:
+        summary, *found = run(step)
+        cells = view(summary, "the summary", handle)
+        on_host = cells.owner if cells.device == HOST else np.frombuffer(read_when_ready(cells, handle), np.int32)
+        return Summary(*on_host.tolist()), found
+
+    if is_hashed := bool(slots_for(rows)):
+        summary, found = find(_hash)
+        is_hashed = not summary.has_given_up
+    if not is_hashed:
+        found = []  # the sort needs their memory
+        summary, found = find(_sort)
+    size = summary.keys - (summary.dropped > 0)
+    part, *distinct = run(_index, found, size, summary.keys) if is_hashed else run(_offsets, found, size)
     distinct = list(map(KeyColumn.keys, columns, distinct))
-    parts = (None, found.order, part) if summary.sorts_all else (part, None, None)
+    parts = (part, None, None) if is_hashed else (None, found[0], part)
     return Grouped(tuple(distinct) if is_several else distinct[0], size, summary.dropped, *parts)
 
 
@@ -92,30 +106,45 @@ def _keys(values: Views, nulls: Sequence[View | None], are_dates: tuple[bool, ..
     return Keys(tuple(map(Column.of, values, nulls, are_dates)), drops)
 
 
-@operation({"keys": OperandKind.ARRAYS, "the nulls": OperandKind.ARRAYS})
-def _find(ring: None, values: Views, nulls: Views, *options: Any) -> Description:
-    (rows,) = values[0].shape
+def _with_keys(length: int, values: Views, size: int) -> ResultTypes:
+    return [((length,), int32), *[((size,), each.dtype) for each in values]]
+
+
+@operation(_KEYS)
+def _hash(ring: None, values: Views, nulls: Views, *options: Any) -> Description:
+    def plan(backend: Backend, out: Views, is_callers: bool) -> None:
+        hash_keys(backend, _keys(values, nulls, *options), *out)
+
+    return Description([_SUMMARY, (values[0].shape, int32), ((slots_for(values[0].size),), int32)], plan)
+
+
+@operation(_FOUND)
+def _index(ring: None, values: Views, nulls: Views, found: Views, *options: Any) -> Description:
+    (slots, listed), (*of_keys, size, count) = found, options
 
     def plan(backend: Backend, out: Views, is_callers: bool) -> None:
-        if rows:
-            return find_distinct(backend, _keys(values, nulls, *options), Found(*out))
-        copy = copy_of((int32,))
-        backend.scale(Items(copy, [number_like(np.int32(0), out[0].shape, int32)]), Results(copy, out[:1]))
+        find_index(backend, Distinct.of(_keys(values, nulls, *of_keys), out[1:]), slots, listed, count, out[0])
 
-    # A call on an empty tensor is not replayed, so the slots have an entry even if there is no table.
-    lengths = len(Summary._fields), rows if slots_for(rows) else 1, rows, rows
-    return Description([((length,), dtype) for length, dtype in zip(lengths, (int32, int32, int32, bool_))], plan)
+    return Description(_with_keys(slots.size, values, size), plan)
 
 
-@operation({"keys": OperandKind.ARRAYS, "the nulls": OperandKind.ARRAYS, "what was found": OperandKind.ARRAYS})
-def _number(ring: None, values: Views, nulls: Views, found: Views, *options: Any) -> Description:
-    (rows,), (*of_keys, size, has_dropped, sorts_all) = values[0].shape, options
+@operation(_KEYS)
+def _sort(ring: None, values: Views, nulls: Views, *options: Any) -> Description:
+    def plan(backend: Backend, out: Views, is_callers: bool) -> None:
+        if values[0].size:
+            return sort_keys(backend, _keys(values, nulls, *options), *out)
+        copy_into(backend, number_like(np.int32(0), out[0].shape, int32), out[0])
+
+    return Description([_SUMMARY, (values[0].shape, int32), (values[0].shape, bool_)], plan)
+
+
+@operation(_FOUND)
+def _offsets(ring: None, values: Views, nulls: Views, found: Views, *options: Any) -> Description:
+    (order, heads), (*of_keys, size) = found, options
 
     def plan(backend: Backend, out: Views, is_callers: bool) -> None:
-        distinct = Distinct.of(_keys(values, nulls, *of_keys), Found(*found), out[1:])
-        if sorts_all:
-            find_offsets(backend, distinct, Found(*found), out[0])
-        elif rows:
-            find_index(backend, distinct, Found(*found), out[0], has_dropped)
+        if order.size:
+            return find_offsets(backend, Distinct.of(_keys(values, nulls, *of_keys), out[1:]), order, heads, out[0])
+        copy_into(backend, number_like(np.int32(0), out[0].shape, int32), out[0])
 
-    return Description([((size + 1 if sorts_all else rows,), int32), *[((size,), each.dtype) for each in values]], plan)
+    return Description(_with_keys(size + 1, values, size), plan)

@@ -12,6 +12,7 @@ from .._operands.lookups import as_gather
 from .._operands.sink import Results
 from .._operands.source import Items
 from .._operands.views import Axes, View, Views, fastest_last
+from .._stage import ceil_div
 from . import tuning
 from .ops import (
     atomics,
@@ -82,7 +83,9 @@ class CudaBackend(Queue):
             )
         if atomics.is_possible(results, deterministic) and _suits_atomics(items, results.out[0]):
             is_large = items.edges * items.columns * atomics.added_dtype(items.ring).size > tuning.ATOMICS_BYTES
-            return atomics.scatter(self, items, index, results, is_large or items.edges >= tuning.CACHED_ATOMICS_ITEMS)
+            lines = ceil_div(results.out[0].size * results.out[0].dtype.size, tuning.LINE_BYTES)
+            is_crowded = items.edges >= tuning.CACHED_ATOMICS_ITEMS or items.edges >= lines * tuning.CROWDED_LINE_ROWS
+            return atomics.scatter(self, items, index, results, is_large or is_crowded)
         if items.columns == 1 and (way := group_tables.way_for(items, size)):
             if not self.are_indices_checked:
                 validate.validate(self, Check(Fault.INDEX, index, size, items.mask))

@@ -108,6 +108,8 @@ FEWEST_GROUPS_FOR_ATOMICS = 256
 BAND_BYTES = 16
 # From this many items on, a block gathers its own repeats of a destination in shared memory first.
 CACHED_ATOMICS_ITEMS = 1 << 17
+# Likewise with this many rows for each line of the cache that the result has, since atomics on one line take turns.
+CROWDED_LINE_ROWS, LINE_BYTES = 1 << 14, 128
 # Likewise for the totals that a float sum has spilled, which are few but come from the most popular groups.
 CACHED_SPILLS = 1 << 12
 # Up to this many atomics, each gets a thread. With more, the card could not start the blocks fast enough.

@@ -83,10 +83,8 @@ class Backend(Protocol):
     def sort_pairs(self, pairs: Pairs, bits: int) -> Pairs:
         """By words of so many bits. `pairs.differences` must be 0."""
 
-    def for_each(
-        self, step: Step, stop: int, record: tuple[Any, ...], limit: View | None = None, weight: int = 1
-    ) -> None:
-        """Takes the numbers from 0 to `stop`, in any order. `limit`, an integer in memory, may end them sooner.
+    def for_each(self, step: Step, stop: int, record: tuple[Any, ...], weight: int = 1) -> None:
+        """Takes the numbers from 0 to `stop`, in any order.
 
         `weight` is about how many items each number stands for. The `lanes` of a warp get consecutive numbers.
         """

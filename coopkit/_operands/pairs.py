@@ -1,7 +1,7 @@
 """Pairs of a 64-bit word and a row, which a stable radix sort puts in the order of the words.
 
-How many there are, and which digits differ between them, is only known where the sort runs. So the passes are all
-planned, and each finds out for itself whether it has work.
+Whether they are in order already, and which digits differ between them, is only known where the sort runs. So the
+passes are all planned, and each finds out for itself whether it has work.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ class Pairs(NamedTuple):
     rows: Any
     capacity: Int64
     # These each point to one integer.
-    length: Any
+    length: Any  # the capacity, or 0 if they are in order
     side: Any  # where the pairs are now
     differences: Any  # the bits that are not the same in all words, which the first pass finds
 

@@ -3,6 +3,7 @@
 import copy
 import gc
 import pickle
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ from coopkit import ScatterPlan
 from coopkit._arrays import view
 from coopkit._cuda import tuning
 from coopkit._cuda.runtime.gpu import open_gpu
-from coopkit._operands import distinct
+from coopkit._operands import hashed_keys
 
 from ..support import cases, gpu_libraries, oracle
 from ..support.backends import CPU, NUMBA_GPU
@@ -27,7 +28,7 @@ from ..support.oracle import assert_same, fields
 @pytest.fixture(params=["hashed", "sorted"])
 def way(request, monkeypatch):
     """Small inputs are hashed as large ones would be, unless they have too many keys."""
-    monkeypatch.setattr(distinct, "FEWEST_HASHED_ROWS", 4 if request.param == "hashed" else 2**40)
+    monkeypatch.setattr(hashed_keys, "FEWEST_HASHED_ROWS", 4 if request.param == "hashed" else 2**40)
     monkeypatch.setattr(tuning, "RANKED_PAIRS", 300)  # so that both sorts are taken
     monkeypatch.setattr(tuning, "DEALT_ROWS", 1000)  # from which on a GPU leaves the rows unsorted
 
@@ -120,15 +121,15 @@ def test_several_columns(backend, way, dropna, rng):
 
 
 def test_keys_with_one_fingerprint_stay_apart(backend, monkeypatch, rng):
-    monkeypatch.setattr(distinct, "FEWEST_HASHED_ROWS", 4)
+    monkeypatch.setattr(hashed_keys, "FEWEST_HASHED_ROWS", 4)
     # The first word is mixed before the second comes in, so the second can undo any difference.
     firsts = np.uint64([1, 2])
-    mixed = firsts ^ np.uint64(distinct._SALT)
-    for multiplier in distinct._MULTIPLIERS:
+    mixed = firsts ^ np.uint64(hashed_keys._SALT)
+    for multiplier in hashed_keys._MULTIPLIERS:
         mixed = (mixed ^ mixed >> np.uint64(32)) * np.uint64(multiplier)
     which = rng.integers(0, 2, 100)
     assert check(backend, (firsts[which], (mixed ^ np.uint64(5))[which])).size == 2
-    assert check(backend, np.uint64([distinct._SALT, 3])[which]).size == 2  # its fingerprint marks an empty slot
+    assert check(backend, np.uint64([hashed_keys._SALT, 3])[which]).size == 2  # its fingerprint marks an empty slot
 
 
 @pytest.mark.sanitize
@@ -185,8 +186,8 @@ def test_dropped_rows_reach_no_result(backend, way, row, rng):
 def test_any_small_table(rows, dropna, is_hashed):
     keys = np.int64([row[0] for row in rows]), np.float32([row[1] for row in rows])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(distinct, "FEWEST_HASHED_ROWS", 4 if is_hashed else 99)
-        patch.setattr(distinct, "ROWS_PER_SLOT", 1)
+        patch.setattr(hashed_keys, "FEWEST_HASHED_ROWS", 4 if is_hashed else 99)
+        patch.setattr(hashed_keys, "ROWS_PER_SLOT", 1)
         coopkit._run.perform.recordings.clear()
         check(CPU, keys, dropna)
 
@@ -263,18 +264,20 @@ def test_columns_on_two_devices(device_backend):
         ScatterPlan.from_keys((device_backend.to(np.arange(3)), np.arange(3)))
 
 
-def test_it_waits_for_the_size_and_for_its_end(device_backend, way, monkeypatch):
+def test_it_waits_for_the_size_and_for_its_end(device_backend, way):
     keys = device_backend.to(np.arange(5000.0) % 7)
     ScatterPlan.from_keys(keys).reduce(keys)
-    waits, device = [], type(open_gpu(view(keys, "keys").device).device)
-    monkeypatch.setattr(device, "wait", lambda *arguments, wait=device.wait: waits.append(wait(*arguments)))
-    assert (ScatterPlan.from_keys(keys).reduce(keys, check=False).shape, len(waits)) == ((7,), 2)
+    device = open_gpu(view(keys, "keys").device).device
+    spies = {name: mock.Mock(wraps=getattr(device, name)) for name in ("wait", "read_after")}
+    with mock.patch.multiple(device, **spies):
+        assert ScatterPlan.from_keys(keys).reduce(keys, check=False).shape == (7,)
+    assert [each.call_count for each in spies.values()] == [1, 1]
 
 
 @settings(max_examples=40, deadline=None, derandomize=True)
 @given(st.integers(2**16, 2**31 - 3), st.floats(0, 1), st.booleans())
 def test_grouping_takes_at_most_40_bytes_a_row(rows, share, sorts_all):
-    most = rows if sorts_all else distinct.slots_for(rows) - 1
+    most = rows if sorts_all else hashed_keys.slots_for(rows) - 1
     assert planned_keys(rows, max(1, int(share * most)), sorts_all).peak_bytes <= 40 * rows
 
 

@@ -150,10 +150,11 @@ def planned_keys(rows, size, sorts_all):
     """Both steps for one column of float64, some of whose rows are dropped. `peak_bytes` includes the plan."""
     planner, operands, options, held = _Planner(), ([array(float64, rows)], [None]), ((False,), True), []
     planner.peak_bytes = 0
-    for step, more in ((from_keys._find, ()), (from_keys._number, (size, True, sorts_all))):
+    steps = [(from_keys._hash, ()), (from_keys._index, (size, size + 1))]
+    for step, more in [(from_keys._sort, ()), (from_keys._offsets, (size,))] if sorts_all else steps:
         description = step.describe(None, *operands, *options, *more)
         held += (out := [array(dtype, *shape) for shape, dtype in description.results])
-        planner.scratch_bytes, operands = 0, (*operands, out)
+        planner.scratch_bytes, operands = 0, (*operands, out[1:])
         description.plan(planner, out, False)
         taken = planner.scratch_bytes + sum(each.size * each.dtype.size for each in held)
         planner.peak_bytes = max(planner.peak_bytes, taken)

@@ -11,7 +11,7 @@ import coopkit.torch as ct
 import rings
 from coopkit import ScatterPlan
 from coopkit._cuda import tuning
-from coopkit._operands import distinct
+from coopkit._operands import hashed_keys
 
 from .test_torch_reference import on_both_devices
 
@@ -111,7 +111,7 @@ def test_a_part_that_has_not_been_worked_out_yet(device, missing, monkeypatch):
     def loss(x, plan):
         return plan.reduce(x).square().sum() + plan.scan(x).square().sum() + ct.scatter_mean(x, plan).square().sum()
 
-    monkeypatch.setattr(distinct, "FEWEST_HASHED_ROWS", 4 if missing == "_order" else 999)
+    monkeypatch.setattr(hashed_keys, "FEWEST_HASHED_ROWS", 4 if missing == "_order" else 999)
     monkeypatch.setattr(tuning, "DEALT_ROWS", 4)
     torch.compiler.reset()
     keys, x = torch.arange(99, device=device) % 8 * 1.0, torch.linspace(0, 1, 99, device=device)

@@ -38,6 +38,8 @@ def ours(inputs: Inputs) -> Function:
         "matmul": lambda x: coopkit.matmul(inputs.matrix, x, ring),
         "chain": lambda x: coopkit.chain(inputs.start, inputs.matrix, ring, emissions=x),
     }[case.operation]
+    if len(inputs.x) == 1 and case.algebra.results is None:  # the peers' small calls pay for no wrapper either
+        return call
     return lambda *x: fields(call(x if len(x) > 1 else x[0]))[: case.algebra.results]
 
 

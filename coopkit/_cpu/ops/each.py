@@ -6,7 +6,6 @@ import functools
 from typing import Any, NamedTuple
 
 from ..._operands.each import Step
-from ..._operands.views import View
 from ..._stage import Value, ceil_div, loop, minimum
 from ..._stage.records import Int64
 from ..runtime.job import Job
@@ -18,15 +17,13 @@ _ITEMS_PER_TASK = 1 << 14
 class Numbers(NamedTuple):
     record: Any
     stop: Int64
-    limit: Any
     per_task: Int64
 
 
 @functools.cache
 def _loop(step: Step) -> Loop:
     def define(numbers: Numbers) -> Task:
-        record, stop, limit, per_task = numbers
-        stop = minimum(stop, limit.load(0)) if limit else stop
+        record, stop, per_task = numbers
 
         def task(number: Value) -> None:
             for each in loop(number * per_task, minimum((number + 1) * per_task, stop)):
@@ -38,8 +35,6 @@ def _loop(step: Step) -> Loop:
     return Loop(define)
 
 
-def for_each(
-    job: Job, step: Step, stop: int, record: tuple[Any, ...], limit: View | None = None, weight: int = 1
-) -> None:
-    numbers = Numbers(record, stop, limit and limit.data, ceil_div(_ITEMS_PER_TASK, weight))
+def for_each(job: Job, step: Step, stop: int, record: tuple[Any, ...], weight: int = 1) -> None:
+    numbers = Numbers(record, stop, ceil_div(_ITEMS_PER_TASK, weight))
     job.add(_loop(step), ceil_div(stop, numbers.per_task), threads_for(stop * weight), numbers)

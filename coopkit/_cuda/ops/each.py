@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 from ..._coop import ptx
 from ..._dtypes import int64
 from ..._operands.each import Step
-from ..._operands.views import View
-from ..._stage import ceil_div, loop, minimum
+from ..._stage import ceil_div, loop
 from ..._stage.records import Int64
 from .. import tuning
 from ..grid.tiles import block_index
@@ -21,14 +20,12 @@ from ..tuning import Tuning
 class Numbers(NamedTuple):
     record: Any
     stop: Int64
-    limit: Any
 
 
 @functools.cache
 def _kernel(step: Step) -> Kernel:
     def define(tune: Tuning, numbers: Numbers) -> None:
-        record, stop, limit = numbers
-        stop, tile = minimum(stop, limit.load(0)) if limit else stop, tune.threads * tune.registers
+        (record, stop), tile = numbers, tune.threads * tune.registers
         for start in loop(block_index().to(int64) * tile, stop, ptx.special("nctaid.x").to(int64) * tile):
             own = [start + ptx.special("tid.x") + k * tune.threads for k in range(tune.registers)]
             step(record, [(each, each < stop) for each in own])
@@ -37,10 +34,8 @@ def _kernel(step: Step) -> Kernel:
     return Kernel(define)
 
 
-def for_each(
-    queue: Queue, step: Step, stop: int, record: tuple[Any, ...], limit: View | None = None, weight: int = 1
-) -> None:
-    kernel, numbers = _kernel(step), Numbers(record, stop, limit and limit.data)
+def for_each(queue: Queue, step: Step, stop: int, record: tuple[Any, ...], weight: int = 1) -> None:
+    kernel, numbers = _kernel(step), Numbers(record, stop)
     tune = tuning.EACH if weight == 1 else tuning.EACH_HEAVY
     resident = queue.resident_blocks(kernel, tune, numbers)
     queue.launch(kernel, tune, min(ceil_div(stop, tune.threads * tune.registers), resident), numbers)

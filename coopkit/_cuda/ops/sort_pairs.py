@@ -1,6 +1,6 @@
 """The radix sort of `_operands/pairs.py`.
 
-The blocks take the tiles in turns, so the launches are the same however few pairs there are. If each took a span of
+The blocks take the tiles in turns. If each took a span of
 them, the cache could not join what neighbouring tiles write, and a pass would take twice as long.
 """
 
