@@ -16,18 +16,10 @@ from importlib import metadata
 from pathlib import Path
 
 from benches import Results, _report
-from benches.workloads.train.catalogue import CASES
 
 ROOT = Path(__file__).parents[1]
-SEEDS = "Seed=[41,42,43]"  # on which nothing was tuned
+PARTS = {"usual": [], "sweep": ["sweep", "-a", "Seed=[41,42,43]"], "train": ["train"]}  # no tuning saw those seeds
 PACKAGES = "numba", "numba-cuda", "cuda-cccl", "torch", "torch-geometric", "jax"
-
-
-def commands() -> dict[str, list[str]]:
-    """`train` goes in two parts, since each takes minutes."""
-    halves = enumerate((list(CASES)[: len(CASES) // 2], list(CASES)[len(CASES) // 2 :]), 1)
-    training = {f"train-{number}": ["train", "-a", f"Case=[{','.join(names)}]"] for number, names in halves}
-    return {"usual": [], "sweep": ["sweep", "-a", SEEDS], **training}
 
 
 def current_commit() -> str:
@@ -46,7 +38,7 @@ def measure(folder: Path, parts: list[str]) -> None:
                 json.dumps({name: installed[name] for name in PACKAGES if name in installed})
             )
             partial = path.with_suffix(".partial")
-            command = [sys.executable, "-m", "benches", "--quiet", "--json", str(partial), *commands()[part]]
+            command = [sys.executable, "-m", "benches", "--quiet", "--json", str(partial), *PARTS[part]]
             if subprocess.run(command, cwd=ROOT, check=False).returncode:
                 sys.exit(f"{part} failed, and its states are in {partial}")
             partial.rename(path)
@@ -70,9 +62,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("results", type=Path, help="the folder of the result files")
     parser.add_argument("--commit", help="its name, for a copy without git's history, or for an earlier run's files")
-    parser.add_argument("--only", nargs="+", choices=commands(), help="run these parts, and write nothing")
+    parser.add_argument("--only", nargs="+", choices=PARTS, help="run these parts, and write nothing")
     options = parser.parse_args()
     own = options.results.resolve() / (options.commit or current_commit())
-    measure(own, options.only or list(commands()))
+    measure(own, options.only or list(PARTS))
     if not options.only:
         write(own)

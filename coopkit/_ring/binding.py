@@ -119,10 +119,10 @@ def _by_number(dtypes: DTypes, trailing: Trailing, name: str) -> DTypes:
 def sameness_test(ring: Any, *binding: Any) -> Callable[[Any], bool]:
     """After `bind(ring, *binding)` with all its arguments, tells of a ring whether binding it would give the same."""
     entry = _recent((id(ring), *binding))[0] or _recent((contents_of(ring), *binding))[0]
-    return test_for_copies(*entry[:2]) if entry else lambda other: False
+    return likeness_test(*entry[:2]) if entry else lambda other: False
 
 
-def test_for_copies(ring: Any, guards: Guards) -> Callable[[Any], bool]:
+def likeness_test(ring: Any, guards: Guards) -> Callable[[Any], bool]:
     """Whether a ring is this one or a shallow copy of it, and what the `guards` saw of this one still holds."""
     kind, hold = type(ring), guards.hold
     if not _is_all_in_its_dict(ring):

@@ -14,7 +14,7 @@ from .._compiler.cache import PROCESS_LOCAL, remembered
 from .._compiler.guards import Guards, has_plain_state
 from .._compiler.runtime_reads import runtime_names, stored_attribute
 from .._dtypes import DTypes
-from .binding import contents_of, test_for_copies
+from .binding import contents_of, likeness_test
 from .definition import Definition, RingError
 from .forms import Raw, specialise
 from .overrides import with_overrides
@@ -213,4 +213,4 @@ def capture(ring: Any, setting: Setting) -> CapturedRing:
 def capture_test(ring: Any, setting: Setting) -> Callable[[Any], bool]:
     """After `capture(ring, setting)`, tells of a ring whether capturing it would give the same."""
     entry = _recent(id(ring), setting)[0] or _recent(contents_of(ring), setting)[0]
-    return test_for_copies(*entry[:2]) if entry else lambda other: False
+    return likeness_test(*entry[:2]) if entry else lambda other: False
