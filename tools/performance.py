@@ -38,7 +38,7 @@ def measure(folder: Path, parts: list[str]) -> None:
                 json.dumps({name: installed[name] for name in PACKAGES if name in installed})
             )
             partial = path.with_suffix(".partial")
-            command = [sys.executable, "-m", "benches", "--quiet", "--json", str(partial), *PARTS[part]]
+            command = [sys.executable, "-m", "benches", "--quiet", "--progress", "--json", str(partial), *PARTS[part]]
             if subprocess.run(command, cwd=ROOT, check=False).returncode:
                 sys.exit(f"{part} failed, and its states are in {partial}")
             partial.rename(path)

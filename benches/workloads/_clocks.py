@@ -9,6 +9,8 @@ from typing import Any
 _BATCH_SECONDS, _MOST_IN_A_BATCH, _BATCHES = 0.03, 20, 7
 # A host's speed wavers, so quick calls get more batches than that, until they have had this many seconds.
 _LEAST_SECONDS = 0.05
+# Slow calls vary little, so they get fewer once they have had this many seconds.
+_MOST_SECONDS, _FEWEST_BATCHES = 0.5, 3
 
 
 def in_batches(launch: Callable[[], Any], wait: Callable[[], Any]) -> list[float]:
@@ -21,11 +23,14 @@ def in_batches(launch: Callable[[], Any], wait: Callable[[], Any]) -> list[float
         wait()
         return (time.perf_counter() - start) / count
 
-    count = min(_MOST_IN_A_BATCH, 1 + int(_BATCH_SECONDS / min(seconds_a_call(1), seconds_a_call(1))))
-    samples: list[float] = []
-    while len(samples) < _BATCHES or count * sum(samples) < _LEAST_SECONDS:
+    trials = [seconds_a_call(1), seconds_a_call(1)]
+    count = min(_MOST_IN_A_BATCH, 1 + int(_BATCH_SECONDS / min(trials)))
+    samples = trials if count == 1 else []
+    while True:
         samples.append(seconds_a_call(count))
-    return samples
+        spent = count * sum(samples)
+        if spent >= _LEAST_SECONDS and len(samples) >= (_FEWEST_BATCHES if spent >= _MOST_SECONDS else _BATCHES):
+            return samples
 
 
 def makes_torch_wait(torch: Any, call: Callable[[], Any]) -> bool:

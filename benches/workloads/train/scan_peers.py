@@ -87,22 +87,21 @@ def under_jit(case: Case, forward: Callable[[Any, Any], Any], others: Sequence[T
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or it takes three quarters of the card
     jax = require("jax")
     try:
-        device = jax.devices(case.device.type)[case.device.index or 0]
+        jax.devices(case.device.type)
     except RuntimeError:
         raise Skip("JAX was installed without CUDA") from None
-    dtype = getattr(jax.numpy, str(case.inputs[0].dtype).removeprefix("torch."))
 
     def to_jax(tensors: Sequence[Tensor]) -> Any:
-        return tuple(jax.device_put(tensor.float().cpu().numpy(), device).astype(dtype) for tensor in tensors)
+        return tuple(jax.numpy.from_dlpack(tensor.contiguous()) for tensor in tensors)
 
     def to_torch(arrays: Any) -> list[Tensor]:
-        return [torch.as_tensor(np.array(array.astype(np.float32)), device=case.device) for array in arrays]
+        return [torch.from_dlpack(array) for array in jax.block_until_ready(arrays)]
 
     def both_passes(x: Any, cotangents: Any, others: Any) -> Any:
         results, pull_back = jax.vjp(lambda *fields: tuple(forward(fields, others)), *x)
         return *results, *pull_back(cotangents)
 
-    arguments = to_jax(case.inputs), to_jax(case.cotangents), [jax.device_put(x.cpu().numpy(), device) for x in others]
+    arguments = to_jax(case.inputs), to_jax(case.cotangents), to_jax(others)
     executable = jax.jit(both_passes).lower(*arguments).compile()
     sizes = executable.memory_analysis()
     latest: list[Any] = []

@@ -54,6 +54,7 @@ class Train(Workload):
     def set_up(self, point: Point) -> None:
         (self._torch,) = in_torch(self.machine)
         self._point, self._resting_bytes = point, -1
+        self._torch.compiler.reset()  # or after a few cases the same code would no longer be compiled
         self._settle()
         device = f"cuda:{self.machine.device}" if isinstance(self.machine, Gpu) else "cpu"
         self._case = build(point["Case"], device, **{name: point[name] for name in SIZE_AXES})
@@ -76,8 +77,6 @@ class Train(Workload):
     def _candidate(self, name: str, make_step: Callable[[], Any], wall_clock: bool = False) -> Candidate:
         if cause := self._casualties.get(frozenset({**self._point, "Impl": name}.items())):
             raise RuntimeError(f"not run, since in a process of its own {cause}")
-        if name.endswith("-compile"):
-            self._torch.compiler.reset()  # or after a few cases the same code would no longer be compiled
         self._settle()
         step = make_step()
         return Candidate(step.launch, step.tensors, (step, wall_clock))
