@@ -23,6 +23,8 @@ Casualties = dict[frozenset[tuple[str, Any]], str]
 
 # The seconds that a process has to start, or to compile and run one state unless the benchmark gives it longer.
 PATIENCE = 90.0
+# A process that is killed leaves its libraries' semaphores behind, so it first gets this long to exit.
+_SECONDS_TO_EXIT = 5.0
 # The GPU memory that a process needs for its context and a typical case.
 _BYTES_PER_PROCESS = 4 << 30
 _MOST_PROCESSES = 16
@@ -66,9 +68,10 @@ class Rehearsal:
                 if has_started := _trouble(ours, PATIENCE) is None:
                     self._feed(ours)
             finally:
+                ours.close()  # which ends an idle process
+                process.join(_SECONDS_TO_EXIT)
                 process.kill()
                 process.join()
-                ours.close()
 
     def _feed(self, connection: Connection) -> None:
         with contextlib.suppress(queue.Empty, OSError):
@@ -97,7 +100,10 @@ def _work(connection: Connection, workload: type[Workload], device: int | None) 
     connection.send(None)
     case, key = None, None
     while True:
-        point = connection.recv()
+        try:
+            point = connection.recv()
+        except EOFError:
+            return
         # The measuring process will meet an ordinary error itself, and report it.
         with contextlib.suppress(Exception):
             if key != {**point, "Impl": None}:

@@ -1,6 +1,7 @@
 """The sweep from the command line: its tables, its failures, its slow peers and its rehearsal."""
 
 import itertools
+import multiprocessing
 import os
 import re
 import time
@@ -186,6 +187,11 @@ class Hazards(Workload):
 
         self.machine.synchronize = synchronize
 
+    @impl("locks")
+    def locks(self):
+        Hazards.lock = multiprocessing.Lock()
+        self.mark.write_text(Hazards.lock._semlock.name)
+
     @impl("hangs")
     def hangs(self):
         time.sleep(600)
@@ -203,7 +209,14 @@ def test_a_rehearsal_survives_its_states(tmp_path):
     }
 
 
+def test_a_rehearsal_leaves_no_semaphore_of_a_peer_behind(tmp_path):
+    with _rehearsal.Rehearsal(Hazards, Host(), [{"Impl": "locks", "Case": 1, "Folder": str(tmp_path)}]):
+        pass
+    assert not Path("/dev/shm", "sem." + (tmp_path / "1").read_text().lstrip("/")).exists()
+
+
 def test_a_rehearsal_ends_a_state_that_hangs(monkeypatch):
+    monkeypatch.setattr(_rehearsal, "_SECONDS_TO_EXIT", 0.1)
     feed = _rehearsal.Rehearsal._feed
 
     def impatient_once_started(self, connection):
