@@ -10,7 +10,6 @@ from coopkit import scatter_add, scatter_reduce
 from coopkit._cuda import tuning
 from coopkit._cuda.backend import CudaBackend
 from coopkit._cuda.ops import atomics
-from coopkit._run.recordings import recordings
 
 from ..support import cases
 from ..support.cases import CHAIN, SUM, check, check_misaligned, each_case, run, sized
@@ -152,7 +151,6 @@ def test_runs_of_one_index_are_merged_within_a_warp(device_backend, columns, mon
 @pytest.mark.parametrize(("size", "is_cached"), [(10, True), (3000, False)])
 def test_many_rows_for_a_tiny_result_go_through_the_cache(device_backend, size, is_cached, rng):
     index = np.sort(rng.integers(0, size, tuning.CROWDED_LINE_ROWS))
-    recordings.clear()
     with mock.patch.object(atomics, "scatter", wraps=atomics.scatter) as spy:
         check(device_backend, scatter_reduce, SUM, SUM.draw(rng, index.shape), index, size)
     assert spy.call_args.args[-1] == is_cached
