@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+import signal
 import sys
 
 import numpy as np
@@ -305,3 +306,10 @@ def test_run_refuses_bad_arguments_at_once():
         benches.run("reduce", Size=[4])
     with pytest.raises(ValueError, match="has no dt"):
         benches.run("reduce", ring=object)
+
+
+def test_a_reader_that_stops_early_causes_no_traceback():
+    with start("import runpy; runpy.run_module('benches')", "--cpu", "list") as process:
+        process.stdout.close()
+        assert process.stderr.read() == ""
+    assert process.returncode == 128 + signal.SIGPIPE
