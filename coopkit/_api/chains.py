@@ -86,7 +86,7 @@ def _chain(
         lines := Lines(shape, (source,)),
         broadcast(x, "transitions", shape),
         [each.repeated((source - 1, source + 1), shape) for each in start],
-        mask=where and broadcast([where], "where", result[:-1])[0].repeated((source, source + 1), shape),
+        mask=where and where.broadcast(result[:-1], "where").repeated((source, source + 1), shape),
         reverse=bool(reverse),
         emissions=[each.repeated((source,), shape) for each in broadcast(emissions, "emissions", result)],
     )

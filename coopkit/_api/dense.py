@@ -62,7 +62,7 @@ def _reduce(ring: BoundRing, x: Views, initial: Views, where: View | None, axis:
     result = _reduced_shape(shape, along, keepdims)
     if keepdims:  # an earlier result of the same call will do
         initial = [
-            broadcast([each], "initial", result)[0].without(along) if len(each.shape) == len(shape) else each
+            each.broadcast(result, "initial").without(along) if len(each.shape) == len(shape) else each
             for each in initial
         ]
     seeds = repeated_initial(initial, along, shape)

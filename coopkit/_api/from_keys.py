@@ -110,6 +110,10 @@ def _with_keys(length: int, values: Views, size: int) -> ResultTypes:
     return [((length,), int32), *[((size,), each.dtype) for each in values]]
 
 
+def _clear(backend: Backend, counts: View) -> None:
+    copy_into(backend, number_like(np.int32(0), counts.shape, int32), counts)
+
+
 @operation(_KEYS)
 def _hash(ring: None, values: Views, nulls: Views, *options: Any) -> Description:
     def plan(backend: Backend, out: Views, is_callers: bool) -> None:
@@ -133,7 +137,7 @@ def _sort(ring: None, values: Views, nulls: Views, *options: Any) -> Description
     def plan(backend: Backend, out: Views, is_callers: bool) -> None:
         if values[0].size:
             return sort_keys(backend, _keys(values, nulls, *options), *out)
-        copy_into(backend, number_like(np.int32(0), out[0].shape, int32), out[0])
+        _clear(backend, out[0])
 
     return Description([_SUMMARY, (values[0].shape, int32), (values[0].shape, bool_)], plan)
 
@@ -145,6 +149,6 @@ def _offsets(ring: None, values: Views, nulls: Views, found: Views, *options: An
     def plan(backend: Backend, out: Views, is_callers: bool) -> None:
         if order.size:
             return find_offsets(backend, Distinct.of(_keys(values, nulls, *of_keys), out[1:]), order, heads, out[0])
-        copy_into(backend, number_like(np.int32(0), out[0].shape, int32), out[0])
+        _clear(backend, out[0])
 
     return Description(_with_keys(size + 1, values, size), plan)

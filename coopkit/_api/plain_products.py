@@ -55,10 +55,6 @@ def _distinct(factors: View) -> View:
     return factors._replace(shape=(*factors.compact().shape[:-1], factors.shape[-1]))
 
 
-def _spread(view: View, shape: tuple[int, ...]) -> View:
-    return view.broadcast(shape) or view
-
-
 class _SharedBit:
     dt, zero = np.uint32, 0
     add = staticmethod(lambda a, b: a | b)
@@ -97,7 +93,7 @@ def _packed(backend: Backend, factors: View) -> View:
     backend.for_each(
         pack_bits, words.size, Packing(fields[0], fields[1], flags.shape[-1], faster, is_along_k), weight=_WORD_BITS
     )
-    return _spread(words, (*factors.shape[:-1], count))
+    return words.broadcast((*factors.shape[:-1], count))
 
 
 def _of_bits(backend: Backend, a: View, b: View, results: Results) -> None:
@@ -155,11 +151,11 @@ def _of_exponentials(backend: Backend, pairs: Items, results: Results, dtype: DT
     for side in map(_distinct, pairs.x):
         top, scaled = backend.scratch(dtype, (*side.shape[:-1], 1)), backend.scratch(dtype, side.shape)
         largest: StagedRing = bind(peak, (side.dtype,))
-        backend.reduce(Items(largest, [side]), Results.starting(largest, [_spread(top, side.shape)]), (k,))
-        _map(backend, exponential, [side, _spread(top, side.shape)], [scaled])
-        factors.append(_spread(scaled, shape))
-        peaks.append(_spread(top, shape))
-    sums, flags = (_spread(backend.scratch(each, (*shape[:-1], 1)), shape) for each in (dtype, bool_))
+        backend.reduce(Items(largest, [side]), Results.starting(largest, [top.broadcast(side.shape)]), (k,))
+        _map(backend, exponential, [side, top.broadcast(side.shape)], [scaled])
+        factors.append(scaled.broadcast(shape))
+        peaks.append(top.broadcast(shape))
+    sums, flags = (backend.scratch(each, (*shape[:-1], 1)).broadcast(shape) for each in (dtype, bool_))
     _multiply(backend, None, factors[0], factors[1], Results(results.ring, [sums]))
     _map(backend, logarithm, [each.without((k,)) for each in (sums, *peaks)], [out.without((k,)), flags.without((k,))])
     again = redone(pairs.ring)

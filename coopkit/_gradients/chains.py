@@ -67,7 +67,7 @@ def of_chain(backend: Backend, forward: Forward, cotangents: Cotangents, targets
         kept = {name: backend.scratch(dtype, lines.shape) for name, dtype in needed.items()}
         carry_forward(backend, forward, kept, True)
     vectors = [kept.pop(name) for name in named("entering", ring.field_dtypes)]
-    weights = [_by_source(each).broadcast(shape) or each for each in vectors]
+    weights = [_by_source(each).broadcast(shape) for each in vectors]
     totals = Forward(ring, lines, forward.x, weights, mask=forward.mask, kept=kept)
 
     of_matrix, emitted = ({name: targets[name] for name in own(wanted)} for own in (of_totals, of_emitting))

@@ -68,7 +68,7 @@ class Lines(NamedTuple):
 
     def as_seeds(self, views: Views) -> list[View]:
         """Arrays by line, as the back ends take them."""
-        return [each.broadcast(self.items if self.number is None else self.shape) or each for each in views]
+        return [each.broadcast(self.items if self.number is None else self.shape) for each in views]
 
     def sorted(self, backend: Backend, mask: View | None) -> Lines:
         if self.keys is None or self.offsets:

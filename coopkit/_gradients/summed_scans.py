@@ -94,7 +94,7 @@ class _Walks:
         backend, axes, stored = self._backend, self.axes, stored_of(ring, turn.has_segments)
         totals = scratch_fields(backend, stored.dtypes, shape := axes.with_length(self.cut.parts))
         backend.walk_lines(axes, self.cut, turn._replace(totals=axes.fields(totals)), inputs, ())
-        results = Results.starting(stored, totals, [each.broadcast(shape) or each for each in seeds])
+        results = Results.starting(stored, totals, [each.broadcast(shape) for each in seeds])
         backend.scan(Items(stored, totals), results, (axes.axis,), True, reverse)
         return totals
 
@@ -114,7 +114,7 @@ def _fields(axes: LineAxes, views: Views) -> object:
 
 def _seeds(forward: Forward) -> list[View]:
     initial = Results.starting(forward.ring, (), forward.initial).initial
-    return [each.broadcast(forward.lines.shape) or each for each in initial]
+    return [each.broadcast(forward.lines.shape) for each in initial]
 
 
 def scan_and_sum(
@@ -157,7 +157,7 @@ def _items_before(backend: Backend, forward: Forward, mask: View) -> View:
     counts, sums = backend.scratch(lines.place_dtype, shape), sum_of((mask.dtype,), (lines.place_dtype,))
     items = Items(sums, [mask._replace(shape=shape)], window=lines.offsets if lines.is_partial else None)
     backend.scan(items, Results.starting(sums, [counts]), lines.along, True, forward.reverse, lines.offsets)
-    return counts.broadcast(lines.items) or counts
+    return counts.broadcast(lines.items)
 
 
 def suits_tiles(forward: Forward, targets: Named) -> bool:
@@ -206,7 +206,7 @@ def _pull_back(
     firsts: Views,
 ) -> None:
     lines, axes = forward.lines, _axes(forward)
-    shown = {name: each.broadcast(lines.items) or each for name, each in named("shown", cotangents).items()}
+    shown = {name: each.broadcast(lines.items) for name, each in named("shown", cotangents).items()}
     views = _inputs(backend, forward) | shown
 
     def names_of(arrays: Named, *kinds: Varies) -> tuple[str, ...]:

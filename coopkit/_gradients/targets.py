@@ -52,7 +52,7 @@ def summed_axes(target: View, shape: Shape) -> Axes:
 def sum_into(backend: Backend, items: Items, targets: Views, earlier: Views = ()) -> None:
     """The targets have the rank of the items, and length 1 along the axes to sum over."""
     shape = items.x[0].shape
-    out, initial = ([each.broadcast(shape) or each for each in views] for views in (targets, earlier))
+    out, initial = ([each.broadcast(shape) for each in views] for views in (targets, earlier))
     if targets[0].size and ((along := summed_axes(targets[0], shape)) or earlier):
         reduce_in_tiles(backend, items, Results(items.ring, out, initial), along)
     elif targets[0].size:

@@ -137,7 +137,7 @@ def _sorted(backend: Backend, view: View, order: View) -> View:
         return view
     compact = view.compact()
     copy_into(backend, compact.through(order), copy := backend.scratch(view.dtype, compact.shape))
-    return copy.broadcast(view.shape) or copy
+    return copy.broadcast(view.shape)
 
 
 def in_order(backend: Backend, forward: Forward) -> Forward:

@@ -137,7 +137,7 @@ def flag_dropped(arguments: Flagging, batch: Batch) -> None:
 
 def _count(backend: Backend, flags: View, summary: View, name: str) -> None:
     sums, total = sum_of((bool_,), (int32,)), summary.rows(Summary._fields.index(name), 1)
-    backend.reduce(Items(sums, [flags]), Results.starting(sums, [total.broadcast(flags.shape) or total]), (0,))
+    backend.reduce(Items(sums, [flags]), Results.starting(sums, [total.broadcast(flags.shape)]), (0,))
 
 
 def count_dropped(backend: Backend, keys: Keys, rows: int, summary: View) -> None:

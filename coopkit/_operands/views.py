@@ -114,13 +114,13 @@ class View(NamedTuple):
     def size(self) -> int:
         return math.prod(self.shape)
 
-    def broadcast(self, shape: Shape) -> View | None:
-        """A view of `shape` by NumPy's rules, or None if there is none."""
+    def broadcast(self, shape: Shape, name: str = "an array") -> View:
+        """A view of `shape` by NumPy's rules. `name` is for the error if there is none."""
         if shape == self.shape:
             return self
         missing = len(shape) - len(self.shape)
         if missing < 0 or any(own not in (1, wanted) for own, wanted in zip(self.shape, shape[missing:])):
-            return None
+            raise ValueError(f"{name} has shape {self.shape}, which does not broadcast to {shape}")
         strides = (0,) * missing + tuple([step * (length > 1) for length, step in zip(self.shape, self.strides)])
         return View(self.data, self.dtype, shape, strides, self.alignment)
 

@@ -118,12 +118,14 @@ def _by_number(dtypes: DTypes, trailing: Trailing, name: str) -> DTypes:
 
 def sameness_test(ring: Any, *binding: Any) -> Callable[[Any], bool]:
     """After `bind(ring, *binding)` with all its arguments, tells of a ring whether binding it would give the same."""
-    entry = _recent((id(ring), *binding))[0] or _recent((contents_of(ring), *binding))[0]
-    return likeness_test(*entry[:2]) if entry else lambda other: False
+    return likeness_test(_recent((id(ring), *binding))[0] or _recent((contents_of(ring), *binding))[0])
 
 
-def likeness_test(ring: Any, guards: Guards) -> Callable[[Any], bool]:
-    """Whether a ring is this one or a shallow copy of it, and what the `guards` saw of this one still holds."""
+def likeness_test(entry: tuple[Any, Guards, Any] | None) -> Callable[[Any], bool]:
+    """Whether a ring is the cache entry's or a shallow copy of it, and what the entry's guards saw still holds."""
+    if entry is None:
+        return lambda other: False
+    ring, guards, _ = entry
     kind, hold = type(ring), guards.hold
     if not _is_all_in_its_dict(ring):
         return lambda other: other is ring and hold()

@@ -212,5 +212,4 @@ def capture(ring: Any, setting: Setting) -> CapturedRing:
 
 def capture_test(ring: Any, setting: Setting) -> Callable[[Any], bool]:
     """After `capture(ring, setting)`, tells of a ring whether capturing it would give the same."""
-    entry = _recent(id(ring), setting)[0] or _recent(contents_of(ring), setting)[0]
-    return likeness_test(*entry[:2]) if entry else lambda other: False
+    return likeness_test(_recent(id(ring), setting)[0] or _recent(contents_of(ring), setting)[0])

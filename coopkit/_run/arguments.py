@@ -34,16 +34,11 @@ def require_accumulable(ring: StagedRing) -> None:
 
 
 def broadcast(views: Views, name: str, shape: Shape) -> list[View]:
-    spread = []
-    for view in views:
-        if (each := view.broadcast(shape)) is None:
-            raise ValueError(f"{name} has shape {view.shape}, which does not broadcast to {shape}")
-        spread.append(each)
-    return spread
+    return [each.broadcast(shape, name) for each in views]
 
 
 def mask_for(where: View | None, shape: Shape) -> View | None:
-    return where and broadcast([where], "where", shape)[0]
+    return where and where.broadcast(shape, "where")
 
 
 def mask_for_rows(where: View | None, rows: int) -> View | None:
@@ -61,7 +56,7 @@ def broadcast_together(views: Views, name: str) -> list[View]:
             shape = np.broadcast_shapes(*[each.shape for each in views])
     except ValueError:
         raise ValueError(f"the fields of {name} do not broadcast: {[each.shape for each in views]}") from None
-    return [each.broadcast(shape) or each for each in views]
+    return [each.broadcast(shape) for each in views]
 
 
 def one_axis(axis: Any, shape: Shape) -> int:

@@ -212,7 +212,7 @@ def _lanes_of_row(ring: StagedRing, rows: int, loads: int) -> int:
     if cost_of_add(ring) < tuning.SLOW_ADD_INSTRUCTIONS:
         return lanes
     fewer = clamp(power_of_two_above(ceil_div(loads, tuning.TURNS_PER_LANE)), tuning.FEWEST_ROW_LANES, lanes)
-    return min(lanes, fewer) if rows * fewer >= tuning.BUSY_THREADS else lanes
+    return fewer if rows * fewer >= tuning.BUSY_THREADS else lanes
 
 
 def _launch_rows(queue: Queue, items: Items, results: Results, axes: Arrangement, rows: int, length: int) -> None:

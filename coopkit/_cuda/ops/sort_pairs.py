@@ -1,7 +1,7 @@
 """The radix sort of `_operands/pairs.py`.
 
-The blocks take the tiles in turns. If each took a span of
-them, the cache could not join what neighbouring tiles write, and a pass would take twice as long.
+The blocks take the tiles in turns. If each took a span of them, the cache could not join what neighbouring tiles write,
+and a pass would take twice as long.
 """
 
 from __future__ import annotations
