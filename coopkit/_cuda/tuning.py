@@ -117,7 +117,7 @@ FEW_PIECES = 1 << 19
 # That cache is used if at least one in this many pairs of rows has the same index, or if the result is at most the
 # second number of times its size.
 PAIRS_PER_REPEAT, RESULTS_PER_CACHE = 1024, 4
-# A block with such a cache takes at least this many tiles, so that clearing and emptying it pays.
+# For so small a result, a block takes this many tiles or more, so that clearing and emptying its cache pays.
 TILES_PER_CACHE = 2
 # Up to this many items, a row that is not aligned to vectors is dealt out a few items to a lane.
 SHORT_ROW_ITEMS = 512

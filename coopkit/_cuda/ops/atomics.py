@@ -35,7 +35,6 @@ from ..._stage import (
     bitcast,
     ceil_div,
     choose,
-    clamp,
     is_within,
     loop,
     minimum,
@@ -312,12 +311,13 @@ def _add(queue: Queue, items: Items, index: View, results: Results, caches: bool
             own = Spills(totals.data, groups.data, spilled)
         arguments = Pieces(source, sink, field_of(keys), mask, *sizes, queue.reporter(), own, are_spills)
         if caches:
-            tune = tuning.CACHED_ATOMICS
+            tune, fewest_tiles = tuning.CACHED_ATOMICS, tuning.TILES_PER_CACHE
             most_blocks = queue.resident_blocks(add_pieces_through_cache, tune, arguments) * tune.waves
-            blocks = clamp(turns // (tune.threads * tune.registers * tuning.TILES_PER_CACHE), 1, most_blocks)
             if size * columns // vector > tuning.RESULTS_PER_CACHE << _CACHE_BITS:
                 pairs = tune.threads * (WARP - 1) // 2  # of sampled indices that are compared
                 arguments = arguments._replace(repeats_for_cache=ceil_div(pairs, tuning.PAIRS_PER_REPEAT))
+                fewest_tiles = 1  # most items miss the cache, so a second tile would only leave multiprocessors idle
+            blocks = minimum(ceil_div(turns, tune.threads * tune.registers * fewest_tiles), most_blocks)
             queue.launch(add_pieces_through_cache, tune, blocks, arguments)
         else:
             tune = tuning.ATOMICS if turns <= tuning.FEW_PIECES else tuning.MANY_ATOMICS
