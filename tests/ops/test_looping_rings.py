@@ -70,7 +70,8 @@ def test_lift(backend, rng, row, is_masked):
 @pytest.mark.parametrize("row", [(), (3,)], ids=str)
 def test_lift_within_groups_and_windows(backend, rng, row):
     items, rests = draw(rng, ROWS, *row)
-    assert_same(backend.back(coopkit.rolling(backend.to(items), ROWS, LoopingLift, axis=0)), running(rests))
+    for by in (None, backend.to(np.arange(ROWS) + 9)):
+        assert_same(backend.back(coopkit.rolling(backend.to(items), ROWS, LoopingLift, axis=0, by=by)), running(rests))
     keys = INDEX.astype(np.float32)
     keys[::3], items[::3], rests[::3] = np.nan, 0, 0
     plan, x = coopkit.ScatterPlan.from_keys(backend.to(keys)), backend.to(items)

@@ -17,6 +17,7 @@ from ..support.backends import CPU
 from ..support.cases import ARG_MAX, CHAIN, check, each_case, run
 from ..support.groupings import mixed_lengths, offsets_of
 from ..support.oracle import assert_same
+from .test_layouts import VIEWS
 from .test_plan_scan import Positive
 
 HOUR = np.timedelta64(1, "h")
@@ -65,6 +66,17 @@ def test_any_times_and_segments(segments, window, as_floats):
 @pytest.mark.parametrize(("shape", "axis"), [((5, 700), 1), ((700, 40), 0), ((3, 300, 5), -2)], ids=str)
 def test_axes(backend, shape, axis, rng):
     check(backend, rolling, CHAIN, CHAIN.draw(rng, shape), 40, axis=axis, by=ticks(rng, shape[axis], np.float32))
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("view", ["transposed", "reversed both ways", "three axes"])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_views(backend, view, axis, rng):
+    x = CHAIN.draw(rng, (60, 37))
+    here, there = (tuple(map(VIEWS[view], each)) for each in (x, backend.to(x)))
+    by = np.cumsum(rng.integers(0, 3, here[0].shape[axis]))
+    found = rolling(there, 4, CHAIN.ring, by=backend.to(by), axis=axis)
+    assert_same(backend.back(found), oracle.rolling(here, 4, CHAIN.model, axis=axis, by=by))
 
 
 @pytest.mark.sanitize
