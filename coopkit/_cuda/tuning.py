@@ -90,7 +90,7 @@ SORT_PAIRS = Tuning(threads=1024, registers=11, waves=64, radix_bits=8)
 RANK_PAIRS = Tuning(threads=256, registers=4)
 ATOMICS = Tuning(threads=128, registers=1)
 MANY_ATOMICS = Tuning(threads=256, registers=4)
-CACHED_ATOMICS = Tuning(threads=512, registers=4, resident=3, waves=2)
+CACHED_ATOMICS = Tuning(threads=512, registers=4, resident=3, waves=2, prefetch=1)
 # `registers` counts those for a thread's totals, and `vector` those for the factors that are on their way.
 MATMUL = Tuning(threads=64, registers=64, vector=24, resident=6)
 
@@ -117,8 +117,8 @@ FEW_PIECES = 1 << 19
 # That cache is used if at least one in this many pairs of rows has the same index, or if the result is at most the
 # second number of times its size.
 PAIRS_PER_REPEAT, RESULTS_PER_CACHE = 1024, 4
-# For so small a result, a block takes this many tiles or more, so that clearing and emptying its cache pays.
-TILES_PER_CACHE = 2
+# Once each multiprocessor has that many blocks, a block takes more tiles, so that clearing and emptying its cache pays.
+TILES_PER_CACHE, CACHES_PER_MULTIPROCESSOR = 2, 2
 # Up to this many items, a row that is not aligned to vectors is dealt out a few items to a lane.
 SHORT_ROW_ITEMS = 512
 # For an `add` of so many instructions, a lane of a short row takes that many turns, down to so many lanes and threads.

@@ -35,6 +35,7 @@ from ..._stage import (
     bitcast,
     ceil_div,
     choose,
+    clamp,
     is_within,
     loop,
     minimum,
@@ -117,6 +118,11 @@ class Pieces(NamedTuple):
         (run,) = load_runs(self.source.x, [piece * self.vector], [self.vector], self.vector, True, wanted=[exists])
         values = tuple(self.source.ring.lift(item, 0)[0] for item in run)
         return edge, self.keys.load(edge, exists), self.mask.load(edge, exists) if self.mask else exists, values
+
+    def prefetch(self, first: Value, stop: Value) -> None:
+        """Asks for these pieces and their indices to be brought to the L2 cache."""
+        self.source.x[0].prefetch(first * self.vector, stop * self.vector)
+        self.keys.prefetch(self.per_row.divmod(first)[0], self.per_row.divmod(stop)[0])
 
     def place(self, piece: Value, edge: Value, key: Value, is_kept: Bool, add: Callable[[Value], None]) -> None:
         """Calls `add` with the number of the piece of `out` that this one goes to."""
@@ -239,6 +245,10 @@ def add_pieces_through_cache(tune: Tuning, pieces: Pieces) -> None:
 
     if pieces.is_made_earlier:
         wait_for_earlier_kernels()
+    tile = tune.threads * tune.registers
+    if tune.prefetch:
+        with when(thread == 0):  # the first tile then arrives while the sample is taken
+            pieces.prefetch(block_index() * tile, minimum((block_index() + 1) * tile, pieces.pieces))
     repeats = ptx.shared(int32, tune.threads // WARP)
     own_repeats = pieces.sample_repeats()
     with when(thread & (WARP - 1) == 0):
@@ -251,7 +261,6 @@ def add_pieces_through_cache(tune: Tuning, pieces: Pieces) -> None:
             totals.store(k * slots + slot, ring.zero()[0])
     wait_for_earlier_kernels()
     ptx.barrier()
-    tile = tune.threads * tune.registers
     for first in loop(block_index() * tile, pieces.turns, ptx.special("nctaid.x") * tile):
         numbers = [pieces.numbered(first + thread + k * tune.threads) for k in range(tune.registers)]
         for piece, (edge, key, is_kept, values) in zip(numbers, [pieces.load(piece) for piece in numbers]):
@@ -311,13 +320,14 @@ def _add(queue: Queue, items: Items, index: View, results: Results, caches: bool
             own = Spills(totals.data, groups.data, spilled)
         arguments = Pieces(source, sink, field_of(keys), mask, *sizes, queue.reporter(), own, are_spills)
         if caches:
-            tune, fewest_tiles = tuning.CACHED_ATOMICS, tuning.TILES_PER_CACHE
+            tune = tuning.CACHED_ATOMICS
+            tiles = ceil_div(turns, tune.threads * tune.registers)
+            fewest_blocks = minimum(tiles, queue.device.multiprocessors * tuning.CACHES_PER_MULTIPROCESSOR)
             most_blocks = queue.resident_blocks(add_pieces_through_cache, tune, arguments) * tune.waves
+            blocks = clamp(tiles // tuning.TILES_PER_CACHE, fewest_blocks, most_blocks)
             if size * columns // vector > tuning.RESULTS_PER_CACHE << _CACHE_BITS:
                 pairs = tune.threads * (WARP - 1) // 2  # of sampled indices that are compared
                 arguments = arguments._replace(repeats_for_cache=ceil_div(pairs, tuning.PAIRS_PER_REPEAT))
-                fewest_tiles = 1  # most items miss the cache, so a second tile would only leave multiprocessors idle
-            blocks = minimum(ceil_div(turns, tune.threads * tune.registers * fewest_tiles), most_blocks)
             queue.launch(add_pieces_through_cache, tune, blocks, arguments)
         else:
             tune = tuning.ATOMICS if turns <= tuning.FEW_PIECES else tuning.MANY_ATOMICS
