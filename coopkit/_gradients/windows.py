@@ -256,18 +256,15 @@ def _by_scans(backend: Backend, forward: Forward, cotangents: Cotangents, target
     )
     of_prefixes = forward._replace(lines=lines, finishes=False, window=0, times=None)
     of_suffixes, may_be_empty = of_prefixes._replace(reverse=True, flips=True), bool(forward.mask or lines.is_partial)
-    prefixes, suffixes = (_running_totals(backend, each, may_be_empty) for each in (of_prefixes, of_suffixes))
-    views = (
-        named("state", prefixes)
-        | named("before", [each.through(far) for each in suffixes])
-        | named("shown", cotangents)
-    )
-    views["has_before"] = has_before
-    if may_be_empty:
-        views |= {"mask": prefixes.pop(), "is_filled": suffixes.pop().through(far)}
-
     learnt = tuple([name for name in targets if name.startswith("runtime")])
     joining = joining_of(Case(ring, learnt, shown=tuple(map(bool, cotangents)), may_skip=may_be_empty))
+
+    views, prefixes, suffixes = named("shown", cotangents) | {"has_before": has_before}, list[View](), list[View]()
+    if joining.needs() - set(views):  # the slopes of a sum do not depend on its totals
+        prefixes, suffixes = (_running_totals(backend, each, may_be_empty) for each in (of_prefixes, of_suffixes))
+        views |= named("state", prefixes) | named("before", [each.through(far) for each in suffixes])
+        if may_be_empty:
+            views |= {"mask": prefixes.pop(), "is_filled": suffixes.pop().through(far)}
     made = {
         name: backend.scratch(each.dtype, targets[name].shape if name in learnt else shape)
         for name, each in joining.gradients.items()
@@ -276,7 +273,7 @@ def _by_scans(backend: Backend, forward: Forward, cotangents: Cotangents, target
 
     terms = [{name: made[name] for name in learnt}]
     for scan, totals, side in ((of_prefixes, prefixes, "state"), (of_suffixes, suffixes, "before")):
-        shown = [made.get(f"{side}{k}") for k in range(len(totals))]
+        shown = [made.get(f"{side}{k}") for k in range(len(ring.field_dtypes))]
         shown = [each and to_suffixes(each) if scan.flips else each for each in shown]
         terms.append(scratch_like(backend, targets))
         of_scan(backend, scan._replace(results=totals), shown, terms[-1])

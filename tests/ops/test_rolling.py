@@ -13,9 +13,10 @@ from hypothesis import strategies as st
 import coopkit
 import rings
 from coopkit import rolling
+from coopkit._dtypes import float32
 
 from ..gradients.own_rings import Decayed, Largest, Pair, Paths, SoftMean, Sum, Turns
-from ..support import backward, cases, gpu_libraries, oracle
+from ..support import backward, cases, catalogue, gpu_libraries, oracle
 from ..support.backends import CPU
 from ..support.cases import ARG_MAX, CHAIN, SUM, check, check_misaligned, each_case, run, sized
 from ..support.groupings import mixed_lengths, offsets_of, segment_lengths
@@ -201,6 +202,8 @@ def test_more_rows_than_32_bits_can_count(window):
     [
         (Sum, (50,), 1, {}),
         (Sum, (4, 0), 3, {"axis": 1}),
+        (Sum, (150, 2), 40, {"offsets": np.int64([0, 7, 7, 150])}),
+        (Sum, (130,), 33, {"where": np.arange(130) % 50 > 36}),
         (Pair, (300,), 17, {}),
         (Pair, (3, 40, 2), 6, {"axis": 1}),
         (Largest, (200,), 5, {"offsets": np.int64([0, 0, 3, 8, 10, 101, 200])}),
@@ -213,6 +216,13 @@ def test_more_rows_than_32_bits_can_count(window):
 )
 def test_gradient(backend, rng, ring, shape, window, options):
     backward.check(backend, "rolling", ring(), ring().items(rng, shape), window=window, **options)
+
+
+@pytest.mark.parametrize(("ring", "scans"), [(Sum, 2), (Largest, 4)])
+def test_a_backward_pass_scans_the_items_again_only_if_it_needs_their_totals(ring, scans):
+    operands = [catalogue.array(float32, 1000)], None, None
+    kernels = catalogue.both_passes("rolling", catalogue.bound(ring(), float32), operands, (50, 0, False))
+    assert [kernel.name for kernel, _, _ in kernels].count("scan_items") == scans
 
 
 def test_where_paths_tie_the_gradient_follows_one_best_path(rng):
