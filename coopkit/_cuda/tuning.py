@@ -90,7 +90,7 @@ SORT_PAIRS = Tuning(threads=1024, registers=11, waves=64, radix_bits=8)
 RANK_PAIRS = Tuning(threads=256, registers=4)
 ATOMICS = Tuning(threads=128, registers=1)
 MANY_ATOMICS = Tuning(threads=256, registers=4)
-CACHED_ATOMICS = Tuning(threads=512, registers=4, resident=3, waves=2, prefetch=1)
+CACHED_ATOMICS = Tuning(threads=512, registers=4, resident=3, waves=2)
 # `registers` counts those for a thread's totals, and `vector` those for the factors that are on their way.
 MATMUL = Tuning(threads=64, registers=64, vector=24, resident=6)
 

@@ -119,11 +119,6 @@ class Pieces(NamedTuple):
         values = tuple(self.source.ring.lift(item, 0)[0] for item in run)
         return edge, self.keys.load(edge, exists), self.mask.load(edge, exists) if self.mask else exists, values
 
-    def prefetch(self, first: Value, stop: Value) -> None:
-        """Asks for these pieces and their indices to be brought to the L2 cache."""
-        self.source.x[0].prefetch(first * self.vector, stop * self.vector)
-        self.keys.prefetch(self.per_row.divmod(first)[0], self.per_row.divmod(stop)[0])
-
     def place(self, piece: Value, edge: Value, key: Value, is_kept: Bool, add: Callable[[Value], None]) -> None:
         """Calls `add` with the number of the piece of `out` that this one goes to."""
         with when(is_kept):
@@ -245,10 +240,6 @@ def add_pieces_through_cache(tune: Tuning, pieces: Pieces) -> None:
 
     if pieces.is_made_earlier:
         wait_for_earlier_kernels()
-    tile = tune.threads * tune.registers
-    if tune.prefetch:
-        with when(thread == 0):  # the first tile then arrives while the sample is taken
-            pieces.prefetch(block_index() * tile, minimum((block_index() + 1) * tile, pieces.pieces))
     repeats = ptx.shared(int32, tune.threads // WARP)
     own_repeats = pieces.sample_repeats()
     with when(thread & (WARP - 1) == 0):
@@ -261,6 +252,7 @@ def add_pieces_through_cache(tune: Tuning, pieces: Pieces) -> None:
             totals.store(k * slots + slot, ring.zero()[0])
     wait_for_earlier_kernels()
     ptx.barrier()
+    tile = tune.threads * tune.registers
     for first in loop(block_index() * tile, pieces.turns, ptx.special("nctaid.x") * tile):
         numbers = [pieces.numbered(first + thread + k * tune.threads) for k in range(tune.registers)]
         for piece, (edge, key, is_kept, values) in zip(numbers, [pieces.load(piece) for piece in numbers]):
