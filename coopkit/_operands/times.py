@@ -1,8 +1,8 @@
 """Windows by time, on either back end.
 
 Time is cut into stretches as long as the window, and the rows of one stretch and one segment are a *block*. A window
-is then a prefix of its last row's block, behind a suffix of the block before. A scan from the end totals the suffixes,
-and one from the start puts each before its prefix.
+is then a prefix of its last row's block, behind a suffix of the block before. Two scans total those, and a map joins
+them.
 """
 
 from __future__ import annotations
@@ -25,11 +25,12 @@ from .bundles import scratch_fields
 from .derived import Sum, number_like, words_of
 from .fields import Field, field_of
 from .groups import number_segments
+from .lookups import Relifted
 from .searches import Question, offsets_of_sorted, place_dtype, search_all
 from .sink import Results
 from .source import Items
 from .stored import Stored
-from .views import View, memory_order, stored_shape
+from .views import View
 
 # The bits of a row's mark: it starts its block, it ends it, its window has a suffix, and it lies in a segment.
 _HEAD, _TAIL, _HAS_SUFFIX, _IS_INSIDE = 1, 2, 4, 8
@@ -222,35 +223,19 @@ class _Flipped:
         self.dtypes, self.zero, self.add = ring.dtypes, ring.zero, lambda a, b: ring.add(b, a)
 
 
-class _Joining(_InBlocks):
-    """Scans each block, and puts each window's suffix before its prefix.
-
-    An item starts with the total of that suffix. After its mark come the two flags of `line_ends.py`, which are unused.
-    """
-
-    revisits = True
+class _Joined(Relifted):
+    """An item is the total of a suffix, that of a prefix, and a mark."""
 
     def __init__(self, ring: StagedRing) -> None:
-        super().__init__(ring, False)
-        self.key, self.inputs, self.outputs = f"joining {ring.key}", ring.dtypes + self.inputs, ring.outputs
-        self.input_words, self.can_fail = words_of(self.inputs), ring.can_fail
+        super().__init__(ring, ())
+        self.inputs, self.input_words, self.lift_may_loop = ring.dtypes * 2, 2 * ring.words, False
 
     def lift(self, item: State, position: Int, weight: State | None = None) -> State:
-        return super().lift(item[len(self._ring.dtypes) : -2], position)
-
-    def absorb(self, state: State, item: State) -> State:
-        return self.add(state, self.lift(item, 0))
-
-    def finish(self, state: State) -> State:
-        ring, before, item = self._ring, state[: len(self.dtypes)], state[len(self.dtypes) :]
-        suffix = where(item[-3] & _HAS_SUFFIX != 0, item[: len(ring.dtypes)], ring.zero())
-        return ring.finish(ring.add(suffix, self.absorb(before, item)[1:]))
-
-    def error(self, code: int) -> Exception:
-        return self._ring.error(code)
+        ring, count = self._ring, len(self.dtypes)
+        return ring.add(where(item[-1] & _HAS_SUFFIX != 0, item[:count], ring.zero()), item[count:-1])
 
 
-_in_blocks, _joining = remembered(_InBlocks), remembered(_Joining)
+_in_blocks, _joined = remembered(_InBlocks), remembered(_Joined)
 
 
 def roll_blocks(backend: Any, items: Items, results: Results, axis: int, blocks: Blocks) -> None:
@@ -258,14 +243,13 @@ def roll_blocks(backend: Any, items: Items, results: Results, axis: int, blocks:
     across = tuple([each for each in range(len(shape)) if each != axis])
     places = items.positions.repeated(across, shape) if items.positions else View.counting(shape, (axis,))
     marks, mask = blocks.marks.repeated(across, shape), items.mask or number_like(np.True_, shape, bool_)
-    fields = [*items.x, places if ring.lift_takes_position else number_like(0, shape), mask, marks]
-    stored, axes = stored_shape(shape, memory_order(items.x))  # since the second scan reads them beside `x`
-    suffixes = [each.transposed(axes) for each in scratch_fields(backend, ring.dtypes, stored)]
-    fields, suffixes, out = ([each.with_first(axis) for each in views] for views in (fields, suffixes, results.out))
-    backwards, forwards = _in_blocks(ring, True), _joining(ring)
-    backend.scan(Items(backwards, fields), Results.starting(backwards, suffixes), (0,), False, True)
-    fields = [*[each.through(blocks.starts) for each in suffixes], *fields]
-    backend.scan(Items(forwards, fields), Results.starting(forwards, out), (0,), True, False)
+    fields, totals = [*items.x, places if ring.lift_takes_position else number_like(0, shape), mask, marks], []
+    for reverse in (True, False):
+        scanned, out = _in_blocks(ring, reverse), scratch_fields(backend, ring.dtypes, shape)
+        backend.scan(Items(scanned, fields), Results.starting(scanned, out), (axis,), False, reverse)
+        totals += [each.with_first(axis).through(blocks.starts) if reverse else each.with_first(axis) for each in out]
+    joined, out = _joined(ring), [each.with_first(axis) for each in results.out]
+    backend.scale(Items(joined, [*totals, marks.with_first(axis)]), Results(joined, out))
 
 
 class _Flags(Sum):

@@ -140,11 +140,6 @@ class View(NamedTuple):
         """With length 1 along each axis that only repeats its items."""
         return self._replace(shape=tuple([length if step else 1 for length, step in zip(self.shape, self.strides)]))
 
-    def transposed(self, axes: Axes) -> View:
-        """The same items, with the axes in this order."""
-        shape, strides = (tuple([each[axis] for axis in axes]) for each in (self.shape, self.strides))
-        return self._replace(shape=shape, strides=strides)
-
     def with_first(self, axis: int) -> View:
         """The same items, with this axis moved to the front."""
         shape, strides = ((each[axis], *each[:axis], *each[axis + 1 :]) for each in (self.shape, self.strides))
@@ -245,12 +240,6 @@ def memory_order(views: Views) -> Axes:
     return (
         () if ranked == sorted(ranked) else tuple([next(remaining) if k in ranked else k for k in range(len(strides))])
     )
-
-
-def stored_shape(shape: Shape, order: Axes) -> tuple[Shape, Axes]:
-    """For an array with this `memory_order`: the shape of its memory, and the axes that transpose that into it."""
-    axes = (*order, *range(len(order), len(shape)))
-    return tuple([shape[axis] for axis in axes]), tuple(map(axes.index, range(len(shape))))
 
 
 def arrange(views: Views, along: Axes, may_reorder: bool = False) -> Arrangement:

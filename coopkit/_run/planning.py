@@ -20,11 +20,11 @@ from .._cuda.runtime.program import GpuProgram
 from .._cuda.runtime.visit import visit
 from .._dtypes import DType
 from .._operands.backend import Backend
-from .._operands.views import Axes, Shape, View, Views, by_number, stored_shape
+from .._operands.views import Axes, Shape, View, Views, by_number
 from .._ring.layouts import for_each_field, with_axes
 from .operation import Description, ResultTypes
 from .reading import OperandReader
-from .recordings import Plan, clashes_of, keep, recordings
+from .recordings import Plan, clashes_of, in_order, keep, recordings
 
 NewBackend = Callable[[tuple[Any, ...]], Backend]  # from the records of the ring's `runtime` values
 
@@ -88,13 +88,13 @@ class Described(NamedTuple):
         return [View.dense(k, dtype, shape)._replace(strides=self._steps(shape)) for k, (shape, dtype) in results]
 
     def _steps(self, shape: Shape) -> tuple[int, ...]:
-        stored, axes = stored_shape(shape, self.order)
+        stored, axes = in_order(shape, self.order)
         return tuple([dense_steps(stored)[axis] for axis in axes])
 
     def _allocated(self, empty: Callable[[Shape, DType], Array]) -> Arrays:
         results = []
         for shape, dtype in self.new_results:
-            stored, axes = stored_shape(shape, self.order)
+            stored, axes = in_order(shape, self.order)
             results.append(array := empty(stored, dtype))
             if self.order:
                 array.owner, array.shape = array.library.transposed(array.owner, axes), shape

@@ -11,7 +11,7 @@ from .._arrays.libraries import by_type
 from .._coop.load_store import VECTOR_BYTES
 from .._dtypes import DType
 from .._operands.program import Program, Words
-from .._operands.views import Axes, Shape, stored_shape
+from .._operands.views import Axes, Shape
 from .._ring import bind
 from .._stage.sizes import Size, Trace
 from .overlap import is_same
@@ -36,6 +36,12 @@ class Plan(NamedTuple):
     results: Sequence[tuple[Shape, DType]]  # none if the caller gives `out`
     clashes: Sequence[Clash]
     order: Axes = ()  # as in a `Description`
+
+
+def in_order(shape: Shape, order: Axes) -> tuple[Shape, Axes]:
+    """The shape of a result's memory, and the axes that transpose such an array into the result."""
+    axes = (*order, *range(len(order), len(shape)))
+    return tuple([shape[axis] for axis in axes]), tuple(map(axes.index, range(len(shape))))
 
 
 # A program, its words, the makers of its results, and its clashes. A plain tuple is the quickest to make and to read.
@@ -67,7 +73,7 @@ class Recording:
     def _maker(self, order: Axes, shape: Shape, dtype: DType) -> Callable[[], Any]:
         if not order:
             return self.library.maker(shape, dtype, self._device)
-        return self.library.transposed_maker(*stored_shape(shape, order), dtype, self._device)
+        return self.library.transposed_maker(*in_order(shape, order), dtype, self._device)
 
     def _keep(self, sizes: bytes, plan: Plan, words: Words, shapes: Any, clashes: Sequence[Clash]) -> Replay:
         if len(self.by_sizes) >= _MOST_SIZES:
