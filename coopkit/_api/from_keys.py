@@ -14,8 +14,7 @@ from .._arrays.streams import stream_handle
 from .._cuda.runtime.visit import is_captured, read_when_ready
 from .._dtypes import bool_, int32
 from .._operands.backend import Backend
-from .._operands.derived import number_like
-from .._operands.groups import copy_into
+from .._operands.groups import clear
 from .._operands.hashed_keys import find_index, hash_keys, slots_for
 from .._operands.keys import Column, Keys
 from .._operands.sorted_keys import Distinct, Summary, find_offsets, sort_keys
@@ -110,10 +109,6 @@ def _with_keys(length: int, values: Views, size: int) -> ResultTypes:
     return [((length,), int32), *[((size,), each.dtype) for each in values]]
 
 
-def _clear(backend: Backend, counts: View) -> None:
-    copy_into(backend, number_like(np.int32(0), counts.shape, int32), counts)
-
-
 @operation(_KEYS)
 def _hash(ring: None, values: Views, nulls: Views, *options: Any) -> Description:
     def plan(backend: Backend, out: Views, is_callers: bool) -> None:
@@ -137,7 +132,7 @@ def _sort(ring: None, values: Views, nulls: Views, *options: Any) -> Description
     def plan(backend: Backend, out: Views, is_callers: bool) -> None:
         if values[0].size:
             return sort_keys(backend, _keys(values, nulls, *options), *out)
-        _clear(backend, out[0])
+        clear(backend, out[0])
 
     return Description([_SUMMARY, (values[0].shape, int32), (values[0].shape, bool_)], plan)
 
@@ -149,6 +144,6 @@ def _offsets(ring: None, values: Views, nulls: Views, found: Views, *options: An
     def plan(backend: Backend, out: Views, is_callers: bool) -> None:
         if order.size:
             return find_offsets(backend, Distinct.of(_keys(values, nulls, *of_keys), out[1:]), order, heads, out[0])
-        _clear(backend, out[0])
+        clear(backend, out[0])
 
     return Description(_with_keys(size + 1, values, size), plan)

@@ -117,7 +117,8 @@ FEW_PIECES = 1 << 19
 # That cache is used if at least one in this many pairs of rows has the same index, or if the result is at most the
 # second number of times its size.
 PAIRS_PER_REPEAT, RESULTS_PER_CACHE = 1024, 4
-# Once each multiprocessor has that many blocks, a block takes more tiles, so that clearing and emptying its cache pays.
+# A block with such a cache takes this many tiles, so that clearing and emptying it pays. It takes fewer if each
+# multiprocessor would otherwise get under the second number of blocks.
 TILES_PER_CACHE, CACHES_PER_MULTIPROCESSOR = 2, 2
 # Up to this many items, a row that is not aligned to vectors is dealt out a few items to a lane.
 SHORT_ROW_ITEMS = 512

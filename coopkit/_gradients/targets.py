@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 from .._compiler.cache import remembered
 from .._dtypes import DType, DTypes
 from .._operands.backend import Backend
-from .._operands.derived import Sum, number_like, sum_of
+from .._operands.derived import Sum, sum_of, zeros
 from .._operands.groups import grouped
 from .._operands.lookups import without_repeats
 from .._operands.products import reduce_in_tiles
@@ -64,10 +64,6 @@ def stored_shares(views: Mapping[str, View]) -> Shares:
         return Items(sum_of(tuple([views[name].dtype for name in names]), dtypes), [views[name] for name in names])
 
     return shares
-
-
-def zeros(dtype: DType, shape: Shape) -> View:
-    return number_like(dtype.computed.numpy.type(0), shape, dtype.computed)
 
 
 def unchanged(cotangents: Mapping[str, View], targets: Mapping[str, View], shape: Shape) -> Shares:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from .._dtypes import DType
 from .._operands.backend import Backend
+from .._operands.derived import zeros
 from .._operands.fields import Fields, field_of, fields_of
 from .._operands.views import Axes, Shape, View, Views, arrange
 from .._operands.walks import Divisor
@@ -19,7 +20,7 @@ from .._stage import ceil_div
 from .formulas import named
 from .forward import Cotangents, Forward, Named, split_targets
 from .step import Case, Step, step_of
-from .targets import deliver, stored_shares, summed_axes, unchanged, zeros
+from .targets import deliver, stored_shares, summed_axes, unchanged
 from .tiles import Descent, Downwards, Level, Upwards, descent_of, longest_run, share_tiles, total_tiles
 from .totals import Reading
 

@@ -15,10 +15,9 @@ from .._gradients.lines import Lines
 from .._gradients.reductions import of_reduction
 from .._gradients.scans import of_scan
 from .._gradients.summed_scans import of_summed_scan, suits_tiles
-from .._gradients.targets import zeros
 from .._gradients.windows import of_windows
 from .._operands.backend import Backend
-from .._operands.groups import copy_into
+from .._operands.groups import clear
 from .._operands.views import INT32_LIMIT, View, Views, by_number
 from .._ring import BoundRing, RingError
 from .._ring.layouts import spread, with_axes
@@ -57,7 +56,7 @@ def backward_of(operation: Operation, wanted: Wanted, parts: tuple[str, ...] = (
         def plan(backend: Backend, out: Views, is_callers: bool) -> None:
             targets = _targets(operation, ring, operands, options, flags, out)
             if of_times := targets.pop("by", None):  # a small change of them changes no window
-                copy_into(backend, zeros(of_times.dtype, of_times.shape), of_times)
+                clear(backend, of_times)
             if targets:
                 _differentiate(backend, operation.mode, forward, cotangents, targets)
 

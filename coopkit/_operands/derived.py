@@ -74,6 +74,10 @@ def number_like(number: Any, shape: Shape, dtype: DType = int64) -> View:
     return View(number, dtype, shape, (0,) * len(shape))
 
 
+def zeros(dtype: DType, shape: Shape) -> View:
+    return number_like(dtype.computed.numpy.type(0), shape, dtype.computed)
+
+
 def converted(values: Sequence[Value], dtypes: DTypes) -> State:
     return tuple(value.to(dtype) for value, dtype in zip(values, dtypes, strict=True))
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from .._dtypes import int32, int64
 from .._stage import Int, State, constant, is_within, maximum, where
-from .derived import Sum, copy_of, number_like, sum_of
+from .derived import Sum, copy_of, number_like, sum_of, zeros
 from .sink import Results
 from .source import Items
 from .views import View
@@ -91,6 +91,10 @@ def to_starts(backend: Any, counts: View, starts: View | None = None) -> None:
 def copy_into(backend: Any, values: View, out: View) -> None:
     copy = copy_of((out.dtype,))
     backend.scale(Items(copy, [values]), Results(copy, [out]))
+
+
+def clear(backend: Any, out: View) -> None:
+    copy_into(backend, zeros(out.dtype, out.shape), out)
 
 
 def permute(backend: Any, values: View, rows: View, out: View) -> None:
