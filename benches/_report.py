@@ -1,6 +1,6 @@
 """Lays measurements out as the manual's page on performance, the README's table and its picture."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from benches import _sweep_table
@@ -15,7 +15,8 @@ These are of commit {commit} on one {card}, with {versions}.
 [Limits](limits.md#where-it-is-slow) says why coopkit is behind where it is.
 
 Times are medians in µs: on the device with a cold L2 cache, or with `*` by the wall clock. In brackets is the fastest
-peer's time over ours. Below 10 µs a ratio moves by about 5% between runs, and wall clocks move by more.
+peer's time over ours, and after a comma come our other ways to make the call. Below 10 µs a ratio moves by about 5%
+between runs. Wall clocks under a millisecond can differ twofold.
 """
 _SIZE_AXES = "Elements", "NumBlocks"
 _WORST = 8
@@ -53,16 +54,25 @@ def _peer(ours: Measurement, states: Sequence[Measurement]) -> Measurement | Non
     return fastest_peer(m for m in states if m.form == ours.form and (m.impl != YARDSTICK or m.benchmark != "train"))
 
 
-def _cell(name: str, states: Sequence[Measurement]) -> str:
+def _cell(name: str, states: Sequence[Measurement], naming_peer: bool = True) -> str:
     if (ours := next((m for m in states if m.impl == name), None)) is None:
         return ""
-    ratio = (peer.seconds or 0) / (ours.seconds or 1) if (peer := _peer(ours, states)) else 0
-    return _time(ours) + (f" ({ratio:.{0 if ratio >= 10 else 2}f}×)" if ratio else "")  # noqa: RUF001
+    if (peer := _peer(ours, states)) is None:
+        return _time(ours)
+    ratio = (peer.seconds or 0) / (ours.seconds or 1)
+    peer_name = f" {peer.impl.removesuffix('-wall')}" * naming_peer
+    return f"{_time(ours)} ({ratio:.{0 if ratio >= 10 else 2}f}×{peer_name})"  # noqa: RUF001
 
 
-def _peer_name(name: str, states: Sequence[Measurement]) -> str:
-    ours = next((m for m in states if m.impl == name), None)
-    return peer.impl.removesuffix("-wall") if ours and (peer := _peer(ours, states)) else ""
+def _with_other_ways(states: Sequence[Measurement]) -> str:
+    """The default call, and then our other ways of making it, such as with a plan."""
+    others = [f"{m.impl.removeprefix('coopkit-')} {_time(m)}" for m in states if m.ours and m.impl != "coopkit"]
+    return ", ".join([_cell("coopkit", states), *others])
+
+
+def _with_users_kernel(states: Sequence[Measurement]) -> str:
+    in_kernel = [_time(m) for m in states if m.impl == "coopkit-kernel"]
+    return "; ".join([_cell("coopkit", states, naming_peer=False), *in_kernel])
 
 
 def _table(rows: list[list[str]]) -> str:
@@ -82,37 +92,30 @@ def _by_case(members: list[Measurement], leaving_out: Sequence[str] = ()) -> dic
     return grouped(members, lambda m: " ".join(shown(axis, m.case[axis]) for axis in reversed(axes)))
 
 
-def _by_size(benchmarks: dict[str, list[Measurement]], axis: str) -> str:
-    sizes = sorted({m.case[axis] for members in benchmarks.values() for m in members})
-    rows = [[axis, *map(axis_text, sizes)]]
+def _across(benchmarks: dict[str, list[Measurement]], axis: str, cell: Callable[[list[Measurement]], str]) -> str:
+    """A table with a column for each value of `axis`."""
+    values = sorted({m.case[axis] for members in benchmarks.values() for m in members})
+    rows = [[axis, *map(axis_text, values)]]
     for name, members in benchmarks.items():
         for case, states in _by_case(members, [axis]).items():
-            for impl, title in ("coopkit", f"{name} {case}".strip()), ("coopkit-kernel", "as a user's kernel"):
-                if any(cells := [_cell(impl, [m for m in states if m.case[axis] == size]) for size in sizes]):
-                    rows.append([title, *cells])
+            rows.append([f"{name} {case}".strip(), *(cell([m for m in states if m.case[axis] == v]) for v in values)])
     return _table(rows)
 
 
 def _cases(benchmarks: dict[str, list[Measurement]]) -> str:
-    """Our other ways of making a call, such as with a plan, follow in one column."""
-    rows = [["Benchmark and case", "coopkit", "Peer", "Other ways"]]
+    rows = [["Benchmark and case", "coopkit"]]
     for name, members in benchmarks.items():
-        for case, states in _by_case(members).items():
-            others = [f"{m.impl.removeprefix('coopkit-')} {_time(m)}" for m in states if m.ours and m.impl != "coopkit"]
-            rows.append(
-                [f"{name} {case}".strip(), _cell("coopkit", states), _peer_name("coopkit", states), ", ".join(others)]
-            )
+        rows += [[f"{name} {case}".strip(), _with_other_ways(states)] for case, states in _by_case(members).items()]
     return _table(rows)
 
 
 def _training(members: list[Measurement]) -> str:
-    rows = [["Case", "Device", "Peer", "MB", "Default arguments", "Peer"]]
+    rows = [["Case", "Device", "Default arguments", "MB"]]
     under_jax = []
     for case, states in grouped(members, lambda m: m.case["Case"]).items():
         memory = next((f"{m.memory / 1e6:.0f}" for m in states if m.impl == "coopkit" and m.memory), "")
-        device, wall = ([_cell(name, states), _peer_name(name, states)] for name in ("coopkit", "coopkit-wall"))
-        rows.append([case, *device, memory, *wall])
-        if cell := _cell("coopkit-jax", [m for m in states if m.impl in ("coopkit-jax", "jax")]):
+        rows.append([case, _cell("coopkit", states), _cell("coopkit-wall", states), memory])
+        if cell := _cell("coopkit-jax", [m for m in states if m.impl in ("coopkit-jax", "jax")], naming_peer=False):
             under_jax.append(f"`{case}` {cell}")
     return _table(rows) + f"\nUnder `jax.jit`, beside `associative_scan`: {', '.join(under_jax)}.\n" * bool(under_jax)
 
@@ -137,18 +140,23 @@ def _gaps(measurements: list[Measurement]) -> str:
     return "".join(f"- {title}: {', '.join(names)}.\n" for title, names in lists if names)
 
 
+def _take(benchmarks: dict[str, list[Measurement]], axis: str) -> dict[str, list[Measurement]]:
+    """Removes and returns those in which `axis` varies."""
+    names = [name for name, members in benchmarks.items() if len({m.case.get(axis) for m in members}) > 1]
+    return {name: benchmarks.pop(name) for name in names}
+
+
 def _sections(measurements: list[Measurement]) -> Iterator[tuple[str, str]]:
     benchmarks = grouped([m for m in measurements if m.seconds], lambda m: m.benchmark)
     if members := benchmarks.pop("sweep", None):
         yield "Cases drawn at random", "These are the ratios of the cases that have a peer.\n\n" + _sweep(members)
     if members := benchmarks.pop("train", None):
         yield "Training", "Both passes. `MB` is our peak memory beyond the inputs.\n\n" + _training(members)
-    by_size = []
-    for axis in _SIZE_AXES:
-        if own := {name: benchmarks.pop(name) for name in list(benchmarks) if axis in benchmarks[name][0].case}:
-            by_size.append(_by_size(own, axis))
+    by_size = [_across(own, axis, _with_users_kernel) for axis in _SIZE_AXES if (own := _take(benchmarks, axis))]
     if by_size:
-        yield "By size", "\n".join(by_size)
+        yield "By size", "After a semicolon is the same job as a user's own kernel.\n\n" + "\n".join(by_size)
+    if own := _take(benchmarks, "Ring"):
+        yield "By ring", "\n".join(_across({name: own[name]}, "Ring", _with_other_ways) for name in own)
     if benchmarks:
         yield "Named cases", _cases(benchmarks)
     if gaps := _gaps(measurements):
@@ -172,7 +180,7 @@ def _jobs(measurements: list[Measurement]) -> Iterator[tuple[str, Measurement, M
 def headline(measurements: list[Measurement], card: str) -> str:
     rows = [["Job", "coopkit, µs", "Fastest peer"]]
     rows += [
-        [title, _cell(ours.impl, [ours, peer]), peer.impl.removesuffix("-wall")]
+        [title, _cell(ours.impl, [ours, peer], naming_peer=False), peer.impl.removesuffix("-wall")]
         for title, ours, peer in _jobs(measurements)
     ]
     text = f"On an {card}, with default arguments. Times are on the device, or with `*` by the wall clock.\n\n"

@@ -37,12 +37,21 @@ def test_the_page_the_table_and_the_picture(tool, tmp_path):
     saved(folder / "a.json", "matmul", {"coopkit": 2e-3, "torch": 9e-3, "cupy": 5e-3}, Case="square")
     saved(folder / "b.json", "train", {"coopkit": 1e-5, "copy": 5e-6, "torch": 3e-5}, Case="crf")
     saved(folder / "c.json", "sweep", {"coopkit": 1e-5, "torch": 5e-6}, Case=1, Seed=1)
-    saved(folder / "d.json", "scan", {"coopkit": 1e-5}, Elements=4096)
+    saved(folder / "d.json", "scan", {"coopkit": 1e-5, "coopkit-kernel": 2e-5, "torch": 4e-5}, Elements=4096)
+    saved(folder / "d2.json", "scan", {"coopkit": 3e-5}, Elements=8192)
+    saved(folder / "g.json", "spmv", {"coopkit": 1e-5, "coopkit-plan": 5e-6, "cupy": 2e-5}, Ring="max")
+    saved(folder / "g2.json", "spmv", {"coopkit": 3e-5}, Ring="bitset")
     saved(folder / "f.json", "train", {"coopkit": "left out", "fla": "fla.ops is not installed"}, Case="mamba")
     tool.write(folder, tmp_path)
     page, readme = (tmp_path / "docs" / "performance.md").read_text(), (tmp_path / "README.md").read_text()
-    for row in ("| matmul | 2000 (2.50×) | cupy |", "| crf | 10.0 (3.00×) | torch |", "| scan | 10.0 |"):  # noqa: RUF001
-        assert row in page
+    for row in (
+        "| matmul | 2000 (2.50x cupy) |",
+        "| crf | 10.0 (3.00x torch) |",
+        "| scan | 10.0 (4.00x); 20.0 | 30.0 |",
+        "| Ring | bitset | max |",
+        "| spmv | 30.0 | 10.0 (2.00x cupy), plan 5.0 |",
+    ):
+        assert row in page.replace("\N{MULTIPLICATION SIGN}", "x")
     assert "commit abc123 on one Card, with torch 2.11" in page and "| all | 1 | 0.50x | 0.50x | 1 |" in page
     assert page.endswith("may be faster: fla.\n- Cases of `train`: mamba.\n")
     assert "old" not in readme and "2000 (2.50" in readme and readme.endswith("<!-- /speed -->\nAfter")
