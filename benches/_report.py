@@ -82,14 +82,18 @@ def _table(rows: list[list[str]]) -> str:
     return "\n".join([lines[0], "|---" * len(heading) + "|", *lines[1:]]) + "\n"
 
 
-def _by_case(members: list[Measurement], leaving_out: Sequence[str] = ()) -> dict[str, list[Measurement]]:
-    """By the values of the axes that vary."""
-    axes = [axis for axis in members[0].case if axis not in leaving_out and len({m.case[axis] for m in members}) > 1]
+def _varies(members: list[Measurement], axis: str) -> bool:
+    return len({m.case.get(axis) for m in members}) > 1
+
+
+def _by_case(name: str, members: list[Measurement], leaving_out: Sequence[str] = ()) -> dict[str, list[Measurement]]:
+    """By title: the benchmark's name and the values of the axes that vary."""
+    axes = [axis for axis in members[0].case if axis not in leaving_out and _varies(members, axis)]
 
     def shown(axis: str, value: Any) -> str:
         return value if isinstance(value, str) else f"{axis}={axis_text(value)}"
 
-    return grouped(members, lambda m: " ".join(shown(axis, m.case[axis]) for axis in reversed(axes)))
+    return grouped(members, lambda m: " ".join([name, *(shown(axis, m.case[axis]) for axis in reversed(axes))]))
 
 
 def _across(benchmarks: dict[str, list[Measurement]], axis: str, cell: Callable[[list[Measurement]], str]) -> str:
@@ -97,15 +101,15 @@ def _across(benchmarks: dict[str, list[Measurement]], axis: str, cell: Callable[
     values = sorted({m.case[axis] for members in benchmarks.values() for m in members})
     rows = [[axis, *map(axis_text, values)]]
     for name, members in benchmarks.items():
-        for case, states in _by_case(members, [axis]).items():
-            rows.append([f"{name} {case}".strip(), *(cell([m for m in states if m.case[axis] == v]) for v in values)])
+        for title, states in _by_case(name, members, [axis]).items():
+            rows.append([title, *(cell([m for m in states if m.case[axis] == value]) for value in values)])
     return _table(rows)
 
 
 def _cases(benchmarks: dict[str, list[Measurement]]) -> str:
     rows = [["Benchmark and case", "coopkit"]]
     for name, members in benchmarks.items():
-        rows += [[f"{name} {case}".strip(), _with_other_ways(states)] for case, states in _by_case(members).items()]
+        rows += [[title, _with_other_ways(states)] for title, states in _by_case(name, members).items()]
     return _table(rows)
 
 
@@ -142,8 +146,7 @@ def _gaps(measurements: list[Measurement]) -> str:
 
 def _take(benchmarks: dict[str, list[Measurement]], axis: str) -> dict[str, list[Measurement]]:
     """Removes and returns those in which `axis` varies."""
-    names = [name for name, members in benchmarks.items() if len({m.case.get(axis) for m in members}) > 1]
-    return {name: benchmarks.pop(name) for name in names}
+    return {name: benchmarks.pop(name) for name in list(benchmarks) if _varies(benchmarks[name], axis)}
 
 
 def _sections(measurements: list[Measurement]) -> Iterator[tuple[str, str]]:

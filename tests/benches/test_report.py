@@ -45,13 +45,13 @@ def test_the_page_the_table_and_the_picture(tool, tmp_path):
     tool.write(folder, tmp_path)
     page, readme = (tmp_path / "docs" / "performance.md").read_text(), (tmp_path / "README.md").read_text()
     for row in (
-        "| matmul | 2000 (2.50x cupy) |",
-        "| crf | 10.0 (3.00x torch) |",
-        "| scan | 10.0 (4.00x); 20.0 | 30.0 |",
+        "| matmul | 2000 (2.50× cupy) |",  # noqa: RUF001
+        "| crf | 10.0 (3.00× torch) |",  # noqa: RUF001
+        "| scan | 10.0 (4.00×); 20.0 | 30.0 |",  # noqa: RUF001
         "| Ring | bitset | max |",
-        "| spmv | 30.0 | 10.0 (2.00x cupy), plan 5.0 |",
+        "| spmv | 30.0 | 10.0 (2.00× cupy), plan 5.0 |",  # noqa: RUF001
     ):
-        assert row in page.replace("\N{MULTIPLICATION SIGN}", "x")
+        assert row in page
     assert "commit abc123 on one Card, with torch 2.11" in page and "| all | 1 | 0.50x | 0.50x | 1 |" in page
     assert page.endswith("may be faster: fla.\n- Cases of `train`: mamba.\n")
     assert "old" not in readme and "2000 (2.50" in readme and readme.endswith("<!-- /speed -->\nAfter")
